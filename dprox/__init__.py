@@ -1,0 +1,39 @@
+"""Certified Lasso and its relatives on data larger than memory."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that workers and `dprox --help` import only what they need.
+_HOMES = {
+    "Lasso": "models.regressors",
+    "ElasticNet": "models.regressors",
+    "LassoCV": "models.regressors",
+    "ElasticNetCV": "models.regressors",
+    "SparseLogisticRegression": "models.classifiers",
+    "SparseLogisticRegressionCV": "models.classifiers",
+    "GeneralizedLinearModel": "models.generalized",
+    "GeneralizedLinearModelCV": "models.generalized",
+    "path": "models.paths",
+    "load": "models.files",
+    "convert": "data.conversion",
+    "minimize": "solvers.minimization",
+    "check_gradient": "solvers.checks",
+    "check_prox": "solvers.checks",
+    "InputError": "errors",
+}
+_MODULES = ("losses", "penalties", "steps", "restarts", "plots", "solvers")
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,74 @@
+"""What the engine needs from stored data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dprox.arrays import Array
+
+Tile: TypeAlias = Array | csr_array
+
+
+class Source(ABC):
+    """A matrix that is read a few lines at a time.
+
+    A line is a row of the matrix or, if the source is `transposed`, a column. A tile holds
+    consecutive lines as its rows: a C-contiguous array in native byte order (float32, float64 or
+    integer), or a CSR array without duplicate entries. Sources are small when pickled, unless they
+    are `resident`, and can be read from several threads.
+    """
+
+    shape: tuple[int, int]  # rows and columns, whether transposed or not
+    dtype: np.dtype[Any]  # of the tiles
+    bounds: Array  # increasing line numbers from 0 to the last: block i is bounds[i]:bounds[i + 1]
+    nbytes: int  # of all tiles together
+    transposed = False
+    sparse = False
+    resident = False  # already in this process's memory, so not worth caching
+    granule = 1  # reading fewer consecutive lines than this costs as much
+    read_bytes = 0  # the memory that one read needs besides its tile, as for decoding a chunk
+
+    @abstractmethod
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[Tile]:
+        """Lines `start:stop`, at most `size` at a time. A tile may be overwritten by the next."""
+
+    @abstractmethod
+    def take(self, lines: Array) -> Tile:
+        """A copy of these lines (sorted, distinct), reading no more than the format demands."""
+
+    def prefetch(self, start: int, stop: int) -> None:  # noqa: B027
+        """Say that these lines are read next. Returns at once, and holds no memory."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The layout, as JSON values, for people to read."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A digest that changes when the data does, taken without a pass over a store."""
+
+
+class Vector(Protocol):
+    """One value per row (several for multi-task targets): a NumPy, Zarr or Dask array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A design matrix with the vectors that go with its rows.
+
+    `vectors` may hold "target", "weight", "offset" and "part" (the row's fold, from 0).
+    """
+
+    matrix: Source
+    vectors: dict[str, Vector]
+    feature_names: Array | None = None
+    encoding: dict[str, Any] | None = None  # how a raw table became these columns, as JSON values

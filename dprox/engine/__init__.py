@@ -1,0 +1,1 @@
+"""The data-backed smooth term: memory plan, sweep, kernels, cache and executors."""

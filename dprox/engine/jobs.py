@@ -1,0 +1,75 @@
+"""The contract between what a pass computes (a job) and where it runs (an executor)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from dprox.arrays import Array
+from dprox.data.source import Tile
+
+Total = TypeVar("Total")
+
+
+class Block(Protocol):
+    """Lines `start:stop` of the source, as one process sees them."""
+
+    start: int
+    stop: int
+
+    def tiles(self, size: int) -> Iterator[Tile]:
+        """All its lines, at most `size` at a time, from the cache or else the source."""
+
+    def take(self, lines: Array) -> Tile:
+        """A copy of some of its lines, numbered as in the source."""
+
+    def vectors(self) -> dict[str, Array]:
+        """Its rows of the dataset's vectors, as stored. Not for transposed sources."""
+
+    def put(self, name: str, value: Any, nbytes: int) -> None:
+        """Keep a value with this block, in memory or else in scratch. It may be lost."""
+
+    def get(self, name: str) -> Any | None:
+        """What `put` kept, if this process still has it."""
+
+
+class Job(Protocol[Total]):
+    """A reduction over blocks. It can be pickled, and running it twice does no harm."""
+
+    def start(self) -> Total:
+        """An empty total."""
+
+    def add(self, total: Total, block: Block) -> Total:
+        """The total with this block added; `total` may be updated in place."""
+
+    def merge(self, earlier: Total, later: Total) -> Total:
+        """Two totals of neighbouring runs of blocks as one; neither may be changed."""
+
+
+@dataclass
+class Usage:
+    """What an executor has done so far. Seconds are summed over threads."""
+
+    lines_read: int = 0  # through `Block.tiles` and `Block.take`, cached or not
+    bytes_read: int = 0  # the size of those lines
+    tasks: int = 0
+    reading_seconds: float = 0.0
+    computing_seconds: float = 0.0
+
+
+class Executor(Protocol):
+    """Runs jobs over one dataset's blocks, and owns the caches until it is closed."""
+
+    usage: Usage
+    processes: int  # that hold blocks
+    threads: int  # that run jobs at once in each of them
+    memory: int  # the bytes that dprox may hold in each of them; half of it goes to the cache
+    cache_blocks: bool  # whether `Block.tiles` fills the cache; off until many passes are expected
+
+    def run(self, job: Job[Total], blocks: Sequence[int] | None = None) -> Total:
+        """Reduce the job over these blocks (by default all), merging totals in block order."""
+
+    def drop(self, name: str) -> None:
+        """Forget what `Block.put` kept under this name."""
+
+    def close(self) -> None:
+        """Free everything that was kept, in memory and in scratch."""

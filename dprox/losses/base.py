@@ -1,0 +1,47 @@
+"""What a loss must provide."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from dprox.arrays import Array
+
+
+class Loss(ABC):
+    """A convex function of one row's margin, with infimum zero.
+
+    `target` broadcasts against `margin`. A loss works entry by entry, unless it is `coupled`: then
+    the last axis of `margin` holds one row's classes, and `target` has length one on that axis.
+    """
+
+    quadratic = False  # exactly half the squared error, so that a Gram matrix describes it
+    smooth = True
+    coupled = False
+    classifies = False  # targets are class numbers 0, 1, ...
+    valid_targets = "finite numbers"
+
+    @abstractmethod
+    def value(self, target: Array, margin: Array) -> Array:
+        """The loss, shaped like `margin` (coupled: with a last axis of length one)."""
+
+    @abstractmethod
+    def derivative(self, target: Array, margin: Array) -> Array:
+        """The derivative in the margin (at a kink, a subgradient), shaped like `margin`."""
+
+    def curvature(self, target: Array, margin: Array) -> Array:
+        """The second derivative, shaped like `margin` (coupled: with the last axis twice)."""
+        width = 1e-5 * (1 + np.abs(margin))
+        rise = self.derivative(target, margin + width) - self.derivative(target, margin - width)
+        return rise / (2 * width)
+
+    def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
+        """Both at once; worth overriding where they share work."""
+        return self.value(target, margin), self.derivative(target, margin)
+
+    def accepts(self, target: Array) -> Array:
+        """Which of these finite targets are among the `valid_targets`."""
+        return np.ones(target.shape, dtype=bool)
+
+    def mean(self, margin: Array) -> Array:
+        """The prediction that a margin stands for."""
+        return margin

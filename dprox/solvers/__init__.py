@@ -1,0 +1,1 @@
+"""Iterations, the run loop, working sets and the certificate."""
