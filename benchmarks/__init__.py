@@ -1,0 +1,1 @@
+"""Benchmarks of dprox beside other solvers. See README.md in this folder."""
