@@ -1,0 +1,130 @@
+"""A block as a job sees it: read from the cache or the source, and counted."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dprox.arrays import Array
+from dprox.data.source import Dataset, Source, Tile
+from dprox.engine.cache import Cache
+from dprox.engine.jobs import Usage
+
+
+class Stopped(Exception):
+    """The pass was abandoned while this thread was still at work."""
+
+
+@dataclass
+class Reader:
+    """What the blocks of one thread's run share."""
+
+    dataset: Dataset
+    cache: Cache
+    fills_cache: bool
+    stopped: Callable[[], bool]
+    usage: Usage = field(default_factory=Usage)
+    upcoming: int | None = None  # the block after the current one
+
+
+class CachedBlock:
+    def __init__(self, reader: Reader, index: int) -> None:
+        self._reader = reader
+        self._source = reader.dataset.matrix
+        self._cache = reader.cache
+        self._index = index
+        self.start = int(self._source.bounds[index])
+        self.stop = int(self._source.bounds[index + 1])
+
+    def tiles(self, size: int) -> Iterator[Tile]:
+        began = perf_counter()
+        for tile in self._tiles(size):
+            self._count(tile, began)
+            yield tile
+            began = perf_counter()
+
+    def take(self, lines: Array) -> Tile:
+        began = perf_counter()
+        pieces = self._cache.block(self._index)
+        whole = pieces is not None and len(pieces) == 1
+        tile = pieces[0][lines - self.start] if pieces and whole else self._source.take(lines)
+        self._count(tile, began)
+        return tile
+
+    def vectors(self) -> dict[str, Array]:
+        rows = slice(self.start, self.stop)
+        return {name: np.asarray(v[rows]) for name, v in self._reader.dataset.vectors.items()}
+
+    def put(self, name: str, value: Any, nbytes: int) -> None:
+        self._cache.put(self._index, name, value, nbytes)
+
+    def get(self, name: str) -> Any | None:
+        return self._cache.get(self._index, name)
+
+    def _count(self, tile: Tile, began: float) -> None:
+        if self._reader.stopped():
+            raise Stopped
+        usage = self._reader.usage
+        usage.lines_read += tile.shape[0]
+        usage.bytes_read += tile_bytes(tile)
+        usage.reading_seconds += perf_counter() - began
+
+    def _tiles(self, size: int) -> Iterator[Tile]:
+        self._prefetch_upcoming()
+        pieces = self._cache.block(self._index)
+        if pieces is None and self._reader.fills_cache and not self._source.resident:
+            pieces = self._fill_cache(size)
+        if pieces is None:
+            return self._source.tiles(self.start, self.stop, size)
+        return (tile for piece in pieces for tile in _split(piece, size))
+
+    def _prefetch_upcoming(self) -> None:
+        index = self._reader.upcoming
+        if index is not None and self._cache.block(index) is None:
+            self._source.prefetch(*self._source.bounds[index : index + 2].tolist())
+
+    def _fill_cache(self, size: int) -> list[Tile] | None:
+        expected = expected_bytes(self._source, self.start, self.stop)
+        if not self._cache.reserve(expected):
+            return None
+        try:
+            pieces = read_whole(self._source, self.start, self.stop, size)
+        finally:
+            self._cache.release(expected)
+        actual = sum(map(tile_bytes, pieces))
+        if self._cache.reserve(actual):
+            self._cache.keep_block(self._index, pieces, actual)
+        return pieces
+
+
+def tile_bytes(tile: Tile) -> int:
+    if isinstance(tile, csr_array):
+        return int(tile.data.nbytes + tile.indices.nbytes + tile.indptr.nbytes)
+    return int(tile.nbytes)
+
+
+def expected_bytes(source: Source, start: int, stop: int) -> int:
+    """The size of these lines: exact if they are dense, else that of average lines."""
+    return source.nbytes * (stop - start) // max(int(source.bounds[-1]), 1)
+
+
+def read_whole(source: Source, start: int, stop: int, size: int) -> list[Tile]:
+    """A copy of these lines: one array if dense; if sparse, tiles, since slicing those copies."""
+    if source.sparse:
+        return [tile.copy() for tile in source.tiles(start, stop, size)]
+    whole = np.empty((stop - start, source.shape[0 if source.transposed else 1]), source.dtype)
+    filled = 0
+    for tile in source.tiles(start, stop, size):
+        whole[filled : filled + len(tile)] = tile
+        filled += len(tile)
+    return [whole]
+
+
+def _split(piece: Tile, size: int) -> Iterator[Tile]:
+    if piece.shape[0] <= size:
+        yield piece
+    else:
+        yield from (piece[at : at + size] for at in range(0, piece.shape[0], size))
