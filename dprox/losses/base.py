@@ -45,3 +45,25 @@ class Loss(ABC):
     def mean(self, margin: Array) -> Array:
         """The prediction that a margin stands for."""
         return margin
+
+    def smoothed(self, width: float) -> "Loss | None":
+        """For a loss that is not `smooth`: a smooth one below it, by at most `width / 2`."""
+        return None
+
+
+class JointLoss(Loss):
+    """A loss whose value and derivative come from one computation."""
+
+    @abstractmethod
+    def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]: ...
+
+    def value(self, target: Array, margin: Array) -> Array:
+        return self.value_and_derivative(target, margin)[0]
+
+    def derivative(self, target: Array, margin: Array) -> Array:
+        return self.value_and_derivative(target, margin)[1]
+
+
+def is_binary(target: Array) -> Array:
+    """Which targets are 0 or 1."""
+    return (target == 0) | (target == 1)

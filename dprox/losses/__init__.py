@@ -1,0 +1,37 @@
+"""Losses: convex functions of one row's margin."""
+
+from dprox.losses.base import Loss
+from dprox.losses.classification import Logistic, Multinomial
+from dprox.losses.kinked import Absolute, Hinge, Quantile
+from dprox.losses.regression import Huber, Poisson, Squared
+from dprox.parts import choose
+
+__all__ = [
+    "BY_NAME",
+    "Absolute",
+    "Hinge",
+    "Huber",
+    "Logistic",
+    "Loss",
+    "Multinomial",
+    "Poisson",
+    "Quantile",
+    "Squared",
+    "resolve",
+]
+
+BY_NAME: dict[str, type[Loss]] = {
+    "squared": Squared,
+    "logistic": Logistic,
+    "multinomial": Multinomial,
+    "poisson": Poisson,
+    "huber": Huber,
+    "hinge": Hinge,
+    "absolute": Absolute,
+    "quantile": Quantile,
+}
+
+
+def resolve(loss: str | Loss) -> Loss:
+    """The loss itself, or the one of this name with its default parameters."""
+    return choose("loss", loss, Loss, BY_NAME)

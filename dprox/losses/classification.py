@@ -1,0 +1,85 @@
+"""Smooth losses for classes."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.losses.base import JointLoss, is_binary
+
+
+@dataclass(frozen=True)
+class Logistic(JointLoss):
+    """`log(1 + exp(m)) - y * m`, for y in {0, 1}."""
+
+    classifies = True
+    valid_targets = "two classes, 0 and 1"
+
+    def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
+        sign = 1.0 - 2.0 * target
+        error = sign * margin  # positive on the wrong side; this form has no cancellation
+        odds = _smaller_odds(error)
+        slope = np.maximum(odds, error > 0)
+        value = np.log1p(odds)
+        value += np.maximum(error, 0, out=error)
+        odds += 1
+        slope /= odds
+        slope *= sign
+        return value, slope
+
+    def curvature(self, target: Array, margin: Array) -> Array:
+        odds = _smaller_odds(margin)
+        return odds / np.square(1 + odds)
+
+    def accepts(self, target: Array) -> Array:
+        return is_binary(target)
+
+    def mean(self, margin: Array) -> Array:
+        odds = _smaller_odds(margin)
+        return np.maximum(odds, margin > 0) / (1 + odds)
+
+
+@dataclass(frozen=True)
+class Multinomial(JointLoss):
+    """`log(sum_k exp(m_k)) - m_y`, for a class number y."""
+
+    coupled = True
+    classifies = True
+    valid_targets = "class numbers 0, 1, ..."
+
+    def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
+        observed = target == np.arange(margin.shape[-1])
+        shifted = _below_largest(margin)
+        slope = np.exp(shifted)
+        total = _sum_classes(slope)
+        slope /= total
+        slope -= observed
+        shifted *= observed
+        return np.log(total) - _sum_classes(shifted), slope
+
+    def curvature(self, target: Array, margin: Array) -> Array:
+        chances = self.mean(margin)
+        return chances[..., None] * (np.eye(margin.shape[-1]) - chances[..., None, :])
+
+    def accepts(self, target: Array) -> Array:
+        return (target >= 0) & (target == np.floor(target))
+
+    def mean(self, margin: Array) -> Array:
+        odds = np.exp(_below_largest(margin))
+        return odds / _sum_classes(odds)
+
+
+def _smaller_odds(margin: Array) -> Array:
+    """`exp(-|m|)`, which cannot overflow."""
+    odds = np.copysign(margin, -1.0)
+    return np.exp(odds, out=odds)
+
+
+# NumPy's own reductions are several times slower than these over a short last axis.
+def _below_largest(margin: Array) -> Array:
+    return margin - reduce(np.maximum, np.moveaxis(margin, -1, 0))[..., None]
+
+
+def _sum_classes(values: Array) -> Array:
+    return np.einsum("...k->...", values)[..., None]

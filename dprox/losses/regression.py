@@ -1,0 +1,69 @@
+"""Smooth losses for numeric targets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.losses.base import JointLoss
+from dprox.parts import require_number
+
+
+@dataclass(frozen=True)
+class Squared(JointLoss):
+    """`(m - y)^2 / 2`."""
+
+    quadratic = True
+
+    def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
+        residual = margin - target
+        return 0.5 * residual * residual, residual
+
+    def derivative(self, target: Array, margin: Array) -> Array:
+        return margin - target
+
+    def curvature(self, target: Array, margin: Array) -> Array:
+        return np.ones_like(margin)
+
+
+@dataclass(frozen=True)
+class Huber(JointLoss):
+    """`r^2 / 2` where `|r| <= delta`, and `delta * (|r| - delta / 2)` beyond, for `r = m - y`."""
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_number("delta", self.delta)
+
+    def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
+        residual = margin - target
+        slope = np.clip(residual, -self.delta, self.delta)
+        return slope * (residual - 0.5 * slope), slope
+
+    def curvature(self, target: Array, margin: Array) -> Array:
+        return (np.abs(margin - target) <= self.delta).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Poisson(JointLoss):
+    """Half the deviance of counts with mean `exp(m)`: `exp(m) - y - y * (m - log y)`."""
+
+    valid_targets = "non-negative numbers"
+
+    def derivative(self, target: Array, margin: Array) -> Array:
+        return self.mean(margin) - target
+
+    def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
+        excess = self.derivative(target, margin)
+        log_target = np.log(np.where(target > 0, target, 1.0), dtype=np.float64)
+        return excess - target * (margin - log_target), excess
+
+    def curvature(self, target: Array, margin: Array) -> Array:
+        return self.mean(margin)
+
+    def accepts(self, target: Array) -> Array:
+        return target >= 0
+
+    def mean(self, margin: Array) -> Array:
+        with np.errstate(over="ignore"):  # an infinite trial point is rejected by backtracking
+            return np.exp(margin)

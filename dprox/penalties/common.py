@@ -1,0 +1,83 @@
+"""Pieces that several penalties use."""
+
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.errors import InputError
+from dprox.parts import require_number
+from dprox.penalties.base import Penalty
+
+
+class Adjustable(Penalty):
+    """A frozen dataclass with a `strength`, which `scaled` multiplies."""
+
+    strength: float
+
+    def __post_init__(self) -> None:
+        require_number("strength", self.strength, closed=True)
+
+    def scaled(self, alpha: float) -> Self:
+        twin = copy(self)  # shares the arrays, and skips their validation
+        store(twin, "strength", self.strength * alpha)
+        return twin
+
+
+def store(penalty: Penalty, name: str, value: Any) -> None:
+    """Set an attribute of a frozen dataclass while it is being made."""
+    object.__setattr__(penalty, name, value)
+
+
+def as_numbers(name: str, values: Any) -> Array:
+    """A float64 copy of a number or a vector without NaN."""
+    try:
+        numbers = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must hold numbers") from None
+    if numbers.ndim > 1 or np.isnan(numbers).any():
+        raise InputError(f"{name} must be a flat list of numbers without NaN")
+    return numbers
+
+
+def as_factors(name: str, values: Any) -> Array:
+    """A vector of multipliers, from 0 (not penalised) to infinity (excluded)."""
+    factors = as_numbers(name, values)
+    if factors.ndim != 1 or (factors < 0).any():
+        raise InputError(f"{name} must be a list of non-negative numbers")
+    return factors
+
+
+def require_length(name: str, values: Any, n_columns: int) -> None:
+    """Refuse a vector that does not have one entry per column."""
+    if np.ndim(values) and len(values) != n_columns:
+        raise InputError(f"{name}: {len(values)} entries, but the data has {n_columns} columns")
+
+
+def per_column(values: Any, x: Array) -> Any:
+    """One value per column (or one for all), shaped to broadcast against the coefficients."""
+    if x.ndim > 1 and isinstance(values, np.ndarray):
+        return values.reshape((-1,) + (1,) * (x.ndim - 1))
+    return values
+
+
+def column_maxima(values: Array) -> Array:
+    """The largest of each column's values, over classes or tasks."""
+    return values if values.ndim == 1 else values.max(axis=tuple(range(1, values.ndim)))
+
+
+def soft_threshold(v: Array, threshold: Array | float) -> Array:
+    """`sign(v) * max(|v| - threshold, 0)`."""
+    return v - np.minimum(np.maximum(v, -threshold), threshold)
+
+
+def entry_ratio(pull: Array, hold: Array | float) -> Array:
+    """`pull / hold`, and infinity wherever nothing holds."""
+    return np.divide(pull, hold, out=np.full(pull.shape, np.inf), where=np.greater(hold, 0))
+
+
+def scale_within(pull: Array, hold: Array | float) -> float:
+    """The largest s in [0, 1] with `s * pull <= hold` wherever something holds."""
+    ratios = np.divide(pull, hold, out=np.zeros(pull.shape), where=np.greater(hold, 0))
+    return 1 / float(ratios.max(initial=1.0))

@@ -1,0 +1,144 @@
+"""Norms that couple coefficients: over groups of columns, and over a matrix's singular values."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.errors import InputError
+from dprox.parts import ByValue
+from dprox.penalties.base import Penalty
+from dprox.penalties.common import (
+    Adjustable,
+    as_factors,
+    entry_ratio,
+    per_column,
+    require_length,
+    scale_within,
+    store,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupL1(ByValue, Adjustable):
+    """The group Lasso: `strength * sum_g weights_g * ||x_g||`.
+
+    `groups` is one label per column, or one list of column numbers per group. `weights` follow the
+    sorted labels or the lists, and default to the square root of each group's size; 0 leaves a
+    group unpenalised, and infinity excludes it. A group spans all classes or tasks.
+    """
+
+    groups: Any
+    strength: float = 1.0
+    weights: Any = None
+
+    _weights: ClassVar[Array]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        store(self, "groups", _group_numbers(self.groups))
+        sizes = np.bincount(self.groups)
+        if self.weights is not None:
+            store(self, "weights", as_factors("group weights", self.weights))
+            if len(self.weights) != len(sizes):
+                raise InputError(f"{len(self.weights)} group weights for {len(sizes)} groups")
+        store(self, "_weights", np.sqrt(sizes) if self.weights is None else self.weights)
+
+    def value(self, x: Array) -> float:
+        norms = self._norms(x)
+        return float(self._holds()[norms != 0] @ norms[norms != 0])
+
+    def prox(self, v: Array, step: Array | float) -> Array:
+        shrinkage = entry_ratio(self._holds(), self._norms(v))[self.groups]
+        return v * np.maximum(1 - step * per_column(shrinkage, v), 0) + 0.0  # no negative zeros
+
+    def allowed_steps(self, steps: Array) -> Array:
+        least = np.full(len(self._weights), np.inf)
+        np.minimum.at(least, self.groups, steps.ravel())
+        return least[self.groups].reshape(steps.shape)
+
+    def conjugate(self, v: Array) -> float | None:
+        return 0.0 if self.strength else None
+
+    def dual_scale(self, v: Array) -> float:
+        return scale_within(self._norms(v), self._holds())
+
+    def free(self, n_columns: int) -> Array:
+        return np.flatnonzero((self._holds() == 0)[self.groups])
+
+    def entry_strength(self, v: Array) -> Array:
+        return entry_ratio(self._norms(v), self._holds())[self.groups]
+
+    def restrict(self, columns: Array) -> Penalty:
+        groups = self.groups[columns]
+        return GroupL1(groups, self.strength, self._weights[np.unique(groups)])
+
+    def closure(self, columns: Array) -> Array:
+        return np.flatnonzero(np.isin(self.groups, self.groups[columns]))
+
+    def validate(self, n_columns: int) -> None:
+        require_length("groups", self.groups, n_columns)
+
+    def _holds(self) -> Array:
+        """Each group's weight at this strength. Excluded groups stay excluded at strength zero."""
+        if self.strength:
+            return self.strength * self._weights
+        return np.where(np.isinf(self._weights), np.inf, 0.0)
+
+    def _norms(self, x: Array) -> Array:
+        squares = np.square(x).sum(axis=tuple(range(1, x.ndim)))
+        return np.sqrt(np.bincount(self.groups, squares))
+
+
+def _group_numbers(groups: Any) -> Array:
+    """Each column's group, numbered from 0."""
+    if isinstance(groups, str) or not np.iterable(groups):
+        raise InputError(f"groups must be labels or lists of columns, not {groups!r}")
+    if np.ndim(next(iter(groups), 0)) == 0:
+        return np.unique(np.asarray(groups), return_inverse=True)[1]
+    sizes = [np.size(group) for group in groups]
+    columns = np.hstack(list(groups))
+    if 0 in sizes or columns.dtype.kind not in "iu" or columns.min() < 0:
+        raise InputError("each group must list one or more column numbers, counted from 0")
+    distinct, uses = np.unique(columns, return_counts=True)
+    if uses.max() > 1:
+        raise InputError(
+            f"groups overlap in column {distinct[uses.argmax()]}: "
+            "give each group its own copy of that column"
+        )
+    if distinct[-1] >= len(distinct):
+        raise InputError(
+            f"column {(distinct != np.arange(len(distinct))).argmax()} is in no group: "
+            "give it its own group, with weight 0 to leave it unpenalised"
+        )
+    return np.repeat(np.arange(len(sizes)), sizes)[np.argsort(columns)]
+
+
+@dataclass(frozen=True)
+class Nuclear(Adjustable):
+    """`strength` times the sum of the singular values of x. A vector counts as one column."""
+
+    strength: float = 1.0
+
+    def value(self, x: Array) -> float:
+        return self.strength * float(_singular_values(x).sum())
+
+    def prox(self, v: Array, step: Array | float) -> Array:
+        if not np.isfinite(v).all():  # the SVD would raise, where the run loop reports a status
+            return v
+        left, values, right = np.linalg.svd(v.reshape(len(v), -1), full_matrices=False)
+        values = np.maximum(values - self.strength * np.min(step), 0)
+        return ((left * values) @ right).reshape(v.shape)
+
+    def conjugate(self, v: Array) -> float | None:
+        return 0.0 if self.strength else None
+
+    def dual_scale(self, v: Array) -> float:
+        return scale_within(_singular_values(v), self.strength)
+
+
+def _singular_values(x: Array) -> Array:
+    if not np.isfinite(x).all():
+        return np.array([np.inf])
+    return np.linalg.svdvals(x.reshape(len(x), -1))
