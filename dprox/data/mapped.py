@@ -1,0 +1,67 @@
+"""Memory maps, read through their file: touched pages of a map count as the process's memory."""
+
+import mmap
+import os
+from pathlib import Path
+from typing import Any
+
+from dprox.arrays import Array
+from dprox.data.dense import ArraySource
+from dprox.data.layout import SMALL_BYTES, checked_shape, digest
+from dprox.data.raw_files import RawSource
+from dprox.data.source import Source
+from dprox.errors import InputError
+
+_MAPS = Path("/proc/self/maps")
+
+
+class MappedSource(RawSource):
+    """A contiguous array that lies in a file. In Fortran order it is read by columns."""
+
+    def __init__(self, array: Array, path: str, offset: int) -> None:
+        shape, transposed = checked_shape(array.shape), not array.flags.c_contiguous
+        super().__init__(shape, array.dtype, shape[::-1] if transposed else shape, transposed)
+        self._path, self.offset = path, offset
+
+    def path(self, along: int, across: int) -> str:
+        return self._path
+
+    def check(self, path: str, status: os.stat_result) -> None:
+        if status.st_size < self.offset + self.chunk[0] * self._stride:
+            raise InputError(f"{path} is truncated: it has only {status.st_size} bytes")
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": "memory map", "location": self._path, "stored_dtype": str(self.stored)}
+
+    def fingerprint(self) -> str:
+        status = os.stat(self._path)
+        place = (self._path, self.offset, self.transposed)
+        return digest(self.shape, self.stored, place, status.st_size, status.st_mtime_ns)
+
+
+def open_array(array: Array) -> Source:
+    """A source on the array's file if that is sure to hold the same values, else on the array."""
+    contiguous = array.flags.c_contiguous or array.flags.f_contiguous
+    if contiguous and array.nbytes >= SMALL_BYTES and (place := _place_in_file(array)):
+        return MappedSource(array, *place)
+    return ArraySource(array)
+
+
+def _place_in_file(array: Array) -> tuple[str, int] | None:
+    """The file and position that the array shares its memory with.
+
+    Linux is asked, because a `numpy.memmap` knows neither the offset of a slice nor that its file
+    has been replaced.
+    """
+    owner: Any = array
+    while getattr(owner, "base", None) is not None:
+        owner = owner.base
+    if not isinstance(owner, mmap.mmap) or not _MAPS.exists():
+        return None
+    address = array.ctypes.data
+    for line in os.fsdecode(_MAPS.read_bytes()).splitlines():
+        addresses, permissions, offset, _, _, *name = line.split(maxsplit=5)
+        low, high = (int(end, 16) for end in addresses.split("-"))
+        if low <= address < high and permissions.endswith("s") and name and os.path.isfile(name[0]):
+            return name[0], int(offset, 16) + address - low
+    return None

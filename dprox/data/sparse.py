@@ -1,0 +1,127 @@
+"""SciPy's sparse matrices as sources, and the making of sparse tiles."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numba import njit
+from scipy.sparse import csr_array
+
+from dprox.arrays import Array
+from dprox.data.layout import block_count, checked_shape, digest, spans, tile_dtype
+from dprox.data.source import Source
+from dprox.errors import InputError
+
+_INT32_MAX = np.iinfo(np.int32).max
+
+
+class CompressedSource(Source):
+    """A matrix in CSR layout, or in CSC layout as a transposed source."""
+
+    sparse = True
+
+    def __init__(
+        self, shape: tuple[int, ...], stored: np.dtype[Any], indptr: Array, transposed: bool
+    ) -> None:
+        self.shape = checked_shape(shape)
+        self.dtype = tile_dtype(stored)
+        self.transposed = transposed
+        lines, self._width = self.shape[::-1] if transposed else self.shape
+        if len(indptr) != lines + 1 or indptr[0] != 0 or np.any(indptr[1:] < indptr[:-1]):
+            raise InputError(f"X is damaged: its `indptr` does not delimit {lines} lines")
+        self._entries = int(indptr[-1])
+        self._entry_bytes = self.dtype.itemsize + (4 if self._width <= _INT32_MAX else 8)
+        self.nbytes = self._entries * self._entry_bytes + 4 * lines
+        self.bounds = self._balanced_bounds(indptr)
+
+    def describe(self) -> dict[str, Any]:
+        return {"layout": "CSC" if self.transposed else "CSR", "nonzeros": self._entries}
+
+    def _balanced_bounds(self, indptr: Array) -> Array:
+        """Blocks of about equal size in bytes, however unequal the lines."""
+        count = block_count(self.nbytes)
+        ends = indptr.astype(np.int64) * self._entry_bytes + 4 * np.arange(len(indptr))
+        return np.unique(np.searchsorted(ends, np.arange(count + 1) * (self.nbytes / count) - 0.5))
+
+
+class SparseSource(CompressedSource):
+    """A SciPy matrix in memory. Formats other than CSR and CSC are copied into CSR."""
+
+    resident = True
+
+    def __init__(self, matrix: Any) -> None:
+        checked_shape(matrix.shape)
+        matrix = matrix if matrix.format in ("csr", "csc") else matrix.tocsr()
+        super().__init__(matrix.shape, matrix.dtype, matrix.indptr, matrix.format == "csc")
+        used = slice(self._entries)
+        self._lines = csr_tile(matrix.data[used], matrix.indices[used], matrix.indptr, self._width)
+        check_indices(self._lines, "X")
+        self._sorted = self._lines.has_canonical_format
+        self._duplicates = has_duplicates(self._lines)
+
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[csr_array]:
+        for first, last in spans(start, stop, size):
+            view = line_range(self._lines, first, last)
+            # SciPy sorts indices in place when it sees fit, and these are the user's.
+            yield self._finish(view if self._sorted else view.copy())
+
+    def take(self, lines: Array) -> csr_array:
+        return self._finish(self._lines[lines])
+
+    def describe(self) -> dict[str, Any]:
+        stored = str(self._lines.dtype)
+        return {"format": "SciPy sparse matrix", "stored_dtype": stored, **super().describe()}
+
+    def fingerprint(self) -> str:
+        lines = self._lines
+        return digest(self.shape, self.transposed, lines.data, lines.indices, lines.indptr)
+
+    def _finish(self, tile: csr_array) -> csr_array:
+        if self._duplicates:
+            tile.sum_duplicates()
+        return csr_tile(np.asarray(tile.data, self.dtype), tile.indices, tile.indptr, self._width)
+
+
+def csr_tile(data: Array, indices: Array, indptr: Array, width: int) -> csr_array:
+    """A CSR array on these very arrays where their types allow, with int32 indices if they fit.
+
+    SciPy's constructor would check them, and copy any that is a small view of a large array.
+    """
+    index = np.int32 if max(width, len(data)) <= _INT32_MAX else np.int64
+    tile = csr_array.__new__(csr_array)
+    tile._shape, tile.maxprint = (len(indptr) - 1, width), 50
+    tile.data = np.ascontiguousarray(data)
+    tile.indices = np.ascontiguousarray(indices, index)
+    tile.indptr = np.ascontiguousarray(indptr, index)
+    return tile
+
+
+def line_range(lines: csr_array, start: int, stop: int) -> csr_array:
+    """Rows `start:stop`, sharing their entries with `lines`."""
+    indptr = lines.indptr[start : stop + 1]
+    entries = slice(indptr[0], indptr[-1])
+    return csr_tile(lines.data[entries], lines.indices[entries], indptr - indptr[0], lines.shape[1])
+
+
+def check_indices(lines: csr_array, name: str) -> None:
+    """The kernels trust every index, so a stray one would corrupt memory."""
+    indices, width = lines.indices, lines.shape[1]
+    if len(indices) != lines.indptr[-1] or len(lines.data) != len(indices):
+        raise InputError(f"{name} is damaged: it has fewer entries than its `indptr` says")
+    if len(indices) and indices.view(f"u{indices.itemsize}").max() >= width:
+        raise InputError(f"{name} is damaged: it has an index outside 0 to {width - 1}")
+
+
+def has_duplicates(lines: csr_array) -> bool:
+    return not lines.has_canonical_format and _repeats(lines.indices, lines.indptr, lines.shape[1])
+
+
+@njit(cache=True, nogil=True)
+def _repeats(indices: Array, indptr: Array, width: int) -> bool:
+    seen_in = np.zeros(width, np.int64)
+    for line in range(1, len(indptr)):
+        for index in indices[indptr[line - 1] : indptr[line]]:
+            if seen_in[index] == line:
+                return True
+            seen_in[index] = line
+    return False

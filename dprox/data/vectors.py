@@ -1,0 +1,61 @@
+"""Targets, weights and offsets, in whatever form they are given."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from dprox.data.source import Vector
+from dprox.errors import InputError
+
+_PARAMETERS = {"target": "y", "weight": "sample_weight", "offset": "offset", "part": "cv"}
+
+
+def library(value: object) -> str:
+    """The package that defines the value's type, found without importing any."""
+    packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return next((name for name in packages if name in ("dask", "zarr", "pandas", "polars")), "")
+
+
+def open_vector(values: Any, role: str, rows: int) -> Vector:
+    """One value per row. Zarr and Dask arrays stay where they are; a single column is flattened."""
+    name = _PARAMETERS[role]
+    if role == "weight" and np.isscalar(values):
+        return np.broadcast_to(np.float64(values), rows)
+    vector = _as_array(values, name)
+    if len(vector.shape) == 2 and vector.shape[1] == 1:
+        vector = vector[:, 0]
+    if not 1 <= len(vector.shape) <= (1 if role == "weight" else 2):
+        raise InputError(f"{name} should be a 1d array, got an array of shape {vector.shape}")
+    if vector.shape[0] != rows:
+        raise InputError(
+            "Found input variables with inconsistent numbers of samples: "
+            f"X has {rows} rows and {name} has {vector.shape[0]}"
+        )
+    if vector.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {name} must hold real numbers")
+    return vector
+
+
+def _as_array(values: Any, name: str) -> Any:
+    if library(values) == "zarr":
+        from dprox.data.zarr_stores import StoredArray
+
+        return StoredArray(values)
+    if library(values) == "dask":
+        if hasattr(values, "to_dask_array"):
+            return values.to_dask_array(lengths=True)
+        return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
+    if issparse(values):
+        raise InputError(f"Sparse data was passed for {name}, but dense data is required")
+    return as_numpy(values, name)
+
+
+def as_numpy(values: Any, name: str) -> Any:
+    if np.ma.is_masked(values):
+        place = np.argwhere(values.mask)[0].tolist()
+        raise InputError(f"{name} has a masked value at {place}: fill it or drop its row")
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} is not a rectangular array: {error}") from None

@@ -1,0 +1,163 @@
+"""Finding Zarr arrays, and reading them through the library with faults named."""
+
+import os
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import zarr
+from zarr.core.sync import collect_aiterator, sync
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, WrapperStore, ZipStore
+
+from dprox.arrays import Array
+from dprox.data.layout import digest
+from dprox.data.retrying import retry
+from dprox.errors import DproxError, InputError
+
+
+def open_node(location: str) -> Any:
+    """The array or group in a folder, in a zip file or at an fsspec URL."""
+    store: Any = location
+    if "://" not in location:
+        path = os.path.abspath(location)
+        store = ZipStore(path, mode="r") if os.path.isfile(path) else path
+    try:
+        return zarr.open(store, mode="r", use_consolidated=False)
+    except Exception as error:
+        raise InputError(f"cannot open {location} as a Zarr store: {error}") from error
+
+
+class StoredArray:
+    """A Zarr array that any process can read. Serves as a `Vector`.
+
+    If it is `complete`, every chunk was written, so an absent one is damage.
+    """
+
+    def __init__(self, array: Any, complete: bool = False) -> None:
+        self.store = _portable(array.store)
+        self.metadata, self.path, self.complete = array.metadata, array.path, complete
+        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+        self.file_shape = array.shards or array.chunks
+        self.name = f"{self.store}/{self.path}".removeprefix("file://").rstrip("/")
+        writing_zip = isinstance(self.store, ZipStore) and not self.store.read_only
+        self.resident = isinstance(self.store, MemoryStore) or writing_zip
+        local = type(self.store) is LocalStore
+        self.folder = os.path.join(self.store.root, self.path) if local else None
+
+    @cached_property
+    def array(self) -> Any:
+        self.check_visible()
+        store = _CompleteStore(self.store) if self.complete else self.store
+        return zarr.Array(zarr.AsyncArray(self.metadata, StorePath(store, self.path)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "array"}
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, region: slice | tuple[slice, ...]) -> Array:
+        try:
+            return retry(self.name, self.array.__getitem__, region)
+        except (DproxError, MemoryError):
+            raise
+        except Exception:  # each codec has errors of its own
+            self._name_undecodable(region if isinstance(region, tuple) else (region,))
+            raise
+
+    def check_visible(self) -> None:
+        """On a worker that lacks the folder, every chunk would read as the fill value."""
+        if self.folder is not None and not os.path.isdir(self.folder):
+            raise InputError(f"{self.name} is missing: it was lost, or this machine cannot see it")
+
+    def describe(self) -> dict[str, Any]:
+        files = self._files()
+        keys = [self.metadata.encode_chunk_key(place) for place in product(*self._grid(()))]
+        return {
+            "format": f"Zarr v{self.metadata.zarr_format}",
+            "location": self.name,
+            "stored_dtype": str(self.dtype),
+            "chunks": list(self.chunks),
+            "shards": self.array.shards and list(self.array.shards),
+            "compressors": [codec_name(codec) for codec in self.array.compressors],
+            "stored_bytes": sum(files[key][0] for key in keys if key in files),
+            "chunk_files": len(keys),
+            "absent_chunks": sum(key not in files for key in keys),
+        }
+
+    def fingerprint(self) -> str:
+        return digest(self.shape, self.dtype, self.chunks, sorted(self._files().items()))
+
+    def _grid(self, region: tuple[slice, ...]) -> list[range]:
+        """Along each axis, the numbers of the files that the region touches."""
+        parts = [*region, *[slice(None)] * (len(self.shape) - len(region))]
+        ends = [part.indices(length) for part, length in zip(parts, self.shape, strict=True)]
+        sizes = zip(ends, self.file_shape, strict=True)
+        return [range(start // size, -(-stop // size)) for (start, stop, _), size in sizes]
+
+    def _name_undecodable(self, region: tuple[slice, ...]) -> None:
+        for place in product(*self._grid(region)):
+            try:
+                self.array.blocks[place]
+            except Exception as error:
+                key = self.metadata.encode_chunk_key(place)
+                raise InputError(f"{self.name}/{key} is truncated or damaged: {error}") from error
+
+    def _files(self) -> dict[str, tuple[int, object]]:
+        """By key within the array, each file's size and a mark that changes when it is written."""
+        if self.folder is not None:
+            return _local_files(self.folder)
+        if isinstance(self.store, FsspecStore):
+            return _remote_files(self.store, self.path)
+        prefix = f"{self.path}/" if self.path else ""
+        keys = collect_aiterator(self.store.list_prefix(prefix))
+        return {key.removeprefix(prefix): self._content_mark(key) for key in keys}
+
+    def _content_mark(self, key: str) -> tuple[int, object]:
+        if isinstance(self.store, ZipStore):
+            entry = self.store._zf.getinfo(key)
+            return entry.file_size, entry.CRC
+        content: Any = sync(StorePath(self.store, key).get())
+        return len(content), digest(content.as_numpy_array())
+
+
+class _CompleteStore(WrapperStore[Any]):
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        content = await self._store.get(key, prototype, byte_range)
+        if content is None:
+            name = f"{self._store}/{key}".removeprefix("file://")
+            raise InputError(f"{name} is missing: the store has lost a chunk")
+        return content
+
+
+def codec_name(codec: Any) -> str:
+    return getattr(codec, "codec_id", None) or codec.to_dict()["name"]
+
+
+def _portable(store: Any) -> Any:
+    """The store, read-only and independent of the working directory."""
+    if type(store) is LocalStore:
+        return LocalStore(os.path.abspath(store.root), read_only=True)
+    if isinstance(store, ZipStore) and store.read_only:
+        return sync(ZipStore.open(os.path.abspath(store.path), mode="r"))
+    return store
+
+
+def _local_files(folder: str) -> dict[str, tuple[int, object]]:
+    files: dict[str, tuple[int, object]] = {}
+    for parent, _, names in os.walk(folder, followlinks=True):
+        for path in (os.path.join(parent, name) for name in names):
+            status = os.stat(path)
+            files[os.path.relpath(path, folder)] = status.st_size, status.st_mtime_ns
+    return files
+
+
+def _remote_files(store: Any, path: str) -> dict[str, tuple[int, object]]:
+    root = f"{store.path.rstrip('/')}/{path}".rstrip("/")
+    store.fs.invalidate_cache()
+    found: Any = sync(store.fs._find(root, detail=True))
+    marks = ("ETag", "etag", "LastModified", "mtime", "created")
+    return {
+        name.removeprefix(f"{root}/"): (entry["size"], [str(entry.get(mark)) for mark in marks])
+        for name, entry in found.items()
+    }
