@@ -1,0 +1,97 @@
+"""Proof of how far a point is from the optimum.
+
+The smooth term F is convex and never negative, so its tangent at any point, shrunk towards zero by
+a factor s in [0, 1], lies below it. Minimising that plane plus the penalty bounds the optimum:
+
+    optimum >= s * (F - <v, x>) - g*(-s * v),    v the gradient, g* the penalty's conjugate.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.penalties.base import Penalty
+from dprox.solvers.smooth import Evaluation
+
+_ROUNDING = 1e-10  # what may remain of a gradient that must vanish, relative to the anchors'
+
+
+def duality_gap(
+    point: Evaluation,
+    penalty: Penalty,
+    *,
+    least_squares: bool = False,
+    anchors: Sequence[Evaluation] = (),
+) -> float | None:
+    """An upper bound on `objective(point) - optimum`, or None if the penalty gives none.
+
+    `least_squares` says that F is half a sum of squared residuals, which has a tighter bound.
+    Unpenalised coordinates need `anchors`: points whose gradients on them surround zero.
+    """
+    if not penalty.convex:
+        return None
+    x, value, slope = point
+    height = value - np.vdot(slope, x)
+    free = penalty.free(len(x))
+    if len(free) and slope[free].any():
+        if not anchors:
+            return None
+        height, slope = _level_plane(point, anchors, free, _held_at_bound(point, penalty, free))
+        least_squares = False
+    shrink = penalty.dual_scale(-slope)
+    conjugate = penalty.conjugate(-shrink * slope)
+    if conjugate is None:
+        return None
+    bound = shrink * height - conjugate
+    if least_squares:
+        bound += shrink * (1 - shrink) * value
+    return max(float(value + penalty.value(x) - bound), 0.0)
+
+
+def stationarity(point: Evaluation, penalty: Penalty, steps: Array | float) -> float:
+    """The length of a proximal gradient step, in the metric of `steps`: zero at a solution."""
+    move = point.x - penalty.prox(point.x - steps * point.gradient, steps)
+    return float(np.sqrt(np.vdot(move, move / steps)))
+
+
+def _level_plane(
+    point: Evaluation, anchors: Sequence[Evaluation], free: Array, held: Array
+) -> tuple[float, Array]:
+    """The height at zero and the slope of a plane below F that is level along the free coordinates.
+
+    Any average of tangents lies below F. Near the optimum the anchors get next to no weight.
+    """
+    tilts = np.stack([anchor.gradient[free].ravel() for anchor in anchors], axis=1)
+    weights = _cancelling_weights(tilts, np.where(held, 0.0, point.gradient[free]).ravel())
+    if weights is None:
+        return 0.0, np.zeros_like(point.gradient)
+    height, slope = 0.0, np.zeros_like(point.gradient)
+    for weight, (x, value, gradient) in zip([1.0, *weights], [point, *anchors], strict=True):
+        if weight:
+            share = weight / (1 + weights.sum())
+            height += share * (value - np.vdot(gradient, x))
+            slope += share * gradient
+    slope[free] = 0.0
+    return height, slope
+
+
+def _cancelling_weights(tilts: Array, tilt: Array) -> Array | None:
+    """Non-negative weights with `tilts @ weights + tilt == 0`, if there are any."""
+    from scipy.optimize import nnls
+
+    units = np.abs(tilts).max(axis=1)
+    units[units == 0] = 1.0
+    if not (np.isfinite(units).all() and np.isfinite(tilt).all()):
+        return None
+    weights = nnls(tilts / units[:, None], -tilt / units)[0]
+    left = np.abs(tilts @ weights + tilt).max()
+    return weights if left <= _ROUNDING * np.abs(tilts).max() else None
+
+
+def _held_at_bound(point: Evaluation, penalty: Penalty, free: Array) -> Array:
+    """Which free coordinates a sign constraint holds at zero: their slope need not vanish."""
+    held = (point.x[free] == 0) & (point.gradient[free] != 0)
+    if held.any():
+        held &= penalty.prox(-point.gradient, 1.0)[free] == 0
+    return held
