@@ -80,8 +80,7 @@ class ElasticNet(ByValue, Adjustable):
         return steps
 
     def conjugate(self, v: Array) -> float | None:
-        # No scaling makes v feasible for a column that is bounded on one side and not penalised.
-        if self.strength == 0 or (self.positive and self._free.size):
+        if self.strength == 0:
             return None
         if self.l1_ratio == 1:
             return 0.0

@@ -1,0 +1,130 @@
+"""The one run loop. An algorithm is a generator of states; this decides when it has done enough."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from math import inf, isfinite
+from time import perf_counter
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.solvers.outcome import Certificate, Record, Status
+from dprox.solvers.smooth import Evaluation
+
+
+class Reportable(Protocol):
+    """All that the loop itself reads of a state, for the history."""
+
+    @property
+    def step(self) -> float | None: ...
+
+    @property
+    def restarted(self) -> bool: ...
+
+
+class State(NamedTuple):
+    """Where an algorithm on a single point stands."""
+
+    point: Evaluation
+    step: float | None = None
+    restarted: bool = False
+
+
+S = TypeVar("S", bound=Reportable)
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[S]):
+    """The last state that was certified (the last finite one, if there is any), and why."""
+
+    state: S
+    status: Status
+    certificate: Certificate
+    history: list[Record]
+    n_iter: int
+
+    @property
+    def x(self: "Outcome[State]") -> Array:
+        return self.state.point.x
+
+
+@np.errstate(over="ignore", invalid="ignore")  # these end in a rejected step, or in a status
+def run(
+    states: Iterator[S],
+    certify: Callable[[S], Certificate],
+    *,
+    max_iter: int,
+    check_every: int = 1,
+    patience: float = 200,
+    meter: Callable[[], tuple[float, int]] = lambda: (0.0, 0),
+    callback: Callable[[Record, S], object] | None = None,
+    checkpoint: Callable[[S], object] | None = None,
+) -> Outcome[S]:
+    """Run until a state is certified as converged, or cannot be. The first state is iteration 0.
+
+    Every `check_every`-th state and the last one are certified, recorded, and shown to `checkpoint`
+    and `callback`, which stops the run by returning true. `meter` gives the passes and bytes so
+    far. The run has stalled when `patience` checks in a row improve nothing, or when the generator
+    ends, unless it returns another `Status`.
+    """
+    began, history, watch, kept = perf_counter(), [], _Watch(patience), None
+    for iteration, state, restarted, status in _checks(states, max_iter, check_every):
+        certificate = certify(state)
+        if not isfinite(certificate.objective):
+            kept, status = kept or (state, certificate), Status.NON_FINITE
+            break
+        kept = state, certificate
+        passes, bytes_read = meter()
+        seconds = perf_counter() - began
+        record = Record(
+            iteration, passes, seconds, *certificate[:3], state.step, restarted, bytes_read
+        )
+        history.append(record)
+        if checkpoint:
+            checkpoint(state)
+        if callback and callback(record, state):
+            status = Status.STOPPED
+        if certificate.converged:
+            status = Status.CONVERGED
+        if status := status or watch.verdict(certificate):
+            break
+    assert kept and status, "an algorithm yields its starting state"
+    return Outcome(kept[0], status, kept[1], history, iteration)
+
+
+def _checks(
+    states: Iterator[S], max_iter: int, every: int
+) -> Iterator[tuple[int, S, bool, Status | None]]:
+    """The states to certify, with any restart since the last one, and why one is the last."""
+    state, restarted = next(states), False
+    for iteration in count():
+        restarted |= state.restarted
+        if iteration % every == 0 or iteration >= max_iter:
+            yield iteration, state, restarted, Status.MAX_ITER if iteration >= max_iter else None
+            restarted = False
+        try:
+            state = next(states)
+        except StopIteration as end:
+            yield iteration, state, restarted, end.value or Status.STALLED
+            return
+
+
+@dataclass
+class _Watch:
+    """Counts the checks since the objective or the error last reached a new low."""
+
+    patience: float
+    objective: float = inf
+    error: float = inf
+    idle: int = 0
+
+    def verdict(self, certificate: Certificate) -> Status | None:
+        error = certificate.stationarity if certificate.gap is None else certificate.gap
+        self.idle += 1
+        if certificate.objective < self.objective:
+            self.objective, self.idle = certificate.objective, 0
+        if error is not None and error < self.error:
+            self.error, self.idle = error, 0
+        return Status.STALLED if self.idle >= self.patience else None

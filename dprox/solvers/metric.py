@@ -1,0 +1,40 @@
+"""Proximal steps with a step size of their own for each row of x."""
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.penalties.base import Penalty
+from dprox.penalties.common import per_column
+from dprox.solvers.smooth import Evaluation
+
+
+class Metric:
+    """A penalty with its diagonal scaling: row j of x moves by `step * scaling[j]`."""
+
+    def __init__(self, penalty: Penalty, x: Array, scaling: Array | None = None) -> None:
+        largest = 0.9 * penalty.max_step
+        self.penalty = penalty
+        self.scaling: Array | float = 1.0
+        if scaling is not None:
+            allowed = penalty.allowed_steps(np.minimum(np.ravel(scaling), largest))
+            self.scaling = per_column(allowed, x)
+        self.max_step = largest / float(np.max(self.scaling, initial=1e-300))
+
+    def descend(self, x: Array, gradient: Array, step: float) -> Array:
+        """The proximal gradient step from x."""
+        steps = step * self.scaling
+        return self.penalty.prox(x - steps * gradient, steps)
+
+    def feasible(self, x: Array) -> Array:
+        """x, moved into the penalty's domain if it lies outside."""
+        if np.isfinite(self.penalty.value(x)):
+            return x
+        return self.penalty.prox(x, min(1.0, self.max_step) * self.scaling)
+
+    def dot(self, a: Array, b: Array) -> float:
+        """The inner product in which a step of 1 is the same for all rows."""
+        return float(np.vdot(a / self.scaling, b))
+
+    def objective(self, point: Evaluation) -> float:
+        """The smooth term and the penalty together."""
+        return point.value + self.penalty.value(point.x)

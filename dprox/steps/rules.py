@@ -1,0 +1,63 @@
+"""Step sizes for proximal gradient methods."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from dprox.parts import require_number
+
+
+class StepRule(ABC):
+    """A rule that keeps no state and evaluates nothing."""
+
+    initial: float
+
+    @abstractmethod
+    def retry(self, step: float, limit: float) -> float | None:
+        """A smaller step to try instead of this one, or None to accept it.
+
+        `limit` is the largest step for which the move just tried gives a sufficient decrease: one
+        over the curvature along it, or zero if the function was not finite there.
+        """
+
+    def propose(self, step: float, rejections: int) -> float:
+        """The step to try next if this one is accepted, after so many rejections in all."""
+        return step
+
+
+@dataclass(frozen=True)
+class Fixed(StepRule):
+    """The given step, never checked. It converges if it is at most 1/L."""
+
+    initial: float
+
+    def __post_init__(self) -> None:
+        require_number("step", self.initial)
+
+    def retry(self, step: float, limit: float) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Backtracking(StepRule):
+    """Shrink the step until the decrease is sufficient, and let it grow back by `growth`.
+
+    Growth starts faster, to forget a poor `initial` step. With `growth=1` the step never grows.
+    """
+
+    initial: float = 1.0
+    shrink: float = 0.5
+    growth: float = 1.05
+
+    def __post_init__(self) -> None:
+        require_number("initial", self.initial)
+        require_number("shrink", self.shrink, 0, 1)
+        require_number("growth", self.growth, 1, closed=True)
+
+    def retry(self, step: float, limit: float) -> float | None:
+        if step <= limit:
+            return None
+        # Far away the curvature can be vast, as with an exponential, and says little about here.
+        return min(self.shrink * step, max(limit, step / 10))
+
+    def propose(self, step: float, rejections: int) -> float:
+        return step if self.growth == 1 else step * max(self.growth, 1 + 0.1**rejections)
