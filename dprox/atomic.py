@@ -1,0 +1,36 @@
+"""Writing a file whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from secrets import token_hex
+
+from dprox.errors import InputError
+
+
+def check_output(path: str | os.PathLike[str], overwrite: bool) -> None:
+    """Refuse a place that cannot take a new file. Worth calling before a long computation."""
+    if os.path.isdir(path):
+        raise InputError(f"cannot write {path}: it is a folder")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} already exists: choose another name, or ask to overwrite it")
+    if not Path(path).parent.is_dir():
+        raise InputError(f"cannot write {path}: its folder does not exist")
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str], overwrite: bool) -> Iterator[Path]:
+    """A temporary name beside `path`. What the block writes there becomes `path` if it succeeds."""
+    check_output(path, overwrite)
+    partial = Path(path).with_name(f".dprox-{token_hex(8)}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        check_output(path, overwrite)
+        os.replace(partial, path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        partial.unlink(missing_ok=True)

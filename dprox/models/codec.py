@@ -1,0 +1,123 @@
+"""Values as JSON and plain arrays. Decoding builds only the classes that are listed here."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dprox import losses, penalties
+from dprox.arrays import Array
+from dprox.errors import InputError
+from dprox.losses.base import Loss
+from dprox.models.outputs import has_link
+from dprox.models.results import Curve, Path, Result
+from dprox.solvers.outcome import Record, Status
+
+
+@dataclass(frozen=True)
+class NotSaved:
+    """Stands for an option that a file cannot hold. Set the option again before a new fit."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class NotSavedLoss(Loss):
+    """Stands for a user's own loss, as far as prediction needs none of its code."""
+
+    name: str
+    classifies: bool
+    coupled: bool
+
+    def value(self, target: Array, margin: Array) -> Array:
+        raise self._refusal()
+
+    def derivative(self, target: Array, margin: Array) -> Array:
+        raise self._refusal()
+
+    def _refusal(self) -> InputError:
+        return InputError(
+            f"The model's loss, {self.name!r}, is your own code, which a model file does not "
+            "hold. Pass it in: dprox.load(path, loss=...)."
+        )
+
+
+class NotSavedLink(NotSavedLoss):
+    """Stands for a user's own loss that has its own `mean`."""
+
+    def mean(self, margin: Array) -> Array:
+        raise self._refusal()
+
+
+_PARTS = [getattr(module, name) for module in (losses, penalties) for name in module.__all__]
+_CLASSES = {
+    kind.__name__: kind
+    for kind in [*_PARTS, Result, Record, Path, Curve, NotSaved, NotSavedLoss, NotSavedLink]
+    if hasattr(kind, "__dataclass_fields__")
+}
+
+
+def encode(value: Any, arrays: dict[str, Any]) -> Any:
+    """The value as JSON values. Its numeric arrays are added to `arrays`."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+        return value.item()
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    if isinstance(value, Status):
+        return {"status": value.value}
+    if isinstance(value, csr_array):
+        return {"csr": encode([value.data, value.indices, value.indptr, value.shape], arrays)}
+    if hasattr(value, "__array__"):
+        return _encode_array(np.asarray(value), arrays)
+    if isinstance(value, Mapping):
+        return {"dict": encode(list(value.items()), arrays)}
+    if isinstance(value, Collection):
+        return [encode(item, arrays) for item in value]
+    if _CLASSES.get(type(value).__name__) is not type(value):
+        return encode(_stand_in(value), arrays)
+    given = {each.name: encode(getattr(value, each.name), arrays) for each in fields(value)}
+    return {"object": [type(value).__name__, given]}
+
+
+def _encode_array(array: Array, arrays: dict[str, Any]) -> Any:
+    if array.dtype.hasobject:
+        return {"items": encode(array.tolist(), arrays)}
+    name = f"array{len(arrays)}"
+    arrays[name] = array
+    return {"array": name}
+
+
+def _stand_in(value: object) -> NotSaved | NotSavedLoss:
+    name = type(value).__name__
+    if not isinstance(value, Loss):
+        return NotSaved(name)
+    return (NotSavedLink if has_link(value) else NotSavedLoss)(
+        name, value.classifies, value.coupled
+    )
+
+
+def decode(value: Any, arrays: Mapping[str, Array]) -> Any:
+    """Undo `encode`. Anything else raises `KeyError`, `TypeError` or `ValueError`."""
+    match value:
+        case list():
+            return [decode(item, arrays) for item in value]
+        case {"status": status}:
+            return Status(status)
+        case {"array": name}:
+            return arrays[name]
+        case {"items": items}:
+            return np.array(decode(items, arrays), dtype=object)
+        case {"dict": pairs}:
+            return dict(decode(pairs, arrays))
+        case {"csr": members}:
+            *vectors, shape = decode(members, arrays)
+            matrix = csr_array(tuple(vectors), shape=tuple(shape))
+            matrix.check_format(full_check=True)
+            return matrix
+        case {"object": [name, dict() as given]}:
+            return _CLASSES[name](**{key: decode(item, arrays) for key, item in given.items()})
+        case dict():
+            raise ValueError("unknown kind of value")
+    return value

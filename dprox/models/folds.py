@@ -1,0 +1,170 @@
+"""From `cv` to batches of splits. The splits of a batch share their passes over the data."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import FitFailedWarning
+
+from dprox.arrays import Array
+from dprox.data.source import Vector
+from dprox.data.vectors import open_vector
+from dprox.engine.request import Folds
+from dprox.errors import InputError
+from dprox.models.strata import Strata, row_slices
+from dprox.parts import require_count
+
+MAX_PARTS = 32  # the engine keeps sums for each part, and a solution for each split
+ROWS_TO_HASH = 20  # per fold and class: with fewer, a hash may leave a fold short of them
+TRAINS, VALIDATES = 1, 2  # a row's role in a split is a sum of these
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Splits, told in parts: sets of rows that have the same role in each of them."""
+
+    parts: Vector | None  # None leaves them to the engine's hash
+    roles: Array  # splits x parts
+
+    @property
+    def training(self) -> Array:
+        return (self.roles & TRAINS > 0).astype(np.float64)
+
+    @property
+    def validation(self) -> Array:
+        return (self.roles & VALIDATES > 0).astype(np.float64)
+
+    @property
+    def folds(self) -> Folds:
+        return Folds(np.vstack([np.ones(self.roles.shape[1]), self.training]))
+
+
+def plan_batches(cv: Any, strata: Strata, seed: int) -> Iterator[Batch]:
+    """The splits that can be fitted and scored. Others are left out, with a warning."""
+    n_splits = n_usable = 0
+    for batch in _batches(5 if cv is None else cv, strata, seed):
+        usable = _usable(batch, strata)
+        n_splits, n_usable = n_splits + len(usable), n_usable + int(usable.sum())
+        if usable.any():
+            yield Batch(batch.parts, batch.roles[usable])
+    lack = "rows to train on, rows to validate on, or a class among the training rows"
+    if n_usable == 0:
+        raise InputError(f"cv has no usable split: each of its {n_splits} lacks {lack}.")
+    if n_usable < n_splits:
+        message = f"{n_splits - n_usable} of the {n_splits} splits were left out: they lack {lack}."
+        warnings.warn(message, FitFailedWarning, stacklevel=2)
+
+
+def _usable(batch: Batch, strata: Strata) -> Array:
+    if batch.parts is None:
+        return np.ones(len(batch.roles), dtype=bool)
+    table = strata.tabulate(batch.parts, batch.roles.shape[1])
+    return (batch.training @ table).all(axis=1) & (batch.validation @ table).any(axis=1)
+
+
+def _batches(cv: Any, strata: Strata, seed: int) -> Iterable[Batch]:
+    if np.isscalar(cv):
+        return _from_count(cv, strata, seed)
+    if hasattr(cv, "split"):
+        target = np.asarray(strata.dataset.vectors["target"][:])
+        return _from_splits(cv.split(np.empty((strata.n_rows, 0)), target), strata.n_rows)
+    if _is_labels(cv):
+        return _from_labels(open_vector(cv, "part", strata.n_rows))
+    if isinstance(cv, Iterable):
+        return _from_splits(cv, strata.n_rows)
+    raise InputError(f"cv must be a count, a splitter, splits or fold labels, not {cv!r}.")
+
+
+def _is_labels(cv: Any) -> bool:
+    if isinstance(cv, list | tuple):
+        return len(cv) > 0 and np.isscalar(cv[0])
+    return len(getattr(cv, "shape", ())) == 1
+
+
+def _from_count(count: Any, strata: Strata, seed: int) -> Iterable[Batch]:
+    require_count("cv, as a number of folds,", count, least=2)
+    sizes = strata.sizes()
+    if sizes.sum() < count:
+        raise InputError(
+            f"cv={count} needs at least {count} rows with a weight above zero, "
+            f"but the data has n_samples={sizes.sum()}."
+        )
+    if sizes.min() >= ROWS_TO_HASH * count:
+        return [Batch(None, _leave_one_out(count, count))]
+    return _leave_each_out(strata.deal(sizes, count, seed), count, count + int(1 in sizes))
+
+
+def _from_labels(labels: Vector) -> Iterable[Batch]:
+    slices = list(row_slices(labels.shape[0]))
+    distinct = _distinct(np.concatenate([_distinct(labels[rows]) for rows in slices]))
+    if len(distinct) < 2:
+        raise InputError("cv, as fold labels, must hold at least two different labels.")
+    if distinct.dtype.kind in "iu" and np.array_equal(distinct, np.arange(len(distinct))):
+        return _leave_each_out(labels, len(distinct), len(distinct))
+    parts = np.empty(labels.shape[0], dtype=np.min_scalar_type(len(distinct)))
+    for rows in slices:
+        parts[rows] = np.searchsorted(distinct, np.asarray(labels[rows]))
+    return _leave_each_out(parts, len(distinct), len(distinct))
+
+
+def _distinct(labels: Any) -> Array:
+    try:
+        distinct = np.unique(np.asarray(labels))
+    except TypeError:
+        raise InputError("cv has fold labels that are missing or of mixed types.") from None
+    if (distinct != distinct).any():
+        raise InputError("cv has a fold label that is NaN.")
+    return distinct
+
+
+def _leave_one_out(n_splits: int, n_parts: int) -> Array:
+    return np.where(np.eye(n_splits, n_parts, dtype=bool), VALIDATES, TRAINS)
+
+
+def _leave_each_out(parts: Vector, n_splits: int, n_parts: int) -> Iterable[Batch]:
+    if n_parts <= MAX_PARTS:
+        return [Batch(parts, _leave_one_out(n_splits, n_parts))]
+    numbers = np.asarray(parts[:])
+    splits = (np.where(numbers == split, VALIDATES, TRAINS) for split in range(n_splits))
+    return _gather(splits, len(numbers))
+
+
+def _from_splits(splits: Iterable[Any], n_rows: int) -> Iterator[Batch]:
+    return _gather((_roles(split, number, n_rows) for number, split in enumerate(splits)), n_rows)
+
+
+def _roles(split: Any, number: int, n_rows: int) -> Array:
+    roles = np.zeros(n_rows, dtype=np.uint8)
+    try:
+        training, validation = split
+        for role, given in (TRAINS, training), (VALIDATES, validation):
+            rows = np.arange(n_rows)[np.asarray(given) if len(given) else slice(0)]
+            roles[rows] += role
+            if np.count_nonzero(roles & role) < len(rows):
+                raise ValueError("it repeats a row")
+    except (IndexError, TypeError, ValueError) as error:
+        raise InputError(f"Split {number} of cv is not a pair of row numbers: {error}.") from None
+    return roles
+
+
+def _gather(splits: Iterable[Array], n_rows: int) -> Iterator[Batch]:
+    """Consecutive splits in batches, each as long as its parts stay few."""
+    batch = empty = Batch(np.zeros(n_rows, dtype=np.uint8), np.empty((0, 1), dtype=np.intp))
+    for roles in splits:
+        extended = _with_split(batch, roles)
+        if max(extended.roles.shape) > MAX_PARTS:
+            yield batch
+            extended = _with_split(empty, roles)
+        batch = extended
+    yield batch
+
+
+def _with_split(batch: Batch, roles: Array) -> Batch:
+    """The batch with one more split, its parts divided by their rows' roles in that split."""
+    cells = np.asarray(batch.parts, dtype=np.intp) * 4 + roles
+    occupied = np.bincount(cells) > 0
+    old_parts, new_roles = np.divmod(np.flatnonzero(occupied), 4)
+    parts = (np.cumsum(occupied) - 1).astype(np.uint8)[cells]
+    return Batch(parts, np.vstack([batch.roles[:, old_parts], new_roles]))

@@ -1,0 +1,68 @@
+"""Opening what a user passes to `fit`, `predict` and `score`."""
+
+import warnings
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from dprox.arrays import Array
+from dprox.data.opening import open_dataset
+from dprox.data.source import Dataset
+from dprox.errors import InputError
+
+
+def open_labelled(X: Any, y: Any, sample_weight: Any, offset: Any, classifies: bool) -> Dataset:
+    """The data with its target, which is `y` or else the one that a store holds."""
+    dataset = open_dataset(X, y, sample_weight=sample_weight, offset=offset)
+    if "target" not in dataset.vectors:
+        raise InputError("The model requires y to be passed, but the target y is None.")
+    if classifies:
+        _require_one_label_per_row(y, dataset.vectors["target"].shape)
+    return dataset
+
+
+def _require_one_label_per_row(y: Any, shape: tuple[int, ...]) -> None:
+    if len(shape) > 1:
+        raise InputError(f"y must hold one class label per row, but has shape {shape}.")
+    if len(getattr(y, "shape", ())) > 1:
+        message = "A column-vector y was passed when a 1d array was expected."
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
+
+
+def fitted_columns(X: Any, names: Array | None) -> Any:
+    """Of a data frame, the fitted columns alone: the others may hold anything."""
+    present = list(getattr(X, "columns", ()))
+    if names is None or present == list(names) or not set(names) <= set(present):
+        return X
+    return X[list(names)]
+
+
+def align(coef: Array, names: Array | None, dataset: Dataset, model: str) -> Array:
+    """`coef`, one row per fitted column, rearranged to one row per column of the dataset."""
+    n_columns, present = dataset.matrix.shape[1], dataset.feature_names
+    if names is None or present is None or np.array_equal(names, present):
+        check_column_count(n_columns, len(coef), model)
+        return coef
+    aligned = np.zeros((n_columns, coef.shape[1]))
+    aligned[_positions(names, present)] = coef
+    return aligned
+
+
+def check_column_count(found: int, fitted: int, model: str) -> None:
+    if found != fitted:
+        raise InputError(
+            f"X has {found} features, but {model} is expecting {fitted} features as input."
+        )
+
+
+def _positions(names: Array, present: Array) -> list[int]:
+    fitted, found = Counter(names.tolist()), Counter(present.tolist())
+    for name, times in fitted.items():
+        if name not in found:
+            raise InputError(f"The data lacks the column {name!r}, which the model was fitted on.")
+        if times > 1 or found[name] > 1:
+            raise InputError(f"Columns cannot be matched by name: several are called {name!r}.")
+    position = {name: index for index, name in enumerate(present.tolist())}
+    return [position[name] for name in fitted]

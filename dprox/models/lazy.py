@@ -1,0 +1,77 @@
+"""Predictions for a Dask array, as a Dask array. Runs on workers too."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from scipy.sparse import coo_array, csr_array, issparse
+
+from dprox.arrays import Array
+from dprox.errors import InputError
+
+
+def predict_lazily(
+    X: da.Array, coef: Array, intercept: Array, offset: Any, output: Callable[[Array], Array]
+) -> da.Array:
+    """`output(X @ coef + intercept + offset)`, in X's row chunks; nothing is computed."""
+    width = coef.shape[1]
+    products = da.blockwise(
+        _product, "ijk",
+        X, "ij",
+        da.from_array(coef, chunks=(X.chunks[1], width)), "jk",
+        _starts(X.chunks[0]), "i",
+        _starts(X.chunks[1]), "j",
+        adjust_chunks={"i": X.chunks[0], "j": 1}, align_arrays=False, meta=np.empty((0, 0, 0)),
+    )  # fmt: skip
+    margins = products.sum(axis=1) + intercept
+    if offset is not None:
+        margins = margins.map_blocks(_shifted, _chunked_like(X, offset), meta=np.empty((0, 0)))
+    sample = output(np.zeros((1, width)))
+    return margins.map_blocks(
+        output,
+        chunks=(X.chunks[0], *sample.shape[1:]),
+        drop_axis=[1] if sample.ndim == 1 else [],
+        meta=sample[:0],
+    )
+
+
+def _starts(chunks: tuple[float, ...]) -> da.Array:
+    """Where each chunk begins; NaN after one of unknown size."""
+    return da.from_array(np.cumsum([0.0, *chunks[:-1]]), chunks=1)
+
+
+def _product(block: Any, coef: Array, first_row: Array, first_column: Array) -> Array:
+    block = csr_array(block) if issparse(block) else np.asarray(block)
+    if not np.isfinite(block.data if issparse(block) else block).all():
+        raise InputError(f"X has NaN or infinity at {_bad_place(block, first_row, first_column)}.")
+    used = np.flatnonzero(coef.any(axis=1))
+    return (block[:, used] @ coef[used])[:, None, :]
+
+
+def _bad_place(block: Any, first_row: Array, first_column: Array) -> str:
+    entries = coo_array(block.astype(np.float64))
+    bad = np.argmin(np.isfinite(entries.data))
+    row, column = entries.row[bad], entries.col[bad] + int(first_column[0])
+    if np.isnan(first_row[0]):
+        return f"row {row} of one of its chunks, column {column}"
+    return f"row {row + int(first_row[0])}, column {column}"
+
+
+def _chunked_like(X: da.Array, offset: Any) -> da.Array:
+    """The offset as columns, in X's row chunks."""
+    offset = da.asarray(offset)
+    offset = offset[:, None] if offset.ndim == 1 else offset
+    lengths = X.shape[0], offset.shape[0]
+    if np.isnan(lengths).all() and X.numblocks[0] == offset.numblocks[0]:
+        return offset
+    if lengths[0] != lengths[1]:
+        remedy = "; call compute_chunk_sizes()" if np.isnan(lengths).any() else ""
+        raise InputError(f"X has {lengths[0]} rows, but offset has {lengths[1]}{remedy}.")
+    return offset.rechunk((X.chunks[0], -1))
+
+
+def _shifted(margin: Array, offset: Array) -> Array:
+    if not np.isfinite(offset).all():
+        raise InputError("offset has NaN or infinity.")
+    return margin + offset

@@ -1,0 +1,119 @@
+"""The options that estimators and `path` share, checked and turned into the engine's terms."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from dprox import penalties
+from dprox.arrays import Array
+from dprox.engine.request import Grid, Settings
+from dprox.errors import InputError
+from dprox.parts import require_count, require_number
+from dprox.penalties.base import Penalty
+from dprox.solvers.outcome import Record
+
+SECONDS_BETWEEN_LINES = 0.5
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Options:
+    """How to fit, whatever the loss and the alphas."""
+
+    l1_ratio: Any = 1.0
+    positive: bool = False
+    penalty_factor: Any = None
+    fit_intercept: bool = True
+    standardize: bool = False
+    tol: float | None = None
+    max_iter: int = Settings.max_iter
+    solver: Any = "auto"
+    memory: int | str | None = None
+    checkpoint: str | PathLike[str] | None = None
+    random_state: Any = 0
+    verbose: int | Callable[[Record], None] = False
+
+    def _settings(self) -> Settings:
+        require_count("max_iter", self.max_iter)
+        if self.tol is not None:
+            require_number("tol", self.tol, closed=True)
+        return Settings(
+            fit_intercept=flag("fit_intercept", self.fit_intercept),
+            standardize=flag("standardize", self.standardize),
+            tol=None if self.tol is None else float(self.tol),
+            max_iter=int(self.max_iter),
+            solver=self.solver,
+            memory=self.memory,
+            checkpoint=self.checkpoint,
+            seed=_seed(self.random_state),
+            on_progress=_listener(self.verbose),
+        )
+
+    def _build_penalty(self, penalty: Any, l1_ratio: Any) -> Penalty:
+        """The penalty at unit strength. The elastic net's options apply unless it is an object."""
+        resolved = penalties.resolve("l1" if penalty is None else penalty)
+        positive = flag("positive", self.positive)
+        if resolved is not penalty and isinstance(resolved, penalties.ElasticNet):
+            ratio = resolved.l1_ratio if l1_ratio is None else l1_ratio
+            return penalties.ElasticNet(resolved.strength, ratio, self.penalty_factor, positive)
+        if l1_ratio is not None or positive or self.penalty_factor is not None:
+            raise InputError(
+                "l1_ratio, positive and penalty_factor describe the elastic net; "
+                f"they cannot be combined with a {type(resolved).__name__} given as penalty."
+            )
+        return resolved
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def alpha_grid(alphas: Any, eps: Any) -> Array | Grid:
+    """A count as a grid for the engine to place; values in decreasing order."""
+    if np.ndim(alphas) == 0:
+        require_count("alphas, unless it is a list,", alphas)
+        require_number("eps", eps, 0, 1)
+        return Grid(int(alphas), float(eps))
+    if len(alphas) == 0:
+        raise InputError("alphas is empty; give a count or at least one value")
+    for alpha in alphas:
+        require_number("alpha", alpha, closed=True)
+    return np.array(sorted(alphas, reverse=True), dtype=np.float64)
+
+
+def _seed(random_state: Any) -> int:
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**31))
+    require_count("random_state", random_state, least=0)
+    return int(random_state)
+
+
+def _listener(verbose: Any) -> Callable[[Record], None] | None:
+    if callable(verbose):
+        return verbose
+    return _Printer() if verbose else None
+
+
+class _Printer:
+    """Prints progress to standard error, slowly enough to read."""
+
+    def __init__(self) -> None:
+        self._printed_at = -inf
+
+    def __call__(self, record: Record) -> None:
+        if abs(record.seconds - self._printed_at) < SECONDS_BETWEEN_LINES:
+            return
+        self._printed_at = record.seconds
+        gap = "" if record.gap is None else f", gap {record.gap:.2e}"
+        print(
+            f"{record.seconds:.1f} s, {record.passes:.1f} passes: "
+            f"objective {record.objective:.8g}{gap}",
+            file=sys.stderr,
+        )

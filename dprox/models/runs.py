@@ -1,0 +1,140 @@
+"""One call of `fit` or `path`: the sessions that it opens, and what they add up to."""
+
+import os
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from dprox.arrays import Array
+from dprox.data.source import Dataset, Vector
+from dprox.engine.request import Fit, Folds, Grid, Labels, Settings
+from dprox.engine.session import Session
+from dprox.errors import InputError
+from dprox.losses.base import Loss
+from dprox.models.labels import loss_for, weigh_classes
+from dprox.models.results import Path, Result
+from dprox.penalties.base import Penalty
+from dprox.solvers.outcome import Record, Status
+
+ALL_ROWS = Folds()
+Start = tuple[Array, Array]  # columns x width, and width
+
+
+class Run(ExitStack):
+    """Fits one loss to one dataset as often as asked, inside a `with` block."""
+
+    def __init__(self, dataset: Dataset, settings: Settings, loss: Loss, class_weight: Any) -> None:
+        super().__init__()
+        if class_weight is not None and not loss.classifies:
+            raise InputError(f"class_weight needs a loss for classes, not {type(loss).__name__}.")
+        self.dataset, self.settings = dataset, settings
+        self._given_loss, self._class_weight = loss, class_weight
+        self._session: Session | None = None
+        self._n_sessions = 0
+        self._status, self._n_iter = Status.CONVERGED, 0
+        self._history: list[Record] = []
+        self._began = perf_counter()
+        self._passes = self._earlier_passes = 0.0
+        self._bytes = self._earlier_bytes = 0
+
+    @cached_property
+    def labels(self) -> Labels | None:
+        if not self._given_loss.classifies:
+            return None
+        return weigh_classes(*self.session.classes(), self._class_weight)
+
+    @cached_property
+    def loss(self) -> Loss:
+        return self._given_loss if self.labels is None else loss_for(self._given_loss, self.labels)
+
+    @property
+    def task_shape(self) -> tuple[int, ...]:
+        """The shape of one row's margin: empty, or the number of classes or tasks."""
+        if self.labels is not None and self.loss.coupled:
+            return (len(self.labels.classes),)
+        return self.dataset.vectors["target"].shape[1:]
+
+    @property
+    def session(self) -> Session:
+        return self._session or self._open(self.dataset)
+
+    def assign_parts(self, parts: Vector) -> None:
+        """From now on, folds refer to these parts of the rows."""
+        self._open(replace(self.dataset, vectors={**self.dataset.vectors, "part": parts}))
+
+    def fit(
+        self,
+        penalty: Penalty,
+        alphas: Array | Grid,
+        folds: Folds = ALL_ROWS,
+        start: Start | None = None,
+    ) -> Fit:
+        penalty.validate(self.dataset.matrix.shape[1])
+        fit = self.session.fit(self.loss, penalty, alphas, self.labels, folds, start)
+        self._history += fit.history
+        self._n_iter += fit.n_iter
+        self._passes, self._bytes = fit.passes, fit.bytes_read
+        if self._status is Status.CONVERGED:
+            self._status = fit.status
+        return fit
+
+    def score(self, fit: Fit, function: Callable[[Array, Array], Array], folds: Folds) -> Array:
+        """Weighted sums of `function(target, margin)`: folds x alphas x parts."""
+        return self.session.score(fit, function, self.labels, folds)
+
+    def finish(self, fit: Fit, chosen: int = -1) -> Path:
+        """The solutions on all rows, with the outcome at the chosen alpha. Warns of a failure."""
+        if self._status is not Status.CONVERGED:
+            message = f"The fit did not converge ({self._status.value}). {self._status.message}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return Path(
+            alphas=fit.alphas,
+            coefs=fit.coefs[0],
+            intercepts=fit.intercepts[0].reshape(-1, *self.task_shape),
+            gaps=np.array([proof.gap for proof in fit.certificates[0]], dtype=np.float64),
+            result=self._result(fit, chosen),
+            feature_names=self.dataset.feature_names,
+            classes=None if self.labels is None else self.labels.classes,
+        )
+
+    def _result(self, fit: Fit, chosen: int) -> Result:
+        proof = fit.certificates[0][chosen]
+        return Result(
+            status=self._status,
+            objective=proof.objective,
+            gap=proof.gap,
+            stationarity=proof.stationarity,
+            null_objective=fit.null_objective,
+            n_samples=self.dataset.matrix.shape[0],
+            n_iter=self._n_iter,
+            n_passes=self._earlier_passes + self._passes,
+            bytes_read=self._earlier_bytes + self._bytes,
+            seconds=perf_counter() - self._began,
+            history=self._history,
+        )
+
+    def _open(self, dataset: Dataset) -> Session:
+        self.close()
+        self._earlier_passes += self._passes
+        self._earlier_bytes += self._bytes
+        self._passes, self._bytes = 0.0, 0
+        settings = self.settings
+        if settings.checkpoint is not None and self._n_sessions:
+            directory = os.path.join(settings.checkpoint, f"splits-{self._n_sessions}")
+            settings = replace(settings, checkpoint=directory)
+        self._n_sessions += 1
+        self._session = self.enter_context(Session(dataset, settings))
+        return self._session
+
+
+def solution(fit: Fit, index: int) -> Start:
+    """One solution on all rows, as a start for another fit."""
+    intercept = fit.intercepts[0, index]
+    return fit.coefs[0][[index]].toarray().reshape(-1, len(intercept)), intercept

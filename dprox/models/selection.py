@@ -1,0 +1,91 @@
+"""The two ways an estimator comes by its alpha: it is given, or chosen by cross-validation."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.errors import InputError
+from dprox.models.base import LinearModel
+from dprox.models.folds import plan_batches
+from dprox.models.options import alpha_grid, flag
+from dprox.models.runs import Run, Start
+from dprox.models.scoring import choose_metric
+from dprox.models.strata import Strata
+from dprox.models.validation import Trial, cross_validate
+from dprox.penalties.base import Penalty
+
+
+@dataclass(eq=False, repr=False)
+class GivenAlpha(LinearModel):
+    alpha: float = 1.0
+    _: KW_ONLY
+    warm_start: bool = False
+
+    def _solve(self, run: Run) -> None:
+        alphas = alpha_grid([self.alpha], None)
+        fit = run.fit(self._penalty(self.l1_ratio), alphas, start=self._start(run))
+        self._adopt(run, run.finish(fit), 0)
+
+    def _start(self, run: Run) -> Start | None:
+        if not flag("warm_start", self.warm_start) or not hasattr(self, "coef_"):
+            return None
+        coef, intercept = self._coefficients()
+        if coef.shape != (run.dataset.matrix.shape[1], prod(run.task_shape)):
+            return None
+        return coef, intercept if self.fit_intercept else np.zeros_like(intercept)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CrossValidated(LinearModel):
+    alphas: Any = 100
+    eps: float = 1e-3
+    cv: Any = None
+    scoring: str | None = None
+    one_standard_error: bool = False
+    stop_early: bool = False
+
+    def _solve(self, run: Run) -> None:
+        sparsest = flag("one_standard_error", self.one_standard_error)
+        penalties = self._penalties()
+        trials = self._validate(run, penalties)
+        winner = int(np.argmin([trial.curve.mean[trial.curve.best] for trial in trials]))
+        fit, curve = trials[winner]
+        chosen = curve.sparsest if sparsest else curve.best
+        path = run.finish(fit, chosen)
+        self._adopt(run, path, chosen)
+        self.path_, self.curve_ = path, curve
+        self.l1_ratio_ = getattr(penalties[winner], "l1_ratio", None)
+        self._tabulate(trials)
+
+    def _penalties(self) -> list[Penalty]:
+        ratios = self.l1_ratio if np.ndim(self.l1_ratio) else [self.l1_ratio]
+        if len(ratios) == 0:
+            raise InputError("l1_ratio is empty; give at least one value.")
+        return [self._penalty(ratio) for ratio in ratios]
+
+    def _validate(self, run: Run, penalties: list[Penalty]) -> list[Trial]:
+        alphas = alpha_grid(self.alphas, self.eps)
+        metric = choose_metric(self.scoring, run.loss, prod(run.task_shape))
+        batches = plan_batches(self.cv, Strata(run.dataset, run.labels), run.settings.seed)
+        stop_early = flag("stop_early", self.stop_early)
+        return cross_validate(run, penalties, alphas, batches, metric, stop_early)
+
+    def _tabulate(self, trials: list[Trial]) -> None:
+        """Every trial's alphas and errors, in the shapes that scikit-learn gives them."""
+        self.alphas_ = _stacked([trial.curve.alphas for trial in trials])
+        if len(trials) > 1 and np.ndim(self.alphas):
+            self.alphas_ = np.fmax.reduce(self.alphas_)
+        if self.curve_.metric == "mean squared error":
+            self.mse_path_ = _stacked([trial.curve.errors for trial in trials])
+
+
+def _stacked(tables: Sequence[Array]) -> Array:
+    """One table as it is; several along a new axis, with NaN where a path ended early."""
+    stacked = np.full((len(tables), *max(table.shape for table in tables)), np.nan)
+    for layer, table in zip(stacked, tables, strict=True):
+        layer[: len(table)] = table
+    return stacked if len(tables) > 1 else stacked[0]

@@ -1,0 +1,80 @@
+"""Which rows count, and in which class: what folds have to be balanced over."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.source import Dataset, Vector
+from dprox.engine.request import Labels
+
+ROWS_AT_ONCE = 1 << 20
+
+
+def row_slices(n_rows: int) -> Iterator[slice]:
+    for start in range(0, n_rows, ROWS_AT_ONCE):
+        yield slice(start, min(start + ROWS_AT_ONCE, n_rows))
+
+
+@dataclass(frozen=True)
+class Strata:
+    """A stratum is a class or, without classes, all rows. Rows without weight are in none."""
+
+    dataset: Dataset
+    labels: Labels | None
+
+    @property
+    def n_rows(self) -> int:
+        return self.dataset.matrix.shape[0]
+
+    @property
+    def count(self) -> int:
+        return 1 if self.labels is None else len(self.labels.classes)
+
+    def sizes(self) -> Array:
+        if self.labels is None and "weight" not in self.dataset.vectors:
+            return np.array([self.n_rows])
+        return self.tabulate(np.broadcast_to(0, self.n_rows), 1)[0]
+
+    def tabulate(self, parts: Vector, n_parts: int) -> Array:
+        """The number of rows, per part and stratum."""
+        table = np.zeros(n_parts * self.count, dtype=np.int64)
+        for rows, strata in self._read():
+            cells = np.asarray(parts[rows], dtype=np.intp) * self.count + strata
+            table += np.bincount(cells[strata >= 0], minlength=len(table))
+        return table.reshape(n_parts, self.count)
+
+    def deal(self, sizes: Array, n_parts: int, seed: int) -> Array:
+        """A part per row: each stratum is shuffled and dealt out like cards.
+
+        The only row of a class gets the extra part `n_parts`, since every fold must train on it.
+        """
+        generator = np.random.default_rng(seed)
+        parts = np.zeros(self.n_rows, dtype=np.min_scalar_type(n_parts))
+        dealt = np.where(sizes > 1, sizes, 0)
+        turn = np.cumsum(dealt) - dealt
+        for rows, strata in self._read():
+            for stratum, size in enumerate(sizes):
+                members = rows.start + generator.permutation(np.flatnonzero(strata == stratum))
+                hands = (turn[stratum] + np.arange(len(members))) % n_parts
+                parts[members] = hands if size > 1 else n_parts
+                turn[stratum] += len(members)
+        return parts
+
+    def _read(self) -> Iterator[tuple[slice, Array]]:
+        vectors = self.dataset.vectors
+        for rows in row_slices(self.n_rows):
+            strata = np.zeros(rows.stop - rows.start, dtype=np.intp)
+            if self.labels is not None:
+                strata = _positions(np.asarray(vectors["target"][rows]), self.labels.classes)
+            if "weight" in vectors:
+                strata[np.asarray(vectors["weight"][rows]) == 0] = -1
+            yield rows, strata
+
+
+def _positions(targets: Array, classes: Array) -> Array:
+    positions = np.full(len(targets), -1, dtype=np.intp)
+    for position, label in enumerate(classes):
+        positions[targets == label] = position
+    return positions
