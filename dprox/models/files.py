@@ -103,7 +103,7 @@ def _rebuild(header: dict[str, Any], arrays: Any) -> LinearModel:
     if any(name in options for name in _OF_ONE_RUN) or not all(map(_is_fitted_name, fitted)):
         raise ValueError("unexpected entries")
     model = _ESTIMATORS[header["estimator"]](**options)
-    vars(model).update(fitted)
+    model.__dict__.update(fitted)
     if not _is_consistent(model):
         raise ValueError("the parts of the model do not fit together")
     return model

@@ -61,7 +61,7 @@ def _usable(batch: Batch, strata: Strata) -> Array:
     if batch.parts is None:
         return np.ones(len(batch.roles), dtype=bool)
     table = strata.tabulate(batch.parts, batch.roles.shape[1])
-    return (batch.training @ table).all(axis=1) & (batch.validation @ table).any(axis=1)
+    return np.all(batch.training @ table, axis=1) & (batch.validation @ table.sum(axis=1) > 0)
 
 
 def _batches(cv: Any, strata: Strata, seed: int) -> Iterable[Batch]:

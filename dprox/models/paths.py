@@ -35,7 +35,8 @@ def path(
     known = [field.name for field in fields(Options)]
     if unknown := [name for name in options if name not in known]:
         raise InputError(f"path has no option {unknown[0]!r}; it takes {', '.join(known)}.")
-    chosen, loss = Options(**{"l1_ratio": None, **options}), losses.resolve(loss)
+    options.setdefault("l1_ratio", None)
+    chosen, loss = Options(**options), losses.resolve(loss)
     penalty, grid = chosen._build_penalty(penalty, chosen.l1_ratio), alpha_grid(alphas, eps)
     dataset = open_labelled(X, y, sample_weight, offset, loss.classifies)
     with Run(dataset, chosen._settings(), loss, class_weight) as run:

@@ -48,7 +48,8 @@ class Run(ExitStack):
     def labels(self) -> Labels | None:
         if not self._given_loss.classifies:
             return None
-        return weigh_classes(*self.session.classes(), self._class_weight)
+        classes, totals = self.session.classes()
+        return weigh_classes(classes, totals, self._class_weight)
 
     @cached_property
     def loss(self) -> Loss:
