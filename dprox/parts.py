@@ -44,12 +44,12 @@ def require_count(name: str, value: Any, least: int = 1) -> None:
         raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
 
 
-def choose(
-    name: str, given: Any, kind: type | tuple[type, ...], makers: Mapping[str, Callable[[], Part]]
-) -> Part:
+def choose(name: str, given: Any, kind: type, makers: Mapping[str, Callable[[], Part]]) -> Part:
     """`given` itself if it is of this kind, or the part that it names."""
     if isinstance(given, str) and given in makers:
         return makers[given]()
     if isinstance(given, kind):
         return given  # type: ignore[return-value]
-    raise InputError(f"{name} must be a {name} object or one of {', '.join(makers)}; got {given!r}")
+    raise InputError(
+        f"{name} must be a {kind.__name__} or one of {', '.join(makers)}; got {given!r}"
+    )

@@ -6,10 +6,11 @@ from math import inf, isfinite
 
 import numpy as np
 
-from dprox import restarts
+from dprox import restarts, steps
 from dprox.arrays import Array
 from dprox.penalties.base import Penalty
 from dprox.solvers.loop import State
+from dprox.solvers.method import Method
 from dprox.solvers.metric import Metric
 from dprox.solvers.smooth import Evaluation, Smooth
 from dprox.steps import Backtracking, BeckTeboulle, Momentum, NoMomentum, StepRule
@@ -19,12 +20,24 @@ _ROUNDING = 1e-11  # a relative change in the function below this may be noise
 
 
 @dataclass(frozen=True)
-class Fista:
+class Fista(Method):
     """FISTA's parts. The default restart is by gradient, or by function for a non-convex penalty."""
 
     step: StepRule = field(default_factory=Backtracking)
     momentum: Momentum = field(default_factory=BeckTeboulle)
     restart: restarts.Restart | None = None
+
+    def __post_init__(self) -> None:
+        """Each part may also be given by name, and a fixed step as a number."""
+        object.__setattr__(self, "step", steps.resolve_rule(self.step))
+        object.__setattr__(self, "momentum", steps.resolve_momentum(self.momentum))
+        if self.restart is not None:
+            object.__setattr__(self, "restart", restarts.resolve(self.restart))
+
+    def iterate(
+        self, smooth: Smooth, penalty: Penalty, x0: Array, scaling: Array | None = None
+    ) -> Iterator[State]:
+        return fista(smooth, penalty, x0, self, scaling)
 
 
 def fista(
@@ -44,7 +57,7 @@ def fista(
     yield State(point)
     first = metric.objective(point)
     objectives, noise = [first], _ROUNDING * abs(point.value)
-    step = last_step = min(rule.initial, metric.max_step)
+    step = last_step = min(rule.first(lambda: metric.curvature(smooth, point)), metric.max_step)
     t, last_t, rejections, trials = 1.0, 0.0, 0, 0
 
     while trials < _MAX_TRIALS:

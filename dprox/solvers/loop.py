@@ -30,6 +30,7 @@ class State(NamedTuple):
     point: Evaluation
     step: float | None = None
     restarted: bool = False
+    support: Evaluation | None = None  # at kinks, a better lower plane than the tangent
 
 
 S = TypeVar("S", bound=Reportable)

@@ -5,7 +5,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.penalties.base import Penalty
 from dprox.penalties.common import per_column
-from dprox.solvers.smooth import Evaluation
+from dprox.solvers.smooth import Evaluation, Smooth
 
 
 class Metric:
@@ -22,7 +22,7 @@ class Metric:
 
     def descend(self, x: Array, gradient: Array, step: float) -> Array:
         """The proximal gradient step from x."""
-        steps = step * self.scaling
+        steps = min(step, self.max_step) * self.scaling
         return self.penalty.prox(x - steps * gradient, steps)
 
     def feasible(self, x: Array) -> Array:
@@ -38,3 +38,17 @@ class Metric:
     def objective(self, point: Evaluation) -> float:
         """The smooth term and the penalty together."""
         return point.value + self.penalty.value(point.x)
+
+    def curvature(self, smooth: Smooth, point: Evaluation, tol: float = 1e-3) -> float:
+        """L at this point, by power iteration on differences of gradients; 1 if it is flat."""
+        root = np.sqrt(self.scaling)
+        size = np.linalg.norm(point.x / root) + np.linalg.norm(point.gradient * root)
+        reach = 1e-3 * min(size, 1.0) + 1e-6 * np.linalg.norm(point.x / root) or 1e-3
+        direction, estimate = np.random.default_rng(0).normal(size=point.x.shape), 0.0
+        for _ in range(100):
+            (probe,) = smooth([point.x + root * direction * (reach / np.linalg.norm(direction))])
+            direction = root * (probe.gradient - point.gradient) / reach
+            last, estimate = estimate, float(np.linalg.norm(direction))
+            if not abs(estimate - last) > tol * estimate:
+                break
+        return estimate if 0 < estimate < np.inf else 1.0

@@ -1,6 +1,7 @@
 """Step sizes for proximal gradient methods."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from dprox.parts import require_number
@@ -9,7 +10,9 @@ from dprox.parts import require_number
 class StepRule(ABC):
     """A rule that keeps no state and evaluates nothing."""
 
-    initial: float
+    @abstractmethod
+    def first(self, curvature: Callable[[], float]) -> float:
+        """The first step to try. `curvature()` estimates L at the start, at the cost of passes."""
 
     @abstractmethod
     def retry(self, step: float, limit: float) -> float | None:
@@ -28,10 +31,29 @@ class StepRule(ABC):
 class Fixed(StepRule):
     """The given step, never checked. It converges if it is at most 1/L."""
 
-    initial: float
+    size: float
 
     def __post_init__(self) -> None:
-        require_number("step", self.initial)
+        require_number("step", self.size)
+
+    def first(self, curvature: Callable[[], float]) -> float:
+        return self.size
+
+    def retry(self, step: float, limit: float) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class PowerIteration(StepRule):
+    """The fixed step `safety / L`, for functions whose curvature is nowhere above the start's."""
+
+    safety: float = 0.95
+
+    def __post_init__(self) -> None:
+        require_number("safety", self.safety)
+
+    def first(self, curvature: Callable[[], float]) -> float:
+        return self.safety / curvature()
 
     def retry(self, step: float, limit: float) -> None:
         return None
@@ -52,6 +74,9 @@ class Backtracking(StepRule):
         require_number("initial", self.initial)
         require_number("shrink", self.shrink, 0, 1)
         require_number("growth", self.growth, 1, closed=True)
+
+    def first(self, curvature: Callable[[], float]) -> float:
+        return self.initial
 
     def retry(self, step: float, limit: float) -> float | None:
         if step <= limit:

@@ -1,0 +1,6 @@
+"""Pictures of runs and of paths. Each function draws on `ax`, or on a new figure, and returns it."""
+
+from dprox.plots.paths import coefficient_path, validation_curve
+from dprox.plots.runs import convergence, iterates, step_sizes
+
+__all__ = ["coefficient_path", "convergence", "iterates", "step_sizes", "validation_curve"]

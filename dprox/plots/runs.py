@@ -1,0 +1,107 @@
+"""Pictures of how runs went. A run is a result, a fitted estimator or a list of records."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from dprox.arrays import Array
+from dprox.errors import InputError
+from dprox.plots.canvas import add_legend, prepare
+from dprox.solvers.outcome import Record
+
+_CLOCKS = {"iterations": "iteration", "passes": "passes", "seconds": "seconds"}
+
+
+def convergence(
+    runs: Any, against: str = "iterations", ax: Axes | None = None, *, optimum: float | None = None
+) -> Axes:
+    """The gap on log-log axes, with its fitted slope, for one run or for `{label: run}`.
+
+    A run without a gap shows its stationarity. Given the `optimum`, the true error is shown.
+    """
+    if against not in _CLOCKS:
+        raise InputError(f"against must be one of {', '.join(_CLOCKS)}; got {against!r}")
+    ax = prepare(ax, xlabel=against, xscale="log", yscale="log")
+    entries, measures = [], {}
+    for label, history in _histories(runs).items():
+        measure, errors = _errors(history, optimum)
+        measures[measure] = True
+        times = _column(history, _CLOCKS[against])
+        shown = (times > 0) & (errors > 0) & np.isfinite(errors)
+        (line,) = ax.plot(times[shown], errors[shown], marker="o" if shown.sum() < 20 else None)
+        if len(np.unique(times[shown])) > 2:
+            slope = fitted_slope(times[shown], errors[shown])
+            label = f"{label}, slope {slope:.2f}".removeprefix(", ")
+        entries.append((line, label))
+    ax.set_ylabel(" or ".join(measures))
+    add_legend(ax, [entry for entry in entries if entry[1]])
+    return ax
+
+
+def fitted_slope(times: Array, errors: Array) -> float:
+    """The log-log slope over the later half of the time axis, where a rate has set in."""
+    log_times, log_errors = np.log(times), np.log(errors)
+    even = np.linspace((log_times[0] + log_times[-1]) / 2, log_times[-1], 200)
+    return float(np.polyfit(even, np.interp(even, log_times, log_errors), 1)[0])
+
+
+def step_sizes(runs: Any, ax: Axes | None = None) -> Axes:
+    """The step at each iteration, with restarts marked, for one run or for `{label: run}`."""
+    ax = prepare(ax, xlabel="iterations", ylabel="step", yscale="log")
+    entries, marks = [], []
+    for label, history in _histories(runs).items():
+        iterations, steps = _column(history, "iteration"), _column(history, "step")
+        entries.append((ax.plot(iterations, steps)[0], label or "step"))
+        if (restarted := _column(history, "restarted") > 0).any():
+            marks = [(ax.plot(iterations[restarted], steps[restarted], "kv")[0], "restart")]
+    add_legend(ax, entries + marks)
+    return ax
+
+
+def iterates(objective: Callable[[Array], float], tracks: Any, ax: Axes | None = None) -> Axes:
+    """Points in the plane on the contours of `objective(x)`: one list, or `{label: list}`."""
+    tracks = {label: np.asarray(points, dtype=float) for label, points in _labelled(tracks).items()}
+    if any(points.shape[1:] != (2,) for points in tracks.values()):
+        raise InputError("iterates must be lists of points with two coordinates")
+    ax = prepare(ax, xlabel="x[0]", ylabel="x[1]")
+    _draw_contours(ax, objective, np.concatenate(list(tracks.values())))
+    lines = {label: ax.plot(*points.T, ".-", linewidth=1)[0] for label, points in tracks.items()}
+    add_legend(ax, [(line, label) for label, line in lines.items() if label])
+    return ax
+
+
+def _draw_contours(ax: Axes, objective: Callable[[Array], float], points: Array) -> None:
+    room = 0.15 * (np.ptp(points, axis=0).max() or 1.0)
+    across, up = np.linspace(points.min(axis=0) - room, points.max(axis=0) + room, 100).T
+    heights = np.array([[objective(np.array([a, b])) for a in across] for b in up])
+    levels = np.quantile(heights[np.isfinite(heights)], np.linspace(0.04, 0.98, 14) ** 2)
+    ax.contour(across, up, heights, np.unique(levels), colors="0.7", linewidths=0.7)
+    ax.grid(False)
+
+
+def _labelled(items: Any) -> dict[str, Any]:
+    return (
+        {str(key): item for key, item in items.items()}
+        if isinstance(items, Mapping)
+        else {"": items}
+    )
+
+
+def _histories(runs: Any) -> dict[str, list[Record]]:
+    results = {label: getattr(run, "result_", run) for label, run in _labelled(runs).items()}
+    return {label: getattr(result, "history", result) for label, result in results.items()}
+
+
+def _column(history: list[Record], name: str) -> Array:
+    """One field of every record, with NaN for None."""
+    return np.array([getattr(record, name) for record in history], dtype=float)
+
+
+def _errors(history: list[Record], optimum: float | None) -> tuple[str, Array]:
+    if optimum is not None:
+        return "objective - optimum", _column(history, "objective") - optimum
+    if any(record.gap is not None for record in history):
+        return "duality gap", _column(history, "gap")
+    return "stationarity", _column(history, "stationarity")

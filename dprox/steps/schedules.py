@@ -1,0 +1,170 @@
+"""Step sizes for the subgradient method."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import hypot, inf, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.parts import require_count, require_number
+
+
+class Situation(NamedTuple):
+    """What a schedule is told before each step."""
+
+    iteration: int  # from 1
+    value: float  # the objective here
+    subgradient: Array  # in the coordinates in which the step is taken
+    best: float  # the lowest objective so far, this one included
+    first: float  # the objective at the start
+    idle: int = 0  # iterations since `best` last fell
+    last_step: float | None = None
+
+
+class Schedule(ABC):
+    """A rule that keeps no state and evaluates nothing."""
+
+    @abstractmethod
+    def step(self, now: Situation) -> float:
+        """The step to take."""
+
+    def retry(self, step: float, trials: int) -> float | None:
+        """A step to try instead, after so many that did not lower the objective; None goes on."""
+        return None
+
+
+@dataclass(frozen=True)
+class Constant(Schedule):
+    """Always `size`. It ends at a distance from the optimum in proportion to that."""
+
+    size: float
+
+    def __post_init__(self) -> None:
+        require_number("step", self.size)
+
+    def step(self, now: Situation) -> float:
+        return self.size
+
+
+@dataclass(frozen=True)
+class Diminishing(Schedule):
+    """`initial / k^power`. A power of 1/2 suits any convex function, and 1 a strongly convex one."""
+
+    initial: float = 1.0
+    power: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_number("initial", self.initial)
+        require_number("power", self.power, 0, 1, closed=True)
+
+    def step(self, now: Situation) -> float:
+        return self.initial / now.iteration**self.power
+
+
+@dataclass(frozen=True)
+class LineSearch(Diminishing):
+    """The diminishing step, shrunk until the objective falls, with at most `trials` tries.
+
+    The last one is taken in any case: at a kink, no step along a subgradient need go downhill.
+    """
+
+    shrink: float = 0.5
+    trials: int = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_number("shrink", self.shrink, 0, 1)
+        require_count("trials", self.trials)
+
+    def retry(self, step: float, trials: int) -> float | None:
+        return self.shrink * step if trials < self.trials else None
+
+
+@dataclass(frozen=True)
+class Polyak(Schedule):
+    """`min(safety * (value - target) / ||subgradient||^2, cap)`, which needs no scale.
+
+    The target is the `optimum` if that is known, or else lies below the best value so far, by
+    `margin / sqrt(k)` of that value or of the total decrease, whichever is larger. The best value
+    itself would give a step of zero.
+    """
+
+    optimum: float | None = None
+    margin: float = 0.1
+    safety: float = 1.0
+    cap: float | None = None
+
+    def __post_init__(self) -> None:
+        require_number("margin", self.margin)
+        require_number("safety", self.safety, 0, 2)
+        if self.optimum is not None:
+            require_number("optimum", self.optimum, -inf)
+        if self.cap is not None:
+            require_number("cap", self.cap)
+
+    def step(self, now: Situation) -> float:
+        squared = float(np.vdot(now.subgradient, now.subgradient))
+        if squared == 0:  # only the penalty is left to lower
+            return min(now.last_step or 1.0, self.cap or inf)
+        return min(self.safety * max(now.value - self._target(now), 0) / squared, self.cap or inf)
+
+    def _target(self, now: Situation) -> float:
+        if self.optimum is not None:
+            return self.optimum
+        scale = max(abs(now.best), abs(now.first - now.best)) or 1.0
+        return now.best - self.margin * scale / sqrt(now.iteration)
+
+
+@dataclass(frozen=True)
+class Staged(Schedule):
+    """A `large` step, then one that shrinks by `decay` each iteration, then a `small` one.
+
+    The first stage lasts `hold` iterations or, without that, until `patience` bring no new best.
+    """
+
+    large: float = 1.0
+    small: float = 1e-3
+    decay: float = 0.98
+    hold: int | None = None
+    patience: int = 10
+
+    def __post_init__(self) -> None:
+        require_number("small", self.small)
+        require_number("large", self.large, self.small, closed=True)
+        require_number("decay", self.decay, 0, 1)
+        require_count("patience", self.patience)
+        if self.hold is not None:
+            require_count("hold", self.hold)
+
+    def step(self, now: Situation) -> float:
+        last = now.last_step or self.large
+        holding = now.idle < self.patience if self.hold is None else now.iteration <= self.hold
+        return last if holding and last == self.large else max(self.decay * last, self.small)
+
+
+@dataclass(frozen=True)
+class Plateau(Schedule):
+    """`initial / sqrt(k)`, wound back to a `boost` times larger step when progress stops.
+
+    That happens after `patience` iterations without a new best, then after twice as many, and so
+    on, which leaves the step time to shrink.
+    """
+
+    initial: float = 1.0
+    patience: int = 50
+    boost: float = 3.0
+
+    def __post_init__(self) -> None:
+        require_number("initial", self.initial)
+        require_count("patience", self.patience)
+        require_number("boost", self.boost, 1)
+
+    def step(self, now: Situation) -> float:
+        if now.last_step is None:
+            return self.initial
+        waits, rest = divmod(now.idle, self.patience)
+        if rest == 0 and waits.bit_count() == 1:
+            return min(self.boost * now.last_step, self.initial)
+        return 1 / hypot(1 / now.last_step, 1 / self.initial)
