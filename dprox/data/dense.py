@@ -67,4 +67,4 @@ def content_digest(source: Source) -> str:
     """A hash of all the values of a dense source that is in memory."""
     lines = int(source.bounds[-1])
     size = max(1, lines * SMALL_BYTES // source.nbytes)
-    return digest(source.shape, source.dtype, *map(digest, source.tiles(0, lines, size)))
+    return digest(source.shape, source.dtype.name, *map(digest, source.tiles(0, lines, size)))

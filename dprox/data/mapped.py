@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dprox.arrays import Array
 from dprox.data.dense import ArraySource
 from dprox.data.layout import SMALL_BYTES, checked_shape, digest
@@ -15,12 +17,18 @@ from dprox.errors import InputError
 _MAPS = Path("/proc/self/maps")
 
 
-class MappedSource(RawSource):
-    """A contiguous array that lies in a file. In Fortran order it is read by columns."""
+class FileSource(RawSource):
+    """A matrix that lies in one file from `offset` on: by rows, or by columns if `transposed`."""
 
-    def __init__(self, array: Array, path: str, offset: int) -> None:
-        shape, transposed = checked_shape(array.shape), not array.flags.c_contiguous
-        super().__init__(shape, array.dtype, shape[::-1] if transposed else shape, transposed)
+    def __init__(
+        self,
+        path: str,
+        offset: int,
+        shape: tuple[int, int],
+        stored: np.dtype[Any],
+        transposed: bool = False,
+    ) -> None:
+        super().__init__(shape, stored, shape[::-1] if transposed else shape, transposed)
         self._path, self.offset = path, offset
 
     def path(self, along: int, across: int) -> str:
@@ -31,19 +39,26 @@ class MappedSource(RawSource):
             raise InputError(f"{path} is truncated: it has only {status.st_size} bytes")
 
     def describe(self) -> dict[str, Any]:
-        return {"format": "memory map", "location": self._path, "stored_dtype": str(self.stored)}
+        return {
+            "format": "array file",
+            "location": self._path,
+            "stored_dtype": str(self.stored),
+            "stored_bytes": os.path.getsize(self._path),
+        }
 
     def fingerprint(self) -> str:
         status = os.stat(self._path)
         place = (self._path, self.offset, self.transposed)
-        return digest(self.shape, self.stored, place, status.st_size, status.st_mtime_ns)
+        return digest(self.shape, self.stored.str, place, status.st_size, status.st_mtime_ns)
 
 
 def open_array(array: Array) -> Source:
     """A source on the array's file if that is sure to hold the same values, else on the array."""
     contiguous = array.flags.c_contiguous or array.flags.f_contiguous
     if contiguous and array.nbytes >= SMALL_BYTES and (place := _place_in_file(array)):
-        return MappedSource(array, *place)
+        return FileSource(
+            *place, checked_shape(array.shape), array.dtype, not array.flags.c_contiguous
+        )
     return ArraySource(array)
 
 

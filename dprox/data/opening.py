@@ -4,17 +4,19 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from scipy.sparse import issparse
 
+from dprox.data.frames import open_frame
 from dprox.data.mapped import open_array
+from dprox.data.phenotypes import bare
 from dprox.data.source import Dataset, Source
 from dprox.data.sparse import SparseSource
-from dprox.data.vectors import as_numpy, library, open_vector
-from dprox.errors import InputError
+from dprox.data.vectors import as_dask_array, as_numpy, library, open_vector
 
 
 def open_matrix(X: Any) -> Source:
-    return open_dataset(X).matrix
+    return _open(X, None, labelled=False).matrix
 
 
 def open_dataset(
@@ -29,41 +31,41 @@ def open_dataset(
 
     `target` names a column that is stored with X.
     """
-    dataset = _open(X, target)
+    dataset = _open(X, target, labelled=y is None)
     given = {"target": y, "weight": sample_weight, "offset": offset}
     rows = dataset.matrix.shape[0]
     vectors = {role: open_vector(v, role, rows) for role, v in given.items() if v is not None}
+    if dataset.labelled is not None and y is not None:
+        dataset = replace(dataset, vectors={}, labelled=None)  # its weights only marked the gaps
+    if dataset.labelled is not None and sample_weight is not None:
+        vectors["weight"] = np.where(dataset.labelled, vectors["weight"][:], 0)
     return replace(dataset, vectors=dataset.vectors | vectors)
 
 
-def _open(X: Any, target: str | None) -> Dataset:
+def _open(X: Any, target: str | None, labelled: bool) -> Dataset:
+    """Each library is imported only for its own kind of input."""
     if isinstance(X, Dataset):
         return X
     if isinstance(X, str | os.PathLike):
-        return _open_location(os.fspath(X), target)
-    if target is not None:
-        raise InputError(f"X has no named columns, so it has no target {target!r}")
-    return Dataset(_open_bare(X), {})
+        from dprox.data.locations import open_location
+
+        return open_location(os.fspath(X), target, labelled)
+    if library(X) == "zarr":
+        from dprox.data.locations import open_zarr_node
+
+        return open_zarr_node(X, target)
+    if library(X) and hasattr(type(X), "columns") and not hasattr(type(X), "to_frame"):
+        return open_frame(X, target)
+    return bare(_open_array(X), target)
 
 
-def _open_bare(X: Any) -> Source:
+def _open_array(X: Any) -> Source:
     if isinstance(X, Source):
         return X
     if issparse(X):
         return SparseSource(X)
-    if library(X) == "zarr":
-        from dprox.data.zarr_arrays import open_zarr
-
-        return open_zarr(X)
     if library(X) == "dask":
         from dprox.data.dask_arrays import open_dask
 
-        return open_dask(X)
+        return open_dask(as_dask_array(X))
     return open_array(as_numpy(X, "X"))
-
-
-def _open_location(location: str, target: str | None) -> Dataset:
-    from dprox.data.store import is_store, open_store
-    from dprox.data.zarr_stores import open_node
-
-    return open_store(location) if is_store(location) else _open(open_node(location), target)

@@ -20,7 +20,6 @@ class RawSource(Source):
     """A grid of equal chunks, each a file that holds its part of one line after another."""
 
     offset = 0  # of the first value in each file
-    fill: Any = None  # what an absent file stands for; None if it is damage
 
     def __init__(
         self,
@@ -44,6 +43,10 @@ class RawSource(Source):
     def check(self, path: str, status: os.stat_result) -> None:
         """Refuse a file that cannot be what it should."""
 
+    def absent(self, path: str) -> Any:
+        """The value that a file which does not exist stands for."""
+        raise missing(path)
+
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
         buffer = np.empty((min(size, stop - start), self._width), self.dtype)
         with closing(_Reader(self.check)) as reader:
@@ -58,12 +61,8 @@ class RawSource(Source):
         return taken
 
     def prefetch(self, start: int, stop: int) -> None:
-        if not hasattr(os, "posix_fadvise"):
-            return
         for path, position, rows, _ in self._pieces(start, stop):
-            with suppress(OSError), FileIO(path) as file:  # the read itself reports any fault
-                length = (rows.stop - rows.start) * self._stride
-                os.posix_fadvise(file.fileno(), position, length, os.POSIX_FADV_WILLNEED)
+            read_ahead(path, position, (rows.stop - rows.start) * self._stride)
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[str, int, slice, slice]]:
         """Each file that holds these lines, where they start in it, and their place in a tile."""
@@ -80,15 +79,10 @@ class RawSource(Source):
             part = tile[rows, columns]
             stored = part if as_stored else np.empty((len(part), self.chunk[1]), self.stored)
             if not retry(path, reader.read, path, position, stored):
-                part[...] = self._absent(path)
+                part[...] = self.absent(path)
             elif not as_stored:
                 part[...] = stored[:, : part.shape[1]]
         return tile
-
-    def _absent(self, path: str) -> Any:
-        if self.fill is None:
-            raise InputError(f"{path} is missing: it was lost, or this machine cannot see it")
-        return self.fill
 
 
 class _Reader:
@@ -130,3 +124,14 @@ def read_exactly(file: FileIO, position: int, out: Array) -> None:
         if count == 0:
             raise InputError(f"{file.name} is truncated: it ends before byte {position + done + 1}")
         done += count
+
+
+def read_ahead(path: str, position: int, length: int) -> None:
+    """Ask the system to bring this part of a file into its cache."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError), FileIO(path) as file:  # the read itself reports any fault
+            os.posix_fadvise(file.fileno(), position, length, os.POSIX_FADV_WILLNEED)
+
+
+def missing(path: str) -> InputError:
+    return InputError(f"{path} is missing: it was lost, or this machine cannot see it")

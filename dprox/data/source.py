@@ -29,6 +29,8 @@ class Source(ABC):
     transposed = False
     sparse = False
     resident = False  # already in this process's memory, so not worth caching
+    remote = False  # every read waits for a network
+    packed = False  # far smaller as stored and quick to unpack, so not worth caching
     granule = 1  # reading fewer consecutive lines than this costs as much
     read_bytes = 0  # the memory that one read needs besides its tile, as for decoding a chunk
 
@@ -72,3 +74,4 @@ class Dataset:
     vectors: dict[str, Vector]
     feature_names: Array | None = None
     encoding: dict[str, Any] | None = None  # how a raw table became these columns, as JSON values
+    labelled: Array | None = None  # if the stored target has gaps: the rows that have one

@@ -1,5 +1,6 @@
 """SciPy's sparse matrices as sources, and the making of sparse tiles."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,9 +40,13 @@ class CompressedSource(Source):
 
     def _balanced_bounds(self, indptr: Array) -> Array:
         """Blocks of about equal size in bytes, however unequal the lines."""
-        count = block_count(self.nbytes)
-        ends = indptr.astype(np.int64) * self._entry_bytes + 4 * np.arange(len(indptr))
-        return np.unique(np.searchsorted(ends, np.arange(count + 1) * (self.nbytes / count) - 0.5))
+
+        def bytes_before(line: int) -> int:
+            return int(indptr[line]) * self._entry_bytes + 4 * line
+
+        count, lines = block_count(self.nbytes), range(len(indptr))
+        shares = (self.nbytes * block // count for block in range(count + 1))
+        return np.unique([bisect_left(lines, share, key=bytes_before) for share in shares])
 
 
 class SparseSource(CompressedSource):

@@ -24,7 +24,7 @@ def open_vector(values: Any, role: str, rows: int) -> Vector:
         return np.broadcast_to(np.float64(values), rows)
     vector = _as_array(values, name)
     if len(vector.shape) == 2 and vector.shape[1] == 1:
-        vector = vector[:, 0]
+        vector = vector[:, 0] if isinstance(vector, np.ndarray) else _OnlyColumn(vector)
     if not 1 <= len(vector.shape) <= (1 if role == "weight" else 2):
         raise InputError(f"{name} should be a 1d array, got an array of shape {vector.shape}")
     if vector.shape[0] != rows:
@@ -37,18 +37,31 @@ def open_vector(values: Any, role: str, rows: int) -> Vector:
     return vector
 
 
+class _OnlyColumn:
+    def __init__(self, matrix: Any) -> None:
+        self._matrix, self.shape, self.dtype = matrix, matrix.shape[:1], matrix.dtype
+
+    def __getitem__(self, rows: slice) -> Any:
+        return np.asarray(self._matrix[rows])[:, 0]
+
+
 def _as_array(values: Any, name: str) -> Any:
     if library(values) == "zarr":
         from dprox.data.zarr_stores import StoredArray
 
         return StoredArray(values)
     if library(values) == "dask":
-        if hasattr(values, "to_dask_array"):
-            return values.to_dask_array(lengths=True)
-        return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
+        from dprox.data.dask_arrays import open_dask_vector
+
+        array = as_dask_array(values)
+        return open_dask_vector(array[:, 0] if array.shape[1:] == (1,) else array)
     if issparse(values):
         raise InputError(f"Sparse data was passed for {name}, but dense data is required")
     return as_numpy(values, name)
+
+
+def as_dask_array(values: Any) -> Any:
+    return values.to_dask_array() if hasattr(values, "to_dask_array") else values
 
 
 def as_numpy(values: Any, name: str) -> Any:

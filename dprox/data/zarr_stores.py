@@ -2,9 +2,10 @@
 
 import os
 from functools import cached_property
-from itertools import product
+from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import zarr
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, WrapperStore, ZipStore
@@ -12,6 +13,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, Wrappe
 from dprox.arrays import Array
 from dprox.data.layout import digest
 from dprox.data.retrying import retry
+from dprox.data.zarr_chunks import Region, check_visible, codec_name, damaged, local_chunks, touched
 from dprox.errors import DproxError, InputError
 
 
@@ -23,8 +25,19 @@ def open_node(location: str) -> Any:
         store = ZipStore(path, mode="r") if os.path.isfile(path) else path
     try:
         return zarr.open(store, mode="r", use_consolidated=False)
+    except ImportError as error:
+        remedy = (
+            'run `pip install ".[s3]"` in the dprox checkout' if "s3fs" in str(error) else error
+        )
+        raise InputError(f"cannot open {location} without another package: {remedy}") from error
     except Exception as error:
         raise InputError(f"cannot open {location} as a Zarr store: {error}") from error
+
+
+def load(array: Any) -> Array:
+    """All of a small array, with text as NumPy's ordinary strings."""
+    values = StoredArray(array)[:]
+    return np.array(values.tolist(), str) if values.dtype.kind in "OTS" else values
 
 
 class StoredArray:
@@ -42,11 +55,14 @@ class StoredArray:
         writing_zip = isinstance(self.store, ZipStore) and not self.store.read_only
         self.resident = isinstance(self.store, MemoryStore) or writing_zip
         local = type(self.store) is LocalStore
-        self.folder = os.path.join(self.store.root, self.path) if local else None
+        self.folder = os.path.join(self.store.root, self.path).rstrip("/") if local else None
+        self.remote = not (local or self.resident or isinstance(self.store, ZipStore))
+        self.local = local_chunks(array, self.folder, complete) if self.folder else None
 
     @cached_property
     def array(self) -> Any:
-        self.check_visible()
+        if self.folder is not None:
+            check_visible(self.folder)
         store = _CompleteStore(self.store) if self.complete else self.store
         return zarr.Array(zarr.AsyncArray(self.metadata, StorePath(store, self.path)))
 
@@ -56,23 +72,25 @@ class StoredArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, region: slice | tuple[slice, ...]) -> Array:
+    def __getitem__(self, index: slice | tuple[slice, ...]) -> Array:
+        region = self._region(index if isinstance(index, tuple) else (index,))
+        if self.local is not None:
+            return self.local.read(region)
         try:
             return retry(self.name, self.array.__getitem__, region)
         except (DproxError, MemoryError):
             raise
         except Exception:  # each codec has errors of its own
-            self._name_undecodable(region if isinstance(region, tuple) else (region,))
+            self._name_undecodable(region)
             raise
 
-    def check_visible(self) -> None:
-        """On a worker that lacks the folder, every chunk would read as the fill value."""
-        if self.folder is not None and not os.path.isdir(self.folder):
-            raise InputError(f"{self.name} is missing: it was lost, or this machine cannot see it")
+    def prefetch(self, index: tuple[slice, ...]) -> None:
+        if self.local is not None:
+            self.local.prefetch(self._region(index))
 
     def describe(self) -> dict[str, Any]:
-        files = self._files()
-        keys = [self.metadata.encode_chunk_key(place) for place in product(*self._grid(()))]
+        files, places = self._files(), touched(self._region(()), self.file_shape)
+        keys = [self.metadata.encode_chunk_key(place) for place in places]
         return {
             "format": f"Zarr v{self.metadata.zarr_format}",
             "location": self.name,
@@ -86,22 +104,19 @@ class StoredArray:
         }
 
     def fingerprint(self) -> str:
-        return digest(self.shape, self.dtype, self.chunks, sorted(self._files().items()))
+        return digest(self.shape, self.dtype.name, self.chunks, sorted(self._files().items()))
 
-    def _grid(self, region: tuple[slice, ...]) -> list[range]:
-        """Along each axis, the numbers of the files that the region touches."""
-        parts = [*region, *[slice(None)] * (len(self.shape) - len(region))]
-        ends = [part.indices(length) for part, length in zip(parts, self.shape, strict=True)]
-        sizes = zip(ends, self.file_shape, strict=True)
-        return [range(start // size, -(-stop // size)) for (start, stop, _), size in sizes]
+    def _region(self, index: tuple[slice, ...]) -> Region:
+        parts = zip_longest(index, self.shape, fillvalue=slice(None))
+        return tuple(slice(*part.indices(length)[:2]) for part, length in parts)
 
     def _name_undecodable(self, region: tuple[slice, ...]) -> None:
-        for place in product(*self._grid(region)):
+        for place in touched(region, self.file_shape):
             try:
                 self.array.blocks[place]
             except Exception as error:
                 key = self.metadata.encode_chunk_key(place)
-                raise InputError(f"{self.name}/{key} is truncated or damaged: {error}") from error
+                raise damaged(f"{self.name}/{key}", error) from error
 
     def _files(self) -> dict[str, tuple[int, object]]:
         """By key within the array, each file's size and a mark that changes when it is written."""
@@ -128,10 +143,6 @@ class _CompleteStore(WrapperStore[Any]):
             name = f"{self._store}/{key}".removeprefix("file://")
             raise InputError(f"{name} is missing: the store has lost a chunk")
         return content
-
-
-def codec_name(codec: Any) -> str:
-    return getattr(codec, "codec_id", None) or codec.to_dict()["name"]
 
 
 def _portable(store: Any) -> Any:

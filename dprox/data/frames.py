@@ -1,0 +1,123 @@
+"""pandas, Polars and Dask data frames of numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.dense import ArraySource, content_digest
+from dprox.data.layout import SMALL_BYTES, checked_shape, is_wide, tile_dtype
+from dprox.data.slabs import SlabSource
+from dprox.data.source import Dataset, Source
+from dprox.data.vectors import library, open_vector
+from dprox.errors import InputError
+
+_LONG_COLUMN = 2048  # rows; every slab pays a fixed cost for each of its columns
+_NUMBERS = ("floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty")
+
+
+def open_frame(frame: Any, target: str | None) -> Dataset:
+    """The column named `target`, if any, becomes y."""
+    if library(frame) == "polars" and hasattr(frame, "collect"):
+        raise InputError("X is a Polars LazyFrame: collect it, or run `dprox convert` on its files")
+    y = None
+    if target is not None:
+        if target not in frame.columns:
+            raise InputError(f"X has no column {target!r}")
+        y = frame[target]
+        frame = frame.drop(target) if library(frame) == "polars" else frame.drop(columns=target)
+    matrix = _open_values(frame)
+    vectors = {} if y is None else {"target": open_vector(y, "target", matrix.shape[0])}
+    names = list(frame.columns)
+    named = all(isinstance(name, str) for name in names)
+    return Dataset(matrix, vectors, np.array(names, object) if named else None)
+
+
+class FrameSource(SlabSource):
+    """A frame whose columns lie apart in memory, gathered a slab at a time."""
+
+    resident = True
+
+    def __init__(self, frame: Any, dtype: np.dtype[Any]) -> None:
+        transposed = is_wide(frame.shape) and np.prod(frame.shape) * dtype.itemsize >= SMALL_BYTES
+        rows = min(_LONG_COLUMN, max(1, 8 * SMALL_BYTES // (frame.shape[1] * dtype.itemsize)))
+        super().__init__(frame.shape, dtype, bool(transposed), 1 if transposed else rows)
+        self._frame = frame
+
+    def read(self, start: int, stop: int) -> Array:
+        index = np.s_[:, start:stop] if self.transposed else np.s_[start:stop, :]
+        if library(self._frame) == "polars":
+            values = _polars_values(self._frame[index], self.dtype)
+        else:
+            gap = {"na_value": np.nan} if self.dtype.kind == "f" else {}
+            values = self._frame.iloc[index].to_numpy(self.dtype, **gap)
+        return values.T if self.transposed else values
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": f"{library(self._frame)} data frame"}
+
+    def fingerprint(self) -> str:
+        return content_digest(self)
+
+
+def _open_values(frame: Any) -> Source:
+    kind = library(frame)
+    if kind != "dask":
+        checked_shape(frame.shape)
+    types = _polars_types(frame) if kind == "polars" else _pandas_types(frame)
+    dtype = tile_dtype(np.result_type(*types))
+    if kind == "dask":
+        from dprox.data.dask_arrays import open_dask
+
+        return open_dask(frame.astype(dtype).to_dask_array())
+    if kind == "pandas" and _is_one_array(frame):
+        return ArraySource(frame.to_numpy())
+    return FrameSource(frame, dtype)
+
+
+def _is_one_array(frame: Any) -> bool:
+    first = frame.iloc[:1]
+    values = first.to_numpy()
+    return values.dtype != object and np.may_share_memory(values, first.iloc[:, 0].to_numpy())
+
+
+def _pandas_types(frame: Any) -> set[np.dtype[Any]]:
+    """NumPy types that hold the columns' values; floats where a value may be missing."""
+    from pandas.api.types import infer_dtype
+
+    types = set()
+    for at, (name, dtype) in enumerate(frame.dtypes.items()):
+        if dtype.kind in "biufc":
+            types.add(dtype if isinstance(dtype, np.dtype) else np.dtype(np.float64))
+        elif library(frame) == "pandas" and infer_dtype(frame.iloc[:, at]) in _NUMBERS:
+            types.add(np.dtype(np.float64))
+        else:
+            raise _not_numbers(name, dtype)
+    return types
+
+
+def _polars_types(frame: Any) -> set[np.dtype[Any]]:
+    import polars
+
+    types = set()
+    for column in frame.iter_columns():
+        if not column.dtype.is_numeric() and column.dtype != polars.Boolean:
+            raise _not_numbers(column.name, column.dtype)
+        plain = not column.has_nulls() and column.dtype not in (polars.Decimal, polars.Int128)
+        types.add(column[:0].to_numpy().dtype if plain else np.dtype(np.float64))
+    return types
+
+
+def _polars_values(frame: Any, dtype: np.dtype[Any]) -> Array:
+    import polars
+
+    common = polars.Series(np.empty(0, dtype)).dtype
+    uniform = all(kind == common for kind in frame.dtypes)
+    return (frame if uniform else frame.cast(common)).to_numpy()
+
+
+def _not_numbers(name: object, dtype: object) -> InputError:
+    return InputError(
+        f"column {name!r} of X holds {dtype}, not numbers: drop it, encode it (as get_dummies "
+        "does), or save the table and run `dprox convert`, which encodes text"
+    )

@@ -1,0 +1,81 @@
+"""Genotypes as panels of variants, with each missing call taken as its variant's mean."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from dprox.arrays import Array
+from dprox.data.source import Source
+
+MISSING = -1
+
+
+class GenotypeSource(Source):
+    """Allele counts from a transposed source of int8 calls.
+
+    A tile is int8 if it has no missing call, and float32 otherwise.
+    """
+
+    transposed = True
+    dtype = np.dtype(np.float32)
+
+    def __init__(self, calls: Source) -> None:
+        self._calls = calls
+        self.shape, self.bounds, self.granule = calls.shape, calls.bounds, calls.granule
+        self.resident, self.remote, self.packed = calls.resident, calls.remote, calls.packed
+        self.nbytes, self.read_bytes = calls.nbytes * self.dtype.itemsize, calls.read_bytes
+
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        buffer = np.empty((min(size, stop - start), self.shape[0]), self.dtype)
+        for calls in self._calls.tiles(start, stop, size):
+            yield _imputed(calls, buffer[: calls.shape[0]])
+
+    def take(self, lines: Array) -> Array:
+        calls = self._calls.take(lines)
+        return _imputed(calls, np.empty(calls.shape, self.dtype))
+
+    def prefetch(self, start: int, stop: int) -> None:
+        self._calls.prefetch(start, stop)
+
+    def describe(self) -> dict[str, Any]:
+        return {**self._calls.describe(), "missing_calls": "the variant's mean"}
+
+    def fingerprint(self) -> str:
+        return self._calls.fingerprint()
+
+
+def variant_names(ids: Iterable[str], places: Iterable[str], alleles: Iterable[str]) -> Array:
+    """Distinct names such as "rs3683945_A". A variant without an identifier goes by its place.
+
+    The counted allele is part of the name, so a model cannot be applied to the other one.
+    """
+    seen: Counter[str] = Counter()
+    names = []
+    for label, place, allele in zip(ids, places, alleles, strict=True):
+        name = f"{place if label in ('.', '') else label}_{allele}"
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return np.array(names, object)
+
+
+def _imputed(calls: Array, out: Array) -> Array:
+    if calls.min(initial=0) > MISSING:
+        return calls
+    _fill_with_means(calls, out)
+    return out
+
+
+@njit(cache=True, nogil=True)
+def _fill_with_means(calls: Array, out: Array) -> None:
+    for variant in range(len(calls)):
+        line, filled = calls[variant], out[variant]
+        total, absent = np.int32(0), np.int32(0)  # narrow sums keep the loop in vector registers
+        for sample in range(len(line)):
+            total = np.int32(total + line[sample])
+            absent = np.int32(absent + (line[sample] == MISSING))
+        mean = np.float32((total - absent * MISSING) / max(1, len(line) - absent))
+        for sample in range(len(line)):
+            filled[sample] = mean if line[sample] == MISSING else np.float32(line[sample])

@@ -1,0 +1,80 @@
+"""What a path, a URL or a Zarr node holds."""
+
+import os
+import zipfile
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dprox.data.annotated import is_anndata, open_anndata, open_zarr_matrix, split_member
+from dprox.data.mapped import open_array
+from dprox.data.phenotypes import bare
+from dprox.data.plink import open_plink
+from dprox.data.source import Dataset, Source
+from dprox.data.vcf import is_vcf, open_vcf
+from dprox.data.zarr_stores import open_node
+from dprox.errors import InputError
+
+_PLINK = (".bed", ".bim", ".fam")
+
+
+def open_location(location: str, target: str | None, labelled: bool) -> Dataset:
+    """If `labelled`, a target that comes with the data by default is wanted."""
+    location = os.path.expanduser(location)
+    if "://" not in location and (dataset := _open_file(location, target, labelled)):
+        return dataset
+    if (parts := split_member(location)) and (root := _anndata_at(parts[0])) is not None:
+        return open_anndata(root, parts[1], target)
+    from dprox.data.store import is_store, open_store
+
+    if is_store(location):
+        return open_store(location)
+    return open_zarr_node(open_node(location), target)
+
+
+def open_zarr_node(node: Any, target: str | None) -> Dataset:
+    if is_vcf(node):
+        return open_vcf(node, target)
+    if is_anndata(node):
+        return open_anndata(node, "X", target)
+    if parts := split_member(node.path):
+        root = zarr.open_group(node.store, path=parts[0], mode="r", use_consolidated=False)
+        if is_anndata(root):
+            return open_anndata(root, parts[1], target)
+    return bare(open_zarr_matrix(node), target)
+
+
+def _open_file(path: str, target: str | None, labelled: bool) -> Dataset | None:
+    """The formats other than Zarr."""
+    prefix, suffix = os.path.splitext(path)
+    if suffix in _PLINK:
+        return open_plink(prefix, target, labelled)
+    if not os.path.exists(path) and os.path.isfile(path + ".bed"):
+        return open_plink(path, target, labelled)
+    if not os.path.isfile(path) or (suffix != ".npz" and zipfile.is_zipfile(path)):
+        return None
+    if suffix == ".npy":
+        return bare(_open_npy(path), target)
+    if prefix.endswith(_PLINK):
+        raise InputError(f"{path} is compressed: unpack the bed, bim and fam files first")
+    raise InputError(
+        f"{path} is not a Zarr store, a PLINK set or a .npy file: "
+        "`dprox convert` makes a store from a table"
+    )
+
+
+def _open_npy(path: str) -> Source:
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"cannot read {path} as an array of numbers: {error}") from error
+    return open_array(array)
+
+
+def _anndata_at(location: str) -> Any:
+    try:
+        node = open_node(location)
+    except InputError:  # a matrix that merely has such a name
+        return None
+    return node if is_anndata(node) else None

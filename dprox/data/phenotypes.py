@@ -1,0 +1,143 @@
+"""Traits that are stored beside a matrix, and that some of its samples lack."""
+
+import os
+import warnings
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.source import Dataset, Source
+from dprox.errors import InputError
+
+_MISSING = ("", ".", "na", "nan", "none", "n/a")
+_ID_NAMES = ("iid", "sample_id")
+_SUFFIXES = (".pheno", ".pheno.txt", ".phe")
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+def bare(matrix: Source, target: str | None) -> Dataset:
+    """A matrix that comes with no traits."""
+    if target is not None:
+        raise InputError(f"X has no named columns, so it has no target {target!r}")
+    return Dataset(matrix, {})
+
+
+def with_target(dataset: Dataset, values: Array, present: Array, name: str) -> Dataset:
+    """Samples without a value keep their row, so that they can be predicted, at weight zero."""
+    rows = dataset.matrix.shape[0]
+    if len(values) != rows:
+        raise InputError(f"{name} has {len(values)} values for {rows} samples")
+    if present.all():
+        return replace(dataset, vectors={"target": values})
+    if not present.any():
+        raise InputError(f"{name} has no value for any sample")
+    absent = rows - np.count_nonzero(present)
+    message = f"{absent} of {rows} samples have no value in {name}: fits and scores leave them out"
+    warnings.warn(message, stacklevel=2)
+    target = np.where(present, values, values[present.argmax()])
+    vectors = {"target": target, "weight": present.astype(np.float64)}
+    return replace(dataset, vectors=dict(vectors), labelled=present)
+
+
+def read_fields(path: str) -> Array:
+    """The fields of a text table, as strings."""
+    delimiter = _DELIMITERS.get(os.path.splitext(path)[1].lower())
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about empty lines
+            fields = np.loadtxt(
+                path, str, None, delimiter, ndmin=2, encoding="utf-8-sig", quotechar='"'
+            )
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {str(error).partition('; use')[0]}") from error
+    if not fields.size:
+        raise InputError(f"{path} is empty")
+    return np.strings.strip(fields)
+
+
+def parse_trait(fields: Array, name: str) -> tuple[Array, Array]:
+    """The values and which are present, by PLINK's rules: -9 is missing, as is 0 among 1 and 2."""
+    present = ~np.isin(np.strings.lower(fields), _MISSING)
+    values, numeric = np.zeros(len(fields)), np.zeros(len(fields), bool)
+    for row in np.flatnonzero(present):
+        try:
+            values[row], numeric[row] = float(fields[row]), True
+        except ValueError:
+            continue
+    present &= values != -9
+    if (stray := present & ~numeric).any():
+        labels = np.unique(fields[stray])
+        if (numeric & present).any() or any(label.lstrip("+-")[:1].isdigit() for label in labels):
+            raise InputError(f"{name} has {str(fields[stray][0])!r}, which is not a number")
+        return fields, present
+    levels = set(values[present].tolist())
+    return values, present & (values != 0) if levels in ({0, 1, 2}, {0, 2}, {0}) else present
+
+
+def with_table_trait(dataset: Dataset, target: str, prefix: str, samples: Array) -> Dataset:
+    """`target` is "FILE:COLUMN", or a column of the table that is named like the genotypes.
+
+    `samples` has a row of identifiers for each sample: its own, after its family's if any.
+    """
+    path, column = _locate(target, prefix)
+    header, rows = _split_header(read_fields(path), samples)
+    ids = _id_columns(header, rows, samples)
+    traits = range(ids.stop, rows.shape[1])
+    names = [header[at] if header else str(at - ids.stop + 1) for at in traits]
+    folded = [name.casefold() for name in names]
+    if names.count(column) != 1 and folded.count(column.casefold()) != 1:
+        raise InputError(f"{path} has no single column {column!r}; its traits are {names}")
+    at = names.index(column) if column in names else folded.index(column.casefold())
+    fields = rows[:, traits[at]]
+    if ids.stop:
+        fields = _in_sample_order(fields, rows[:, ids], samples[:, ids.start - ids.stop :], path)
+    name = f"column {column!r} of {path}"
+    return with_target(dataset, *parse_trait(fields, name), name)
+
+
+def _locate(target: str, prefix: str) -> tuple[str, str]:
+    path, _, column = target.rpartition(":")
+    if path and os.path.isfile(path):
+        return path, column
+    for suffix in _SUFFIXES:
+        if os.path.isfile(prefix + suffix):
+            return prefix + suffix, target
+    raise InputError(
+        f"there is no phenotype table {path or prefix + _SUFFIXES[0]} to take {column!r} from: "
+        "give the target as FILE:COLUMN"
+    )
+
+
+def _split_header(fields: Array, samples: Array) -> tuple[list[str], Array]:
+    """A first line is a header if it names the identifiers, or is a line more than the samples."""
+    first = [field.lstrip("#") for field in fields[0].tolist()]
+    named = any(field.lower() in _ID_NAMES for field in first[:2])
+    has_ids = np.isin(fields[:, :2], samples[:, -1]).any()
+    if named or (not has_ids and len(fields) == len(samples) + 1):
+        return first, fields[1:]
+    return [], fields
+
+
+def _id_columns(header: list[str], rows: Array, samples: Array) -> slice:
+    """The columns to match with `samples`: none if the table just follows their order."""
+    named = [at for at, name in enumerate(header[:2]) if name.lower() in _ID_NAMES]
+    found = [at for at, ids in enumerate(rows.T[:2]) if _are_ids(ids, samples[:, -1])]
+    stop = (named or found or [-1])[-1] + 1
+    return slice(max(0, stop - samples.shape[1]), stop)
+
+
+def _are_ids(fields: Array, samples: Array) -> bool:
+    """Whether the column names most samples, or most of it does; a trait of 1s and 2s does not."""
+    return 2 * len(np.intersect1d(fields, samples)) > min(len(fields), len(np.unique(samples)))
+
+
+def _in_sample_order(fields: Array, ids: Array, samples: Array, path: str) -> Array:
+    keys, wanted = ([" ".join(row) for row in table.tolist()] for table in (ids, samples))
+    for listed, place in ((keys, path), (wanted, "the genotypes")):
+        if repeated := [key for key, count in Counter(listed).items() if count > 1]:
+            raise InputError(f"sample {repeated[0]!r} occurs more than once in {place}")
+    by_key = dict(zip(keys, fields.tolist(), strict=True))
+    if by_key.keys().isdisjoint(wanted):
+        raise InputError(f"{path} lists none of the samples, such as {wanted[0]!r}")
+    return np.array([by_key.get(key, "") for key in wanted])

@@ -1,0 +1,55 @@
+"""Dense sources that are read a slab at a time: many lines, which are then cut into tiles."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.copying import copy_into
+from dprox.data.layout import aligned_spans, checked_shape, even_bounds, runs, spans, tile_dtype
+from dprox.data.source import Source
+
+_SLAB_BYTES = 4 << 20  # smaller granules are read together, which hides the cost of a request
+
+
+class SlabSource(Source):
+    def __init__(
+        self, shape: tuple[int, ...], stored: np.dtype[Any], transposed: bool, granule: int
+    ) -> None:
+        self.shape, self.transposed = checked_shape(shape), transposed
+        self.dtype = tile_dtype(stored)
+        self.nbytes = self.shape[0] * self.shape[1] * self.dtype.itemsize
+        lines, self._width = self.shape[::-1] if transposed else self.shape
+        self.granule = min(granule, lines)
+        self.bounds = even_bounds(lines, self.nbytes, self.granule)
+        line_bytes = self._width * stored.itemsize
+        self._slab = self.granule * max(1, _SLAB_BYTES // (self.granule * line_bytes))
+        # A slab is held as stored, as decoded and as assembled, and the caller holds the last one.
+        self.read_bytes = 4 * min(self._slab, lines) * line_bytes
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """These lines, in any type and order."""
+
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        for first, last in aligned_spans(start, stop, self._slab):
+            slab = self.read(first, last)
+            for top, bottom in spans(0, last - first, size):
+                yield self._as_tile(slab[top:bottom])
+
+    def take(self, lines: Array) -> Array:
+        taken = np.empty((len(lines), self._width), self.dtype)
+        for head, tail in runs(lines, self.granule):
+            for first, last in aligned_spans(
+                int(lines[head]), int(lines[tail - 1]) + 1, self._slab
+            ):
+                top, bottom = np.searchsorted(lines, (first, last))
+                taken[top:bottom] = self.read(first, last)[lines[top:bottom] - first]
+        return taken
+
+    def _as_tile(self, lines: Array) -> Array:
+        if lines.dtype == self.dtype and lines.flags.c_contiguous:
+            return lines
+        return copy_into(np.empty(lines.shape, self.dtype), lines)
