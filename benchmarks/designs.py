@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import zarr
 from scipy import sparse
 from scipy.signal import lfilter
 from scipy.special import expit, ndtri
+
+from dprox.data.store import write_store
 
 BLOCK_CELLS = 2**23
 CLASSES = 4
@@ -94,6 +97,24 @@ class Dense(Design):
         if self.sorted_rows:
             X[:] = X[order]
         return {loss: y[order] for loss, y in targets.items()}
+
+
+@dataclass(frozen=True)
+class Stored(Dense):
+    """A dense design too large to keep twice: it is written straight to a store."""
+
+    def write(self, folder: Path) -> dict[str, np.ndarray]:
+        truth, signals = self.truth(), []
+
+        def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for block in self.blocks():
+                signals.append(block @ truth)
+                yield block, np.zeros(len(block), np.float32)
+
+        store = write_store(folder / "squared.zarr", batches())
+        targets = self.targets(np.concatenate(signals))
+        zarr.open_array(store / "y")[:] = targets["squared"]
+        return targets
 
 
 @dataclass(frozen=True)

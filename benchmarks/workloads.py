@@ -1,20 +1,18 @@
-"""The workloads, and their data cached in a scratch folder.
-
-python -m benchmarks.workloads --scratch DIR tall wide    # generate ahead of a run
-"""
+"""The workloads, and their data cached in a scratch folder."""
 
 import argparse
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from sklearn.datasets import load_diabetes
 
-from benchmarks.designs import Dense, Design, Genotypes, Text
+from benchmarks.designs import Dense, Design, Genotypes, Stored, Text
 
 DESIGNS: dict[str, Design] = {
     "tall": Dense(262_144, 2_048),
-    "huge": Dense(3_670_016, 2_048),
+    "huge": Stored(3_670_016, 2_048),
     "wide": Dense(5_120, 100_000),
     "few": Dense(20_000_000, 100),
     "support": Dense(20_000, 20_000, support=3_000),
@@ -75,7 +73,7 @@ WORKLOADS = {
 
 @dataclass(frozen=True)
 class Scratch:
-    """Makes each data set on first use: a folder with X.npy or X.npz, and targets.npz."""
+    """Makes each data set on first use: a folder with the matrix and targets.npz."""
 
     root: Path
     scale: float = 1.0
@@ -88,7 +86,8 @@ class Scratch:
     def folder(self, data: str) -> Path:
         folder = self.root / f"scale{self.scale:g}-seed{self.seed}" / data
         if not (folder / "targets.npz").exists():  # written last
-            folder.mkdir(parents=True, exist_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
             np.savez(folder / "targets.npz", **self._write(data, folder))
         return folder
 
