@@ -108,7 +108,7 @@ class _Printer:
         self._printed_at = -inf
 
     def __call__(self, record: Record) -> None:
-        if abs(record.seconds - self._printed_at) < SECONDS_BETWEEN_LINES:
+        if record.seconds - self._printed_at < SECONDS_BETWEEN_LINES:
             return
         self._printed_at = record.seconds
         gap = "" if record.gap is None else f", gap {record.gap:.2e}"

@@ -41,8 +41,7 @@ class Run(ExitStack):
         self._status, self._n_iter = Status.CONVERGED, 0
         self._history: list[Record] = []
         self._began = perf_counter()
-        self._passes = self._earlier_passes = 0.0
-        self._bytes = self._earlier_bytes = 0
+        self._earlier_passes, self._earlier_bytes = 0.0, 0  # of the sessions that are closed
 
     @cached_property
     def labels(self) -> Labels | None:
@@ -79,9 +78,7 @@ class Run(ExitStack):
     ) -> Fit:
         penalty.validate(self.dataset.matrix.shape[1])
         fit = self.session.fit(self.loss, penalty, alphas, self.labels, folds, start)
-        self._history += fit.history
         self._n_iter += fit.n_iter
-        self._passes, self._bytes = fit.passes, fit.bytes_read
         if self._status is Status.CONVERGED:
             self._status = fit.status
         return fit
@@ -115,24 +112,37 @@ class Run(ExitStack):
             null_objective=fit.null_objective,
             n_samples=self.dataset.matrix.shape[0],
             n_iter=self._n_iter,
-            n_passes=self._earlier_passes + self._passes,
-            bytes_read=self._earlier_bytes + self._bytes,
+            n_passes=self._earlier_passes + self.session.passes,
+            bytes_read=self._earlier_bytes + self.session.bytes_read,
             seconds=perf_counter() - self._began,
             history=self._history,
         )
 
     def _open(self, dataset: Dataset) -> Session:
-        self.close()
-        self._earlier_passes += self._passes
-        self._earlier_bytes += self._bytes
-        self._passes, self._bytes = 0.0, 0
-        settings = self.settings
+        if self._session is not None:
+            self._earlier_passes += self._session.passes
+            self._earlier_bytes += self._session.bytes_read
+            self.close()
+        settings = replace(self.settings, on_progress=self._report)
         if settings.checkpoint is not None and self._n_sessions:
             directory = os.path.join(settings.checkpoint, f"splits-{self._n_sessions}")
             settings = replace(settings, checkpoint=directory)
         self._n_sessions += 1
         self._session = self.enter_context(Session(dataset, settings))
         return self._session
+
+    def _report(self, record: Record) -> None:
+        """Count a session's record from the start of the whole run."""
+        record = replace(
+            record,
+            iteration=len(self._history),
+            passes=self._earlier_passes + record.passes,
+            seconds=perf_counter() - self._began,
+            bytes_read=self._earlier_bytes + record.bytes_read,
+        )
+        self._history.append(record)
+        if self.settings.on_progress:
+            self.settings.on_progress(record)
 
 
 def solution(fit: Fit, index: int) -> Start:
