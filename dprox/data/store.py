@@ -1,5 +1,97 @@
-"""The store: a Zarr group with `X` and `y`."""
+"""The store: a Zarr group with `X`, `y` and perhaps `weights`, by dprox or by any Zarr writer."""
 
-from dprox.data.store_writing import write_store
+import os
+from dataclasses import dataclass
+from typing import Any
 
-__all__ = ["write_store"]
+import numpy as np
+import zarr
+
+from dprox.arrays import Array
+from dprox.data.source import Dataset, Vector
+from dprox.data.store_writing import VERSION, write_store
+from dprox.data.vectors import open_vector
+from dprox.data.zarr_arrays import open_zarr
+from dprox.data.zarr_sparse import open_sparse_zarr
+from dprox.data.zarr_stores import StoredArray, open_node
+from dprox.errors import InputError
+
+__all__ = ["is_store", "open_store", "write_store"]
+
+_ROLES = {"y": "target", "weights": "weight"}
+
+
+def is_store(location: str | os.PathLike[str]) -> bool:
+    node = open_node(os.fspath(location))
+    return isinstance(node, zarr.Group) and ("dprox" in node.attrs or ("X" in node and "y" in node))
+
+
+def open_store(location: str | os.PathLike[str], target: str | None = None) -> Dataset:
+    """dprox writes every chunk, so in its own stores an absent one is damage.
+
+    A store has one target: `target`, if given, must be its name.
+    """
+    group = open_node(os.fspath(location))
+    own = "dprox" in group.attrs
+    header = _checked_header(group.attrs["dprox"], location) if own else {}
+    for name in header.get("members", ["X"]):
+        if name not in group:
+            raise InputError(f"The store {location} lacks {name}.")
+    stored = (header.get("encoding") or {}).get("target", "y")
+    if target is not None and target.strip().casefold() not in ("y", stored.casefold()):
+        raise InputError(f"The target of the store {location} is {stored!r}, not {target!r}.")
+    matrix = (open_zarr if isinstance(group["X"], zarr.Array) else open_sparse_zarr)(
+        group["X"], own
+    )
+    vectors = {
+        role: _open_vector(group[name], role, matrix.shape[0], own)
+        for name, role in _ROLES.items()
+        if name in group
+    }
+    return Dataset(matrix, vectors, _names(group, matrix.shape[1], own), header.get("encoding"))
+
+
+def _checked_header(header: Any, location: object) -> dict[str, Any]:
+    version = header.get("version") if isinstance(header, dict) else None
+    if version != VERSION:
+        raise InputError(f"{location} has format {version!r}; this dprox reads format {VERSION}.")
+    if not header.get("complete"):
+        raise InputError(
+            f"{location} is incomplete: its conversion was interrupted, or is still running. "
+            "Remove it and convert again."
+        )
+    return dict(header)
+
+
+def _open_vector(array: Any, role: str, rows: int, complete: bool) -> Vector:
+    if not isinstance(array, zarr.Array):
+        raise InputError(f"{array.name} in {array.store} is a group, not an array.")
+    vector = open_vector(array, role, rows)
+    if complete and isinstance(vector, StoredArray):
+        vector = StoredArray(array, complete=True)
+    labels = array.attrs.get("labels") if complete else None
+    return vector if labels is None else _Labelled(vector, np.array(labels, dtype=str))
+
+
+def _names(group: Any, columns: int, complete: bool) -> Array | None:
+    if "feature_names" not in group:
+        return None
+    names = StoredArray(group["feature_names"], complete)
+    if names.shape != (columns,):
+        raise InputError(f"{names.name} has shape {names.shape}, but X has {columns} columns.")
+    return np.array([str(name) for name in names[:].tolist()], dtype=object)
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    """Text that is stored as positions in `labels`."""
+
+    codes: Vector
+    labels: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.codes.shape
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self.labels[self.codes[rows]]

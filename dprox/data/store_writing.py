@@ -54,8 +54,17 @@ def write_store(
         writer.finish(group)
         if feature_names is not None:
             _write_names(group, feature_names, writer.matrix.columns)
-        group.update_attributes(_header(complete=True, encoding=encoding))
+        members = sorted(group.keys())
+        group.update_attributes(_header(complete=True, members=members, encoding=encoding))
     return root
+
+
+def refuse_existing(output: Path) -> None:
+    """Check, before any work is done, that `output` can be created."""
+    if os.path.lexists(output):
+        raise InputError(f"{output} already exists. Remove it, or choose another name.")
+    if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
+        raise InputError(f"Cannot create {output}: {output.parent} is not a writable folder.")
 
 
 def _header(**fields: Any) -> dict[str, Any]:
@@ -64,10 +73,8 @@ def _header(**fields: Any) -> dict[str, Any]:
 
 @contextmanager
 def _new_directory(root: Path) -> Iterator[Path]:
-    try:
-        root.mkdir()
-    except FileExistsError:
-        raise InputError(f"{root} already exists. Remove it, or choose another name.") from None
+    refuse_existing(root)
+    root.mkdir()
     try:
         yield root
     except BaseException:

@@ -1,0 +1,105 @@
+"""Converting raw files to a store."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from dprox.data.store_writing import refuse_existing, write_store
+from dprox.data.tables.encoding import MISSING_RULES
+from dprox.data.tables.files import Location, find_files, kind_of
+from dprox.data.tables.libsvm import LibsvmSurvey
+from dprox.data.tables.survey import Options, TableSurvey
+from dprox.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Survey = TableSurvey | LibsvmSurvey
+
+
+def convert(
+    sources: Location | Sequence[Location],
+    store: Location,
+    target: str | None = None,
+    *,
+    weight: str | None = None,
+    drop: str | Sequence[str] = (),
+    categorical: str | Sequence[str] = (),
+    missing: str = "refuse",
+    float32: bool = False,
+) -> Path:
+    """Stream CSV, TSV, Parquet, LIBSVM or .npy files into a new store, and return its path.
+
+    Parameters
+    ----------
+    sources : files, folders or glob patterns. Their columns are matched by name.
+    store : the directory to create.
+    target, weight : column names. For a .npy matrix, a column's number or another .npy file.
+        LIBSVM files hold their own target.
+    drop : columns to leave out.
+    categorical : columns to one-hot encode whatever they hold. Text columns are, unasked.
+    missing : "refuse", "drop" those rows, or fill features with their "mean".
+    float32 : round X to float32. Otherwise it takes the narrowest type that is exact.
+    """
+    if missing not in MISSING_RULES:
+        raise InputError(f"missing must be one of {MISSING_RULES}, not {missing!r}.")
+    refuse_existing(Path(store))
+    files = find_files(sources)
+    survey: Survey
+    if all(kind_of(path) == "libsvm" for path in files):
+        if weight is not None or drop or categorical or missing != "refuse":
+            raise InputError(f"{files[0]} is a LIBSVM file: it has no named columns, and no gaps.")
+        survey = LibsvmSurvey(files, float32)
+    elif target is None:
+        raise InputError(f"Name the column to predict in {files[0]} with --target.")
+    else:
+        weight = None if weight is None else str(weight)
+        options = Options(str(target), weight, _names(drop), _names(categorical), missing, float32)
+        survey = TableSurvey(files, options)
+    _convert(survey, Path(store))
+    if survey.dropped:
+        logger.warning("Dropped %d of the rows for missing values.", survey.dropped)
+    return Path(store)
+
+
+def _names(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+class _Outgrown(Exception):
+    """Later rows need a wider type or another level than the first ones did."""
+
+
+def _convert(survey: Survey, store: Path) -> None:
+    """One read if the plan for the first rows suits all of them, and otherwise two."""
+    batches = _surveyed(survey)
+    first = next(batches)
+    with suppress(_Outgrown):
+        return _write(store, survey, _while_unchanged(survey, chain([first], batches)))
+    for _ in batches:
+        pass
+    _write(store, survey, survey.read())
+
+
+def _surveyed(survey: Any) -> Iterator[Any]:
+    for rows in survey.read():
+        survey.add(rows)
+        logger.info("Converting: read %s rows", f"{survey.rows:,}")
+        yield rows
+    survey.check()
+
+
+def _while_unchanged(survey: Survey, batches: Iterator[Any]) -> Iterator[Any]:
+    version = survey.version()
+    for rows in batches:
+        if survey.version() != version:
+            raise _Outgrown
+        yield rows
+
+
+def _write(store: Path, survey: Survey, batches: Iterator[Any]) -> None:
+    plan = survey.plan()
+    names, encoding = plan.feature_names, plan.encoding
+    write_store(store, map(plan.encode, batches), feature_names=names, encoding=encoding)

@@ -1,0 +1,1 @@
+"""Raw tables, and how their columns become a design matrix."""

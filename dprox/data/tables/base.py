@@ -1,0 +1,85 @@
+"""What conversion and prediction need from a file with named columns."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dprox.arrays import Array
+from dprox.errors import InputError
+
+MISSING_MARKS = ("", "na", "n/a", "#n/a", "nan", "null", "?")
+BATCH_CELLS = 2**19  # small enough to stay in cache while it is checked and narrowed
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that its reader cannot see."""
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def listing(names: Sequence[str], limit: int = 8) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:limit])
+    return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def batch_rows(columns: int) -> int:
+    return min(max(BATCH_CELLS // max(columns, 1), 16), 2**16)
+
+
+class Numbers(NamedTuple):
+    """Columns to read as one matrix, with NaN where a cell is missing or not a number."""
+
+    columns: Sequence[int]
+    mark_text: bool = True  # infinity where a cell is present but no number; this costs time
+
+
+class Cells(NamedTuple):
+    """Consecutive rows: a matrix for each `Numbers`, and an Arrow array for each text column."""
+
+    numbers: list[Array]
+    texts: list[Any]
+
+
+class Table(ABC):
+    """One file. `names` maps its columns' names to their positions."""
+
+    def __init__(self, path: Path, names: dict[str, int]) -> None:
+        self.path, self.names = path, names
+        self._by_folded_name = defaultdict(list)
+        for name in names:
+            self._by_folded_name[name.casefold()].append(name)
+
+    @abstractmethod
+    def scan(self, numbers: Sequence[Numbers], texts: Sequence[int]) -> Iterator[Cells]:
+        """All rows, in order, a batch at a time."""
+
+    @abstractmethod
+    def cell(self, row: int, column: int) -> str:
+        """What the file holds there, for a message."""
+
+    def find(self, name: str) -> str | None:
+        """This table's spelling of a name. Case matters only where it tells two columns apart."""
+        name = tidy(name)
+        similar = self._by_folded_name.get(name.casefold(), [])
+        return similar[0] if len(similar) == 1 else name if name in similar else None
+
+    def spelling(self, name: str) -> str:
+        found = self.find(name)
+        if found is None:
+            raise InputError(
+                f"{self.path} has no column {name!r}. It has {listing([*self.names])}."
+            )
+        return found
+
+    def positions(self, names: Sequence[str]) -> list[int]:
+        found: dict[int, str] = {}
+        for name in names:
+            other = found.setdefault(self.names[self.spelling(name)], name)
+            if other != name:
+                raise InputError(f"{self.path} has only one of the columns {other!r} and {name!r}.")
+        return list(found)
+
+    def place(self, row: int, name: str) -> str:
+        return f"{self.path}, data row {row + 1}, column {name!r}"

@@ -1,0 +1,22 @@
+"""Opening a file as a table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from dprox.data.tables.base import Table
+from dprox.data.tables.duck import ParquetTable, TextTable
+from dprox.data.tables.files import kind_of
+from dprox.data.tables.npy import NpyTable
+from dprox.errors import InputError
+
+
+def open_table(path: Path, wanted: Sequence[str]) -> Table:
+    """`wanted` names columns that the table should have; they tell a header from a title."""
+    match kind_of(path):
+        case "text":
+            return TextTable(path, wanted)
+        case "parquet":
+            return ParquetTable(path)
+        case "npy":
+            return NpyTable(path, [name for name in wanted if name.endswith(".npy")])
+    raise InputError(f"{path} is a LIBSVM file, so it has no column {wanted[0]!r}.")

@@ -1,0 +1,134 @@
+"""Learning from a table's rows how to encode and store them."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dprox.data.store_writing import Batch
+from dprox.data.tables.base import Table
+from dprox.data.tables.columns import Levels, find_text_columns
+from dprox.data.tables.encoding import Coded, Encoding
+from dprox.data.tables.opening import open_table
+from dprox.data.tables.precision import FLOAT32, FLOAT64, INT8, widen
+from dprox.data.tables.rows import Rows, read_rows
+from dprox.errors import InputError
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `convert`."""
+
+    target: str
+    weight: str | None
+    drop: Sequence[str]
+    categorical: Sequence[str]
+    missing: str
+    float32: bool
+
+
+@dataclass(frozen=True)
+class TablePlan:
+    encoder: Encoding
+    dtype: np.dtype[Any]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.encoder.feature_names
+
+    @property
+    def encoding(self) -> dict[str, Any]:
+        return self.encoder.to_json()
+
+    def encode(self, rows: Rows) -> Batch:
+        vectors = (rows.y, rows.weights)
+        y, weights = (v if v is None or v.dtype == object else v.astype(float) for v in vectors)
+        return Batch(self.encoder.matrix(rows.numbers, rows.texts, self.dtype), y, weights)
+
+
+class TableSurvey:
+    """The levels, means and precision of the rows added so far."""
+
+    def __init__(self, files: list[Path], options: Options) -> None:
+        self.files, self.options = files, options
+        self.wanted = [name for name in (options.target, options.weight) if name is not None]
+        self.first = open_table(files[0], self.wanted)
+        declared = {self.first.spelling(name) for name in options.categorical}
+        self.roles = self._assign_roles(declared)
+        texts = [*self.roles.levels, *([self.roles.target] if self.roles.text_target else [])]
+        self.levels = [Levels(str(name), name in declared) for name in texts]
+        self.dtype, self.rows, self.dropped = INT8, 0, 0
+        self.sums, self.counts = np.zeros((2, len(self.roles.numeric)))
+
+    def read(self) -> Iterator[Rows]:
+        for table in self._tables():
+            yield from read_rows(table, self.roles)
+
+    def add(self, rows: Rows) -> None:
+        self.rows += len(rows.numbers)
+        self.dropped += len(rows.kept) - len(rows.numbers)
+        labels = [rows.target] if isinstance(rows.target, Coded) else []
+        for levels, text in zip(self.levels, [*rows.texts, *labels], strict=True):
+            levels.add(text, rows)
+        numbers = rows.numbers
+        if self.roles.missing == "mean":
+            present = ~np.isnan(numbers)
+            numbers = np.where(present, numbers, 0)
+            self.sums += numbers.sum(axis=0, dtype=float)
+            self.counts += present.sum(axis=0)
+        self.dtype = widen(self.dtype, numbers, self.options.float32)
+
+    def version(self) -> Hashable:
+        """Changes whenever `plan` would."""
+        levels = [len(levels.counts) for levels in self.levels[: len(self.roles.levels)]]
+        return self.dtype, *levels, self.rows if self.roles.missing == "mean" else None
+
+    def plan(self) -> TablePlan:
+        known = {levels.name: sorted(levels.counts) for levels in self.levels}
+        encoder = replace(self.roles, levels={name: known[name] for name in self.roles.levels})
+        dtype = self.dtype
+        if self.roles.missing == "mean":
+            means = self.sums / np.maximum(self.counts, 1)
+            encoder = replace(encoder, means=means.tolist())
+            if dtype != FLOAT64:
+                dtype = widen(dtype, means[self.counts < self.rows], self.options.float32)
+        return TablePlan(encoder, FLOAT32 if encoder.sparse and dtype == INT8 else dtype)
+
+    def check(self) -> None:
+        if not self.rows:
+            raise InputError(f"{self.files[0]} has no rows without missing values.")
+        for levels in self.levels:
+            levels.check(str(self.files[0]))
+
+    def _assign_roles(self, declared: set[str]) -> Encoding:
+        target, *weight = vectors = [self.first.spelling(name) for name in self.wanted]
+        unused = {self.first.spelling(name) for name in self.options.drop}
+        if unused.intersection(vectors) or target in weight:
+            raise InputError("The target, the weight and the dropped columns must all differ.")
+        taken = unused.union(vectors)
+        features = [name for name in self.first.names if name not in taken]
+        if not features:
+            raise InputError(f"{self.files[0]} has no column left to use as a feature.")
+        unknown = [name for name in [*features, target] if name not in declared]
+        text = declared | find_text_columns(self._tables(), unknown)
+        return Encoding(
+            numeric=[name for name in features if name not in text],
+            levels={name: [] for name in features if name in text},
+            target=target,
+            text_target=target in text,
+            weight=weight[0] if weight else None,
+            missing=self.options.missing,
+        )
+
+    def _tables(self) -> Iterator[Table]:
+        yield self.first
+        for path in self.files[1:]:
+            if any(name.endswith(".npy") for name in self.wanted):
+                raise InputError("A target in its own .npy file goes with one matrix, not several.")
+            table = open_table(path, self.wanted)
+            for name in table.names:
+                if self.first.find(name) is None:
+                    raise InputError(f"{path} has a column {name!r} that {self.files[0]} lacks.")
+            yield table
