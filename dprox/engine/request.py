@@ -10,6 +10,9 @@ from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.solvers.outcome import Certificate, Record, Status
+from dprox.solvers.survey import Grid
+
+__all__ = ["Fit", "Folds", "Grid", "Labels", "Settings"]
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,6 @@ class Settings:
     checkpoint: str | PathLike[str] | None = None
     seed: int = 0
     on_progress: Callable[[Record], None] | None = None
-
-
-class Grid(NamedTuple):
-    """`count` alphas, evenly spaced in log from the largest useful one down to `eps` times it."""
-
-    count: int
-    eps: float
 
 
 class Labels(NamedTuple):
@@ -67,6 +63,6 @@ class Fit:
     null_objective: float  # of fold 0: what `tol` is relative to
     status: Status
     n_iter: int
-    passes: float  # lines read in this session, over the lines in the data
+    passes: int  # full reads in this session; samples and single columns count in `bytes_read`
     bytes_read: int
     history: list[Record]

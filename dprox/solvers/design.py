@@ -47,12 +47,10 @@ class Points:
         """The models as a view of these columns numbers them."""
         return self.on(columns).renumbered(np.arange(len(columns)))
 
-    def replaced(self, which: Array, others: "Points") -> "Points":
-        """A copy with `others` at the positions `which`."""
-        columns = np.union1d(self.columns, others.columns)
-        coefs, intercepts = self.on(columns).coefs.copy(), self.intercepts.copy()
-        coefs[which], intercepts[which] = others.on(columns).coefs, others.intercepts
-        return Points(columns, coefs, intercepts, self.folds)
+    def batches(self, most: int) -> Iterator["Points"]:
+        """The fewest runs of at most this many points, all about as long."""
+        size = -(-len(self) // -(-len(self) // most))
+        return (self[start : start + size] for start in range(0, len(self), size))
 
     @staticmethod
     def joined(*groups: "Points") -> "Points":
@@ -77,6 +75,15 @@ class Sums(NamedTuple):
     rounding: float = 0.0  # a gradient is off by at most this times its column's root mean square
 
 
+class Targets(NamedTuple):
+    """What is known before any of X is read. Targets are net of their offsets."""
+
+    part_weights: Array
+    part_sums: Array  # parts x width, weighted
+    constant: bool
+    first_rows: Array  # of those with weight
+
+
 class Moments(NamedTuple):
     """Weighted sums of `column - shift` and of its square, as parts x columns."""
 
@@ -96,6 +103,10 @@ class Limits(NamedTuple):
     pilot_rows: int  # 0 for no pilot
     cheap_passes: bool  # the data is in memory, so arithmetic counts for more than passes
 
+    def takes_all(self, n_columns: int) -> bool:
+        """Whether so few columns are best all made the working set, which needs no check."""
+        return n_columns <= min(1.5 * self.first_set, self.gram)
+
 
 class Design(Protocol):
     """A matrix with its targets, weights and folds.
@@ -105,7 +116,13 @@ class Design(Protocol):
     """
 
     shape: tuple[int, int]
-    shares: Array  # folds x parts: what a unit of weight in that part counts in the fold's mean
+
+    @property
+    def shares(self) -> Array:
+        """Folds x parts: what a unit of weight in that part counts in the fold's mean."""
+
+    @property
+    def targets(self) -> Targets: ...
 
     @property
     def limits(self) -> Limits: ...
@@ -144,3 +161,6 @@ class Design(Protocol):
 
     def sample(self, n_rows: int) -> "Design | None":
         """About this many rows from all over the data, as one fold; None if they weigh nothing."""
+
+    def close(self) -> None:
+        """Free what this design, and its views, keep."""

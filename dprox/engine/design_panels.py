@@ -1,0 +1,255 @@
+"""The design of a source that is read by columns, such as genotypes or a CSC matrix.
+
+The driver holds the rows' vectors and the working set. A pass sends out the rows' derivatives, and
+each panel of columns returns its own gradients.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.copying import copy_into
+from dprox.data.layout import spans
+from dprox.data.source import Dataset, Source, Tile
+from dprox.engine.collecting import Gathering, Scores, TakeLines, require_finite_entries
+from dprox.engine.design_rows import RowDesign
+from dprox.engine.gradients import (
+    BLAS_ROWS,
+    SINGLE_ROUNDING,
+    Margins,
+    point_sums,
+    weighted_slopes,
+)
+from dprox.engine.held import Held
+from dprox.engine.jobs import Block, Executor
+from dprox.engine.plan import Plan
+from dprox.engine.products import (
+    FEW_VECTORS,
+    STRIP,
+    Columns,
+    Multiplier,
+    add_transposed,
+    line_moments,
+    zero_sums,
+)
+from dprox.engine.rows import Rows
+from dprox.engine.statistics import require_finite
+from dprox.engine.sweep import Totals, in_order, merged
+from dprox.engine.threads import ThreadExecutor
+from dprox.losses.base import Loss
+from dprox.solvers.design import Limits, Moments, Points, Sums, Targets
+
+_LOSS_ENTRIES = 2**17  # margins that go through the loss at once, so that they stay in cache
+
+
+def rows_alone(dataset: Dataset, memory: int) -> ThreadExecutor:
+    """An executor for the vectors of a transposed source's rows."""
+    return ThreadExecutor(Dataset(no_columns(dataset.matrix), dataset.vectors), memory, 1)
+
+
+def no_columns(source: Source) -> Held:
+    return Held(np.empty((source.shape[0], 0)), 1)
+
+
+@dataclass(frozen=True)
+class EachPanel(Gathering):
+    """Applies functions to every tile; each gives an array with one column for each line."""
+
+    functions: list[Callable[[Tile], Array]]
+    tile_lines: int
+
+    def add(self, total: Totals, block: Block) -> Totals:
+        done = block.start
+        with np.errstate(all="ignore"):
+            for tile in block.tiles(self.tile_lines):
+                total[0].append((done, [function(tile) for function in self.functions]))
+                done += tile.shape[0]
+        return total
+
+    def finish(self, total: Totals) -> list[Array]:
+        return [np.hstack(pieces) for pieces in zip(*in_order(total[0]), strict=True)]
+
+
+@dataclass(frozen=True)
+class Combine:
+    """`vectors @ source[lines]`. Only those lines are read, unless all are to be checked."""
+
+    lines: Array
+    vectors: Array
+    n_rows: int
+    sparse: bool
+    tile_lines: int
+    check_all: bool
+
+    def start(self) -> Totals:
+        return (zero_sums(len(self.vectors), self.n_rows, self.sparse),)
+
+    def add(self, total: Totals, block: Block) -> Totals:
+        first, last = np.searchsorted(self.lines, [block.start, block.stop]).tolist()
+        if self.check_all or last - first > (block.stop - block.start) / 2:
+            self._add_all(total[0], block, slice(first, last))
+            return total
+        for start, stop in spans(first, last, self.tile_lines):
+            vectors = np.ascontiguousarray(self.vectors[:, start:stop])
+            add_transposed(block.take(self.lines[start:stop]), vectors, total[0])
+        return total
+
+    def merge(self, earlier: Totals, later: Totals) -> Totals:
+        return merged(earlier, later)
+
+    def _add_all(self, total: Array, block: Block, own: slice) -> None:
+        vectors = np.zeros((len(self.vectors), block.stop - block.start))
+        vectors[:, self.lines[own] - block.start] = self.vectors[:, own]
+        for tile in block.tiles(self.tile_lines):
+            require_finite_entries(tile)
+            add_transposed(tile, np.ascontiguousarray(vectors[:, : tile.shape[0]]), total)
+            vectors = vectors[:, tile.shape[0] :]
+
+
+class PanelDesign:
+    """See `solvers.design.Design`. `rows` is the design of the same rows without any column."""
+
+    def __init__(self, executor: Executor, plan: Plan, rows: RowDesign, training: Array) -> None:
+        self.executor = executor
+        self.plan = plan
+        self.shape = plan.shape
+        self._rows_alone = rows
+        self._training = training
+        self._sparse = plan.source.sparse
+        self._moments: Moments | None = None
+        self._moments_wanted = False
+        self._child: RowDesign | None = None
+
+    @property
+    def limits(self) -> Limits:
+        return self.plan.limits
+
+    @property
+    def targets(self) -> Targets:
+        return self._rows_alone.targets
+
+    @property
+    def shares(self) -> Array:
+        return self._rows_alone.shares
+
+    @property
+    def target_shift(self) -> Array:
+        return self._rows_alone.target_shift
+
+    @property
+    def shift(self) -> Array:
+        return self.moments()().shift
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows(0, **{"offset": None} | self._rows_alone.vectors)
+
+    def evaluate(self, loss: Loss, points: Points, rough: bool = False) -> Iterator[Sums]:
+        for batch in points.batches(self.plan.points_per_pass(False)):
+            single = rough and not self._sparse and batch.intercepts.size > FEW_VECTORS
+            shares, slopes = self.shares[batch.folds], self._margins(batch)
+            sums = np.zeros((len(batch), self.plan.n_parts + slopes.shape[1] + 1))
+            for margins, rows in self._pieces(slopes):
+                weighted = weighted_slopes(loss, margins, rows, shares, sums)
+                margins[:] = weighted.reshape(margins.shape)
+            every_row = Columns(np.arange(self.shape[0]), self.shape[0])
+            multiply = Multiplier(every_row, slopes.reshape(-1, self.shape[0]), single)
+            (gradients,) = self._pass([multiply], BLAS_ROWS * (len(batch) > FEW_VECTORS))
+            yield from point_sums(sums, gradients, shares, (STRIP + 4) * SINGLE_ROUNDING * single)
+
+    def moments(self) -> Callable[[], Moments]:
+        self._moments_wanted = self._moments is None
+
+        def answer() -> Moments:
+            if self._moments is None:
+                self._pass([])
+            assert self._moments is not None
+            return self._moments
+
+        return answer
+
+    def scatter(self, columns: Array, known: int) -> Callable[[], Array]:
+        return lambda: self._fetch(columns).scatter(np.arange(len(columns)), known)()
+
+    def hessian(self, loss: Loss, point: Points, columns: Array, stride: int) -> Array:
+        used = np.union1d(columns, point.trimmed().columns)
+        chosen = np.searchsorted(used, columns)
+        return self._fetch(used).hessian(loss, point.within(used), chosen, stride)
+
+    def restrict(self, columns: Array) -> Callable[[], "RowDesign | PanelDesign"]:
+        if not len(columns):
+            return lambda: self._rows_alone
+        if len(columns) == self.shape[1] > self.limits.kept:
+            return lambda: self
+        return partial(self._fetch, columns)
+
+    def sample(self, n_rows: int) -> None:
+        return None
+
+    def scores(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
+        totals = []
+        for batch in points.batches(self.plan.points_per_pass(False)):
+            scores = Scores(function, Margins(batch, self.shape[1]), self.plan.n_parts)
+            totals += scores.start()
+            for margins, rows in self._pieces(self._margins(batch)):
+                scores.add_margins(totals[-1], margins, rows)
+        return np.concatenate(totals)
+
+    def margins(self, points: Points) -> Array:
+        return self._margins(points, check_all=True)
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._child.close()
+            self._child = None
+
+    def _pass(self, functions: list[Callable[[Tile], Array]], lines: int = 0) -> list[Array]:
+        """One read of every panel, which also takes the moments if they were requested."""
+        n_parts, wanted = self.plan.n_parts, self._moments_wanted
+        if wanted:
+            rows = self._rows
+            functions = [*functions, partial(_finite_moments, rows.weight, rows.part, n_parts)]
+        job = EachPanel(functions, self.plan.tile_lines(lines))
+        results = job.finish(self.executor.run(job))
+        if wanted:
+            sums, self._moments_wanted = results.pop(), False
+            self._moments = Moments(sums[0], sums[1 : 1 + n_parts], sums[1 + n_parts :])
+        return results
+
+    def _margins(self, points: Points, check_all: bool = False) -> Array:
+        margins = Margins(points, self.shape[1])
+        order = np.argsort(margins.columns.indices)
+        lines, vectors = margins.columns.indices[order], margins.vectors[:, order]
+        tile_lines = self.plan.tile_lines(BLAS_ROWS * (len(vectors) > FEW_VECTORS))
+        job = Combine(lines, vectors, self.shape[0], self._sparse, tile_lines, check_all)
+        products = self.executor.run(job) if len(lines) or check_all else job.start()
+        return margins.complete(np.ascontiguousarray(products[0]), self._rows)
+
+    def _pieces(self, margins: Array) -> Iterator[tuple[Array, Rows]]:
+        size = max(_LOSS_ENTRIES * self.shape[0] // margins.size, BLAS_ROWS)
+        for first, last in spans(0, self.shape[0], size):
+            yield margins[:, :, first:last], self._rows.piece(first, last)
+
+    def _fetch(self, columns: Array) -> RowDesign:
+        self.close()
+        job = TakeLines(np.sort(columns))
+        lines = job.finish(self.executor.run(job, job.blocks(self.plan.source.bounds)))[0]
+        if not np.array_equal(job.lines, columns):
+            lines = lines[np.searchsorted(job.lines, columns)]
+        if isinstance(lines, np.ndarray):
+            tile = copy_into(np.empty(lines.shape[::-1], lines.dtype), lines.T)
+        else:
+            tile = lines.T.tocsr()
+        child = RowDesign.on_driver(tile, self._rows_alone.vectors, self.plan, self._training)
+        child.shift = self.shift[columns]
+        self._child = child
+        return child
+
+
+def _finite_moments(weight: Array, part: Array, n_parts: int, tile: Tile) -> Array:
+    sums = line_moments(tile, weight, part, n_parts)
+    require_finite(sums)
+    return sums

@@ -1,0 +1,251 @@
+"""The design of a source that is read by rows: every question is a rider on a sweep."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.source import Dataset, Tile
+from dprox.engine.collecting import (
+    Collect,
+    Keep,
+    Scores,
+    SummariseTargets,
+    TakeLines,
+    finite_margins,
+    join_vectors,
+    pick_columns,
+    pick_rows,
+)
+from dprox.engine.executors import Capacity
+from dprox.engine.gradients import Gradients, Margins, SharedGradients
+from dprox.engine.held import Held
+from dprox.engine.jobs import Executor
+from dprox.engine.plan import Plan
+from dprox.engine.products import FEW_VECTORS, Columns, rough_centre
+from dprox.engine.rows import RowReader
+from dprox.engine.statistics import ColumnMoments, Curvature, Scatter
+from dprox.engine.sweep import Rider, Sweep, Totals, View, stack
+from dprox.engine.threads import ThreadExecutor
+from dprox.errors import InputError
+from dprox.losses.base import Loss
+from dprox.solvers.design import Limits, Moments, Points, Sums, Targets
+
+Answer = TypeVar("Answer")
+_SAMPLE_PLACES = 128  # that a sample is drawn from, if the source can be read anywhere
+
+
+class RowDesign:
+    """See `solvers.design.Design`."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        plan: Plan,
+        read_rows: RowReader,
+        training: Array,
+        view: View | None = None,
+    ) -> None:
+        self.executor = executor
+        self.plan = plan
+        self.shape = plan.shape
+        self._read_rows = read_rows
+        self._training = training
+        self._view = view
+        self._sparse = plan.source.sparse and plan.shape[1] > 0
+        self._waiting: dict[Rider, list[Totals]] = {}
+        self._child: RowDesign | None = None
+        self._parent: tuple[RowDesign, Array] | None = None
+
+    @classmethod
+    def on_driver(
+        cls, tile: Tile, vectors: dict[str, Array], plan: Plan, training: Array
+    ) -> "RowDesign":
+        """A design of its own for fetched data, on the driver's threads."""
+        memory, threads = plan.capacity.memory, plan.capacity.threads
+        source = Held(tile, threads)
+        executor = ThreadExecutor(Dataset(source, dict(vectors)), memory, threads)
+        own = Plan.of(source, Capacity(1, threads, memory), plan.width, training.shape[1])
+        own = replace(own, in_memory=True, on_driver=True)
+        return cls(executor, own, RowReader(training.shape[1]), training)
+
+    @property
+    def limits(self) -> Limits:
+        return self.plan.limits
+
+    @cached_property
+    def targets(self) -> Targets:
+        if self._parent:
+            return self._parent[0].targets
+        job = SummariseTargets(self._read_rows)
+        return job.finish(self.executor.run(job))
+
+    @cached_property
+    def shares(self) -> Array:
+        weights = self._training @ self.targets.part_weights
+        if not weights.all():
+            rows = "the training rows of a fold" if weights[0] else "all rows"
+            raise InputError(f"sample_weight is zero for {rows}: some weight must be non-zero")
+        return self._training / weights[:, None]
+
+    @cached_property
+    def target_shift(self) -> Array:
+        return self.shares[0] @ self.targets.part_sums
+
+    @cached_property
+    def shift(self) -> Array:
+        if self._parent:
+            return self._parent[0].shift[self._parent[1]]
+        return rough_centre(self._take(self.targets.first_rows)[0])
+
+    @cached_property
+    def vectors(self) -> dict[str, Array]:
+        """Every row's target, weight, fold and offset, on the driver."""
+        if self._parent:
+            return self._parent[0].vectors
+        rider = Collect(pick_rows)
+        return join_vectors(self.without_columns()._ride(rider, rider.finish)())
+
+    def evaluate(self, loss: Loss, points: Points, rough: bool = False) -> Iterator[Sums]:
+        points = points.trimmed()
+        n_vectors = points.intercepts.size
+        single = rough and not self._sparse and n_vectors > FEW_VECTORS
+        entries = self.plan.n_parts * (len(points.columns) + 2) * self.shape[1]
+        few_columns = len(points.columns) + 16 < n_vectors / 2
+        if single and loss.quadratic and few_columns and self.plan.holds(entries):
+            shared = SharedGradients(points, self.shares, self.shift, self.target_shift)
+            yield from self._ride(shared, shared.finish)()
+            return
+        for batch in points.batches(self.plan.points_per_pass(single)):
+            rider = Gradients(loss, batch, self.shares, self.shape[1], self._sparse, single)
+            yield from self._ride(rider, rider.finish)()
+
+    def moments(self) -> Callable[[], Moments]:
+        rider = ColumnMoments(self.shift, self.plan.n_parts, self._sparse)
+        return self._ride(rider, rider.finish)
+
+    def scatter(self, columns: Array, known: int) -> Callable[[], Array]:
+        if self._fetches(columns):
+            fetched = self.restrict(columns)
+            return lambda: fetched().scatter(np.arange(len(columns)), known)()
+        chosen, shift = Columns(columns, self.shape[1]), self.shift[columns]
+        rider = Scatter(chosen, shift, self.target_shift, known, self.plan.n_parts, self._sparse)
+        return self._ride(rider, rider.finish)
+
+    def hessian(self, loss: Loss, point: Points, columns: Array, stride: int) -> Array:
+        chosen = Columns(columns, self.shape[1])
+        shift = self.shift[columns] if len(columns) else np.empty(0)
+        single = self.plan.source.dtype != np.float64
+        rider = Curvature(loss, point, self.shares, chosen, shift, stride, self._sparse, single)
+        return self._ride(rider, rider.finish)()
+
+    def restrict(self, columns: Array) -> Callable[[], "RowDesign"]:
+        chosen = Columns(columns, self.shape[1])
+        if chosen.whole:
+            return lambda: self
+        if not len(chosen):
+            return self.without_columns
+        self._adopt(None)
+        if self._fetches(columns):
+            rider = Collect(partial(pick_columns, chosen))
+            return self._ride(rider, lambda totals: self._fetched(rider.finish(totals), columns))
+        view = self._view_of(columns)
+        keep = Keep(chosen, view)
+        self._adopt(kept := self._viewed(view, columns))
+        return self._ride(keep, lambda totals: kept._measured(keep.finish(totals)))
+
+    def without_columns(self) -> "RowDesign":
+        """The rows alone, for which X is not read."""
+        none = np.empty(0, np.intp)
+        return self._viewed(self._view_of(none), none)
+
+    def sample(self, n_rows: int) -> "RowDesign | None":
+        source, total = self.plan.source, self.shape[0]
+        affordable = max(total // (32 * source.granule), 2)
+        places = min(_SAMPLE_PLACES, affordable, n_rows)
+        if source.granule * places > total / 4:
+            return None
+        starts = (np.arange(places) + 0.5) * (total / places) // source.granule * source.granule
+        rows = np.unique(starts.astype(np.intp)[:, None] + np.arange(n_rows // places))
+        tile, vectors = self._take(rows[rows < total])
+        vectors["part"] = np.zeros_like(vectors["part"])
+        if not vectors["weight"].any():
+            return None
+        return RowDesign.on_driver(tile, vectors, self.plan, np.ones((1, 1)))
+
+    def scores(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
+        rider = Scores(function, Margins(points, self.shape[1]), self.plan.n_parts)
+        return self._ride(rider, lambda totals: totals[0])()
+
+    def margins(self, points: Points) -> Array:
+        """Points x width x rows. `NotFinite` is raised if any entry of X is not finite."""
+        rider = Collect(partial(finite_margins, Margins(points, self.shape[1])))
+        return np.concatenate(self._ride(rider, rider.finish)(), axis=2)
+
+    def close(self) -> None:
+        """Free what this design, and its views, keep."""
+        self._adopt(None)
+        if self._view:
+            self.executor.drop(self._view.name)
+        elif self.plan.on_driver:
+            self.executor.close()
+        else:
+            self.executor.drop(self._read_rows.name)
+
+    def _ride(self, rider: Rider, finish: Callable[[Totals], Answer]) -> Callable[[], Answer]:
+        """Put a rider on the next sweep. Calling the result runs that sweep if need be."""
+        arrived = self._waiting[rider] = []
+
+        def answer() -> Answer:
+            if not arrived:
+                self._sweep()
+            return finish(arrived.pop())
+
+        return answer
+
+    def _sweep(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        riders = list(waiting)
+        wanted = max(rider.tile_rows for rider in riders)
+        tile_rows = self.plan.tile_lines(wanted, sum(rider.row_bytes for rider in riders))
+        source_rows = Plan.of(self.plan.source, self.plan.capacity).tile_lines()
+        job = Sweep(riders, self._read_rows, self._view, tile_rows, source_rows)
+        for arrived, totals in zip(waiting.values(), self.executor.run(job), strict=True):
+            arrived.append(totals)
+
+    def _take(self, rows: Array) -> tuple[Tile, dict[str, Array]]:
+        job = TakeLines(rows, self._read_rows)
+        return job.finish(self.executor.run(job, job.blocks(self.plan.source.bounds)))
+
+    def _fetches(self, columns: Array) -> bool:
+        fits = len(columns) * self.plan.column_bytes <= self.plan.working_bytes / 4
+        few = len(columns) < (self.limits.candidates or self.shape[1])
+        return self.plan.fetches and fits and few
+
+    def _fetched(self, pieces: list[Tile], columns: Array) -> "RowDesign":
+        child = RowDesign.on_driver(stack(pieces), self.vectors, self.plan, self._training)
+        child._parent = self, columns
+        self._adopt(child)
+        return child
+
+    def _view_of(self, columns: Array) -> View:
+        absolute = self._view.columns.indices[columns] if self._view else columns
+        return View(Columns(absolute, self.plan.source.shape[1]))
+
+    def _viewed(self, view: View, columns: Array) -> "RowDesign":
+        plan = replace(self.plan, shape=(self.shape[0], len(columns)), nbytes=0)
+        child = RowDesign(self.executor, plan, self._read_rows, self._training, view)
+        child._parent = self, columns
+        return child
+
+    def _measured(self, nbytes: int) -> "RowDesign":
+        self.plan = replace(self.plan, nbytes=nbytes, in_memory=True)
+        return self
+
+    def _adopt(self, child: Any) -> None:
+        if self._child is not None:
+            self._child.close()
+        self._child = child

@@ -1,0 +1,37 @@
+"""A few columns or rows that the driver has fetched, as a source of their own."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.layout import SMALL_BYTES, spans
+from dprox.data.source import Source, Tile
+from dprox.engine.blocks import tile_bytes
+from dprox.engine.sweep import line_slice
+
+
+class Held(Source):
+    """One tile, which may have no columns, with a block for each thread."""
+
+    resident = True
+
+    def __init__(self, tile: Tile, threads: int) -> None:
+        self.tile = tile
+        self.shape, self.dtype, self.nbytes = tile.shape, tile.dtype, tile_bytes(tile)
+        self.sparse = not isinstance(tile, np.ndarray)
+        n_blocks = threads if self.nbytes + 16 * self.shape[0] >= SMALL_BYTES else 1
+        self.bounds = np.unique(np.arange(n_blocks + 1) * self.shape[0] // n_blocks)
+
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[Tile]:
+        return (line_slice(self.tile, *span) for span in spans(start, stop, size))
+
+    def take(self, lines: Array) -> Tile:
+        return self.tile[lines]
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": "fetched tile"}
+
+    def fingerprint(self) -> str:
+        raise NotImplementedError("fetched data is never checkpointed")

@@ -1,0 +1,188 @@
+"""Compiled loops over dense tiles. Whatever the tile's type, sums are in float64."""
+
+import numpy as np
+from numba import njit
+
+from dprox.arrays import Array
+
+# Sums may be reordered, which vectorises them, but NaN and infinity must still show.
+kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+
+@kernel
+def _dot4(tile: Array, i: int, x: Array) -> tuple[float, float, float, float]:
+    a, b, c, d = tile[i], tile[i + 1], tile[i + 2], tile[i + 3]
+    sum_a = sum_b = sum_c = sum_d = 0.0
+    for j in range(len(x)):
+        sum_a += a[j] * x[j]
+        sum_b += b[j] * x[j]
+        sum_c += c[j] * x[j]
+        sum_d += d[j] * x[j]
+    return sum_a, sum_b, sum_c, sum_d
+
+
+@kernel
+def _dot(row: Array, x: Array) -> float:
+    total = 0.0
+    for j in range(len(x)):
+        total += row[j] * x[j]
+    return total
+
+
+@kernel
+def _add4(tile: Array, i: int, factors: Array, out: Array) -> None:
+    a, b, c, d = tile[i], tile[i + 1], tile[i + 2], tile[i + 3]
+    for_a, for_b, for_c, for_d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+    for j in range(len(out)):
+        out[j] += for_a * a[j] + for_b * b[j] + for_c * c[j] + for_d * d[j]
+
+
+@kernel
+def _add(row: Array, factor: float, out: Array) -> None:
+    for j in range(len(out)):
+        out[j] += factor * row[j]
+
+
+@kernel
+def multiply(tile: Array, xs: Array, out: Array) -> None:
+    """`out[k] = tile @ xs[k]`, four rows at a time."""
+    whole = len(tile) // 4 * 4
+    for i in range(0, whole, 4):
+        for k in range(len(xs)):
+            out[k, i], out[k, i + 1], out[k, i + 2], out[k, i + 3] = _dot4(tile, i, xs[k])
+    for i in range(whole, len(tile)):
+        for k in range(len(xs)):
+            out[k, i] = _dot(tile[i], xs[k])
+
+
+@kernel
+def add_transposed(tile: Array, factors: Array, out: Array) -> None:
+    """`out[k] += factors[k] @ tile`, four rows at a time."""
+    whole = len(tile) // 4 * 4
+    for i in range(0, whole, 4):
+        for k in range(len(out)):
+            _add4(tile, i, factors[k], out[k])
+    for i in range(whole, len(tile)):
+        for k in range(len(out)):
+            _add(tile[i], factors[k, i], out[k])
+
+
+@kernel
+def add_least_squares(tile: Array, x: Array, weight: Array, residual: Array, out: Array) -> None:
+    """`residual += tile @ x`, then `out += (weight * residual) @ tile`, reading each row once."""
+    factors = np.empty(len(tile))
+    whole = len(tile) // 4 * 4
+    for i in range(0, whole, 4):
+        margins = _dot4(tile, i, x)
+        for k in range(4):
+            residual[i + k] += margins[k]
+            factors[i + k] = weight[i + k] * residual[i + k]
+        _add4(tile, i, factors, out)
+    for i in range(whole, len(tile)):
+        residual[i] += _dot(tile[i], x)
+        _add(tile[i], weight[i] * residual[i], out)
+
+
+@kernel
+def all_finite(values: Array) -> bool:
+    finite = True
+    for i in range(len(values)):
+        finite &= np.abs(values[i]) < np.inf
+    return finite
+
+
+@kernel
+def gather(tile: Array, columns: Array, out: Array) -> None:
+    """`out = tile[:, columns]`."""
+    for i in range(len(tile)):
+        row, picked = tile[i], out[i]
+        for k in range(len(columns)):
+            picked[k] = row[np.uintp(columns[k])]
+
+
+@kernel
+def gather_centred(
+    tile: Array, rows: Array, weight: Array, lead: Array, columns: Array, shift: Array, out: Array
+) -> None:
+    """`out = sqrt(weight) * [lead, tile[:, columns] - shift]` on these rows."""
+    for position, i in enumerate(rows):
+        root, row, picked = np.sqrt(weight[i]), tile[i], out[position, lead.shape[1] :]
+        for k in range(lead.shape[1]):
+            out[position, k] = root * lead[i, k]
+        for k in range(len(columns)):
+            picked[k] = root * (row[np.uintp(columns[k])] - shift[k])
+
+
+@kernel
+def add_moments(
+    tile: Array, rows: Array, weight: Array, shift: Array, first: Array, second: Array
+) -> None:
+    """Add the weighted sums of `tile - shift` and of its square over these rows."""
+    whole = len(rows) // 4 * 4
+    for i in range(0, whole, 4):
+        a, b, c, d = tile[rows[i]], tile[rows[i + 1]], tile[rows[i + 2]], tile[rows[i + 3]]
+        of_a, of_b = weight[rows[i]], weight[rows[i + 1]]
+        of_c, of_d = weight[rows[i + 2]], weight[rows[i + 3]]
+        for j in range(len(shift)):
+            e, f = _exact_difference(a[j], shift[j]), _exact_difference(b[j], shift[j])
+            g, h = _exact_difference(c[j], shift[j]), _exact_difference(d[j], shift[j])
+            first[j] += of_a * e + of_b * f + of_c * g + of_d * h
+            second[j] += of_a * e * e + of_b * f * f + of_c * g * g + of_d * h * h
+    for i in rows[whole:]:
+        for j in range(len(shift)):
+            e = _exact_difference(tile[i, j], shift[j])
+            first[j] += weight[i] * e
+            second[j] += weight[i] * e * e
+
+
+@kernel
+def line_moments(tile: Array, weights: Array, shift: Array, first: Array, second: Array) -> None:
+    """The same sums along each line of a transposed tile; `weights` has a row for each part."""
+    for j in range(len(tile)):
+        line = tile[j]
+        for part in range(len(weights)):
+            weight, plain, squared = weights[part], 0.0, 0.0
+            for i in range(len(line)):
+                e = _exact_difference(line[i], shift[j])
+                plain += weight[i] * e
+                squared += weight[i] * e * e
+            first[part, j], second[part, j] = plain, squared
+
+
+@njit(cache=True, nogil=True)
+def _exact_difference(value: float, shift: float) -> float:
+    """Compiled without reordering, which would bring back the cancellation that a shift avoids."""
+    return value - shift
+
+
+@kernel
+def weigh(values: Array, slopes: Array, weight: Array, part: Array, shares: Array) -> Array:
+    """Weight each point's `slopes` (points x width x rows) in place for its fold, and sum.
+
+    Returns, per point: the weighted `values` of each part, then the sums of the weighted slopes for
+    each margin, then the weighted sum of their squares.
+    """
+    n_points, width, n_rows = slopes.shape
+    n_parts = shares.shape[1]
+    sums = np.zeros((n_points, n_parts + width + 1))
+    share = np.empty(n_rows)
+    for k in range(n_points):
+        for label in range(n_parts):
+            for value in values[k]:
+                total = 0.0
+                for i in range(n_rows):  # a row without weight may hold an overflow
+                    total += weight[i] * value[i] if (part[i] == label) & (weight[i] > 0) else 0.0
+                sums[k, label] += total
+        if k == 0 or (shares[k] != shares[k - 1]).any():
+            for i in range(n_rows):
+                share[i] = weight[i] * shares[k, part[i]]
+        for margin in range(width):
+            slope, plain, squared = slopes[k, margin], 0.0, 0.0
+            for i in range(n_rows):
+                counted = slope[i] if share[i] > 0 else 0.0
+                slope[i] = share[i] * counted
+                plain += slope[i]
+                squared += slope[i] * counted
+            sums[k, n_parts + margin] = plain
+            sums[k, -1] += squared
+    return sums

@@ -1,0 +1,154 @@
+"""Sizes for a fit, from the data's shape and layout and the memory budget. None changes the answer.
+
+Half of a process's budget is the executor's cache. The other half is working memory: tiles, the
+totals of a pass, and the driver's Gram matrices.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import isqrt
+from typing import Any
+
+import numpy as np
+
+from dprox.data.source import Dataset, Source
+from dprox.engine.executors import Capacity, capacity
+from dprox.engine.request import Settings
+from dprox.solvers.design import Limits
+
+CACHED_TILE_BYTES = 4 << 20  # a tile this large is still in cache for its second product
+LARGEST_GRAM = 8192  # columns; beyond this, iterating on the columns themselves is quicker
+_ROW_BYTES = 24  # of a row's target, weight and fold
+
+
+@dataclass(frozen=True)
+class Plan:
+    """For one design: a source, or a view of `shape[1]` of its columns that takes `nbytes`."""
+
+    shape: tuple[int, int]
+    nbytes: int
+    source: Source
+    capacity: Capacity
+    width: int = 1
+    n_parts: int = 1
+    in_memory: bool = False
+    on_driver: bool = False  # columns that the driver fetched, and need not fetch again
+
+    @classmethod
+    def of(cls, source: Source, capacity: Capacity, width: int = 1, n_parts: int = 1) -> "Plan":
+        roomy = source.resident and source.nbytes <= capacity.memory * capacity.processes
+        return cls(source.shape, source.nbytes, source, capacity, width, n_parts, roomy)
+
+    @property
+    def working_bytes(self) -> int:
+        return self.capacity.memory // 2
+
+    @property
+    def cache_bytes(self) -> int:
+        """In all processes together, after the rows' own vectors."""
+        return max(self.working_bytes * self.capacity.processes - _ROW_BYTES * self.shape[0], 0)
+
+    @property
+    def column_bytes(self) -> float:
+        return self.nbytes / max(self.shape[1], 1)
+
+    @property
+    def fetches(self) -> bool:
+        """Whether working sets go to the driver, where rows are few or the source has no rows."""
+        wide = self.shape[0] < 2 * self.source.shape[1] and not self.source.sparse
+        return self.source.transposed or (wide and not self.on_driver)
+
+    def tile_lines(self, wanted: int = 0, extra_bytes: int = 0) -> int:
+        """Lines to read at once, when riders want so many and need `extra_bytes` for each."""
+        line_bytes = self.nbytes // self.shape[self.source.transposed] + extra_bytes + 1
+        lines = max(wanted, CACHED_TILE_BYTES // line_bytes // 4 * 4, 8)
+        return max(min(lines, self.working_bytes // (4 * self.capacity.threads * line_bytes)), 1)
+
+    def points_per_pass(self, single: bool) -> int:
+        """As many as have room for their gradients in each thread's total and in the merged one."""
+        itemsize = 4 if single else 8
+        if self.source.transposed:
+            each = (8 * self.shape[1] + 8 * self.shape[0]) * self.width * 2
+        else:
+            each = itemsize * self.shape[1] * self.width * (self.capacity.threads + 1)
+        return max(self.working_bytes // 2 // max(each, 1), 1)
+
+    def caches_blocks(self, streaming: bool) -> bool:
+        """Copying a block pays if it is read many times, or if reading it means decoding it."""
+        costly = self.source.remote or self.source.granule > 1
+        return streaming or (costly and self.nbytes <= self.cache_bytes)
+
+    def holds(self, entries: int) -> bool:
+        """Whether a total of this many float64 values fits."""
+        return 8 * entries * (self.capacity.threads + 1) <= self.working_bytes // 2
+
+    @cached_property
+    def limits(self) -> Limits:
+        n_rows, n_columns = self.shape
+        kept = n_columns
+        if self.source.transposed:
+            kept = int(self.working_bytes / 2 / max(self.column_bytes, 1))
+        copies = self.n_parts * (self.capacity.threads + 2) + 2
+        gram = min(
+            isqrt(self.working_bytes // (8 * copies)), LARGEST_GRAM, kept, max(6 * n_rows, 1024)
+        )
+        first_set = 1024 if self.source.sparse else 256
+        return Limits(
+            first_set=max(min(first_set, max(n_rows // 2, 32), gram), 1),
+            gram=gram,
+            newton_above=768 if self.in_memory and self._tall_and_dense else gram,
+            kept=kept,
+            candidates=self._candidates(),
+            pilot_rows=self._pilot_rows(),
+            cheap_passes=self.in_memory or self.source.transposed,
+        )
+
+    @property
+    def _tall_and_dense(self) -> bool:
+        return self.shape[0] >= 32 * self.shape[1] and not self.source.sparse
+
+    def _candidates(self) -> int:
+        if self.in_memory or self.source.transposed or not self.fetches:
+            return 0
+        count = min(int(0.95 * self.cache_bytes / self.column_bytes), self.shape[1] // 6)
+        return count if count >= 512 else 0
+
+    def _pilot_rows(self) -> int:
+        n_rows = self.shape[0]
+        if self.source.transposed or (self.in_memory and self.fetches):
+            return 0
+        affordable = self.working_bytes // 3 // (self.nbytes // n_rows + _ROW_BYTES)
+        rows = min(max(n_rows // 32, 2048), n_rows // 8, 32768, affordable)
+        return rows if rows >= 64 else 0
+
+
+def describe_plan(
+    dataset: Dataset, settings: Settings, n_alphas: int = 1, n_folds: int = 1
+) -> dict[str, Any]:
+    """How a Lasso fit would go, for people to read."""
+    source = dataset.matrix
+    plan = Plan.of(source, capacity(source, settings.memory), n_parts=max(n_folds, 1))
+    limits, n_points = plan.limits, n_alphas * (n_folds + 1 if n_folds > 1 else 1)
+    if settings.solver != "auto":
+        method, passes = "streaming: one pass for each iteration", "tens to hundreds"
+    elif limits.takes_all(source.shape[1]):
+        method, passes = "the Gram matrix of all columns", "1"
+    elif source.transposed:
+        method, passes = "working sets, checked panel by panel", "3 to 6"
+    elif plan.fetches:
+        method, passes = "working sets among kept candidate columns", "4 to 6"
+    else:
+        method, passes = "a pilot sample, then the Gram matrix of a working set", "2 or 3"
+    return {
+        "method": method,
+        "expected_passes": passes,
+        "processes": plan.capacity.processes,
+        "threads": plan.capacity.threads,
+        "memory_bytes": plan.capacity.memory,
+        "cache_bytes": plan.cache_bytes,
+        "blocks": len(source.bounds) - 1,
+        "pilot_rows": 0 if limits.takes_all(source.shape[1]) else limits.pilot_rows,
+        "largest_gram_columns": min(limits.gram, source.shape[1]),
+        "candidate_columns": limits.candidates,
+        "points_per_pass": int(np.minimum(plan.points_per_pass(not source.sparse), n_points)),
+    }

@@ -1,0 +1,226 @@
+"""One dataset, opened on an executor: the engine's face to the estimators."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dprox import solvers
+from dprox.arrays import Array
+from dprox.data.source import Dataset
+from dprox.engine.collecting import CountClasses, DigestRows, NameNonFinite
+from dprox.engine.design_panels import PanelDesign, no_columns, rows_alone
+from dprox.engine.design_rows import RowDesign
+from dprox.engine.executors import Capacity, open_executor
+from dprox.engine.plan import Plan
+from dprox.engine.request import Fit, Folds, Grid, Labels, Settings
+from dprox.engine.resuming import resumed
+from dprox.engine.rows import RowReader
+from dprox.engine.statistics import NotFinite
+from dprox.engine.streaming import streaming_solver
+from dprox.errors import InputError
+from dprox.losses.base import Loss
+from dprox.penalties.base import Penalty
+from dprox.solvers.baseline import Task
+from dprox.solvers.design import Points
+from dprox.solvers.journal import Journal
+from dprox.solvers.outcome import Record, Status
+from dprox.solvers.paths import Solution, by_streaming, by_working_sets
+from dprox.solvers.problem import Goal
+
+DEFAULT_TOL = 1e-6
+_ALL_ROWS = Folds()
+
+
+class Session(ExitStack):
+    """Use it in a `with` block, which frees all that the workers keep."""
+
+    def __init__(self, dataset: Dataset, settings: Settings) -> None:
+        super().__init__()
+        self._began = perf_counter()
+        self._dataset = dataset
+        self._settings = settings
+        self._fits = count()
+        source = dataset.matrix
+        shared = Dataset(source, {}) if source.transposed else dataset
+        self._executor = executor = self.enter_context(
+            closing(open_executor(shared, settings.memory))
+        )
+        self._capacity = Capacity(executor.processes, executor.threads, executor.memory)
+        self._row_executor = executor
+        if source.transposed:
+            self._row_executor = self.enter_context(closing(rows_alone(dataset, executor.memory)))
+
+    @property
+    def passes(self) -> float:
+        """Lines read so far, over the lines in the data."""
+        return self._executor.usage.lines_read / int(self._dataset.matrix.bounds[-1])
+
+    @property
+    def bytes_read(self) -> int:
+        return self._executor.usage.bytes_read
+
+    def classes(self) -> tuple[Array, Array]:
+        """The sorted distinct targets, and the total weight of each."""
+        job = CountClasses()
+        return job.finish(self._row_executor.run(job))
+
+    def fit(
+        self,
+        loss: Loss,
+        penalty: Penalty,
+        alphas: Array | Grid,
+        labels: Labels | None = None,
+        folds: Folds = _ALL_ROWS,
+        start: tuple[Array, Array] | None = None,
+    ) -> Fit:
+        """`start` holds coefficients (columns x width) and intercepts, on the data's scale."""
+        settings, history = self._settings, list[Record]()
+        method = None if settings.solver == "auto" else solvers.resolve(settings.solver)
+        tol = settings.tol if settings.tol is not None else method and method.default_tol
+        width = self._width(loss, labels)
+        options = settings.fit_intercept, settings.standardize
+        task = Task(
+            loss, penalty, width, *options, DEFAULT_TOL if tol is None else tol, settings.max_iter
+        )
+        journal = Journal(report=partial(self._report, history))
+        first = None if start is None else _single_point(*start)
+        with (
+            self._design(width, loss, labels, folds) as design,
+            self._checkpointed(journal, task, alphas, labels, folds),
+        ):
+            self._executor.cache_blocks = design.plan.caches_blocks(streaming=method is not None)
+            if method is None:
+                solution = by_working_sets(design, task, alphas, first, journal)
+            else:
+                solver_for = partial(streaming_solver, design, method, journal)
+                solution = by_streaming(design, task, alphas, first, journal, solver_for)
+            return self._assemble(solution, design.targets.part_weights, history)
+
+    def score(
+        self,
+        fit: Fit,
+        function: Callable[[Array, Array], Array],
+        labels: Labels | None = None,
+        folds: Folds = _ALL_ROWS,
+    ) -> Array:
+        """The weighted sums of `function(target, margin)`, as folds x alphas x parts."""
+        n_folds, n_alphas, width = fit.intercepts.shape
+        columns = np.unique(np.concatenate([coefs.indices for coefs in fit.coefs]) // width)
+        entries = (columns[:, None] * width + np.arange(width)).ravel()
+        coefs = np.concatenate([coefs[:, entries].toarray() for coefs in fit.coefs])
+        shape, numbers = (n_folds * n_alphas, len(columns), width), np.arange(n_folds)
+        intercepts = fit.intercepts.reshape(-1, width)
+        points = Points(columns, coefs.reshape(shape), intercepts, numbers.repeat(n_alphas))
+        with self._design(width, None, labels, folds) as design:
+            return design.scores(function, points).reshape(n_folds, n_alphas, -1)
+
+    def margins(self, coef: Array, intercept: Array) -> Array:
+        """`X @ coef + intercept + offset`, as rows x width."""
+        with self._design(len(intercept), None, None, _ALL_ROWS) as design:
+            return design.margins(_single_point(coef, intercept))[0].T
+
+    def _width(self, loss: Loss, labels: Labels | None) -> int:
+        if labels is not None:
+            return len(labels.classes) if loss.coupled else 1
+        return int(np.prod(self._dataset.vectors["target"].shape[1:]))
+
+    @contextmanager
+    def _design(
+        self, width: int, loss: Loss | None, labels: Labels | None, folds: Folds
+    ) -> Iterator[RowDesign | PanelDesign]:
+        source, training = self._dataset.matrix, np.asarray(folds.training, np.float64)
+        n_parts = training.shape[1]
+        plan = Plan.of(source, self._capacity, width, n_parts)
+        reader = RowReader(n_parts, self._settings.seed, labels, loss)
+        with ExitStack() as stack:
+            design: RowDesign | PanelDesign
+            if source.transposed:
+                empty = Plan.of(no_columns(source), self._capacity, width, n_parts)
+                rows = RowDesign(self._row_executor, empty, reader, training)
+                design = PanelDesign(
+                    self._executor, plan, stack.enter_context(closing(rows)), training
+                )
+            else:
+                design = RowDesign(self._executor, plan, reader, training)
+            try:
+                yield stack.enter_context(closing(design))
+            except NotFinite:
+                names = self._dataset.feature_names
+                self._executor.run(NameNonFinite(plan.tile_lines(), source.transposed, names))
+                raise InputError(
+                    "X or y holds values so large that their squares overflow"
+                ) from None
+
+    def _checkpointed(
+        self,
+        journal: Journal,
+        task: Task,
+        alphas: Array | Grid,
+        labels: Labels | None,
+        folds: Folds,
+    ) -> ExitStack | nullcontext:
+        settings, number = self._settings, next(self._fits)
+        if settings.checkpoint is None:
+            return nullcontext()
+        job = DigestRows()
+        identity = {
+            "data": self._dataset.matrix.fingerprint(),
+            "targets, weights or offsets": job.finish(self._row_executor.run(job)),
+            "alphas": alphas,
+            "class weights": labels,
+            "folds": (folds.training, settings.seed),
+            "solver": settings.solver,
+        } | {name: value for name, value in vars(task).items() if name != "max_iter"}
+        directory = Path(settings.checkpoint, f"fit-{number}" if number else "")
+        return resumed(journal, directory, identity)  # type: ignore[return-value]
+
+    def _report(self, history: list[Record], record: Record) -> None:
+        seconds = perf_counter() - self._began
+        counts = {"passes": self.passes, "bytes_read": self.bytes_read}
+        history.append(replace(record, iteration=len(history), seconds=seconds, **counts))
+        if self._settings.on_progress:
+            self._settings.on_progress(history[-1])
+
+    def _assemble(self, solution: Solution, part_weights: Array, history: list[Record]) -> Fit:
+        problem, alphas, estimates = solution
+        coefs, intercepts = [], []
+        for fold, path in enumerate(estimates):
+            points = problem.points([Goal(fold, alpha) for alpha in alphas], path)
+            coefs.append(_sparse_rows(points, problem.n_columns))
+            intercepts.append(points.intercepts)
+        statuses = [estimate.status for path in estimates for estimate in path]
+        return Fit(
+            alphas=alphas,
+            coefs=coefs,
+            intercepts=np.array(intercepts),
+            certificates=[[e.certificate for e in path if e.certificate] for path in estimates],
+            part_losses=np.array([[e.part_losses for e in path] for path in estimates]),
+            part_weights=part_weights,
+            null_objective=problem.folds[0].null_objective,
+            status=next((s for s in statuses if s and s is not Status.CONVERGED), Status.CONVERGED),
+            n_iter=max(estimate.iterations for path in estimates for estimate in path),
+            passes=round(self.passes),
+            bytes_read=self.bytes_read,
+            history=history,
+        )
+
+
+def _single_point(coef: Array, intercept: Array) -> Points:
+    columns = np.flatnonzero(coef.any(axis=1))
+    coefs, intercepts = (np.array([v], np.float64) for v in (coef[columns], intercept))
+    return Points(columns, coefs, intercepts, np.zeros(1, np.intp))
+
+
+def _sparse_rows(points: Points, n_columns: int) -> csr_array:
+    n_points, _, width = points.coefs.shape
+    point, column, margin = np.nonzero(points.coefs)
+    ends = np.searchsorted(point, np.arange(n_points + 1))
+    arrays = points.coefs[point, column, margin], points.columns[column] * width + margin, ends
+    return csr_array(arrays, shape=(n_points, n_columns * width))

@@ -1,0 +1,105 @@
+"""Solving goal after goal, each from the solutions before it on its fold's path."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.penalties.base import Penalty
+from dprox.solvers.loop import State, run
+from dprox.solvers.metric import Metric
+from dprox.solvers.outcome import Record, Status
+from dprox.solvers.problem import DataSmooth, Estimate, Goal, Problem
+
+Starts = dict[Goal, Estimate]
+Algorithm = Callable[[Penalty, Array], Iterator[State]]  # from a penalty and a starting point
+Solver = Callable[[Goal, Array, int], Estimate]  # from a start, within so many iterations
+
+
+def along_paths(
+    problem: Problem, goals: Sequence[Goal], starts: Starts, solver_for: Callable[[int], Solver]
+) -> Iterator[tuple[Goal, Estimate]]:
+    """Solve the goals, which come fold by fold with decreasing alphas."""
+    for fold, own_goals in groupby(goals, lambda goal: goal.fold):
+        solve, solved = solver_for(fold), list[tuple[float, Array]]()
+        for goal in own_goals:
+            if start := starts.get(goal):
+                x, spent = start.padded(problem.n_columns), start.iterations
+            else:
+                x, spent = _predict(problem, goal, solved), 0
+            estimate = solve(goal, x, max(problem.max_iter - spent, 1))
+            solved = [*solved[-1:], (goal.alpha, estimate.x)]
+            yield goal, replace(estimate, iterations=spent + max(estimate.iterations, 1))
+
+
+def _predict(problem: Problem, goal: Goal, solved: list[tuple[float, Array]]) -> Array:
+    """Extend the line through the last two solutions, which is exact between a Lasso's knots."""
+    if not solved:
+        return problem.folds[goal.fold].origin
+    (earlier_alpha, earlier), (alpha, x) = solved[0], solved[-1]
+    if not (problem.penalty.convex and 0 < alpha - goal.alpha <= 1.5 * (earlier_alpha - alpha)):
+        return x
+    ahead = x + (x - earlier) * ((alpha - goal.alpha) / (earlier_alpha - alpha))
+    ahead[:-1] *= ahead[:-1] * x[:-1] > 0
+    return ahead
+
+
+def feasible(problem: Problem, goal: Goal, penalty: Penalty, x: Array) -> Array:
+    if np.isfinite(penalty.value(x)):
+        return x
+    return Metric(penalty, x, problem.folds[goal.fold].scaling).feasible(x)
+
+
+def data_solver(
+    problem: Problem,
+    smooth: DataSmooth,
+    algorithm: Algorithm,
+    report: Callable[[Record], None] | None = None,
+    **run_options: Any,
+) -> Solver:
+    """Runs an algorithm that reads the data until its point is certified."""
+    columns = np.arange(problem.n_columns)
+
+    def solve(goal: Goal, x: Array, max_iter: int) -> Estimate:
+        penalty, trail = problem.penalty_at(goal.alpha), [x, x]
+
+        def follow(record: Record, state: State) -> None:
+            if state.point.x is not trail[1]:
+                trail[:] = trail[1], state.point.x
+            problem.note(goal, Estimate(columns, state.point.x, iterations=record.iteration))
+            if report:
+                report(record)
+
+        outcome = run(
+            algorithm(penalty, feasible(problem, goal, penalty, x)),
+            lambda state: problem.certify(goal, penalty, state.point),
+            max_iter=max_iter,
+            callback=follow,
+            **run_options,
+        )
+        point, status, certificate = outcome.state.point, outcome.status, outcome.certificate
+        losses = smooth.part_losses(point.x)
+        if goal.alpha == 0 and _recedes(problem, goal, smooth, penalty, trail):
+            status, certificate = Status.UNBOUNDED, certificate._replace(converged=False)
+        return Estimate(columns, *point, losses, certificate, status, outcome.n_iter)
+
+    return solve
+
+
+def _recedes(
+    problem: Problem, goal: Goal, smooth: DataSmooth, penalty: Penalty, trail: list[Array]
+) -> bool:
+    """Whether the objective is no higher far ahead, as when it falls for ever."""
+    before, x = trail
+    fold = problem.folds[goal.fold]
+    if problem.loss.quadratic or not x[:-1].any() or fold.gap_floor:
+        return False
+    spreads = np.sqrt(np.append(fold.frame.variance, 1.0))[:, None]
+    distance = max(float(np.linalg.norm(spreads * x)), 10 * fold.reach)
+    lengths = [(way, np.linalg.norm(spreads * way)) for way in (x, x - before)]
+    far = [x + way * (distance / length) for way, length in lengths if length > 0]
+    here, *ahead = (point.value + penalty.value(point.x) for point in smooth([x, *far]))
+    return any(objective <= here + 1e-7 * fold.null_objective for objective in ahead)

@@ -1,0 +1,168 @@
+"""Proximal Newton steps: exact gradients from the data, and a Hessian that is seldom renewed."""
+
+from collections.abc import Iterator
+from itertools import islice, product
+
+import numpy as np
+from scipy.linalg.blas import dger
+
+from dprox.arrays import Array
+from dprox.penalties.base import Penalty
+from dprox.solvers.certificate import stationarity
+from dprox.solvers.coordinate import Accuracy, descend
+from dprox.solvers.design import Design
+from dprox.solvers.fista import fista
+from dprox.solvers.loop import State
+from dprox.solvers.metric import Metric
+from dprox.solvers.problem import DataSmooth, Problem
+from dprox.solvers.quadratic import Quadratic
+from dprox.solvers.smooth import Evaluation
+
+_FORCING = 0.01  # how far each model is solved, relative to its start
+_NEAR = 0.8  # columns this close to entering are put in the Hessian too, so that it lasts
+_USUAL_STEPS = 3  # that a solve takes with a good Hessian
+_ROWS_PER_COLUMN = 32  # that estimate a Hessian well
+_ROUNDING = 1e-14
+
+
+class Newton:
+    """Solves one fold's goals, carrying the Hessian from one to the next."""
+
+    def __init__(self, design: Design, problem: Problem, fold: int, smooth: DataSmooth) -> None:
+        self._design = design
+        self._problem = problem
+        self._fold = problem.folds[fold]
+        self._smooth = smooth
+        self._columns = np.empty(0, np.intp)  # of the Hessian
+        self._hessian: Array | None = None
+        self._wasted = 0  # steps that a newer Hessian might have saved
+        self._thoroughness = 1
+
+    def __call__(self, penalty: Penalty, x: Array) -> Iterator[State]:
+        (point,) = self._smooth([x])
+        yield State(point)
+        steps = renewals = 0
+        while True:
+            needed, near = self._candidates(penalty, point)
+            if len(needed) * x.shape[1] > self._design.limits.gram:
+                yield from islice(
+                    fista(self._smooth, penalty, point.x, scaling=self._scaling), 1, None
+                )
+                return
+            if fresh := self._hessian is None or self._outdated(needed):
+                renewals += 1
+                self._thoroughness *= 1 + (renewals > 3)
+                self._renew(point, near)
+            reached, length = self._search(penalty, point, self._propose(penalty, point))
+            if length < 1:
+                self._hessian = None
+            if reached is None:
+                if fresh:
+                    return
+                continue
+            self._learn(point, reached)
+            steps += 1
+            self._wasted += steps > _USUAL_STEPS
+            point = reached
+            yield State(point, length)
+
+    @property
+    def _scaling(self) -> Array:
+        return self._fold.scaling
+
+    @property
+    def _rows(self) -> Array:
+        return np.append(self._columns, -1)
+
+    def _candidates(self, penalty: Penalty, point: Evaluation) -> tuple[Array, Array]:
+        """The columns that the next step may move, and those with the ones that soon may."""
+        pull = penalty.entry_strength(-point.gradient)
+        if pull is None:
+            return (np.arange(len(point.x) - 1),) * 2
+        used = point.x[:-1].any(axis=1)
+        needed, near = (penalty.closure(np.flatnonzero(used | (pull > bar))) for bar in (1, _NEAR))
+        return needed, near if len(near) * point.x.shape[1] <= self._design.limits.gram else needed
+
+    def _stride(self, size: int) -> int:
+        wanted = self._thoroughness * max(_ROWS_PER_COLUMN * size, 16384)
+        return max(self._design.shape[0] // wanted, 1)
+
+    def _outdated(self, needed: Array) -> bool:
+        """Renew once the steps wasted have cost as much as a renewal does."""
+        size = (len(self._columns) + 1) * self._problem.width
+        cost = 1 + size**2 / (60 * self._stride(size) * (self._design.shape[1] + 16))
+        return self._wasted >= cost or not np.isin(needed, self._columns, kind="table").all()
+
+    def _renew(self, point: Evaluation, columns: Array) -> None:
+        width, size = point.x.shape[1], len(columns) + 1
+        stride, frame = self._stride(size * width), self._fold.frame.restrict(columns)
+        model = self._smooth.models([point.x])
+        raw = self._design.hessian(self._problem.loss, model, columns, stride)
+        shift = self._design.shift[columns] if len(columns) else np.empty(0)
+        hessian = np.empty((size, width, size, width))
+        for c, d in product(range(width), repeat=2):
+            frame.products(raw[c, d][None], np.ones(1), shift, hessian[:, c, :, d])
+        self._columns, self._wasted = columns, 0
+        self._hessian = hessian.reshape(size * width, -1)
+        live = np.append(frame.variance > 0, frame.intercept_varies)
+        typical = np.repeat(live / self._scaling[self._rows], width)
+        diagonal = np.einsum("ii->i", self._hessian)
+        # A sample can miss a rare column, and a loss can be flat where the margins are now.
+        floor = 0.02 if stride > 1 else 1e-9
+        diagonal[:] = np.maximum(diagonal * (1 + 1e-6), floor * typical)
+
+    def _propose(self, penalty: Penalty, point: Evaluation) -> Array:
+        """The minimiser of the model, roughly."""
+        assert self._hessian is not None
+        rows = self._rows
+        start = Evaluation(point.x[rows], 0.0, point.gradient[rows])
+        model = Quadratic(self._hessian, start)
+        if len(rows) < len(point.x):
+            penalty = penalty.restrict(self._columns)
+        x = point.x.copy()
+        if form := penalty.coordinate_form(len(rows)):
+            accuracy = Accuracy(self._fold.null_objective or 1.0, 1e-16, _FORCING)
+            x[rows] = descend(model, form, start, accuracy, 1000)[0].x
+        else:
+            x[rows] = self._fista_on(model, penalty)
+        return x
+
+    def _fista_on(self, model: Quadratic, penalty: Penalty) -> Array:
+        scaling = self._scaling[self._rows]
+        steps = Metric(penalty, model.centre.x, scaling).scaling
+        enough = _FORCING * stationarity(model.centre, penalty, steps)
+        for count, state in enumerate(fista(model, penalty, model.centre.x, scaling=scaling)):
+            if count == 1000 or (
+                count % 5 == 4 and stationarity(state.point, penalty, steps) < enough
+            ):
+                break
+        return state.point.x
+
+    def _search(
+        self, penalty: Penalty, point: Evaluation, proposal: Array
+    ) -> tuple[Evaluation | None, float]:
+        """The first point towards the proposal that lowers the objective enough, and how far."""
+        move, held = proposal - point.x, penalty.value(point.x)
+        slope = min(float(np.vdot(point.gradient, move)) + penalty.value(proposal) - held, 0.0)
+        objective, length = point.value + held, 1.0
+        noise = _ROUNDING * max(objective, self._fold.null_objective)
+        while length > 1e-30 and move.any():
+            (trial,) = self._smooth([proposal if length == 1 else point.x + length * move])
+            rise = trial.value + penalty.value(trial.x) - objective
+            if rise <= 1e-4 * length * slope + noise:
+                return trial, length
+            best = -slope * length / (2 * (rise - slope * length))  # of the parabola through both
+            length *= min(best, 0.5) if best > 0.05 else 0.05
+        return None, 0.0
+
+    def _learn(self, before: Evaluation, after: Evaluation) -> None:
+        """The BFGS update, which makes the Hessian right along the step just taken."""
+        if self._hessian is None:
+            return
+        move = (after.x - before.x)[self._rows].ravel()
+        seen = (after.gradient - before.gradient)[self._rows].ravel()
+        expected = self._hessian @ move
+        bend, expected_bend = move @ seen, move @ expected
+        if 0.05 * expected_bend < bend < 20 * expected_bend:
+            for vector, weight in ((seen, 1 / bend), (expected, -1 / expected_bend)):
+                dger(weight, vector, vector, a=self._hessian.T, overwrite_a=True)

@@ -1,0 +1,74 @@
+"""The first pass: column statistics, the finite check, and the gradient that ranks the columns."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.solvers.baseline import Baseline, Task, anchored, make_folds
+from dprox.solvers.design import Design, Points
+from dprox.solvers.gram import Gram
+from dprox.solvers.problem import Problem
+
+_RIDGE_REACH = 1e3  # a penalty that zeroes nothing gets the grid of an elastic net this close to it
+_NO_SIGNAL_ALPHA = 1e-12  # the top of the grid when no column is related to the target
+
+
+class Grid(NamedTuple):
+    """`count` alphas, evenly spaced in log from the largest useful one down to `eps` times it."""
+
+    count: int  # type: ignore[assignment]
+    eps: float
+
+
+class Survey(NamedTuple):
+    problem: Problem
+    alphas: Array
+    gradient: Array  # of fold 0, at the probe if there was one, else at its origin
+
+
+def survey(
+    design: Design,
+    task: Task,
+    baseline: Baseline,
+    alphas: Array | Grid,
+    probe: Points | None = None,
+    whole_gram: Callable[[], Gram] | None = None,
+) -> Survey:
+    """Other requests made of the design ride along. The Gram matrix of all columns says it all."""
+    points = Points.joined(baseline.origin[:1], baseline.anchors, *([probe] if probe else []))
+    if whole_gram:
+        gram = whole_gram()
+        moments, sums, null_sums = (
+            gram.moments(),
+            gram.evaluate(points),
+            gram.evaluate(baseline.null),
+        )
+    else:
+        requested = design.moments()
+        sums = design.evaluate(task.loss, points)
+        null_sums = design.restrict(np.empty(0, np.intp))().evaluate(task.loss, baseline.null)
+    at_origin = next(sums)
+    folds = make_folds(
+        design, task, moments if whole_gram else requested(), baseline.origin, null_sums
+    )
+    folds = anchored(folds, baseline.anchors, islice(sums, len(baseline.anchors)))
+    problem = Problem(task.loss, task.penalty, folds, task.tol, task.max_iter)
+    gradient = folds[0].frame.gradient(at_origin)
+    if isinstance(alphas, Grid):
+        alphas = largest_alpha(problem, gradient) * np.geomspace(1, alphas.eps, alphas.count)
+    return Survey(problem, alphas, folds[0].frame.gradient(next(sums)) if probe else gradient)
+
+
+def largest_alpha(problem: Problem, gradient: Array) -> float:
+    """The least alpha at which every penalised coefficient is zero, given the origin's gradient."""
+    penalty, steepest = problem.penalty_at(1.0), float(np.abs(gradient[:-1]).max())
+    if problem.folds[0].gap_floor or not steepest:
+        return _NO_SIGNAL_ALPHA
+    if (pulls := penalty.entry_strength(-gradient)) is not None:
+        return float(pulls[np.isfinite(pulls)].max(initial=0.0)) or _NO_SIGNAL_ALPHA
+    faint = 1e-9 * steepest  # a norm's dual ball gives the answer, however small
+    shrink = penalty.dual_scale(-gradient / faint)
+    return faint / shrink if 0 < shrink < 1 else _RIDGE_REACH * steepest
