@@ -4,6 +4,7 @@ Scratch files have no name, so nothing is left behind even by a process that is 
 space is freed when the last value in it is forgotten.
 """
 
+import mmap
 import os
 import pickle
 import shutil
@@ -12,10 +13,6 @@ import threading
 import weakref
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-
-from dprox.arrays import Array
 
 DISK_RESERVE = 2**30  # left free for everything else on the machine
 
@@ -38,20 +35,18 @@ class ScratchFile:
         views = [buffer.raw() for buffer in buffers]
         return Parked(self, outline, [(self._append(view), len(view)) for view in views])
 
-    def read_into(self, array: Array, offset: int) -> Array:
-        view = array.reshape(-1).view(np.uint8).data
-        while len(view):
-            count = os.preadv(self._descriptor, [view], offset)
-            if count == 0:
-                raise OSError(f"a scratch file in {self._directory} was cut short")
-            view, offset = view[count:], offset + count
-        return array
+    def view(self, offset: int, size: int) -> mmap.mmap | bytearray:
+        """A private map: only the pages that are touched are read, and only while it lives."""
+        if size == 0:
+            return bytearray()
+        return mmap.mmap(self._descriptor, size, access=mmap.ACCESS_COPY, offset=offset)
 
     def _append(self, view: memoryview) -> int:
         if shutil.disk_usage(self._directory).free < len(view) + DISK_RESERVE:
             raise OSError(f"no room for scratch in {self._directory}")
         with self._lock:
-            offset, self._end = self._end, self._end + len(view)
+            offset = self._end
+            self._end += len(view) + -len(view) % mmap.ALLOCATIONGRANULARITY
         written = 0
         while written < len(view):
             written += os.pwrite(self._descriptor, view[written:], offset + written)
@@ -67,5 +62,5 @@ class Parked:
     extents: list[tuple[int, int]]  # the offset and size of each array
 
     def load(self) -> Any:
-        buffers = [self.file.read_into(np.empty(size, np.uint8), at) for at, size in self.extents]
+        buffers = [self.file.view(*extent) for extent in self.extents]
         return pickle.loads(self.outline, buffers=buffers)

@@ -1,14 +1,15 @@
 """A block as a job sees it: read from the cache or the source, and counted."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.data.pieces import split_tile, tile_bytes
 from dprox.data.source import Dataset, Source, Tile
 from dprox.engine.cache import Cache
 from dprox.engine.jobs import Usage
@@ -26,6 +27,8 @@ class Reader:
     cache: Cache
     fills_cache: bool
     stopped: Callable[[], bool]
+    fetcher: ThreadPoolExecutor | None  # reads the upcoming block while this one is used
+    ahead: dict[int, Future[list[Tile]]] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     upcoming: int | None = None  # the block after the current one
 
@@ -48,9 +51,8 @@ class CachedBlock:
 
     def take(self, lines: Array) -> Tile:
         began = perf_counter()
-        pieces = self._cache.block(self._index)
-        whole = pieces is not None and len(pieces) == 1
-        tile = pieces[0][lines - self.start] if pieces and whole else self._source.take(lines)
+        pieces = self._cache.block(self._index) or []
+        tile = pieces[0][lines - self.start] if len(pieces) == 1 else self._source.take(lines)
         self._count(tile, began)
         return tile
 
@@ -73,46 +75,48 @@ class CachedBlock:
         usage.reading_seconds += perf_counter() - began
 
     def _tiles(self, size: int) -> Iterator[Tile]:
-        self._prefetch_upcoming()
+        ahead = self._reader.ahead.pop(self._index, None)
+        self._prefetch_upcoming(size)
         pieces = self._cache.block(self._index)
-        if pieces is None and self._reader.fills_cache and not self._source.resident:
-            pieces = self._fill_cache(size)
+        if pieces is None:
+            pieces = ahead.result() if ahead else self._read_if_cacheable(size)
+            self._keep(pieces)
         if pieces is None:
             return self._source.tiles(self.start, self.stop, size)
-        return (tile for piece in pieces for tile in _split(piece, size))
+        return (tile for piece in pieces for tile in split_tile(piece, size))
 
-    def _prefetch_upcoming(self) -> None:
-        index = self._reader.upcoming
-        if index is not None and self._cache.block(index) is None:
-            self._source.prefetch(*self._source.bounds[index : index + 2].tolist())
+    def _prefetch_upcoming(self, size: int) -> None:
+        reader, index = self._reader, self._reader.upcoming
+        if index is None or index in reader.ahead or self._cache.block(index) is not None:
+            return
+        start, stop = self._source.bounds[index : index + 2].tolist()
+        self._source.prefetch(start, stop)
+        if reader.fetcher is not None:
+            reader.ahead = {
+                index: reader.fetcher.submit(read_whole, self._source, start, stop, size)
+            }
 
-    def _fill_cache(self, size: int) -> list[Tile] | None:
-        expected = expected_bytes(self._source, self.start, self.stop)
-        if not self._cache.reserve(expected):
+    def _read_if_cacheable(self, size: int) -> list[Tile] | None:
+        expected = expected_bytes(self._source, self.stop - self.start)
+        if not (self._reader.fills_cache and self._cache.reserve(expected)):
             return None
         try:
-            pieces = read_whole(self._source, self.start, self.stop, size)
+            return read_whole(self._source, self.start, self.stop, size)
         finally:
-            self._cache.release(expected)
-        actual = sum(map(tile_bytes, pieces))
-        if self._cache.reserve(actual):
-            self._cache.keep_block(self._index, pieces, actual)
-        return pieces
+            self._cache.unreserve(expected)
+
+    def _keep(self, pieces: list[Tile] | None) -> None:
+        if pieces is not None and self._reader.fills_cache:
+            self._cache.keep_block(self._index, pieces, sum(map(tile_bytes, pieces)))
 
 
-def tile_bytes(tile: Tile) -> int:
-    if isinstance(tile, csr_array):
-        return int(tile.data.nbytes + tile.indices.nbytes + tile.indptr.nbytes)
-    return int(tile.nbytes)
-
-
-def expected_bytes(source: Source, start: int, stop: int) -> int:
-    """The size of these lines: exact if they are dense, else that of average lines."""
-    return source.nbytes * (stop - start) // max(int(source.bounds[-1]), 1)
+def expected_bytes(source: Source, lines: int) -> int:
+    """The size of so many lines: exact if they are dense, else that of average lines."""
+    return source.nbytes * lines // max(int(source.bounds[-1]), 1)
 
 
 def read_whole(source: Source, start: int, stop: int, size: int) -> list[Tile]:
-    """A copy of these lines: one array if dense; if sparse, tiles, since slicing those copies."""
+    """A copy of these lines: one array if they are dense, else tiles, whose size is not known."""
     if source.sparse:
         return [tile.copy() for tile in source.tiles(start, stop, size)]
     whole = np.empty((stop - start, source.shape[0 if source.transposed else 1]), source.dtype)
@@ -121,10 +125,3 @@ def read_whole(source: Source, start: int, stop: int, size: int) -> list[Tile]:
         whole[filled : filled + len(tile)] = tile
         filled += len(tile)
     return [whole]
-
-
-def _split(piece: Tile, size: int) -> Iterator[Tile]:
-    if piece.shape[0] <= size:
-        yield piece
-    else:
-        yield from (piece[at : at + size] for at in range(0, piece.shape[0], size))

@@ -27,7 +27,7 @@ class Cache:
     def __init__(self, capacity: int, scratch: str | None = None) -> None:
         self.capacity = capacity
         self.used = 0
-        self._scratch = scratch
+        self.scratch = scratch
         self._values: defaultdict[str, dict[int, _Entry]] = defaultdict(dict)
         self._files: dict[str, ScratchFile] = {}
         self._blocks: dict[int, _Entry] = {}
@@ -50,33 +50,32 @@ class Cache:
             self.used += nbytes * fits
             return fits
 
-    def release(self, nbytes: int) -> None:
+    def unreserve(self, nbytes: int) -> None:
         with self._lock:
             self.used -= nbytes
-            self._freed += nbytes
-            if self._freed > TRIM_AFTER:
-                self._freed = 0
-                return_freed_memory()
 
-    def keep_block(self, index: int, pieces: list[Tile], reserved: int) -> None:
+    def keep_block(self, index: int, pieces: list[Tile], nbytes: int) -> None:
         with self._lock:
             self._discard(self._blocks, index)
-            self._blocks[index] = _Entry(pieces, reserved)
+            if self.reserve(nbytes):
+                self._blocks[index] = _Entry(pieces, nbytes)
 
     def block(self, index: int) -> list[Tile] | None:
         entry = self._blocks.get(index)
         return entry.value if entry else None
 
-    def put(self, index: int, name: str, value: Any, nbytes: int) -> None:
+    def put(self, index: int, name: str, value: Any, nbytes: int, spare: int = 0) -> bool:
+        """Keep the value: in memory if `spare` bytes stay free, else in scratch. False if lost."""
         with self._lock:
             self._retire_file_of(index, name)
             self._discard(self._values[name], index)
-            if self._make_room(nbytes):
+            if self._make_room(nbytes + spare) and self.reserve(nbytes):
                 self._values[name][index] = _Entry(value, nbytes)
-                return
+                return True
         if parked := self._park(name, value):
             with self._lock:
                 self._values[name][index] = _Entry(parked, 0)
+        return parked is not None
 
     def get(self, index: int, name: str) -> Any | None:
         entry = self._values.get(name, {}).get(index)
@@ -87,7 +86,7 @@ class Cache:
     def drop(self, name: str) -> None:
         with self._lock:
             self._files.pop(name, None)
-            self.release(sum(entry.nbytes for entry in self._values.pop(name, {}).values()))
+            self._free(sum(entry.nbytes for entry in self._values.pop(name, {}).values()))
 
     def forget(self, indices: Collection[int]) -> None:
         """Free all that is kept for these blocks."""
@@ -105,12 +104,19 @@ class Cache:
     def _discard(self, entries: dict[int, _Entry], index: int) -> None:
         if index in entries:
             nbytes = entries.pop(index).nbytes
-            self.release(nbytes)
+            self._free(nbytes)
+
+    def _free(self, nbytes: int) -> None:
+        self.used -= nbytes
+        self._freed += nbytes
+        if self._freed > TRIM_AFTER:
+            self._freed = 0
+            return_freed_memory()
 
     def _make_room(self, nbytes: int) -> bool:
         while nbytes > self.room and self._blocks:
             self._discard(self._blocks, next(reversed(self._blocks)))
-        return self.reserve(nbytes)
+        return nbytes <= self.room
 
     def _retire_file_of(self, index: int, name: str) -> None:
         """Replacements go to a new file, so that the old one is freed with its last value."""
@@ -121,7 +127,7 @@ class Cache:
     def _park(self, name: str, value: Any) -> Parked | None:
         try:
             with self._lock:
-                file = self._files.get(name) or ScratchFile(self._scratch)
+                file = self._files.get(name) or ScratchFile(self.scratch)
                 self._files[name] = file
             return file.park(value)
         except OSError:  # the job reads the source again instead

@@ -14,7 +14,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from dprox.data.source import Dataset, Source
-from dprox.engine.blocks import CachedBlock, Reader, Stopped
+from dprox.engine.blocks import CachedBlock, Reader, Stopped, expected_bytes
 from dprox.engine.cache import Cache
 from dprox.engine.jobs import Job, Total, Usage
 from dprox.engine.memory import format_size
@@ -36,9 +36,15 @@ class ThreadExecutor:
         self.memory = memory
         self.threads = threads
         self.cache_blocks = False
-        self.cache = Cache(memory // 2, scratch)
-        self._dataset = dataset
-        self._pool: ThreadPoolExecutor | None = None
+        self.dataset = dataset
+        source = dataset.matrix
+        ahead = 2 * threads * _largest_block(source) if source.remote else 0
+        reads_ahead = 0 < ahead <= memory // 2
+        # Reading may use a quarter of the memory; what it needs beyond that, the cache gives up.
+        reading = threads * source.read_bytes + ahead * reads_ahead
+        self.cache = Cache(memory // 2 - max(0, reading - memory // 4), scratch)
+        self._fetcher = ThreadPoolExecutor(threads, "dprox-read") if reads_ahead else None
+        self._pool = ThreadPoolExecutor(threads, "dprox") if threads > 1 else None
 
     def run(
         self,
@@ -46,10 +52,11 @@ class ThreadExecutor:
         blocks: Sequence[int] | None = None,
         stopped: Callable[[], bool] = lambda: False,
     ) -> Total:
-        source = self._dataset.matrix
+        source = self.dataset.matrix
         order = range(len(source.bounds) - 1) if blocks is None else sorted(map(int, blocks))
-        if self.threads > 1 and len(order) > 1:
-            return self._run_together(job, split_evenly(source, order, self.threads), stopped)
+        if self._pool is not None and len(order) > 1:
+            runs = split_evenly(source, order, self.threads)
+            return self._run_together(self._pool, job, runs, stopped)
         reader = self._reader(stopped)
         try:
             return _add_blocks(job, reader, order)
@@ -60,24 +67,27 @@ class ThreadExecutor:
         self.cache.drop(name)
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(wait=False)
-            self._pool = None
+        for pool in filter(None, (self._pool, self._fetcher)):
+            pool.shutdown(wait=False, cancel_futures=True)
         self.cache.clear()
 
     def _reader(self, stopped: Callable[[], bool]) -> Reader:
-        return Reader(self._dataset, self.cache, self.cache_blocks, stopped)
+        fills_cache = self.cache_blocks and not self.dataset.matrix.resident
+        return Reader(self.dataset, self.cache, fills_cache, stopped, self._fetcher)
 
     def _run_together(
-        self, job: Job[Total], runs: list[list[int]], stopped: Callable[[], bool]
+        self,
+        pool: ThreadPoolExecutor,
+        job: Job[Total],
+        runs: list[list[int]],
+        stopped: Callable[[], bool],
     ) -> Total:
-        self._pool = self._pool or ThreadPoolExecutor(self.threads, "dprox")
         abandoned = threading.Event()
         readers = [self._reader(lambda: abandoned.is_set() or stopped()) for _ in runs]
         with _BLAS.single_threaded():
             try:
                 futures = [
-                    self._pool.submit(_add_blocks, job, reader, run)
+                    pool.submit(_add_blocks, job, reader, run)
                     for reader, run in zip(readers, runs, strict=True)
                 ]
                 _raise_earliest_error(futures)
@@ -115,6 +125,10 @@ def split_evenly(source: Source, blocks: Sequence[int], count: int) -> list[list
 def add_usage(usage: Usage, more: Usage) -> None:
     for field in fields(Usage):
         setattr(usage, field.name, getattr(usage, field.name) + getattr(more, field.name))
+
+
+def _largest_block(source: Source) -> int:
+    return expected_bytes(source, int(np.diff(source.bounds).max()))
 
 
 def _add_blocks(job: Job[Total], reader: Reader, blocks: Sequence[int]) -> Total:

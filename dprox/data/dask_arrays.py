@@ -1,0 +1,142 @@
+"""Dask arrays as sources. Executors compute each block once, from `dask_recipes`, and keep it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from dask.core import flatten
+from scipy.sparse import csr_array
+
+from dprox.arrays import Array
+from dprox.data.dask_recipes import chunk_bytes, is_sparse
+from dprox.data.layout import BLOCK_BYTES, block_count, checked_shape, digest, tile_dtype
+from dprox.data.pieces import as_tile, split_tile, stack_tiles
+from dprox.data.source import Source, Tile
+from dprox.data.vectors import library
+
+_UNWIELDY_BYTES = 4 * BLOCK_BYTES
+
+
+def open_dask(array: Any) -> Source:
+    if (stored := _plain_zarr(array)) is not None:
+        from dprox.data.zarr_arrays import open_zarr
+
+        return open_zarr(stored)
+    return DaskSource(_with_known_sizes(array))
+
+
+def open_dask_vector(array: Any) -> Any:
+    if (stored := _plain_zarr(array)) is not None and array.ndim == 1:
+        from dprox.data.zarr_stores import StoredArray
+
+        return StoredArray(stored)
+    return _with_known_sizes(array)
+
+
+class _Sample(NamedTuple):
+    sparse: bool
+    dtype: np.dtype[Any]
+    fullness: float  # its size over that of a dense chunk
+
+
+class DaskSource(Source):
+    """`lines` is the array with a row per line. Reading it directly computes the rows anew."""
+
+    def __init__(self, array: Any) -> None:
+        self.shape = checked_shape(array.shape)
+        # Arrays built from delayed calls often declare the wrong type of chunk.
+        sample = dask.delayed(_sample)(_first_chunk(array)).compute()
+        self.sparse = sample.sparse
+        self.dtype = tile_dtype(np.result_type(array.dtype, sample.dtype))
+        self.nbytes = int(np.ceil(array.size * self.dtype.itemsize * sample.fullness))
+        by_rows, by_columns = (self._band_bytes(array, axis) for axis in (0, 1))
+        self.transposed = by_rows > max(_UNWIELDY_BYTES, 4 * by_columns)
+        self.lines = self._with_slim_bands(array.T if self.transposed else array)
+        self.bounds = _grouped(self.lines.chunks[0], 4 * block_count(self.nbytes))
+        self.read_bytes = self.nbytes * int(np.diff(self.bounds).max()) // len(self.lines)
+
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[Tile]:
+        inner = self.bounds[(start < self.bounds) & (self.bounds < stop)]
+        for first, last in pairwise([start, *inner, stop]):
+            yield from split_tile(self._computed(self.lines[first:last]), size)
+
+    def take(self, lines: Array) -> Tile:
+        return self._computed(self.lines[lines])
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "format": "Dask array",
+            "stored_dtype": str(self.lines.dtype),
+            "chunk_count": self.lines.npartitions,
+        }
+
+    def fingerprint(self) -> str:
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self.transposed, dask_digest(self.lines))
+
+    def _computed(self, rows: Any) -> Tile:
+        chunks = dask.compute(*rows.rechunk({1: -1}).to_delayed().ravel())
+        return stack_tiles([as_tile(chunk, self) for chunk in chunks])
+
+    def _band_bytes(self, array: Any, axis: int) -> int:
+        """The size of the largest band of chunks: for axis 0, of chunks that share their rows."""
+        return int(self.nbytes * max(array.chunks[axis]) // array.shape[axis])
+
+    def _with_slim_bands(self, lines: Any) -> Any:
+        """Where many large chunks lie side by side, split them so that a band is like one chunk."""
+        if self._band_bytes(lines, 0) <= _UNWIELDY_BYTES or lines.numblocks[1] == 1:
+            return lines
+        return lines.rechunk({0: -(-max(lines.chunks[0]) // lines.numblocks[1])})
+
+
+def dask_digest(array: Any) -> str:
+    """A hash of all the values, taken where the chunks are: a graph's name does not follow them."""
+    chunks = array.to_delayed().ravel()
+    return digest(array.shape, *dask.compute(*map(dask.delayed(_chunk_digest), chunks)))
+
+
+def _chunk_digest(chunk: Any) -> str:
+    if is_sparse(chunk):
+        rows = csr_array(chunk.tocsr())
+        return digest(rows.shape, rows.data, rows.indices, rows.indptr)
+    values = np.asarray(chunk)
+    return digest(values.shape, values.tolist() if values.dtype.hasobject else values)
+
+
+def _with_known_sizes(array: Any) -> Any:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _plain_zarr(array: Any) -> Any | None:
+    """The Zarr array behind `dask.array.from_zarr`, if nothing else was done to it."""
+    layers = array.__dask_graph__().layers
+    original = f"original-{array.name}"
+    if set(layers) != {original, array.name} or not array.name.startswith("from-zarr-"):
+        return None
+    stored = layers[original][original]
+    return stored if library(stored) == "zarr" else None
+
+
+def _first_chunk(array: Any) -> Any:
+    place = tuple(int(np.flatnonzero(sizes)[0]) for sizes in array.chunks)
+    return next(flatten(array.blocks[place].to_delayed().tolist()))
+
+
+def _sample(chunk: Any) -> _Sample:
+    if not is_sparse(chunk):
+        return _Sample(False, np.asarray(chunk).dtype, 1.0)
+    rows = chunk.tocsr()
+    dense_bytes = rows.shape[0] * rows.shape[1] * tile_dtype(rows.dtype).itemsize
+    return _Sample(True, rows.dtype, (chunk_bytes(rows) + rows.indptr.nbytes) / dense_bytes)
+
+
+def _grouped(heights: tuple[int, ...], count: int) -> Array:
+    """The bounds of at most `count` blocks of whole chunks, none of them empty."""
+    edges = np.cumsum([0, *heights])
+    return np.unique(edges[np.searchsorted(edges, np.arange(count + 1) * edges[-1] // count)])

@@ -1,0 +1,101 @@
+"""Which worker owns which block. Blocks stay where they are cached unless there is cause."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from statistics import median
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from dprox.arrays import Array
+
+Owner = TypeVar("Owner", bound=Hashable)
+
+LOPSIDED = 1.3  # a pass's time over what it would take if all workers finished together
+# Moving blocks empties caches, so it waits until this much time was lost:
+PATIENCE_SECONDS = 1.0  # in two or more lopsided passes in a row,
+ONE_PASS_PATIENCE_SECONDS = 30.0  # or in one.
+
+
+class Placement(Generic[Owner]):
+    def __init__(self, bounds: Array) -> None:
+        self._lines = np.diff(bounds).tolist()
+        self.owners: list[Owner | None] = [None] * len(self._lines)
+        self._workers: set[Owner] = set()
+        self._speeds: dict[Owner, float] = {}  # in lines per second, once they proved unequal
+        self._delays: list[float] = []
+
+    def shares(self, blocks: Iterable[int]) -> dict[Owner, list[int]]:
+        """These blocks by owner, in the order of each owner's first block."""
+        shares: dict[Owner, list[int]] = {}
+        for block in sorted(blocks):
+            if (owner := self.owners[block]) is not None:
+                shares.setdefault(owner, []).append(block)
+        return shares
+
+    def settle(self, workers: Sequence[Owner], homes: Mapping[int, Owner]) -> None:
+        """Give an owner to each block that has none among these workers: its home if it has one."""
+        present = set(workers)
+        for block, owner in enumerate(self.owners):
+            if owner not in present:
+                self.owners[block] = homes.get(block)
+        self._workers = (self._workers & present) or present
+        if None in self.owners:
+            self._adopt_orphans(workers)
+
+    def rebalance(self, workers: Sequence[Owner]) -> dict[Owner, list[int]]:
+        """If a worker is new or slow, even out the load. Returns the blocks that each gave up."""
+        if self._workers.issuperset(workers) and not self._is_overdue():
+            return {}
+        self._workers, self._delays = set(workers), []
+        before = list(self.owners)
+        self._release_surplus(workers)
+        self._adopt_orphans(workers)
+        moved: dict[Owner, list[int]] = {}
+        for block, (old, new) in enumerate(zip(before, self.owners, strict=True)):
+            if old is not None and old is not new:
+                moved.setdefault(old, []).append(block)
+        return moved
+
+    def observe(self, efforts: Mapping[Owner, tuple[int, float]]) -> None:
+        """Take note of the lines and seconds of each worker in a full pass."""
+        speeds = {owner: lines / seconds for owner, (lines, seconds) in efforts.items()}
+        idle = min(len(self._workers), len(self._lines)) - len(speeds)
+        ideal = sum(self._lines) / (sum(speeds.values()) + max(idle, 0) * median(speeds.values()))
+        actual = max(seconds for _, seconds in efforts.values())
+        self._delays = [*self._delays, actual - ideal] if actual > LOPSIDED * ideal else []
+        if self._is_overdue():
+            self._speeds |= speeds
+
+    def _is_overdue(self) -> bool:
+        patience = PATIENCE_SECONDS if len(self._delays) > 1 else ONE_PASS_PATIENCE_SECONDS
+        return sum(self._delays) > patience
+
+    def _room(self, workers: Sequence[Owner]) -> dict[Owner, float]:
+        """The lines that each worker lacks of its fair share."""
+        usual = median(self._speeds.values()) if self._speeds else 1.0
+        speeds = {worker: self._speeds.get(worker, usual) for worker in workers}
+        seconds = sum(self._lines) / sum(speeds.values())
+        room = {worker: speed * seconds for worker, speed in speeds.items()}
+        for owner, lines in zip(self.owners, self._lines, strict=True):
+            if owner is not None:
+                room[owner] -= lines
+        return room
+
+    def _release_surplus(self, workers: Sequence[Owner]) -> None:
+        room = self._room(workers)
+        for block in reversed(range(len(self.owners))):
+            owner = self.owners[block]
+            if owner is not None and room[owner] < -self._lines[block] / 2:
+                room[owner] += self._lines[block]
+                self.owners[block] = None
+
+    def _adopt_orphans(self, workers: Sequence[Owner]) -> None:
+        """Hand them out in runs of neighbours, each worker taking what it has room for."""
+        room = self._room(workers)
+        taker = None
+        for block, lines in enumerate(self._lines):
+            if self.owners[block] is None:
+                if taker is None or room[taker] < lines:
+                    taker = max(room, key=room.__getitem__)
+                room[taker] -= lines
+                self.owners[block] = taker
