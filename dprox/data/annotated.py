@@ -10,7 +10,7 @@ from dprox.data.phenotypes import with_target
 from dprox.data.source import Dataset, Source
 from dprox.data.zarr_arrays import open_zarr
 from dprox.data.zarr_sparse import is_sparse_group, open_sparse_zarr
-from dprox.data.zarr_stores import load
+from dprox.data.zarr_stores import load, node_name
 from dprox.errors import InputError
 
 _MATRIX = re.compile(r"(?:^|/)(raw/X|X|layers/[^/]+|obsm/[^/]+)/?$")
@@ -30,14 +30,14 @@ def open_anndata(root: Any, member: str, target: str | None) -> Dataset:
     """The matrix at `member`, such as "X" or "layers/counts"."""
     if member not in root:
         layers = [f"layers/{name}" for name in root.get("layers", {}).keys()]  # noqa: SIM118
-        raise InputError(f"{root.store_path} has no matrix {member!r}; its layers are {layers}")
+        raise InputError(f"{node_name(root)} has no matrix {member!r}; its layers are {layers}")
     matrix = open_zarr_matrix(root[member])
     dataset = Dataset(matrix, {}, _gene_names(root, member))
     if target is None:
         return dataset
     columns = list(root["obs"].attrs.get("column-order", []))
     if target not in columns:
-        raise InputError(f"{root.store_path} has no column {target!r} in obs, only {columns}")
+        raise InputError(f"{node_name(root)} has no column {target!r} in obs, only {columns}")
     return with_target(dataset, *_column(root["obs"], target), f"column {target!r} of obs")
 
 
@@ -47,7 +47,7 @@ def open_zarr_matrix(node: Any) -> Source:
     if is_sparse_group(node):
         return open_sparse_zarr(node)
     raise InputError(
-        f"{node.store_path} is a Zarr group, but not a dprox, AnnData or VCF store. "
+        f"{node_name(node)} is a Zarr group, but not a dprox, AnnData or VCF store. "
         f"Name one of its arrays: {sorted(node.keys())}"
     )
 

@@ -13,7 +13,7 @@ from dprox.data.phenotypes import bare
 from dprox.data.plink import open_plink
 from dprox.data.source import Dataset, Source
 from dprox.data.vcf import is_vcf, open_vcf
-from dprox.data.zarr_stores import open_node
+from dprox.data.zarr_stores import node_name, open_node
 from dprox.errors import InputError
 
 _PLINK = (".bed", ".bim", ".fam")
@@ -29,11 +29,13 @@ def open_location(location: str, target: str | None, labelled: bool) -> Dataset:
     from dprox.data.store import is_store, open_store
 
     if is_store(location):
-        return open_store(location)
+        return open_store(location, target)
     return open_zarr_node(open_node(location), target)
 
 
 def open_zarr_node(node: Any, target: str | None) -> Dataset:
+    if isinstance(node, zarr.Group) and "X" in node and ("y" in node or "dprox" in node.attrs):
+        return open_location(node_name(node), target, labelled=True)
     if is_vcf(node):
         return open_vcf(node, target)
     if is_anndata(node):

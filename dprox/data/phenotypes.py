@@ -110,13 +110,13 @@ def _locate(target: str, prefix: str) -> tuple[str, str]:
 
 
 def _split_header(fields: Array, samples: Array) -> tuple[list[str], Array]:
-    """A first line is a header if it names the identifiers, or is a line more than the samples."""
+    """A first line is a header if it names the identifiers, or has words and is no sample's."""
     first = [field.lstrip("#") for field in fields[0].tolist()]
     named = any(field.lower() in _ID_NAMES for field in first[:2])
-    has_ids = np.isin(fields[:, :2], samples[:, -1]).any()
-    if named or (not has_ids and len(fields) == len(samples) + 1):
-        return first, fields[1:]
-    return [], fields
+    words = first[-1][:1].isalpha() and first[-1].lower() not in _MISSING
+    listed = np.isin(fields[:, :2], samples[:, -1]).any(axis=1)
+    spare = not listed[0] and (listed.any() or len(fields) == len(samples) + 1)
+    return (first, fields[1:]) if named or (words and spare) else ([], fields)
 
 
 def _id_columns(header: list[str], rows: Array, samples: Array) -> slice:

@@ -35,7 +35,7 @@ def open_vcf(root: Any, target: str | None) -> Dataset:
         if name.startswith("sample_") and ":" not in name and name in root:
             values = load(root[name])
             return with_target(dataset, values, values == values, name)
-    prefix = calls.name.removeprefix("zip://").removesuffix("/call_genotype").removesuffix(".zip")
+    prefix = calls.name.removesuffix("/call_genotype").removesuffix(".zip")
     samples = load(root["sample_id"])[:, None]
     return with_table_trait(dataset, target, prefix.removesuffix(".vcz"), samples)
 

@@ -11,7 +11,7 @@ from dprox.arrays import Array
 from dprox.data.layout import digest, spans
 from dprox.data.source import Source
 from dprox.data.sparse import CompressedSource, check_indices, csr_tile, has_duplicates
-from dprox.data.zarr_stores import StoredArray
+from dprox.data.zarr_stores import StoredArray, node_name
 from dprox.errors import InputError
 
 _MEMBERS = ("data", "indices", "indptr")
@@ -26,7 +26,7 @@ def open_sparse_zarr(group: Any, complete: bool = False) -> Source:
     """If the group is `complete`, dprox wrote it: no chunk is absent and no entry repeats."""
     for name in _MEMBERS:
         if name not in group:
-            raise InputError(f"{group.store_path} is damaged: it has no `{name}`")
+            raise InputError(f"{node_name(group)} is damaged: it has no `{name}`")
     return SparseZarrSource(group, complete)
 
 
@@ -36,7 +36,7 @@ class SparseZarrSource(CompressedSource):
         self._data, self._indices, self._indptr = self._members
         transposed = group.attrs["encoding-type"] == "csc_matrix"
         super().__init__(tuple(group.attrs["shape"]), self._data.dtype, self._indptr[:], transposed)
-        self._name, self._complete = self._data.name.removesuffix("/data"), complete
+        self._name, self._complete = node_name(group), complete
         self.resident, self.remote = self._data.resident, self._data.remote
         steps = [_step(member) for member in (self._data, self._indices)]
         self.granule = max(1, max(steps) * int(self.bounds[-1]) // max(1, self._entries, *steps))

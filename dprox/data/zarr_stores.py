@@ -12,6 +12,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, Wrappe
 
 from dprox.arrays import Array
 from dprox.data.layout import digest
+from dprox.data.raw_files import missing
 from dprox.data.retrying import retry
 from dprox.data.zarr_chunks import Region, check_visible, codec_name, damaged, local_chunks, touched
 from dprox.errors import DproxError, InputError
@@ -51,7 +52,7 @@ class StoredArray:
         self.metadata, self.path, self.complete = array.metadata, array.path, complete
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self.file_shape = array.shards or array.chunks
-        self.name = f"{self.store}/{self.path}".removeprefix("file://").rstrip("/")
+        self.name = name_of(self.store, self.path)
         writing_zip = isinstance(self.store, ZipStore) and not self.store.read_only
         self.resident = isinstance(self.store, MemoryStore) or writing_zip
         local = type(self.store) is LocalStore
@@ -61,9 +62,7 @@ class StoredArray:
 
     @cached_property
     def array(self) -> Any:
-        if self.folder is not None:
-            check_visible(self.folder)
-        store = _CompleteStore(self.store) if self.complete else self.store
+        store = (_CompleteStore if self.complete else _CheckedStore)(self.store)
         return zarr.Array(zarr.AsyncArray(self.metadata, StorePath(store, self.path)))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -76,6 +75,8 @@ class StoredArray:
         region = self._region(index if isinstance(index, tuple) else (index,))
         if self.local is not None:
             return self.local.read(region)
+        if self.folder is not None:
+            check_visible(self.folder)
         try:
             return retry(self.name, self.array.__getitem__, region)
         except (DproxError, MemoryError):
@@ -136,13 +137,32 @@ class StoredArray:
         return len(content), digest(content.as_numpy_array())
 
 
-class _CompleteStore(WrapperStore[Any]):
+class _CheckedStore(WrapperStore[Any]):
+    """Refuses an empty file, which the library would take for a shard of fill values."""
+
+    absence_is_damage = False
+
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         content = await self._store.get(key, prototype, byte_range)
-        if content is None:
-            name = f"{self._store}/{key}".removeprefix("file://")
-            raise InputError(f"{name} is missing: the store has lost a chunk")
+        if content is None and self.absence_is_damage:
+            raise missing(name_of(self._store, key))
+        if content is not None and not len(content):
+            raise damaged(name_of(self._store, key), "it ends too soon")
         return content
+
+
+class _CompleteStore(_CheckedStore):
+    absence_is_damage = True
+
+
+def node_name(node: Any) -> str:
+    return name_of(node.store, node.path)
+
+
+def name_of(store: Any, path: str) -> str:
+    """The path or URL of a node or chunk, as a user would write it."""
+    root = store.fs.unstrip_protocol(store.path) if isinstance(store, FsspecStore) else str(store)
+    return f"{root.removeprefix('file://').removeprefix('zip://').rstrip('/')}/{path}".rstrip("/")
 
 
 def _portable(store: Any) -> Any:

@@ -1,0 +1,182 @@
+"""PLINK sets, checked against bed-reader, VCF Zarr, and their phenotypes."""
+
+import gzip
+import os
+
+import numpy as np
+import pytest
+import zarr
+from bed_reader import open_bed
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from source_checks import check_source, mean_filled, read_all, write_plink, write_vcf
+
+from dprox.data.genotypes import variant_names
+from dprox.data.opening import open_dataset, open_matrix
+from dprox.errors import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*samples have no value")
+
+
+def genotypes(samples, variants, missing=0.0):
+    rng = np.random.default_rng(0)
+    counts = rng.integers(0, 3, (samples, variants))
+    return np.where(rng.random(counts.shape) < missing, np.nan, counts)
+
+
+def allele_counts(calls):
+    counts = np.where((calls == -1).any(axis=2), np.nan, (calls > 0).sum(axis=2))
+    return mean_filled(counts.T)
+
+
+def trait(dataset):
+    """The target, with None where a sample is left out."""
+    target = dataset.vectors["target"].tolist()
+    weights = dataset.vectors.get("weight", np.ones(len(target)))
+    return [value if weight else None for value, weight in zip(target, weights, strict=True)]
+
+
+@pytest.fixture
+def bed(tmp_path):
+    return write_plink(tmp_path / "set", genotypes(4, 3), [0.5, -9, 2, 3])
+
+
+@given(samples=st.integers(1, 150), missing=st.sampled_from([0, 0.01, 0.5, 1]))
+def test_bed_files_read_as_bed_reader_reads_them(tmp_path_factory, samples, missing):
+    path = write_plink(tmp_path_factory.mktemp("plink") / "set", genotypes(samples, 9, missing))
+    check_source(open_matrix(path), mean_filled(open_bed(path).read(dtype="float64")), 2)
+
+
+def test_only_panels_with_missing_calls_are_widened(tmp_path):
+    counts = genotypes(10, 6)
+    counts[3, 2] = np.nan
+    tiles = open_matrix(write_plink(tmp_path / "set", counts)).tiles(0, 6, 2)
+    assert [tile.dtype.name for tile in tiles] == ["int8", "float32", "int8"]
+
+
+def test_variant_names_are_distinct_and_carry_the_counted_allele():
+    names = variant_names(["rs1", ".", "rs1", "rs1"], ["1:5", "1:7", "1:9", "1:9"], "ACAG")
+    assert names.tolist() == ["rs1_A", "1:7_C", "rs1_A#2", "rs1_G"]
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        (["0.123456789012", "-9", "0", "NA"], [0.123456789012, None, 0, None]),
+        (["1", "2", "0", "-9"], [1, 2, None, None]),
+        (["1", "0", "0", "1"], [1, 0, 0, 1]),
+        (["case", "control", "-9", "NA"], ["case", "control", None, None]),
+    ],
+)
+def test_the_default_target_follows_plinks_rules(tmp_path, written, read):
+    write_plink(tmp_path / "set", genotypes(4, 3), written)
+    assert trait(open_dataset(tmp_path / "set")) == read
+
+
+def test_samples_without_a_phenotype_stay_out_until_y_is_given(bed):
+    with pytest.warns(UserWarning, match=r"1 of 4 samples have no value in .*set\.fam"):
+        dataset = open_dataset(bed)
+    for X in (bed, dataset):
+        assert open_dataset(X, sample_weight=[2] * 4).vectors["weight"].tolist() == [2, 0, 2, 2]
+        assert trait(open_dataset(X, [1, 2, 3, 4])) == [1, 2, 3, 4]
+
+
+def test_a_set_without_phenotypes_has_no_target(tmp_path):
+    assert open_dataset(write_plink(tmp_path / "set", genotypes(4, 3))).vectors == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "column"),
+    [
+        ("set.pheno", "FID IID age mass\nf s3 1 4.5\nf s0 1 1.5\nf s9 1 7\nf s2 1 NA\n", "mass"),
+        ("set.pheno", "\ufeff#IID\tMass\r\ns3\t4.5\r\n\r\ns0\t1.5\r\n", "mass"),
+        ("set.phe", "f s3 1 4.5\nf s0 1 1.5\nf s2 1 -9\n", "2"),
+        ("set.pheno.txt", "1 1.5\n1 NA\n1 NA\n1 4.5\n", "2"),
+        ("set.pheno", "age mass\n1 1.5\n1 NA\n1 NA\n1 4.5\n", "mass"),
+        ("set.pheno", "mouse mass\ns3 4.5\ns2 NA\ns1 NA\ns0 1.5\n", "mass"),
+        ("traits.csv", 'IID,"body mass"\ns3, 4.5\ns1,\ns0,1.5\n', "{}:body mass"),
+    ],
+)
+def test_phenotype_tables_are_matched_to_the_samples(bed, tmp_path, name, text, column):
+    (tmp_path / name).write_text(text, "utf-8")
+    assert trait(open_dataset(bed, target=column.format(tmp_path / name))) == [1.5, None, None, 4.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "no phenotype table .*set.pheno"),
+        ("", "is empty"),
+        ("IID age\ns0 1\n", r"no single column 'mass'; its traits are \['age'\]"),
+        ("IID mass\ns0 1\ns1 heavy\n", "'heavy', which is not a number"),
+        ("IID mass\ns0 1,5\ns1 2,5\n", "'1,5', which is not a number"),
+        ("IID mass\ns0 1\ns0 2\n", "'s0' occurs more than once"),
+        ("IID mass\nx0 1\n", "lists none of the samples"),
+        ("IID mass\ns0 NA\n", "no value for any sample"),
+        ("IID mass\ns0 1\ns1\n", "number of columns changed"),
+    ],
+)
+def test_bad_phenotype_tables_are_refused(bed, tmp_path, text, message):
+    if text is not None:
+        (tmp_path / "set.pheno").write_text(text)
+    with pytest.raises(InputError, match=message):
+        open_dataset(bed, target="mass")
+
+
+def test_damaged_sets_are_refused(bed, tmp_path):
+    os.truncate(bed, 5)
+    with pytest.raises(InputError, match="has 5 bytes, but its fam and bim files call for 6"):
+        open_matrix(bed)
+    (tmp_path / "set.bed").write_bytes(b"chr1\t1")
+    with pytest.raises(InputError, match="not a PLINK bed file"):
+        open_matrix(bed)
+    (tmp_path / "set.bim").unlink()
+    with pytest.raises(InputError, match=r"set\.bim"):
+        open_matrix(bed)
+
+
+def test_the_published_mouse_set(real_data, tmp_path):
+    for suffix in ("bed", "bim", "fam", "pheno.txt"):
+        packed = real_data(f"mouse_hs1940.{suffix}.gz")
+        (tmp_path / f"mouse.{suffix}").write_bytes(gzip.decompress(packed.read_bytes()))
+    dataset = open_dataset(tmp_path / "mouse.bed", target="6")
+    assert np.array_equal(
+        read_all(dataset.matrix), mean_filled(open_bed(tmp_path / "mouse.bed").read())
+    )
+    assert dataset.feature_names[0] == "rs3683945_A"
+    sixth = np.genfromtxt(tmp_path / "mouse.pheno.txt")[:, 5]
+    np.testing.assert_array_equal(np.array(trait(dataset), float), sixth)
+    assert trait(open_dataset(tmp_path / "mouse")) == trait(
+        open_dataset(tmp_path / "mouse", target="1")
+    )
+    with pytest.raises(InputError, match="unpack"):
+        open_matrix(real_data("mouse_hs1940.bed.gz"))
+
+
+@settings(max_examples=10)
+@given(ploidy=st.integers(1, 3), lowest=st.integers(-2, 0), chunk=st.integers(3, 12))
+def test_vcf_calls_count_other_alleles(tmp_path_factory, ploidy, lowest, chunk):
+    calls = np.random.default_rng(0).integers(lowest, 4, (9, 11, ploidy), np.int8)
+    root = write_vcf(tmp_path_factory.mktemp("vcf"), calls, (4, chunk, ploidy))
+    check_source(open_matrix(root), allele_counts(calls), 3)
+
+
+def test_vcf_targets_come_from_the_store_or_a_table(tmp_path):
+    root = write_vcf(tmp_path / "set.vcz", np.ones((2, 3, 2), np.int8), (2, 3, 2))
+    root.create_array("sample_age", data=np.array([4, np.nan, 6]))
+    (tmp_path / "set.pheno").write_text("FID IID mass\nf s2 7\nf s0 5\n")
+    assert trait(open_dataset(tmp_path / "set.vcz", target="age")) == [4, None, 6]
+    assert trait(open_dataset(tmp_path / "set.vcz", target="mass")) == [5, None, 7]
+
+
+@pytest.mark.parametrize("name", ["chr22.vcz", "sample.vcz", "sample.vcz3"])
+def test_published_vcf_stores(real_data, name):
+    path = real_data(f"vcztools_{name}.zip")
+    calls = zarr.open(zarr.storage.ZipStore(path, mode="r"), mode="r")["call_genotype"][:]
+    dataset = open_dataset(path)
+    check_source(dataset.matrix, allele_counts(calls))
+    assert len(set(dataset.feature_names)) == len(calls)
+    assert name == "chr22.vcz" or dataset.feature_names[[0, 2]].tolist() == [
+        "19:111_C",
+        "rs6054257_A",
+    ]
