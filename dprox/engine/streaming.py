@@ -1,12 +1,81 @@
-"""Solvers that sweep all of the data in every iteration."""
+"""Solvers that sweep the data in every iteration, and which of them suit which loss."""
 
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
+from dprox import solvers
+from dprox.arrays import Array
+from dprox.engine.batches import BlockSmooth
+from dprox.engine.design_rows import RowDesign
+from dprox.errors import InputError
+from dprox.losses.base import Loss
 from dprox.solvers import Method
+from dprox.solvers.baseline import Task
 from dprox.solvers.continuation import Solver, data_solver
-from dprox.solvers.design import Design
+from dprox.solvers.design import Design, Points
 from dprox.solvers.journal import Journal
+from dprox.solvers.paths import Solution, by_streaming
 from dprox.solvers.problem import DataSmooth, Problem
+from dprox.solvers.smoothing import Smoothing, softened
+from dprox.solvers.stochastic import Stochastic
+from dprox.solvers.survey import Grid
+
+
+@dataclass(frozen=True)
+class BySmoothing:
+    """What "auto" stands for when the loss has a kink."""
+
+    default_tol = Method.default_tol
+
+
+def choose_method(solver: Any, loss: Loss) -> Method | BySmoothing | None:
+    """What to run for this name or object; None for working sets."""
+    name = type(loss).__name__
+    if isinstance(solver, str) and solver == "auto":
+        if not loss.smooth and loss.smoothed(1.0) is None:
+            raise InputError(
+                f'{name} has a kink: use solver="subgradient", or give it a `smoothed` method'
+            )
+        return None if loss.smooth else BySmoothing()
+    if not isinstance(solver, Method) and solver not in list(solvers.BY_NAME):
+        names = ", ".join(["auto", *solvers.BY_NAME])
+        raise InputError(f"solver must be a Method or one of {names}; got {solver!r}")
+    method = solvers.resolve(solver)
+    if not (loss.smooth or method.takes_kinks):
+        raise InputError(
+            f"{type(method).__name__} needs a smooth loss, and {name} has a kink: "
+            'use solver="auto" or solver="subgradient"'
+        )
+    return method
+
+
+def solve(
+    design: Design,
+    task: Task,
+    alphas: Array | Grid,
+    start: Points | None,
+    journal: Journal,
+    method: Method | BySmoothing,
+    seed: int,
+) -> Solution:
+    """Every fold and alpha in turn."""
+    if isinstance(method, Stochastic) and not isinstance(design, RowDesign):
+        raise InputError(
+            'stochastic methods draw rows, but this data is stored by columns: use solver="auto"'
+        )
+
+    def solver_for(surveyed: Problem, fold: int) -> Solver:
+        problem = replace(surveyed, loss=task.loss)
+        if isinstance(method, BySmoothing):
+            return Smoothing(design, problem, fold, journal.report)
+        smooth = DataSmooth(design, problem, fold)
+        if isinstance(design, RowDesign):
+            smooth = BlockSmooth(design, problem, fold, seed)
+        algorithm = partial(method.iterate, smooth, scaling=problem.folds[fold].scaling)
+        return data_solver(problem, smooth, algorithm, journal.report, patience=method.patience)
+
+    return by_streaming(design, softened(design, task), alphas, start, journal, solver_for)
 
 
 def streaming_solver(

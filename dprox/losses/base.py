@@ -47,7 +47,10 @@ class Loss(ABC):
         return margin
 
     def smoothed(self, width: float) -> "Loss | None":
-        """For a loss that is not `smooth`: a smooth one below it, by at most `width / 2`."""
+        """For a loss that is not `smooth`: its Moreau envelope, which `solver="auto"` needs.
+
+        That is the minimum over u of `value(target, u) + (u - margin)^2 / (2 * width)`.
+        """
         return None
 
 

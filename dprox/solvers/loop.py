@@ -25,12 +25,16 @@ class Reportable(Protocol):
 
 
 class State(NamedTuple):
-    """Where an algorithm on a single point stands."""
+    """Where an algorithm on a single point stands.
+
+    Among kinks a tangent proves little. The gradient may then be the slope of any plane that lies
+    below the function, and `slack` below it at this point.
+    """
 
     point: Evaluation
     step: float | None = None
     restarted: bool = False
-    support: Evaluation | None = None  # at kinks, a better lower plane than the tangent
+    slack: float = 0.0
 
 
 S = TypeVar("S", bound=Reportable)

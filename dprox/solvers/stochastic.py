@@ -41,7 +41,9 @@ class Sampled(Smooth, Protocol):
 
 
 @dataclass(frozen=True)
-class _Stochastic(Method):
+class Stochastic(Method):
+    """`step` is the first step; by default 1/L, as one batch of `batch` blocks sees it."""
+
     step: float | None = None
     batch: int = 1
 
@@ -76,7 +78,6 @@ class _Stochastic(Method):
                 step, point = step * _REGROWTH, trial
 
     def _first_step(self, smooth: Sampled, metric: Metric, point: Evaluation) -> float:
-        """1/L, as one batch sees it."""
         batch = smooth.on(smooth.shuffled()[: self.batch])
         return 1 / metric.curvature(batch, batch([point.x])[0], tol=0.1)
 
@@ -90,7 +91,7 @@ class _Stochastic(Method):
 
 
 @dataclass(frozen=True)
-class SGD(_Stochastic):
+class SGD(Stochastic):
     """Proximal SGD. The batch starts at `batch` blocks, and grows by `growth` each epoch.
 
     A batch takes `step` times the root of its share of the blocks. With an `adaptive` rule each
@@ -136,7 +137,7 @@ class SGD(_Stochastic):
 
 
 @dataclass(frozen=True)
-class SVRG(_Stochastic):
+class SVRG(Stochastic):
     """Proximal SVRG: each batch corrects the full gradient from the start of the epoch."""
 
     def _epochs(self, smooth: Sampled) -> Iterator[tuple[list[Array], float]]:

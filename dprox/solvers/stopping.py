@@ -39,7 +39,7 @@ class Stopping:
 
     def at_rounding_level(self, function: Function, state: State) -> bool:
         """Whether the residual is no more than rounding in x could cause, as at a warm start."""
-        if self.stop == "gap" or self.tol == 0:
+        if self.stop == "gap" or self.tol == 0 or state.slack:
             return False
         x, _, gradient = state.point
         noise = 1e-5 * norm(function.at(x * (1 + 1e-8)).gradient - gradient)
@@ -50,7 +50,7 @@ class Stopping:
         size = max(norm(point.x), norm(self.start.x))
         if self.stop in ("x", "objective"):
             # The best iterate of the subgradient method often stays as it is.
-            if last is None or last is point:
+            if last is None or last.x is point.x:
                 return False
             if self.stop == "x":
                 return bool(norm(point.x - last.x) <= self.tol * size)
@@ -62,9 +62,12 @@ class Stopping:
             return gap <= self.tol * max(now, min(first, 1.0))
         if state.step is None:  # no step has yet been found to suit the function's scale
             return False
-        # The second test guards against a start so far out that its gradient dwarfs all others.
+        # The last test guards against a start so far out that its gradient dwarfs all others.
         fallen = residual <= self.tol * norm(self.start.gradient)
-        return bool(fallen and residual * state.step <= self.tol * size)
+        touching = state.slack <= self.tol * abs(
+            self._objective(self.start) - self._objective(point)
+        )
+        return bool(fallen and touching and residual * state.step <= self.tol * size)
 
     def _objective(self, point: Evaluation) -> float:
         return point.value + self.penalty.value(point.x)
@@ -72,14 +75,14 @@ class Stopping:
     def _gap(self, state: State) -> float | None:
         if self.lower_bound is None:
             return None
-        point, plane = state.point, state.support or state.point
+        point = state.point
         if point.value < self.lower_bound - 1e-9 * (abs(self.lower_bound) + abs(self.start.value)):
             raise InputError(f"fun returned {point.value:g}, which is below lower_bound")
         if self.stop == "gap" and isinstance(self.penalty, Zero):
             return max(point.value - self.lower_bound, 0.0)
-        gap = duality_gap(plane._replace(value=plane.value - self.lower_bound), self.penalty)
-        if gap is not None:
-            return max(gap + self._objective(point) - self._objective(plane), 0.0)
+        plane = point._replace(value=point.value - state.slack - self.lower_bound)
+        if (gap := duality_gap(plane, self.penalty)) is not None:
+            return gap + state.slack
         if self.stop == "gap":
             raise InputError('this penalty has no duality gap here: use stop="stationarity"')
         return None

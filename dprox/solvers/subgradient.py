@@ -54,7 +54,7 @@ class Subgradient(Method):
                 idle=now.idle + 1,
                 last_step=step,
             )
-            yield State(averaged[0] if averaged else best, step, support=mean.plane())
+            yield mean.state(averaged[0] if averaged else best, step)
 
     def _search(
         self,
@@ -89,5 +89,6 @@ class _Average:
         self.slope = self.slope + share * (point.gradient - self.slope)
         self.height += share * (point.value - float(np.vdot(point.gradient, point.x)) - self.height)
 
-    def plane(self) -> Evaluation:
-        return Evaluation(self.x, self.height + float(np.vdot(self.slope, self.x)), self.slope)
+    def state(self, point: Evaluation, step: float) -> State:
+        slack = point.value - self.height - float(np.vdot(self.slope, point.x))
+        return State(point._replace(gradient=self.slope), step, slack=max(slack, 0.0))
