@@ -1,1 +1,53 @@
-"""The command line."""
+"""The `dprox` command. Each command's module, and its libraries, load only when it runs."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+
+from dprox.cli.arguments import build_parser
+from dprox.cli.progress import printable, reporting
+from dprox.errors import DproxError
+
+FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    arguments = build_parser().parse_args(argv)
+    try:
+        with _cleaning_up_on_signals(), reporting():
+            return int(import_module(f"dprox.cli.{arguments.command}").run(arguments))
+    except DproxError as error:
+        return _fail(str(error))
+    except BrokenPipeError:  # as in `dprox ... | head`
+        return FAILED
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError as error:
+        return _fail(f"out of memory. {error}")
+    except KeyboardInterrupt:
+        print("dprox: interrupted", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _fail(message: str) -> int:
+    print(f"dprox: error: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    return FAILED
+
+
+@contextmanager
+def _cleaning_up_on_signals() -> Iterator[None]:
+    """A batch system's SIGTERM or a closed terminal unwinds like Ctrl-C, removing scratch files."""
+    fatal = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+    in_main = threading.current_thread() is threading.main_thread()
+    caught = [each for each in fatal if in_main and signal.getsignal(each) is signal.SIG_DFL]
+    for each in caught:
+        signal.signal(each, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for each in caught:
+            signal.signal(each, signal.SIG_DFL)

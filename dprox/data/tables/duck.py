@@ -25,7 +25,10 @@ _CONFIG: dict[str, Any] = {
     "autoload_known_extensions": False,
     "temp_directory": "",
 }
-_SETUP = "SET enable_progress_bar = false; SET enable_external_file_cache = false"
+# Left to itself DuckDB keeps, and reads ahead, as much of a file as the machine has room for.
+_SETUP = """
+    SET enable_external_file_cache = false; SET read_ahead_depth = 2; SET enable_progress_bar = false
+"""
 _FITS_FLOAT32 = ("FLOAT", "TINYINT", "UTINYINT", "SMALLINT", "USMALLINT")
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 

@@ -1,0 +1,139 @@
+"""Every command's arguments. Imports nothing heavy, so that `--help` is instant."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from math import inf
+
+from dprox import __version__
+from dprox.cli import scale
+
+_DATA = "a store, AnnData, PLINK or VCF Zarr data, or CSV, TSV, Parquet, LIBSVM or .npy files"
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="dprox", description="Certified Lasso and its relatives on data larger than memory."
+    )
+    parser.add_argument("--version", action="version", version=f"dprox {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    command("demo", "Fit generated data that exceeds the memory budget, on two workers.")
+    _convert(command("convert", "Turn files into a store."))
+    _info(command("info", "Show the layout of stored data, and the plan for fitting it."))
+    _fit(command("fit", "Fit a model; by default a standardised Lasso with 5-fold CV."))
+    _predict(command("predict", "Write predictions, and score them if the data has the target."))
+    _report(command("report", "Write a model's report as one HTML page."))
+    scale.add_arguments(command("scale", "Measure strong and weak scaling."))
+    return parser
+
+
+def _convert(parser: ArgumentParser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="files, folders or globs")
+    parser.add_argument("store", metavar="STORE", help="the folder to create")
+    _table_options(parser)
+
+
+def _info(parser: ArgumentParser) -> None:
+    parser.add_argument("data", metavar="STORE", help="anything that is fitted in place")
+    _alpha_options(parser)
+    _memory_option(parser)
+    _json_option(parser)
+
+
+def _fit(parser: ArgumentParser) -> None:
+    parser.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
+    _table_options(parser)
+    _alpha_options(parser)
+    add = parser.add_argument
+    add(
+        "--one-standard-error",
+        action="store_true",
+        help="choose the largest alpha within one standard error of the best",
+    )
+    add(
+        "--loss",
+        help="squared, logistic, multinomial, poisson, huber, hinge, absolute or quantile "
+        "(default: squared; logistic for a text target)",
+    )
+    add("--quantile", type=_within(float, 0, 1), metavar="Q", help="the level of --loss quantile")
+    add("--l1-ratio", type=_within(float, 0, 1), metavar="R", help="1 is the Lasso, 0 is ridge")
+    add("--no-standardize", action="store_true", help="penalise columns on their own scale")
+    add(
+        "--solver",
+        default="auto",
+        help="auto (default), fista, ista, subgradient, sgd, adam, svrg, ...",
+    )
+    add("--tol", type=_within(float, 0), help="the relative duality gap to reach (default: 1e-6)")
+    add("--max-iter", type=_within(int, 1), metavar="N", help="the limit on iterations")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=_within(int, 1), metavar="N", help="start N processes")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
+    _memory_option(parser)
+    add("--checkpoint", metavar="DIR", help="save progress here; the same command resumes")
+    _output_options(parser, "MODEL", required=False)
+    _json_option(parser)
+
+
+def _predict(parser: ArgumentParser) -> None:
+    _model_argument(parser)
+    parser.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
+    parser.add_argument("--target", metavar="NAME", help="score against this column")
+    _output_options(parser, "FILE.csv", required=True)
+    _json_option(parser)
+
+
+def _report(parser: ArgumentParser) -> None:
+    _model_argument(parser)
+    _output_options(parser, "FILE.html", required=True)
+
+
+def _table_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", metavar="NAME", help="the column to predict")
+    add("--weight", metavar="NAME", help="the column of row weights")
+    for option, purpose in [("--drop", "leave out"), ("--categorical", "one-hot encode")]:
+        add(option, action="append", default=[], metavar="NAME", help=f"a column to {purpose}")
+    add(
+        "--missing",
+        choices=["refuse", "drop", "mean"],
+        default="refuse",
+        help="refuse missing values (default), drop their rows, or fill in the column's mean",
+    )
+    add("--float32", action="store_true", help="round the features, which halves the store")
+
+
+def _alpha_options(parser: ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--alpha", type=_within(float, 0), metavar="A", help="the strength of the penalty")
+    add("--cv", type=_within(int, 2), metavar="K", help="choose alpha on K folds (default: 5)")
+
+
+def _memory_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--memory", metavar="SIZE", help="the budget of each process, as in 2GB")
+
+
+def _model_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file from `dprox fit --out`")
+
+
+def _output_options(parser: ArgumentParser, name: str, required: bool) -> None:
+    parser.add_argument("--out", metavar=name, required=required, help="the file to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
+
+
+def _json_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _within(kind: type, low: float, high: float = inf) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        value = kind(text)
+        if not low <= value <= high or value == inf:
+            limits = f"at least {low}" if high == inf else f"from {low} to {high}"
+            raise ArgumentTypeError(f"must be {limits}, not {text}")
+        return value
+
+    return number

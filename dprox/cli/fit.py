@@ -1,0 +1,97 @@
+"""`dprox fit`."""
+
+import warnings
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from dprox import losses, solvers
+from dprox.cli import NOT_CONVERGED
+from dprox.cli.clusters import connect
+from dprox.cli.data import raw_files, training_data
+from dprox.cli.info import ALPHAS, FOLDS
+from dprox.cli.output import check_out, print_json
+from dprox.cli.progress import note, show_record
+from dprox.cli.summary import print_summary, summarize
+from dprox.data.source import Dataset
+from dprox.engine.memory import budget
+from dprox.errors import InputError
+from dprox.models.generalized import GeneralizedLinearModel, GeneralizedLinearModelCV
+
+
+def run(arguments: Namespace) -> int:
+    files = raw_files(arguments.data)
+    if arguments.out is not None:
+        check_out(arguments, files or arguments.data)
+    model = _estimator(arguments)
+    with (
+        connect(arguments.workers, arguments.scheduler),
+        training_data(files, arguments) as dataset,
+    ):
+        labelled = _has_labels(dataset, arguments.data[0])
+        if labelled and arguments.loss is None:
+            model.set_params(loss="logistic")
+        if model.standardize:
+            note("Columns are standardised for the penalty; coefficients are in the data's units.")
+        fit_quietly(model, dataset)
+    try:
+        if arguments.out is not None:
+            model.save(arguments.out, arguments.overwrite)
+    finally:  # A full disk must not cost the result of a long fit.
+        (print_json if arguments.json else print_summary)(summarize(model))
+    return exit_status(model)
+
+
+def fit_quietly(model: Any, dataset: Dataset) -> None:
+    """`exit_status` reports a fit that did not converge."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model.fit(dataset)
+
+
+def exit_status(model: Any) -> int:
+    if model.result_.converged:
+        return 0
+    note(f"dprox: the fit did not converge. {model.result_.status.message}")
+    return NOT_CONVERGED
+
+
+def _estimator(arguments: Namespace) -> Any:
+    # Refuse these now, not after a long conversion.
+    budget(arguments.memory)
+    if arguments.solver != "auto":
+        solvers.resolve(arguments.solver)
+    names = ("l1_ratio", "solver", "tol", "max_iter", "memory", "checkpoint")
+    options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    options |= {
+        "loss": _loss(arguments),
+        "standardize": not arguments.no_standardize,
+        "verbose": show_record,
+    }
+    if arguments.alpha is None:
+        return GeneralizedLinearModelCV(
+            alphas=ALPHAS,
+            cv=arguments.cv or FOLDS,
+            one_standard_error=arguments.one_standard_error,
+            stop_early=True,
+            **options,
+        )
+    if arguments.one_standard_error:
+        raise InputError("--one-standard-error chooses alpha, so it does not go with --alpha.")
+    return GeneralizedLinearModel(arguments.alpha, **options)
+
+
+def _loss(arguments: Namespace) -> losses.Loss:
+    if arguments.quantile is None:
+        return losses.resolve(arguments.loss or "squared")
+    if arguments.loss != "quantile":
+        raise InputError("--quantile goes with --loss quantile.")
+    return losses.Quantile(arguments.quantile)
+
+
+def _has_labels(dataset: Dataset, location: str) -> bool:
+    if "target" not in dataset.vectors:
+        raise InputError(f"{location} has no target of its own. Name a column with --target.")
+    return np.asarray(dataset.vectors["target"][:1]).dtype.kind not in "iuf"

@@ -1,0 +1,99 @@
+"""A model's margins on new data, a batch of rows at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.cli.progress import note
+from dprox.data.source import Dataset
+from dprox.data.tables.base import Table
+from dprox.data.tables.encoding import Encoding
+from dprox.data.tables.files import kind_of
+from dprox.data.tables.libsvm import read_libsvm, select_columns
+from dprox.data.tables.opening import open_table
+from dprox.data.tables.rows import read_rows
+from dprox.engine.request import Settings
+from dprox.engine.session import Session
+from dprox.errors import InputError
+from dprox.models.inputs import align
+
+BATCH_ROWS = 2**16
+
+
+class Margins(NamedTuple):
+    """`values`, `y` and `weights` cover the rows that are `kept`: those with every feature."""
+
+    values: Array
+    y: Array | None
+    weights: Array | None = None
+    kept: Array | None = None
+
+
+class Predictor:
+    def __init__(self, model: Any, target: str | None) -> None:
+        self.model, self.target = model, target
+        self.coef, self.intercept = np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_)
+        self.names = getattr(model, "feature_names_in_", None)
+        self.origin = model.encoding_ or {}
+
+    def on_dataset(self, dataset: Dataset) -> Iterator[Margins]:
+        first = (dataset.encoding or {}).get("first_index")
+        if first is not None and first != self.origin.get("first_index", first):
+            raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
+        coef = align(self.coef, self.names, dataset, "the model")
+        with Session(Dataset(dataset.matrix, {}), Settings()) as session:
+            margins = session.margins(coef, self.intercept)
+        vectors = [dataset.vectors.get(role) for role in ("target", "weight")]
+        for start in range(0, len(margins), BATCH_ROWS):
+            rows = slice(start, start + BATCH_ROWS)
+            y, weights = (None if v is None else np.asarray(v[rows]) for v in vectors)
+            yield Margins(margins[rows], y, weights)
+
+    def on_files(self, files: list[Path]) -> Iterator[Margins]:
+        unseen: Counter[str] = Counter()
+        for path in files:
+            is_libsvm = kind_of(path) == "libsvm"
+            yield from self._on_libsvm(path) if is_libsvm else self._on_table(path, unseen)
+        for name, rows in (+unseen).items():
+            note(
+                f"Column {name!r}: {rows:,} of the rows have a new level, which sets no indicator."
+            )
+
+    def _on_libsvm(self, path: Path) -> Iterator[Margins]:
+        if "first_index" not in self.origin:
+            raise InputError(f"{path} is a LIBSVM file, but the model was not fitted on one.")
+        for matrix, labels in read_libsvm(path):
+            X = select_columns(matrix, self.origin["first_index"], len(self.coef))
+            yield Margins(X @ self.coef + self.intercept, labels)
+
+    def _on_table(self, path: Path, unseen: Counter[str]) -> Iterator[Margins]:
+        encoding = self._encoding()
+        asked = [] if self.target is None else [self.target]
+        table = open_table(path, [*encoding.numeric, *encoding.levels, *asked])
+        if self.names is None and len(table.names) != len(self.coef) + len(asked):
+            raise InputError(f"{path} must have exactly the model's {len(self.coef)} columns.")
+        encoding = self._with_vectors(encoding, table)
+        for rows in read_rows(table, encoding, training=False):
+            unseen.update(encoding.count_unseen(rows.texts))
+            X = encoding.matrix(rows.numbers, rows.texts)
+            yield Margins(X @ self.coef + self.intercept, rows.y, rows.weights, rows.kept)
+
+    def _encoding(self) -> Encoding:
+        if self.origin.get("kind") == "table":
+            return Encoding.from_json(self.origin)
+        names = range(len(self.coef)) if self.names is None else self.names
+        classes = getattr(self.model, "classes_", np.empty(0))
+        return Encoding([str(name) for name in names], text_target=classes.dtype.kind not in "iuf")
+
+    def _with_vectors(self, encoding: Encoding, table: Table) -> Encoding:
+        """New data may lack the target and the weights."""
+        target, weight = (name and table.find(name) for name in (encoding.target, encoding.weight))
+        if self.target is not None:
+            target = table.spelling(self.target)
+        text_target = encoding.text_target and target is not None
+        return replace(encoding, target=target, weight=weight, text_target=text_target)

@@ -1,0 +1,62 @@
+"""What goes to standard output, and checks on files that are about to be written."""
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import Iterable, Mapping
+from math import isfinite
+from typing import Any
+
+from dprox.atomic import check_output
+from dprox.cli.progress import clear, printable
+from dprox.errors import InputError
+
+
+def check_out(arguments: Namespace, inputs: Iterable[str | os.PathLike[str]]) -> None:
+    """Refuse a bad `--out` before the work, not after it."""
+    out = arguments.out
+    check_output(out, arguments.overwrite)
+    if not os.access(os.path.dirname(out) or ".", os.W_OK):
+        raise InputError(f"Cannot write {out}: its folder is read-only.")
+    if os.path.exists(out) and any(os.path.exists(p) and os.path.samefile(p, out) for p in inputs):
+        raise InputError(f"{out} is an input of this command, so it cannot be the output.")
+
+
+def print_json(values: Mapping[str, Any]) -> None:
+    clear()
+    print(json.dumps(_finite(values), allow_nan=False))
+
+
+def print_fields(fields: Mapping[str, Any], indent: str = "") -> None:
+    clear()
+    width = max((len(printable(name)) for name in fields), default=0)
+    for name, value in fields.items():
+        if isinstance(value, Mapping):
+            print(indent + printable(name))
+            print_fields(value, indent + "  ")
+        else:
+            print(f"{indent}{printable(name):<{width}}  {printable(as_text(value))}")
+
+
+def as_text(value: Any) -> str:
+    match value:
+        case None:
+            return "none"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.6g}"
+        case list() | tuple():
+            return "  ".join(map(as_text, value)) or "none"
+    return str(value)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not isfinite(value) else value

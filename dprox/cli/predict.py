@@ -1,0 +1,93 @@
+"""`dprox predict`."""
+
+import re
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from dprox.arrays import Array
+from dprox.atomic import replacing
+from dprox.cli.data import raw_files
+from dprox.cli.margins import Margins, Predictor
+from dprox.cli.output import check_out, print_fields, print_json
+from dprox.cli.progress import logger, note
+from dprox.cli.scores import Scores
+from dprox.cli.summary import class_labels
+from dprox.data.opening import open_dataset
+from dprox.errors import InputError
+from dprox.models.files import load
+from dprox.models.outputs import Outputs, chosen_class, has_link
+
+_FORMULA = re.compile(r"(?![-+]?\d+(\.\d*)?$)\s*[-+=@]")
+
+
+def run(arguments: Namespace) -> int:
+    files = raw_files(arguments.data)
+    check_out(arguments, [arguments.model, *(files or arguments.data)])
+    model = load(arguments.model)
+    outputs = Outputs(model.loss_, getattr(model, "classes_", None), model.coef_.ndim == 1)
+    predictor, scores = Predictor(model, arguments.target), Scores(outputs)
+    if files:
+        batches = predictor.on_files(files)
+    else:
+        batches = predictor.on_dataset(open_dataset(arguments.data[0], target=arguments.target))
+    with replacing(arguments.out, arguments.overwrite) as partial, partial.open("wb") as file:
+        rows = _write(file, batches, _Columns(model, outputs), scores)
+    result = {"n_samples": rows, "n_scored": scores.rows, **scores.result()}
+    (print_json if arguments.json else print_fields)(result)
+    return 0
+
+
+def _write(file: Any, batches: Iterator[Margins], columns: "_Columns", scores: Scores) -> int:
+    rows = predicted = 0
+    for batch in batches:
+        table = columns.of(batch)
+        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not file.tell()))
+        scores.add(batch)
+        rows, predicted = rows + len(table), predicted + len(batch.values)
+        logger.info("Predicted %s rows", f"{rows:,}")
+    if not rows:
+        raise InputError("The data has no rows.")
+    if predicted < rows:
+        note(f"{rows - predicted:,} of the rows have missing values, and so no prediction.")
+    return rows
+
+
+def _inert(label: Any) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    return f"'{label}" if _FORMULA.match(str(label)) else str(label)
+
+
+class _Columns:
+    """The output's columns. It has a row for each row of the data, predicted or not."""
+
+    def __init__(self, model: Any, outputs: Outputs) -> None:
+        self.outputs = outputs
+        self.labels = [] if outputs.classes is None else class_labels(model)
+        as_text = any(isinstance(label, str | bool) for label in self.labels)
+        self.cells = pa.array([_inert(label) if as_text else label for label in self.labels])
+
+    def of(self, batch: Margins) -> pa.Table:
+        kept = np.ones(len(batch.values), bool) if batch.kept is None else batch.kept
+        margins = np.full((len(kept), batch.values.shape[1]), np.nan)
+        margins[kept] = batch.values
+        if self.outputs.classes is None:
+            return pa.table(self._values(margins))
+        chosen = self.cells.take(pa.array(chosen_class(margins), mask=~kept))
+        return pa.table({"prediction": chosen, **self._confidence(margins)})
+
+    def _values(self, margins: Array) -> dict[str, Array]:
+        values = self.outputs.predictions(margins)
+        if self.outputs.flat:
+            return {"prediction": values}
+        return {f"prediction_{task}": column for task, column in enumerate(values.T)}
+
+    def _confidence(self, margins: Array) -> dict[str, Array]:
+        if not has_link(self.outputs.loss):
+            return {"margin": self.outputs.decisions(margins)}
+        pairs = zip(self.labels, self.outputs.probabilities(margins).T, strict=True)
+        return {f"probability_{label}": column for label, column in pairs}
