@@ -32,7 +32,7 @@ def open_dask_threads(dataset: Dataset, memory: int, threads: int) -> ThreadExec
         cookbook = cut_graphs(arrays, dataset.matrix.bounds)
         for index, recipe in enumerate(cookbook.recipes):
             shelf.add_recipe(index, recipe)
-        _cook_with_shared_inputs(cookbook, shelf, memory // 4, threads)
+        _cook_with_shared_inputs(cookbook, shelf, memory // 8, threads)
     return executor
 
 

@@ -21,11 +21,15 @@ def budget(memory: int | str | None) -> int:
     """The bytes that dprox may hold in this process: `memory`, or half of what is free."""
     if memory is None:
         return max(_free_bytes() // 2, SMALLEST_BUDGET)
-    size = _parse_size(memory) if isinstance(memory, str) else memory
+    return parse_size(memory, "memory")
+
+
+def parse_size(given: int | str, name: str) -> int:
+    size = _bytes_in(given) if isinstance(given, str) else given
     if not isinstance(size, Real) or not SMALLEST_BUDGET <= float(size) < float("inf"):
         raise InputError(
-            f"memory must be a size such as '2GB' or a number of bytes, "
-            f"at least {format_size(SMALLEST_BUDGET)}; got {memory!r}"
+            f"{name} must be a size such as '2GB' or a number of bytes, "
+            f"at least {format_size(SMALLEST_BUDGET)}; got {given!r}"
         )
     return int(float(size))
 
@@ -47,7 +51,7 @@ def return_freed_memory() -> None:
         _libc().malloc_trim(0)
 
 
-def _parse_size(text: str) -> float | None:
+def _bytes_in(text: str) -> float | None:
     match = _SIZE.fullmatch(text)
     if match is None:
         return None

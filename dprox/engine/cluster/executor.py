@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, cast
@@ -17,6 +17,7 @@ from dprox.engine.cluster.supply import Supply
 from dprox.engine.cluster.tasks import DISRUPTIONS, Batch, linger
 from dprox.engine.cluster.worker import Report, merge_reports
 from dprox.engine.jobs import Job, Total, Usage
+from dprox.engine.memory import budget
 from dprox.engine.shelf import Lost
 from dprox.engine.threads import GRACE_SECONDS, add_usage
 from dprox.errors import ClusterError
@@ -41,12 +42,19 @@ class ClusterExecutor:
     Shares that were finished or under way elsewhere are kept, so a loss costs one worker's share.
     """
 
-    def __init__(self, client: Client, dataset: Dataset, memory: int | None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        dataset: Dataset,
+        memory: int | None,
+        only: Container[str] | None = None,
+    ) -> None:
+        """`only` holds the addresses of the workers to use, if not all."""
         self.usage = Usage()
         self.cache_blocks = False
         self._client = client
         self._supply = Supply(client, dataset)
-        self._roster = Roster(client, self._supply.setup(), memory)
+        self._roster = Roster(client, self._supply.setup(), memory, only)
         self._placement: Placement[Member] = Placement(dataset.matrix.bounds)
         self._line = self._roster.line
         try:
@@ -56,7 +64,8 @@ class ClusterExecutor:
             raise
         self.processes = min(len(offers), len(self._placement.owners))
         self.threads = max(offer.threads for offer in offers)
-        self.memory = min(offer.memory for offer in offers)
+        # The driver sizes its own matrices by this too, and may be on a smaller machine.
+        self.memory = min(budget(memory), *(offer.memory for offer in offers))
 
     def run(self, job: Job[Total], blocks: Sequence[int] | None = None) -> Total:
         wanted = set(range(len(self._placement.owners)) if blocks is None else map(int, blocks))

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -52,8 +53,10 @@ class Member:
 
 
 class Roster:
-    def __init__(self, client: Client, setup: bytes, memory: int | None) -> None:
-        self._client, self._setup, self._memory = client, setup, memory
+    def __init__(
+        self, client: Client, setup: bytes, memory: int | None, only: Container[str] | None
+    ) -> None:
+        self._client, self._setup, self._memory, self._only = client, setup, memory, only
         self._known: dict[str, Member] = {}
         self._refused: dict[str, DproxError] = {}
         self._pulse = _Pulse()
@@ -91,7 +94,8 @@ class Roster:
                 self.evict(member)
             else:
                 self._check_lease(member)
-        running = {address for address in healthy if workers[address]["status"] == "running"}
+        allowed = {address for address in healthy if self._only is None or address in self._only}
+        running = {address for address in allowed if workers[address]["status"] == "running"}
         self._invite(running - self._known.keys() - self._refused.keys(), workers)
 
     def engage(self) -> list[Member]:
