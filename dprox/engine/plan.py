@@ -18,6 +18,7 @@ from dprox.solvers.design import Limits
 
 CACHED_TILE_BYTES = 4 << 20  # a tile this large is still in cache for its second product
 LARGEST_GRAM = 8192  # columns; beyond this, iterating on the columns themselves is quicker
+_FIRST_SET = 256
 _ROW_BYTES = 24  # of a row's target, weight and fold
 
 
@@ -76,7 +77,9 @@ class Plan:
     def caches_blocks(self, streaming: bool) -> bool:
         """Copying a block pays if it is read many times, or if reading it means decoding it."""
         costly = self.source.remote or self.source.granule > 1
-        return streaming or (costly and self.nbytes <= self.cache_bytes)
+        return not self.source.packed and (
+            streaming or (costly and self.nbytes <= self.cache_bytes)
+        )
 
     def holds(self, entries: int) -> bool:
         """Whether a total of this many float64 values fits."""
@@ -88,20 +91,23 @@ class Plan:
         kept = n_columns
         if self.source.transposed:
             kept = int(self.working_bytes / 2 / max(self.column_bytes, 1))
-        copies = self.n_parts * (self.capacity.threads + 2) + 2
-        gram = min(
-            isqrt(self.working_bytes // (8 * copies)), LARGEST_GRAM, kept, max(6 * n_rows, 1024)
-        )
-        first_set = 1024 if self.source.sparse else 256
+        gram, hessian = min(self._square(self.n_parts), kept), min(self._square(1), kept)
         return Limits(
-            first_set=max(min(first_set, max(n_rows // 2, 32), gram), 1),
+            first_set=max(min(_FIRST_SET, max(n_rows // 2, 32), gram), 1),
             gram=gram,
+            hessian=hessian,
             newton_above=768 if self.in_memory and self._tall_and_dense else gram,
             kept=kept,
             candidates=self._candidates(),
             pilot_rows=self._pilot_rows(),
             cheap_passes=self.in_memory or self.source.transposed,
         )
+
+    def _square(self, n_matrices: int) -> int:
+        """The side of so many matrices, as each thread's total or beside their fold's and factor."""
+        copies = max(n_matrices * (self.capacity.threads + 1), 2 * n_matrices + 2)
+        useful = max(6 * self.shape[0], 1024)  # no support is much larger than the number of rows
+        return min(isqrt(self.working_bytes // (8 * copies)), LARGEST_GRAM, useful)
 
     @property
     def _tall_and_dense(self) -> bool:

@@ -11,7 +11,7 @@ from dprox.data.source import Tile
 from dprox.data.sparse import csr_tile
 from dprox.engine import kernels, kernels_sparse
 
-FEW_VECTORS = 6  # up to here, a compiled loop for each vector beats one BLAS call
+FEW_VECTORS = 8  # up to here, a compiled loop for each vector beats one BLAS call
 STRIP = 2048  # columns that go to BLAS at once, so that a converted copy stays in cache
 
 

@@ -24,6 +24,7 @@ from dprox.engine.resuming import resumed
 from dprox.engine.rows import RowReader
 from dprox.engine.statistics import NotFinite
 from dprox.engine.streaming import streaming_solver
+from dprox.engine.threads import single_threaded_blas
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
@@ -92,6 +93,7 @@ class Session(ExitStack):
         journal = Journal(report=partial(self._report, history))
         first = None if start is None else _single_point(*start)
         with (
+            single_threaded_blas(),  # its idle threads would spin on the cores that sweep
             self._design(width, loss, labels, folds) as design,
             self._checkpointed(journal, task, alphas, labels, folds),
         ):

@@ -84,7 +84,7 @@ class ThreadExecutor:
     ) -> Total:
         abandoned = threading.Event()
         readers = [self._reader(lambda: abandoned.is_set() or stopped()) for _ in runs]
-        with _BLAS.single_threaded():
+        with single_threaded_blas():
             try:
                 futures = [
                     pool.submit(_add_blocks, job, reader, run)
@@ -185,4 +185,4 @@ class _BlasLimit:
         return self._controller
 
 
-_BLAS = _BlasLimit()
+single_threaded_blas = _BlasLimit().single_threaded

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from dprox.solvers.problem import DataSmooth, Estimate, Goal, Problem
 Starts = dict[Goal, Estimate]
 Algorithm = Callable[[Penalty, Array], Iterator[State]]  # from a penalty and a starting point
 Solver = Callable[[Goal, Array, int], Estimate]  # from a start, within so many iterations
+_CLOSE = 0.2  # alphas within this share of each other have much the same solution
 
 
 def along_paths(
@@ -24,27 +25,45 @@ def along_paths(
 ) -> Iterator[tuple[Goal, Estimate]]:
     """Solve the goals, which come fold by fold with decreasing alphas."""
     for fold, own_goals in groupby(goals, lambda goal: goal.fold):
-        solve, solved = solver_for(fold), list[tuple[float, Array]]()
+        solve, solved = solver_for(fold), list[_Solved]()
         for goal in own_goals:
-            if start := starts.get(goal):
-                x, spent = start.padded(problem.n_columns), start.iterations
-            else:
-                x, spent = _predict(problem, goal, solved), 0
+            start = starts.get(goal)
+            given, spent = (
+                (start.padded(problem.n_columns), start.iterations) if start else (None, 0)
+            )
+            x = _predict(problem, goal, given, solved)
             estimate = solve(goal, x, max(problem.max_iter - spent, 1))
-            solved = [*solved[-1:], (goal.alpha, estimate.x)]
+            solved = [*solved[-1:], _Solved(goal.alpha, given, estimate.x)]
             yield goal, replace(estimate, iterations=spent + max(estimate.iterations, 1))
 
 
-def _predict(problem: Problem, goal: Goal, solved: list[tuple[float, Array]]) -> Array:
-    """Extend the line through the last two solutions, which is exact between a Lasso's knots."""
+class _Solved(NamedTuple):
+    alpha: float
+    given: Array | None
+    x: Array
+
+
+def _predict(problem: Problem, goal: Goal, given: Array | None, solved: list[_Solved]) -> Array:
+    """The best guess from the goal's own earlier solution and those just found before it."""
     if not solved:
-        return problem.folds[goal.fold].origin
-    (earlier_alpha, earlier), (alpha, x) = solved[0], solved[-1]
-    if not (problem.penalty.convex and 0 < alpha - goal.alpha <= 1.5 * (earlier_alpha - alpha)):
-        return x
-    ahead = x + (x - earlier) * ((alpha - goal.alpha) / (earlier_alpha - alpha))
-    ahead[:-1] *= ahead[:-1] * x[:-1] > 0
-    return ahead
+        return problem.folds[goal.fold].origin if given is None else given
+    earlier, last = solved[0], solved[-1]
+    stride, last_stride = last.alpha - goal.alpha, earlier.alpha - last.alpha
+    if not problem.penalty.convex:
+        return last.x if given is None else given
+    if given is not None and last.given is not None and stride < _CLOSE * goal.alpha:
+        return _moved(given, last.x - last.given, entering=last.given == 0)
+    if 0 < stride <= 1.5 * last_stride and (given is None or stride < _CLOSE * goal.alpha):
+        return _moved(last.x, (last.x - earlier.x) * (stride / last_stride))  # exact between knots
+    return last.x if given is None else given
+
+
+def _moved(x: Array, move: Array, entering: Array | bool = False) -> Array:
+    """`x + move`, but no coefficient changes sign, and only those `entering` leave zero."""
+    moved = x + move
+    allowed = (moved * x > 0) | ((x == 0) & entering)
+    moved[:-1] *= allowed[:-1]
+    return moved
 
 
 def feasible(problem: Problem, goal: Goal, penalty: Penalty, x: Array) -> Array:

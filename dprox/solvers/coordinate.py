@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from scipy.linalg.lapack import dposv
 
 from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm
@@ -13,7 +12,10 @@ from dprox.solvers.smooth import Evaluation
 
 # Costs are counted in the multiply-adds of coordinate descent.
 _NEWTON_OVERHEAD = 3e5
-_CHOLESKY_SPEEDUP = 20
+_CHOLESKY_SPEEDUP = 8
+_POLISHED = 512  # coefficients, up to which a last Newton step costs next to nothing
+_MOST_SOLVES = 8
+_SINGULAR = 1e4  # a step this much larger than the point runs along a flat direction
 
 
 class Accuracy(NamedTuple):
@@ -41,14 +43,14 @@ def descend(
     if xs.shape[1] > len(form.l1):
         form = CoordinateForm(*(np.repeat(values, start.x.shape[1]) for values in form))
     epochs = max(
-        _descend_vector(model.hessian, x, gradient, form, accuracy, max_epochs, polish)
+        _descend_vector(model, x, gradient, form, accuracy, max_epochs, polish)
         for x, gradient in zip(xs, gradients, strict=True)
     )
     return model.at(model.from_vectors(xs), model.from_vectors(gradients)), epochs
 
 
 def _descend_vector(
-    hessian: Array,
+    model: Quadratic,
     x: Array,
     gradient: Array,
     form: CoordinateForm,
@@ -56,18 +58,20 @@ def _descend_vector(
     max_epochs: int,
     polish: bool,
 ) -> int:
-    epochs, (objective, threshold, relative) = 0, accuracy
+    factor, epochs = model.factor, 0
     while True:
-        taken, threshold, done = _epochs(
-            hessian, x, gradient, *form, objective, threshold, relative, max_epochs - epochs
+        economy = len(factor.members), factor.credit
+        taken, threshold, done, factor.credit = _epochs(
+            model.hessian, x, gradient, *form, *accuracy, max_epochs - epochs, *economy
         )
-        epochs, relative = epochs + taken, 0.0
-        if done and polish and np.count_nonzero(x) <= 512:
-            _newton_step(hessian, x, gradient, form)
+        epochs, accuracy = epochs + taken, Accuracy(accuracy.objective, threshold)
+        if done and polish and 0 < np.count_nonzero(x) <= _POLISHED:
+            _newton_step(model, x, gradient, form)
         if done or epochs >= max_epochs:
             return epochs
+        factor.credit = 0.0
         for _ in range(1 + 2000 // len(x)):
-            if _newton_step(hessian, x, gradient, form):
+            if _newton_step(model, x, gradient, form):
                 break
 
 
@@ -84,8 +88,14 @@ def _epochs(
     threshold: float,
     relative: float,
     max_epochs: int,
-) -> tuple[int, float, bool]:
-    """Sweep until done, or until the sweeps have cost as much as a Newton step would."""
+    factored: int,
+    credit: float,
+) -> tuple[int, float, bool, float]:
+    """Sweep until done, or until the sweeps have cost as much as a Newton step would.
+
+    Returns the epochs, the threshold, whether it was met, and the credit: the work, here and
+    before, that a factor of more than the present `factored` coordinates would have saved.
+    """
     size = len(x)
     diagonal, units = np.empty(size), np.empty(size)
     for j in range(size):
@@ -102,12 +112,18 @@ def _epochs(
             active += x[j] != 0
         if epoch == 0:
             threshold = max(threshold, relative * worst)
-        newton = _NEWTON_OVERHEAD + active**2 * (20 + active / 3 / _CHOLESKY_SPEEDUP)
-        if worst <= threshold or epoch >= max_epochs or work > newton or epoch == 50 + size:
-            return epoch, threshold, worst <= threshold
+        step = _NEWTON_OVERHEAD + active * (2.0 * active + size)
+        factoring = max(active**3 - factored**3, 0) / (6 * _CHOLESKY_SPEEDUP)
+        dear = epoch > 0 and work > step / 2 and work + credit > step + factoring
+        futile = 0 < epoch and factoring < step and step > 4 * _NEWTON_OVERHEAD
+        if worst <= threshold or epoch >= max_epochs or dear or futile or epoch == 50 + size:
+            return epoch, threshold, worst <= threshold, credit + max(work - 4 * step, 0.0)
         for j in range(size):
             best = _best(x[j], gradient[j], diagonal[j], l1[j], l2[j], lower[j], upper[j])
-            if best != x[j]:
+            if (
+                abs(best - x[j]) * (diagonal[j] + l2[j]) > 0.1 * threshold * units[j]
+                or best == 0 != x[j]
+            ):
                 row, change = hessian[j], best - x[j]
                 for i in range(size):
                     gradient[i] += change * row[i]
@@ -129,50 +145,61 @@ def _best(
     )
 
 
-def _newton_step(hessian: Array, x: Array, gradient: Array, form: CoordinateForm) -> bool:
-    """Minimise over the support, keeping its signs. False if a coordinate met zero or a bound."""
-    inside = ((x != 0) | (form.l1 == 0)) & (form.lower < x) & (x < form.upper)
-    support = np.flatnonzero(inside & (hessian.diagonal() > 0))
-    if not len(support):
+def _newton_step(model: Quadratic, x: Array, gradient: Array, form: CoordinateForm) -> bool:
+    """Minimise over the support, keeping its signs. False if the step ended at the first zero.
+
+    Coordinates that would pass zero or a bound are held there, and the others solved for again.
+    """
+    hessian, factor = model.hessian, model.factor
+    slope, least, most, free = _moves(hessian, x, gradient, *form)
+    if not (free.any() and factor.cover(free, form.l2)):
         return True
-    now = x[support]
-    l1, l2, lower, upper = (values[support] for values in form)
-    slope = gradient[support] + l1 * np.sign(now) + l2 * now
-    direction = _solve(hessian, support, l2, -slope)
-    lower = np.where((l1 > 0) & (now > 0), np.maximum(lower, 0), lower)
-    upper = np.where((l1 > 0) & (now < 0), np.minimum(upper, 0), upper)
-    with np.errstate(divide="ignore"):
-        first_stop = np.abs((np.where(direction > 0, upper, lower) - now) / direction).min()
-    longer = [length for length in (1.0, 0.3, 0.1) if length > first_stop]
-    for length in [*longer, min(first_stop * (1 + 1e-12), 1.0)]:
-        reached = np.clip(now + length * direction, lower, upper)
+    members = factor.members
+    slope, least, most, held = slope[members], least[members], most[members], ~free[members]
+    forward, targets = factor.forward(-slope), np.zeros(len(members))
+
+    def take(step: Array) -> bool:
         move, change = np.zeros(len(x)), np.zeros(len(x))
-        move[support] = step = reached - now
+        move[members] = step
         add_product(hessian, move, change)
-        if step @ (slope + (change[support] + l2 * step) / 2) <= 0:
-            x[support] = reached
-            gradient += change
-            return first_stop >= 1
+        if not step @ (slope + (change[members] + form.l2[members] * step) / 2) <= 0:
+            return False
+        np.clip(x + move, form.lower, form.upper, out=x)
+        gradient[:] += change
+        return True
+
+    first = step = factor.minimiser(forward, np.flatnonzero(held), targets[held])
+    singular = np.abs(first).max() > _SINGULAR * np.abs(x).max() > 0
+    for _ in range(0 if singular else _MOST_SOLVES):
+        passing = (step < least) | (step > most)
+        if not passing.any():
+            if take(step):
+                return True
+            break
+        held |= passing
+        targets[passing] = np.clip(step, least, most)[passing]
+        step = factor.minimiser(forward, np.flatnonzero(held), targets[held])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        length = np.fmin.reduce(
+            np.where(first > 0, most, least) / first, where=first != 0, initial=1
+        )
+    if take(np.clip(length * (1 + 1e-12) * first, least, most)):
+        return length == 1
+    factor.reset()
     return True
 
 
-def _solve(hessian: Array, support: Array, l2: Array, right: Array) -> Array:
-    """A little damping makes a singular system, as of duplicated columns, solvable."""
-    for damping in (1e-13, 1e-7):
-        system = _submatrix(hessian, support, l2, damping)
-        _, solution, failed = dposv(system.T, right, lower=True, overwrite_a=True)
-        if not failed:
-            return solution
-    return np.zeros_like(right)
-
-
 @njit(cache=True, nogil=True)
-def _submatrix(hessian: Array, support: Array, l2: Array, damping: float) -> Array:
-    """The upper triangle only."""
-    system = np.empty((len(support), len(support)))
-    for a in range(len(support)):
-        row = hessian[support[a]]
-        for b in range(a, len(support)):
-            system[a, b] = row[support[b]]
-        system[a, a] += l2[a] + damping * system[a, a]
-    return system
+def _moves(
+    hessian: Array, x: Array, gradient: Array, l1: Array, l2: Array, lower: Array, upper: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The slope of each free coordinate, how far down and up it may move, and which are free."""
+    slope, least, most = np.zeros(len(x)), np.zeros(len(x)), np.zeros(len(x))
+    free = np.zeros(len(x), np.bool_)
+    for j in range(len(x)):
+        free[j] = (x[j] != 0 or l1[j] == 0) and lower[j] < x[j] < upper[j] and hessian[j, j] > 0
+        if free[j]:
+            slope[j] = gradient[j] + l1[j] * np.sign(x[j]) + l2[j] * x[j]
+            least[j] = (max(lower[j], 0.0) if l1[j] > 0 and x[j] > 0 else lower[j]) - x[j]
+            most[j] = (min(upper[j], 0.0) if l1[j] > 0 and x[j] < 0 else upper[j]) - x[j]
+    return slope, least, most, free

@@ -97,6 +97,7 @@ class Limits(NamedTuple):
 
     first_set: int  # columns that cost little more to gather than a pass does
     gram: int  # the most columns whose Gram matrix fits
+    hessian: int  # the most coefficients whose Hessian fits
     newton_above: int  # columns from which one fit is quicker without an exact Gram matrix
     kept: int  # the most columns that can be held, in memory or in scratch
     candidates: int  # columns to hold between passes over wide data; 0 for none

@@ -11,6 +11,7 @@ from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.solvers.continuation import Solver, Starts, along_paths, feasible
 from dprox.solvers.coordinate import Accuracy, descend
 from dprox.solvers.design import Design, Moments, Points, Sums
+from dprox.solvers.factor import Factor
 from dprox.solvers.fista import fista
 from dprox.solvers.loop import State, run
 from dprox.solvers.outcome import Status
@@ -93,7 +94,8 @@ class Gram:
         hessian = np.empty((len(fold.origin), len(fold.origin)))
         fold.frame.products(self.scatter, self.design.shares[index], self.shift, hessian)
         (sums,) = self.evaluate(fold.frame.decode(fold.origin[None], index))
-        return Quadratic(hessian, Evaluation(fold.origin, sums.value, fold.frame.gradient(sums)))
+        centre = Evaluation(fold.origin, sums.value, fold.frame.gradient(sums))
+        return Quadratic(centre, Factor(hessian))
 
     def _solver(self, problem: Problem, fold: int, polish: bool) -> Solver:
         model, columns = self._model(problem, fold), np.arange(problem.n_columns)

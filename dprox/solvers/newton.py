@@ -8,9 +8,11 @@ from scipy.linalg.blas import dger
 
 from dprox.arrays import Array
 from dprox.penalties.base import Penalty
+from dprox.solvers import selection
 from dprox.solvers.certificate import stationarity
 from dprox.solvers.coordinate import Accuracy, descend
 from dprox.solvers.design import Design
+from dprox.solvers.factor import Factor
 from dprox.solvers.fista import fista
 from dprox.solvers.loop import State
 from dprox.solvers.metric import Metric
@@ -19,7 +21,6 @@ from dprox.solvers.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
 
 _FORCING = 0.01  # how far each model is solved, relative to its start
-_NEAR = 0.8  # columns this close to entering are put in the Hessian too, so that it lasts
 _USUAL_STEPS = 3  # that a solve takes with a good Hessian
 _ROWS_PER_COLUMN = 32  # that estimate a Hessian well
 _ROUNDING = 1e-14
@@ -34,7 +35,7 @@ class Newton:
         self._fold = problem.folds[fold]
         self._smooth = smooth
         self._columns = np.empty(0, np.intp)  # of the Hessian
-        self._hessian: Array | None = None
+        self._factor: Factor | None = None  # with the Hessian
         self._wasted = 0  # steps that a newer Hessian might have saved
         self._thoroughness = 1
 
@@ -43,19 +44,19 @@ class Newton:
         yield State(point)
         steps = renewals = 0
         while True:
-            needed, near = self._candidates(penalty, point)
-            if len(needed) * x.shape[1] > self._design.limits.gram:
+            needed, pulls = self._needed(penalty, point)
+            if len(needed) * x.shape[1] > self._design.limits.hessian:
                 yield from islice(
                     fista(self._smooth, penalty, point.x, scaling=self._scaling), 1, None
                 )
                 return
-            if fresh := self._hessian is None or self._outdated(needed):
+            if fresh := self._factor is None or self._outdated(needed):
                 renewals += 1
                 self._thoroughness *= 1 + (renewals > 3)
-                self._renew(point, near)
+                self._renew(point, self._with_spare(penalty, needed, pulls))
             reached, length = self._search(penalty, point, self._propose(penalty, point))
             if length < 1:
-                self._hessian = None
+                self._factor = None
             if reached is None:
                 if fresh:
                     return
@@ -74,14 +75,27 @@ class Newton:
     def _rows(self) -> Array:
         return np.append(self._columns, -1)
 
-    def _candidates(self, penalty: Penalty, point: Evaluation) -> tuple[Array, Array]:
-        """The columns that the next step may move, and those with the ones that soon may."""
-        pull = penalty.entry_strength(-point.gradient)
-        if pull is None:
-            return (np.arange(len(point.x) - 1),) * 2
+    def _needed(self, penalty: Penalty, point: Evaluation) -> tuple[Array, Array]:
+        """The columns that the next step should move, and the pull on every column."""
+        pulls = penalty.entry_strength(-point.gradient)
+        if pulls is None:
+            return np.arange(len(point.x) - 1), np.empty(0)
         used = point.x[:-1].any(axis=1)
-        needed, near = (penalty.closure(np.flatnonzero(used | (pull > bar))) for bar in (1, _NEAR))
-        return needed, near if len(near) * point.x.shape[1] <= self._design.limits.gram else needed
+        most = max(2 * np.count_nonzero(used), self._design.limits.first_set)
+        entering = np.flatnonzero((pulls > 1) & ~used)
+        if len(entering) > most:
+            entering = selection.best(pulls, most, np.flatnonzero(used))
+        return penalty.closure(np.append(np.flatnonzero(used), entering)), pulls
+
+    def _with_spare(self, penalty: Penalty, needed: Array, pulls: Array) -> Array:
+        """Also the columns that are next to enter, so that the Hessian lasts."""
+        room = self._design.limits.hessian // self._problem.width - len(needed)
+        spare = (
+            selection.best(pulls, min(len(needed) // 2 + 64, room), needed)
+            if len(pulls)
+            else needed
+        )
+        return penalty.closure(np.union1d(needed, spare))
 
     def _stride(self, size: int) -> int:
         wanted = self._thoroughness * max(_ROWS_PER_COLUMN * size, 16384)
@@ -94,6 +108,7 @@ class Newton:
         return self._wasted >= cost or not np.isin(needed, self._columns, kind="table").all()
 
     def _renew(self, point: Evaluation, columns: Array) -> None:
+        self._factor = None
         width, size = point.x.shape[1], len(columns) + 1
         stride, frame = self._stride(size * width), self._fold.frame.restrict(columns)
         model = self._smooth.models([point.x])
@@ -103,20 +118,20 @@ class Newton:
         for c, d in product(range(width), repeat=2):
             frame.products(raw[c, d][None], np.ones(1), shift, hessian[:, c, :, d])
         self._columns, self._wasted = columns, 0
-        self._hessian = hessian.reshape(size * width, -1)
+        self._factor = Factor(hessian.reshape(size * width, -1))
         live = np.append(frame.variance > 0, frame.intercept_varies)
         typical = np.repeat(live / self._scaling[self._rows], width)
-        diagonal = np.einsum("ii->i", self._hessian)
+        diagonal = np.einsum("ii->i", self._factor.hessian)
         # A sample can miss a rare column, and a loss can be flat where the margins are now.
         floor = 0.02 if stride > 1 else 1e-9
         diagonal[:] = np.maximum(diagonal * (1 + 1e-6), floor * typical)
 
     def _propose(self, penalty: Penalty, point: Evaluation) -> Array:
         """The minimiser of the model, roughly."""
-        assert self._hessian is not None
+        assert self._factor is not None
         rows = self._rows
         start = Evaluation(point.x[rows], 0.0, point.gradient[rows])
-        model = Quadratic(self._hessian, start)
+        model = Quadratic(start, self._factor)
         if len(rows) < len(point.x):
             penalty = penalty.restrict(self._columns)
         x = point.x.copy()
@@ -157,12 +172,12 @@ class Newton:
 
     def _learn(self, before: Evaluation, after: Evaluation) -> None:
         """The BFGS update, which makes the Hessian right along the step just taken."""
-        if self._hessian is None:
+        if self._factor is None:
             return
         move = (after.x - before.x)[self._rows].ravel()
         seen = (after.gradient - before.gradient)[self._rows].ravel()
-        expected = self._hessian @ move
+        expected = self._factor.hessian @ move
         bend, expected_bend = move @ seen, move @ expected
         if 0.05 * expected_bend < bend < 20 * expected_bend:
             for vector, weight in ((seen, 1 / bend), (expected, -1 / expected_bend)):
-                dger(weight, vector, vector, a=self._hessian.T, overwrite_a=True)
+                dger(weight, vector, vector, a=self._factor.hessian.T, overwrite_a=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -60,14 +61,15 @@ def by_working_sets(
         support = np.unique(np.concatenate([_NO_COLUMNS, *supports]))
         request = _first_request(design, task, support, journal.ranking, n_goals)
     elif start is None and (pilot := fit_pilot(design, task, alphas)):
-        request = _first_request(design, task, pilot.point.columns, pilot.ranking, n_goals)
-    probe = pilot.point if pilot else start
-    surveyed = survey(design, task, baseline, alphas, probe, whole_gram)  # type: ignore[arg-type]
+        request = _first_request(design, task, pilot.support, pilot.ranking, n_goals)
+    probes = pilot.points if pilot else start
+    surveyed = survey(design, task, baseline, alphas, probes, whole_gram)  # type: ignore[arg-type]
     problem, goals, starts = _prepare(surveyed, start or _as_start(pilot, n_goals), journal)
     if goals:
         ranking = journal.ranking
         if ranking is None:
-            ranking = problem.pulls(surveyed.alphas[-1], surveyed.gradient)
+            probed = surveyed.alphas[pilot.places if pilot else [-1]]
+            ranking = reduce(np.maximum, map(problem.pulls, probed, surveyed.gradients))
         search = Search(design, problem, goals, starts, ranking, journal)
         trusted = request is not None and not design.limits.candidates
         search.run(request() if request else search.first_workspace(), trusted)
@@ -85,13 +87,15 @@ def _first_request(
 ) -> Callable[[], Workspace]:
     if design.limits.candidates:
         return gather_candidates(design, task.loss, task.penalty, support, ranking)
-    room = len(support) // 2
-    columns = selection.grown(support, support, ranking, room, task.penalty, design.limits)
+    limits = design.limits
+    size = min(max(limits.first_set, 3 * len(support) // 2), max(limits.gram, len(support)))
+    columns = np.append(support, selection.best(ranking, size - len(support), support))
+    columns = selection.completed(columns, len(ranking), task.penalty, limits)
     return gather(design, task.loss, columns, n_goals)
 
 
 def _as_start(pilot: Pilot | None, n_goals: int) -> Points | None:
-    return pilot.point if pilot and n_goals == 1 else None
+    return pilot.points if pilot and n_goals == 1 else None
 
 
 def _prepare(

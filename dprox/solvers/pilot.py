@@ -10,16 +10,20 @@ from dprox.arrays import Array
 from dprox.solvers import selection
 from dprox.solvers.baseline import Task, fit_baseline
 from dprox.solvers.design import Design, Points
-from dprox.solvers.problem import Goal, Problem
+from dprox.solvers.problem import Estimate, Goal, Problem
 from dprox.solvers.survey import Grid, survey
 from dprox.solvers.workspaces import gather, solve_on
 
 _ROUNDS = 4
+_PROBES = 6  # alphas of a path that are fitted: columns may enter high on it and leave again
+_SHOWN = 3
 _SIGNIFICANT = 2.0  # standard errors; at a smaller alpha the sample would mostly fit its own noise
 
 
 class Pilot(NamedTuple):
-    point: Points
+    points: Points  # a few along the path, for the first pass to take the gradient at
+    places: Array  # their positions among the alphas
+    support: Array
     ranking: Array
 
 
@@ -32,31 +36,42 @@ def fit_pilot(design: Design, task: Task, alphas: Array | Grid) -> Pilot | None:
 
 
 def _fit(sample: Design, task: Task, alphas: Array | Grid) -> Pilot:
-    problem, alphas, gradient = survey(sample, task, fit_baseline(sample, task), alphas)
-    fold, limits, noise = problem.folds[0], sample.limits, _noise(problem, sample.shape[0])
-    spread, support, space, estimate = fold.spread, np.empty(0, np.intp), None, None
+    problem, alphas, (gradient,) = survey(sample, task, fit_baseline(sample, task), alphas)
+    places = np.arange(len(alphas))[:: -max(len(alphas) // _PROBES, 1)][:_PROBES][::-1]
+    noise, spread = _SIGNIFICANT * _noise(problem, sample.shape[0]), problem.folds[0].spread
+    ranking, limits = problem.pulls(max(alphas[-1], noise * spread), gradient), sample.limits
+    support, space, found = np.empty(0, np.intp), None, list[Estimate]()
     for _ in range(_ROUNDS):
-        goal = Goal(0, max(alphas[-1], _SIGNIFICANT * noise * spread))
-        ranking = problem.pulls(goal.alpha, gradient)
-        held = space.columns if space else support
-        if space and len(support) > sample.shape[0] / 16:
-            break
-        room = max(limits.first_set // 2, len(support))
+        goals = [Goal(0, max(alpha, noise * spread)) for alpha in alphas[places]]
+        held, room = space.columns if space else support, max(limits.first_set // 2, len(support))
         columns = selection.grown(held, support, ranking, room, task.penalty, limits)
         if not (space and np.isin(columns, held).all()):
-            space = gather(sample, task.loss, columns, 1, space)()
-        estimate = solve_on(space, problem, [goal], {goal: estimate} if estimate else {})[goal]
-        (sums,) = sample.evaluate(task.loss, problem.points([goal], [estimate]))
-        gradient, spread, support = fold.frame.gradient(sums), sums.spread, estimate.support
-        ranking = problem.pulls(goal.alpha, gradient)
-        if not selection.count_outside(ranking, 1, space.columns) and goal.alpha == alphas[-1]:
+            space = gather(sample, task.loss, columns, len(goals), space)()
+        solved = solve_on(space, problem, goals, dict(zip(goals, found, strict=False)))
+        found = [solved[goal] for goal in goals]
+        ranking, spread = _rank(sample, problem, goals, found)
+        support = np.unique(np.concatenate([estimate.support for estimate in found]))
+        settled = goals[-1].alpha < 1.1 * max(alphas[-1], noise * spread)
+        missing = selection.count_outside(ranking, 1, space.columns)
+        if (settled and missing <= len(support) / 8) or len(support) > sample.shape[0] / 16:
             break
-    assert estimate is not None
-    if goal.alpha > alphas[-1] and len(support):  # undo the extra shrinkage on what was found
+    if goals[-1].alpha > alphas[-1] and len(support):  # undo the extra shrinkage on what was found
         columns = selection.completed(support, problem.n_columns, task.penalty, limits)
         goal, space = Goal(0, alphas[-1]), gather(sample, task.loss, columns, 1, space)()
-        estimate = solve_on(space, problem, [goal], {goal: estimate})[goal]
-    return Pilot(problem.points([goal], [estimate]), ranking)
+        found[-1] = solve_on(space, problem, [goal], {goal: found[-1]})[goal]
+    shown = np.arange(len(goals))[:: -max(len(goals) // _SHOWN, 1)][:_SHOWN][::-1]
+    return Pilot(problem.points(goals, found)[shown], places[shown], support, ranking)
+
+
+def _rank(
+    sample: Design, problem: Problem, goals: list[Goal], found: list[Estimate]
+) -> tuple[Array, float]:
+    """The columns' ranks, and the spread of the last goal's derivatives."""
+    ranking, frame = np.zeros(problem.n_columns), problem.folds[0].frame
+    evaluated = sample.evaluate(problem.loss, problem.points(goals, found))
+    for goal, sums in zip(goals, evaluated, strict=True):
+        np.maximum(ranking, problem.pulls(goal.alpha, frame.gradient(sums)), out=ranking)
+    return ranking, sums.spread
 
 
 def _noise(problem: Problem, n_rows: int) -> float:

@@ -7,19 +7,24 @@ import numpy as np
 from numba import njit
 
 from dprox.arrays import Array
+from dprox.solvers.factor import Factor
 from dprox.solvers.smooth import Evaluation
 
 
 @dataclass(frozen=True)
 class Quadratic:
-    """The `Smooth` with this value and gradient at `centre`, and this Hessian.
+    """The `Smooth` with this value and gradient at `centre`, and the factor's Hessian.
 
     The Hessian couples all entries of x, in C order, or else applies to each column of x alone.
     """
 
-    hessian: Array
     centre: Evaluation
+    factor: Factor
     quadratic = True
+
+    @property
+    def hessian(self) -> Array:
+        return self.factor.hessian
 
     def __call__(self, points: Sequence[Array]) -> list[Evaluation]:
         return [self.at(x, self.gradient(x)) for x in points]

@@ -8,7 +8,7 @@ from dprox.solvers.design import Limits
 
 # A column's rank is the largest pull on it over the points checked; above 1, it violates optimality.
 NEAR = 0.85
-_WORTH_KEEPING = 0.6
+_WORTH_KEEPING = 0.7
 
 
 def best(ranking: Array, count: int, excluded: Array) -> Array:
@@ -28,9 +28,14 @@ def grown(
     held: Array, support: Array, ranking: Array, room: int, penalty: Penalty, limits: Limits
 ) -> Array:
     """The support, the held columns that may yet enter, and at most `room` new ones, sorted."""
-    kept = np.union1d(support, held[ranking[held] > _WORTH_KEEPING])
-    count = max(min(count_outside(ranking, NEAR, kept), room), limits.first_set - len(kept))
-    if len(kept) + count > limits.gram > 1.05 * len(support) + 1:
+    kept = np.union1d(support, held)
+    if len(kept) > max(2 * limits.first_set, 1.5 * len(support)):
+        kept = np.union1d(support, held[ranking[held] > _WORTH_KEEPING])
+    caution = 1 if limits.cheap_passes else 3
+    likely = (1 + caution) * count_outside(ranking, 1, kept) + caution * max(len(support) // 8, 16)
+    count = min(count_outside(ranking, NEAR, kept), likely, room)
+    count = max(count, limits.first_set - len(kept))
+    if len(kept) + count > limits.gram > 1.1 * len(support) + 1:
         kept, count = support, limits.gram - len(support)
     return completed(np.append(kept, best(ranking, count, kept)), len(ranking), penalty, limits)
 

@@ -26,7 +26,7 @@ class Grid(NamedTuple):
 class Survey(NamedTuple):
     problem: Problem
     alphas: Array
-    gradient: Array  # of fold 0, at the probe if there was one, else at its origin
+    gradients: list[Array]  # of fold 0, at the probes if there were any, else at its origin
 
 
 def survey(
@@ -34,11 +34,11 @@ def survey(
     task: Task,
     baseline: Baseline,
     alphas: Array | Grid,
-    probe: Points | None = None,
+    probes: Points | None = None,
     whole_gram: Callable[[], Gram] | None = None,
 ) -> Survey:
     """Other requests made of the design ride along. The Gram matrix of all columns says it all."""
-    points = Points.joined(baseline.origin[:1], baseline.anchors, *([probe] if probe else []))
+    points = Points.joined(baseline.origin[:1], baseline.anchors, *([probes] if probes else []))
     if whole_gram:
         gram = whole_gram()
         moments, sums, null_sums = (
@@ -59,7 +59,7 @@ def survey(
     gradient = folds[0].frame.gradient(at_origin)
     if isinstance(alphas, Grid):
         alphas = largest_alpha(problem, gradient) * np.geomspace(1, alphas.eps, alphas.count)
-    return Survey(problem, alphas, folds[0].frame.gradient(next(sums)) if probe else gradient)
+    return Survey(problem, alphas, [folds[0].frame.gradient(own) for own in sums] or [gradient])
 
 
 def largest_alpha(problem: Problem, gradient: Array) -> float:

@@ -189,11 +189,11 @@ class Search:
             if left and left == missing:
                 return self._gather_candidates()(), False
             return replace(space, ranking=self._ranking[space.columns]), not left
-        if left or (limits.cheap_passes and not ahead):
+        if left or (limits.cheap_passes and not limits.pilot_rows):
             columns = self._grown(space.columns)
             if not np.isin(columns, space.columns).all():
                 space = self._gather(columns, space)()
-        settled = not limits.cheap_passes or missing <= max(len(self._support()) // 5, 8)
+        settled = limits.pilot_rows > 0 or missing <= max(len(self._support()) // 5, 8)
         return space, settled and not selection.count_outside(self._ranking, 1, space.columns)
 
     def _support(self) -> Array:
@@ -205,7 +205,10 @@ class Search:
 
     def _grown(self, held: Array) -> Array:
         support, limits = self._support(), self._limits
-        room = max(limits.first_set, (2 if limits.cheap_passes else 6) * len(support))
+        room = max(
+            limits.first_set,
+            (1 if limits.cheap_passes and not limits.pilot_rows else 6) * len(support),
+        )
         return selection.grown(held, support, self._ranking, room, self._problem.penalty, limits)
 
     def _gather(self, columns: Array, old: Workspace | None) -> Callable[[], Workspace]:
@@ -217,10 +220,10 @@ class Search:
 
 
 def _probes(goals: Sequence[Goal]) -> list[Goal]:
-    """A few goals from the lower half of each fold's path, always with its smallest alpha."""
+    """A few goals spread along each fold's path, always with its smallest alpha."""
     paths = [list(path) for _, path in groupby(goals, lambda goal: goal.fold)]
     count = max(_PROBES // len(paths), 1)
     if len(goals) <= 2 * count * len(paths):
         return list(goals)
-    picks = [path[:: -max(len(path) // (2 * count), 1)][:count] for path in paths]
+    picks = [path[:: -max(len(path) // count, 1)][:count] for path in paths]
     return [goal for pick in picks for goal in reversed(pick)]

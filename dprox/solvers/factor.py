@@ -1,0 +1,105 @@
+"""A Cholesky factor that follows a support as it changes, at less cost than factoring it anew."""
+
+import numpy as np
+from numba import njit
+from scipy.linalg.lapack import dposv, dpotrf, dtrtrs
+
+from dprox.arrays import Array
+
+_DAMPING = (1e-13, 1e-7)  # makes a singular system, as of duplicated columns, solvable
+_RIDGE_DRIFT = 0.2  # the factor of a slightly different ridge term still gives a good step
+
+
+class Factor:
+    """Of `hessian + diag(ridge)` on the `members`: the support, and some that have left it.
+
+    A coordinate that enters extends the factor. One that leaves stays in it, held by a constraint.
+    """
+
+    def __init__(self, hessian: Array) -> None:
+        self.members = np.empty(0, np.intp)
+        self.credit = 0.0  # work that coordinate descent has spent for want of this factor
+        self.hessian = hessian
+        self._lower = np.empty((0, 0), order="F")
+        self._ridge = np.empty(0)
+        self._held: dict[int, Array] = {}  # by position: its unit vector, solved with the factor
+
+    def cover(self, in_support: Array, ridge: Array) -> bool:
+        """Make the support's coordinates members. False if their Hessian is not positive."""
+        size, left = len(self.members), len(self.members) - in_support[self.members].sum()
+        drifted = (np.abs(ridge[self.members] - self._ridge) > _RIDGE_DRIFT * self._ridge).any()
+        if size > 100 and left < 16 + size // 16 and not drifted:
+            entering = in_support.copy()
+            entering[self.members] = False
+            if self._extend(np.flatnonzero(entering), ridge, _DAMPING[0]):
+                return True
+        self.reset()
+        return any(self._extend(np.flatnonzero(in_support), ridge, more) for more in _DAMPING)
+
+    def reset(self) -> None:
+        self.members, self._ridge, self._held = self.members[:0], self._ridge[:0], {}
+
+    def forward(self, right: Array) -> Array:
+        return dtrtrs(self._lower[:, : len(self.members)], right, lower=True)[0]
+
+    def minimiser(self, forward: Array, held: Array, values: Array) -> Array:
+        """Of `d'Hd / 2 - right'd` with `d[held] = values`, given `forward(right)`."""
+        if len(held):
+            units = self._solved_units(held)
+            _, multipliers, failed = dposv(units @ units.T, units @ forward - values)
+            forward = forward - multipliers @ units * (not failed)
+        direction = dtrtrs(self._lower[:, : len(self.members)], forward, lower=True, trans=1)[0]
+        direction[held] = values
+        return direction
+
+    def _solved_units(self, held: Array) -> Array:
+        if new := [position for position in held.tolist() if position not in self._held]:
+            units = np.zeros((len(self.members), len(new)), order="F")
+            units[new, np.arange(len(new))] = 1.0
+            self._held.update(zip(new, self.forward(units).T, strict=True))
+        return np.array([self._held[position] for position in held.tolist()])
+
+    def _extend(self, new: Array, ridge: Array, damping: float) -> bool:
+        size, end = len(self.members), len(self.members) + len(new)
+        if not len(new):
+            return True
+        corner = _submatrix(self.hessian, new, new).T
+        diagonal = np.einsum("ii->i", corner)
+        diagonal += ridge[new] + damping * diagonal
+        if size:
+            border = self.forward(_submatrix(self.hessian, new, self.members).T)
+            corner -= border.T @ border
+        corner, failed = dpotrf(corner, lower=True, overwrite_a=True, clean=False)
+        if failed:
+            return False
+        if size:
+            self._make_room(end)
+            self._lower[size:end, :size], self._lower[size:end, size:end] = border.T, corner
+            self._extend_held(border, corner)
+        else:
+            self._lower = corner
+        self.members, self._ridge = np.append(self.members, new), np.append(self._ridge, ridge[new])
+        return True
+
+    def _make_room(self, size: int) -> None:
+        if size > len(self._lower):
+            old, room = len(self.members), min(size + size // 4, len(self.hessian))
+            lower = np.empty((room, room), order="F")
+            lower[:old, :old] = self._lower[:old, :old]
+            self._lower = lower
+
+    def _extend_held(self, border: Array, corner: Array) -> None:
+        if self._held:
+            units = np.array(list(self._held.values()))
+            tails = dtrtrs(corner, -(units @ border).T, lower=True)[0]
+            self._held = dict(zip(self._held, np.hstack([units, tails.T]), strict=True))
+
+
+@njit(cache=True, nogil=True)
+def _submatrix(matrix: Array, rows: Array, columns: Array) -> Array:
+    out = np.empty((len(rows), len(columns)))
+    for a in range(len(rows)):
+        row = matrix[rows[a]]
+        for b in range(len(columns)):
+            out[a, b] = row[np.uintp(columns[b])]
+    return out
