@@ -25,7 +25,7 @@ from dprox.models.labels import takes_many_classes
 from dprox.models.options import Options
 from dprox.models.outputs import Outputs, has_link
 from dprox.models.results import Path
-from dprox.models.runs import Run, Start
+from dprox.models.runs import Run, Start, warn_unless_converged
 from dprox.penalties.base import Penalty
 
 
@@ -50,6 +50,7 @@ class LinearModel(Options, BaseEstimator, ABC):
         dataset = open_labelled(X, y, sample_weight, offset, loss.classifies)
         with Run(dataset, settings, loss, getattr(self, "class_weight", None)) as run:
             self._solve(run)
+        warn_unless_converged(self.result_)
         return self
 
     def predict(self, X: Any, offset: Any = None) -> Any:

@@ -34,9 +34,14 @@ def _require_one_label_per_row(y: Any, shape: tuple[int, ...]) -> None:
 def fitted_columns(X: Any, names: Array | None) -> Any:
     """Of a data frame, the fitted columns alone: the others may hold anything."""
     present = list(getattr(X, "columns", ()))
-    if names is None or present == list(names) or not set(names) <= set(present):
+    if names is None or not _are_names(present) or present == list(names):
         return X
+    _positions(names, np.array(present, dtype=object))
     return X[list(names)]
+
+
+def _are_names(columns: list[Any]) -> bool:
+    return any(isinstance(column, str) for column in columns)
 
 
 def align(coef: Array, names: Array | None, dataset: Dataset, model: str) -> Array:

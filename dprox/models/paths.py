@@ -9,7 +9,7 @@ from dprox.losses.base import Loss
 from dprox.models.inputs import open_labelled
 from dprox.models.options import Options, alpha_grid
 from dprox.models.results import Path
-from dprox.models.runs import Run
+from dprox.models.runs import Run, warn_unless_converged
 from dprox.penalties.base import Penalty
 
 
@@ -40,4 +40,6 @@ def path(
     penalty, grid = chosen._build_penalty(penalty, chosen.l1_ratio), alpha_grid(alphas, eps)
     dataset = open_labelled(X, y, sample_weight, offset, loss.classifies)
     with Run(dataset, chosen._settings(), loss, class_weight) as run:
-        return run.finish(run.fit(penalty, grid))
+        solutions = run.finish(run.fit(penalty, grid))
+    warn_unless_converged(solutions.result)
+    return solutions

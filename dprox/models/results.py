@@ -20,7 +20,7 @@ class Result:
     null_objective: float  # what `tol` is relative to
     n_samples: int
     n_iter: int
-    n_passes: float
+    n_passes: int  # full reads of X; `history` counts partial ones too
     bytes_read: int
     seconds: float
     history: list[Record] = field(repr=False)
@@ -47,7 +47,7 @@ class Path:
     classes: Array | None = None
 
     @property
-    def n_passes(self) -> float:
+    def n_passes(self) -> int:
         return self.result.n_passes
 
     def coef(self, index: int) -> Array:
@@ -70,7 +70,7 @@ class Curve:
     @property
     def standard_error(self) -> Array:
         """Of the mean over folds; zero with a single fold."""
-        return self.errors.std(axis=1) / np.sqrt(max(self.errors.shape[1] - 1, 1))
+        return _standard_error(self.errors)
 
     @property
     def best(self) -> int:
@@ -80,13 +80,16 @@ class Curve:
     @property
     def sparsest(self) -> int:
         """The index of the largest alpha within one standard error of the best."""
-        return int(np.argmax(self.mean <= self._ceiling))
+        ceiling = (self.mean + self.standard_error)[self.best]
+        return int(np.argmax(self.mean <= ceiling))
 
     @property
     def turned_up(self) -> bool:
-        """Whether the curve ends more than one standard error above its best."""
-        return bool(self.mean[-1] > self._ceiling)
+        """Whether the curve ends above its best by 1%, and by two standard errors of that rise."""
+        # Taken fold by fold, the rise is free of how hard each fold happens to be.
+        rises = self.errors[-1] - self.errors[self.best]
+        return bool(rises.mean() > max(2 * _standard_error(rises), 0.01 * self.mean[self.best]))
 
-    @property
-    def _ceiling(self) -> float:
-        return float(self.mean[self.best] + self.standard_error[self.best])
+
+def _standard_error(values: Array) -> Array:
+    return values.std(axis=-1) / np.sqrt(max(values.shape[-1] - 1, 1))

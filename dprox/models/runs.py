@@ -79,6 +79,8 @@ class Run(ExitStack):
         penalty.validate(self.dataset.matrix.shape[1])
         fit = self.session.fit(self.loss, penalty, alphas, self.labels, folds, start)
         self._n_iter += fit.n_iter
+        if start is not None and fit.status in (Status.NON_FINITE, Status.STALLED):
+            return self.fit(penalty, alphas, folds)  # a start from other data can overflow
         if self._status is Status.CONVERGED:
             self._status = fit.status
         return fit
@@ -88,10 +90,7 @@ class Run(ExitStack):
         return self.session.score(fit, function, self.labels, folds)
 
     def finish(self, fit: Fit, chosen: int = -1) -> Path:
-        """The solutions on all rows, with the outcome at the chosen alpha. Warns of a failure."""
-        if self._status is not Status.CONVERGED:
-            message = f"The fit did not converge ({self._status.value}). {self._status.message}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        """The solutions on all rows, with the outcome at the chosen alpha."""
         return Path(
             alphas=fit.alphas,
             coefs=fit.coefs[0],
@@ -112,7 +111,7 @@ class Run(ExitStack):
             null_objective=fit.null_objective,
             n_samples=self.dataset.matrix.shape[0],
             n_iter=self._n_iter,
-            n_passes=self._earlier_passes + self.session.passes,
+            n_passes=round(self._earlier_passes + self.session.passes),
             bytes_read=self._earlier_bytes + self.session.bytes_read,
             seconds=perf_counter() - self._began,
             history=self._history,
@@ -143,6 +142,13 @@ class Run(ExitStack):
         self._history.append(record)
         if self.settings.on_progress:
             self.settings.on_progress(record)
+
+
+def warn_unless_converged(result: Result) -> None:
+    """For public functions to call: the warning points at their caller."""
+    if not result.converged:
+        message = f"The fit did not converge ({result.status.value}). {result.status.message}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def solution(fit: Fit, index: int) -> Start:

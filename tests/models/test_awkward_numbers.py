@@ -324,10 +324,11 @@ def test_logistic_margins_of_a_thousand(fit):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("loss", ["logistic", "poisson"])
-def test_a_warm_start_with_margins_of_a_thousand(fit, loss):
+@pytest.mark.parametrize("scale", [-100, -1e3])
+def test_a_warm_start_with_huge_margins(fit, loss, scale):
     X, y = make_data(loss)
     model = fit(glm(loss, warm_start=True), X, y)
-    assert_optimal(fit(model, -1e3 * X, y), Problem(-1e3 * X, y, 0.03, loss))
+    assert_optimal(fit(model, scale * X, y), Problem(scale * X, y, 0.03, loss))
 
 
 @also_on_cluster

@@ -19,7 +19,7 @@ import dprox
 from dprox.penalties import GroupL1
 
 SMOOTH_LOSSES = ["squared", "logistic", "multinomial", "poisson", "huber"]
-EXACT = {"tol": 1e-12, "max_iter": 100_000}
+EXACT = {"tol": 1e-14, "max_iter": 100_000}
 
 
 @pytest.mark.parametrize("container", [np.asarray, csr_array, csc_array])

@@ -110,4 +110,4 @@ def test_progress_is_printed_or_passed_on_only_if_asked(capsys):
     printed = capsys.readouterr()
     assert "passes" in printed.err
     assert not printed.out
-    assert model.result_.bytes_read == pytest.approx(model.n_passes_ * X.nbytes)
+    assert model.result_.bytes_read == pytest.approx(model.n_passes_ * X.nbytes, abs=X.nbytes / 2)
