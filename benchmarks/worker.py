@@ -55,7 +55,7 @@ class Runner:
             solution.save(Path(out))
         return {
             "seconds": min(run["seconds"] for run in runs),
-            "memory": runs[0]["memory"],
+            "memory": getattr(self.tool, "peak_memory", lambda: runs[0]["memory"])(),
             "passes": solution and solution.passes,
         }
 

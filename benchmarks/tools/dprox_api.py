@@ -1,5 +1,6 @@
 """dprox through its estimators, on threads."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ import numpy as np
 
 import dprox
 from benchmarks.problem import FOLDS, Problem, Solution, read_matrix
+
+_matrix = lru_cache(maxsize=1)(read_matrix)  # successive workloads often share one
 
 
 class Data(NamedTuple):
@@ -21,7 +24,7 @@ def load(problem: Problem, variant: str) -> Data:
         return Data(path / "genotypes.bed", problem.target())
     if problem.on_disk:
         return Data(path, None)
-    X = read_matrix(path)
+    X = _matrix(path)
     return Data(X, problem.target(), X.shape[1])
 
 
@@ -29,13 +32,19 @@ def solve(data: Data, problem: Problem, tol: None) -> Solution:
     options = {"loss": problem.loss, "memory": problem.memory, **_penalty(problem, data.columns)}
     if problem.task == "path":
         path = dprox.path(data.X, data.y, alphas=problem.alphas, **options)
-        return Solution(path.alphas, path.coefs, path.intercepts, path.n_passes)
+        return Solution(path.alphas, path.coefs, path.intercepts, _passes(path.result))
     if problem.task == "cv":
         model = dprox.GeneralizedLinearModelCV(alphas=problem.alphas, cv=FOLDS, **options)
     else:
         model = dprox.GeneralizedLinearModel(alpha=problem.alphas[0], **options)
     model.fit(data.X, data.y)
-    return Solution([model.alpha_], model.coef_.T.reshape(1, -1), model.intercept_, model.n_passes_)
+    coefs = model.coef_.T.reshape(1, -1)
+    return Solution([model.alpha_], coefs, model.intercept_, _passes(model.result_))
+
+
+def _passes(result: Any) -> float:
+    """With partial reads, such as the pilot sample."""
+    return max([result.n_passes, *(record.passes for record in result.history)])
 
 
 def _penalty(problem: Problem, columns: int | None) -> dict[str, Any]:
