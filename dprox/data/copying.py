@@ -5,7 +5,7 @@ from numba import njit
 
 from dprox.arrays import Array
 
-_SIDE = 32  # a square of this side stays in the first-level cache
+_BAND = 512  # rows, whose cache lines stay at hand until all their columns have been written
 _WORTH_COMPILING = 1 << 16  # entries
 
 
@@ -14,19 +14,25 @@ def copy_into(tile: Array, values: Array) -> Array:
     by_columns = abs(values.strides[0]) < abs(values.strides[1])
     if by_columns and values.dtype == tile.dtype and values.size >= _WORTH_COMPILING:
         bits = f"u{tile.itemsize}"  # one compilation for all types of a size
-        _copy_by_squares(tile.view(bits), values.view(bits))
+        _transpose(values.T.view(bits), tile.view(bits))
     else:
         np.copyto(tile, values, casting="unsafe")
     return tile
 
 
 @njit(cache=True, nogil=True)
-def _copy_by_squares(tile: Array, values: Array) -> None:
-    rows, columns = tile.shape
-    for left in range(0, columns, _SIDE):
-        for top in range(0, rows, _SIDE):
-            target = tile[top : top + _SIDE, left : left + _SIDE]
-            square = values[top : top + _SIDE, left : left + _SIDE]
-            for row in range(square.shape[0]):
-                for column in range(square.shape[1]):
-                    target[row, column] = square[row, column]
+def _transpose(columns: Array, tile: Array) -> None:
+    """Eight columns are read side by side: more would evict each other from the cache."""
+    rows, width = tile.shape
+    whole = width - width % 8
+    for top in range(0, rows, _BAND):
+        band = tile[top : top + _BAND]
+        for left in range(0, whole, 8):
+            strip = columns[left : left + 8, top : top + _BAND]
+            for row in range(len(band)):
+                eight = band[row, left : left + 8]
+                for column in range(8):
+                    eight[column] = strip[column, row]
+        for column in range(whole, width):
+            for row in range(len(band)):
+                band[row, column] = columns[column, top + row]

@@ -1,6 +1,7 @@
 """pandas, Polars and Dask data frames of numbers."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from dprox.data.source import Dataset, Source
 from dprox.data.vectors import library, open_vector
 from dprox.errors import InputError
 
-_LONG_COLUMN = 2048  # rows; every slab pays a fixed cost for each of its columns
+_Column: TypeAlias = Callable[[Any], Array]  # from a slice or an array of rows to their values
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty")
 
 
@@ -39,25 +40,36 @@ class FrameSource(SlabSource):
     resident = True
 
     def __init__(self, frame: Any, dtype: np.dtype[Any]) -> None:
-        transposed = is_wide(frame.shape) and np.prod(frame.shape) * dtype.itemsize >= SMALL_BYTES
-        rows = min(_LONG_COLUMN, max(1, 8 * SMALL_BYTES // (frame.shape[1] * dtype.itemsize)))
-        super().__init__(frame.shape, dtype, bool(transposed), 1 if transposed else rows)
-        self._frame = frame
+        rows, columns = frame.shape
+        transposed = is_wide(frame.shape) and rows * columns * dtype.itemsize >= SMALL_BYTES
+        super().__init__(frame.shape, dtype, transposed, granule=1)
+        self._library = library(frame)
+        if self._library == "polars":
+            self._columns = [_polars_column(series) for series in frame.iter_columns()]
+        else:
+            self._columns = [_pandas_column(series) for _, series in frame.items()]
 
     def read(self, start: int, stop: int) -> Array:
-        index = np.s_[:, start:stop] if self.transposed else np.s_[start:stop, :]
-        if library(self._frame) == "polars":
-            values = _polars_values(self._frame[index], self.dtype)
-        else:
-            gap = {"na_value": np.nan} if self.dtype.kind == "f" else {}
-            values = self._frame.iloc[index].to_numpy(self.dtype, **gap)
-        return values.T if self.transposed else values
+        if self.transposed:
+            return self._gather(self._columns[start:stop], slice(None), self.shape[0])
+        return self._gather(self._columns, slice(start, stop), stop - start).T
+
+    def take(self, lines: Array) -> Array:
+        if self.transposed:
+            return super().take(lines)
+        return self._as_tile(self._gather(self._columns, lines, len(lines)).T)
 
     def describe(self) -> dict[str, Any]:
-        return {"format": f"{library(self._frame)} data frame"}
+        return {"format": f"{self._library} data frame"}
 
     def fingerprint(self) -> str:
         return content_digest(self)
+
+    def _gather(self, columns: list[_Column], rows: slice | Array, count: int) -> Array:
+        values = np.empty((len(columns), count), self.dtype)
+        for line, column in zip(values, columns, strict=True):
+            line[:] = column(rows)
+        return values
 
 
 def _open_values(frame: Any) -> Source:
@@ -108,12 +120,17 @@ def _polars_types(frame: Any) -> set[np.dtype[Any]]:
     return types
 
 
-def _polars_values(frame: Any, dtype: np.dtype[Any]) -> Array:
-    import polars
+def _pandas_column(series: Any) -> _Column:
+    if isinstance(series.dtype, np.dtype) and series.dtype != object:
+        return series.to_numpy().__getitem__
+    return lambda rows: series.array[rows].to_numpy(np.float64, na_value=np.nan)
 
-    common = polars.Series(np.empty(0, dtype)).dtype
-    uniform = all(kind == common for kind in frame.dtypes)
-    return (frame if uniform else frame.cast(common)).to_numpy()
+
+def _polars_column(series: Any) -> _Column:
+    try:
+        return series.to_numpy(allow_copy=False).__getitem__
+    except RuntimeError:  # nulls, bits or several chunks
+        return lambda rows: series[rows].cast(float).to_numpy()
 
 
 def _not_numbers(name: object, dtype: object) -> InputError:

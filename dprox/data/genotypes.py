@@ -76,6 +76,6 @@ def _fill_with_means(calls: Array, out: Array) -> None:
         for sample in range(len(line)):
             total = np.int32(total + line[sample])
             absent = np.int32(absent + (line[sample] == MISSING))
-        mean = np.float32((total - absent * MISSING) / max(1, len(line) - absent))
+        mean = np.float32((int(total) - int(absent) * MISSING) / max(1, len(line) - int(absent)))
         for sample in range(len(line)):
             filled[sample] = mean if line[sample] == MISSING else np.float32(line[sample])

@@ -114,8 +114,8 @@ def _split_header(fields: Array, samples: Array) -> tuple[list[str], Array]:
     first = [field.lstrip("#") for field in fields[0].tolist()]
     named = any(field.lower() in _ID_NAMES for field in first[:2])
     words = first[-1][:1].isalpha() and first[-1].lower() not in _MISSING
-    listed = np.isin(fields[:, :2], samples[:, -1]).any(axis=1)
-    spare = not listed[0] and (listed.any() or len(fields) == len(samples) + 1)
+    listed = np.isin(fields[:, :2], samples[:, -1])
+    spare = not listed[0].any() and (listed.any() or len(fields) == len(samples) + 1)
     return (first, fields[1:]) if named or (words and spare) else ([], fields)
 
 

@@ -118,16 +118,20 @@ class _Reader:
 
 def read_exactly(file: FileIO, position: int, out: Array) -> None:
     """Fill the contiguous array from this position in the file."""
-    done = os.preadv(file.fileno(), [out], position)
-    while done < out.nbytes:
-        count = os.preadv(file.fileno(), [out.reshape(-1).view(np.uint8)[done:]], position + done)
+    content, done = out.reshape(-1).view(np.uint8).data, 0
+    while done < len(content):
+        count = os.preadv(file.fileno(), [content[done:]], position + done)
         if count == 0:
             raise InputError(f"{file.name} is truncated: it ends before byte {position + done + 1}")
         done += count
 
 
 def read_ahead(path: str, position: int, length: int) -> None:
-    """Ask the system to bring this part of a file into its cache."""
+    """Ask the system to bring this part of a file into its cache.
+
+    Linux fetches the first few megabytes. Asking piece by piece for the rest was found slower than
+    leaving it to the system's own reading ahead.
+    """
     if hasattr(os, "posix_fadvise"):
         with suppress(OSError), FileIO(path) as file:  # the read itself reports any fault
             os.posix_fadvise(file.fileno(), position, length, os.POSIX_FADV_WILLNEED)

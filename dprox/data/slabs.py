@@ -24,30 +24,32 @@ class SlabSource(Source):
         lines, self._width = self.shape[::-1] if transposed else self.shape
         self.granule = min(granule, lines)
         self.bounds = even_bounds(lines, self.nbytes, self.granule)
-        line_bytes = self._width * stored.itemsize
-        self._slab = self.granule * max(1, _SLAB_BYTES // (self.granule * line_bytes))
+        self._line_bytes = self._width * stored.itemsize
         # A slab is held as stored, as decoded and as assembled, and the caller holds the last one.
-        self.read_bytes = 4 * min(self._slab, lines) * line_bytes
+        self.read_bytes = 4 * self.granule * self._line_bytes
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
         """These lines, in any type and order."""
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
-        for first, last in aligned_spans(start, stop, self._slab):
+        for first, last in aligned_spans(start, stop, self._slab(size)):
             slab = self.read(first, last)
             for top, bottom in spans(0, last - first, size):
                 yield self._as_tile(slab[top:bottom])
 
     def take(self, lines: Array) -> Array:
         taken = np.empty((len(lines), self._width), self.dtype)
+        slab = self._slab(len(lines))
         for head, tail in runs(lines, self.granule):
-            for first, last in aligned_spans(
-                int(lines[head]), int(lines[tail - 1]) + 1, self._slab
-            ):
+            for first, last in aligned_spans(int(lines[head]), int(lines[tail - 1]) + 1, slab):
                 top, bottom = np.searchsorted(lines, (first, last))
                 taken[top:bottom] = self.read(first, last)[lines[top:bottom] - first]
         return taken
+
+    def _slab(self, asked: int) -> int:
+        """Whole granules, but beyond the first no more lines than the caller has room for."""
+        return self.granule * max(1, min(asked, _SLAB_BYTES // self._line_bytes) // self.granule)
 
     def _as_tile(self, lines: Array) -> Array:
         if lines.dtype == self.dtype and lines.flags.c_contiguous:

@@ -21,7 +21,7 @@ def open_vector(values: Any, role: str, rows: int) -> Vector:
     """One value per row. Zarr and Dask arrays stay where they are; a single column is flattened."""
     name = _PARAMETERS[role]
     if role == "weight" and np.isscalar(values):
-        return np.broadcast_to(np.float64(values), rows)
+        return np.broadcast_to(np.asarray(values), rows)
     vector = _as_array(values, name)
     if len(vector.shape) == 2 and vector.shape[1] == 1:
         vector = vector[:, 0] if isinstance(vector, np.ndarray) else _OnlyColumn(vector)

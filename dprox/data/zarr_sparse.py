@@ -15,7 +15,7 @@ from dprox.data.zarr_stores import StoredArray, node_name
 from dprox.errors import InputError
 
 _MEMBERS = ("data", "indices", "indptr")
-_BATCH = 1 << 18  # entries that are worth a request of their own
+_BATCH = 1 << 16  # entries that are worth a request of their own
 
 
 def is_sparse_group(node: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 from functools import cached_property
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -108,7 +107,7 @@ class StoredArray:
         return digest(self.shape, self.dtype.name, self.chunks, sorted(self._files().items()))
 
     def _region(self, index: tuple[slice, ...]) -> Region:
-        parts = zip_longest(index, self.shape, fillvalue=slice(None))
+        parts = zip(index + (slice(None),) * len(self.shape), self.shape, strict=False)
         return tuple(slice(*part.indices(length)[:2]) for part, length in parts)
 
     def _name_undecodable(self, region: tuple[slice, ...]) -> None:
@@ -141,6 +140,7 @@ class _CheckedStore(WrapperStore[Any]):
     """Refuses an empty file, which the library would take for a shard of fill values."""
 
     absence_is_damage = False
+    _supports_sync_io = False  # or newer versions of the library may go around `get`
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         content = await self._store.get(key, prototype, byte_range)

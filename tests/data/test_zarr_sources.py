@@ -88,6 +88,7 @@ def test_tiny_chunks_are_batched(tmp_path, form):
         tmp_path, shape=(20_000, 50), chunks=(2, 50), dtype="f8", **FORMS[form]
     )
     assert len(open_matrix(array).bounds) - 1 == 8
+    assert open_matrix(array).read_bytes < 10_000
     assert open_matrix(array).describe()["absent_chunks"] == 10_000
 
 
@@ -234,7 +235,7 @@ def test_anndata_gives_layers_names_and_targets(tmp_path):
         assert open_dataset(root, target="age").vectors["weight"].nonzero()[0].size == 39
     with pytest.raises(InputError, match=r"no column 'mass' in obs, only \['size', 'age'\]"):
         open_dataset(root, target="mass")
-    with pytest.raises(InputError, match="its layers are .'layers/doubled'"):
+    with pytest.raises(InputError, match=r"its layers are \['layers/doubled'"):
         open_dataset(tmp_path / "layers/halved")
 
 
