@@ -3,6 +3,7 @@
 It keeps its compiled code and its last data between requests.
 """
 
+import gc
 import json
 import os
 import signal
@@ -38,6 +39,7 @@ class Runner:
 
     def unload(self) -> dict:
         self.data = self.loaded = None
+        gc.collect()  # some tools keep the data in reference cycles
         return {}
 
     def solve(self, problem: Problem, tol: float | None, limit: float, out: str) -> dict:
