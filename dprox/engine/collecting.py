@@ -131,8 +131,8 @@ class SummariseTargets(Gathering):
     def finish(self, total: Totals) -> Targets:
         sums, lowest, highest, heads = zip(*in_order(total[0]), strict=True)
         weights, *targets = np.sum(sums, axis=0)
-        constant = bool((np.min(lowest, axis=0) == np.max(highest, axis=0)).all())
-        return Targets(weights, np.transpose(targets), constant, np.concatenate(heads)[:HEAD_ROWS])
+        extremes = np.min(lowest, axis=0), np.max(highest, axis=0)
+        return Targets(weights, np.transpose(targets), *extremes, np.concatenate(heads)[:HEAD_ROWS])
 
 
 class CountClasses(Gathering):

@@ -1,6 +1,7 @@
 """The design of a source that is read by rows: every question is a rider on a sweep."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -57,6 +58,7 @@ class RowDesign:
         self._view = view
         self._sparse = plan.source.sparse and plan.shape[1] > 0
         self._waiting: dict[Rider, list[Totals]] = {}
+        self._blocks: list[int] | None = None
         self._child: RowDesign | None = None
         self._parent: tuple[RowDesign, Array] | None = None
 
@@ -93,7 +95,7 @@ class RowDesign:
 
     @cached_property
     def target_shift(self) -> Array:
-        return self.shares[0] @ self.targets.part_sums
+        return self.targets.means(self.shares[0])
 
     @cached_property
     def shift(self) -> Array:
@@ -157,6 +159,12 @@ class RowDesign:
         self._adopt(kept := self._viewed(view, columns))
         return self._ride(keep, lambda totals: kept._measured(keep.finish(totals)))
 
+    def on_blocks(self, blocks: list[int]) -> "RowDesign":
+        """A twin whose sums cover only these blocks."""
+        twin = copy(self)
+        twin._waiting, twin._blocks = {}, blocks
+        return twin
+
     def without_columns(self) -> "RowDesign":
         """The rows alone, for which X is not read."""
         none = np.empty(0, np.intp)
@@ -213,7 +221,9 @@ class RowDesign:
         tile_rows = self.plan.tile_lines(wanted, sum(rider.row_bytes for rider in riders))
         source_rows = Plan.of(self.plan.source, self.plan.capacity).tile_lines()
         job = Sweep(riders, self._read_rows, self._view, tile_rows, source_rows)
-        for arrived, totals in zip(waiting.values(), self.executor.run(job), strict=True):
+        for arrived, totals in zip(
+            waiting.values(), self.executor.run(job, self._blocks), strict=True
+        ):
             arrived.append(totals)
 
     def _take(self, rows: Array) -> tuple[Tile, dict[str, Array]]:

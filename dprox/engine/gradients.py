@@ -117,11 +117,9 @@ class Gradients(Rider):
         return point_sums(sums, gradients, self._shares, rounding)
 
     def _add_fused(self, sums: Array, gradients: Array, tile: Array, rows: Rows) -> None:
-        residual = (self._margins.intercepts[0] - rows.net_target().T)[None]
-        weight = rows.weight * self._shares[0][rows.part]
-        x = self._margins.multiply.padded[0]
-        kernels.add_least_squares(tile, x, weight, residual[0, 0], gradients[0])
-        sums += kernels.weigh(0.5 * residual**2, residual, rows.weight, rows.part, self._shares)
+        x, intercept = self._margins.multiply.padded[0], self._margins.intercepts.item()
+        by_row = rows.net_target().ravel(), rows.weight, rows.part
+        sums += kernels.add_least_squares(tile, x, intercept, *by_row, self._shares, gradients[0])
 
 
 class SharedGradients(Rider):

@@ -1,4 +1,8 @@
-"""Compiled loops over dense tiles. Whatever the tile's type, sums are in float64."""
+"""Compiled loops over dense tiles. Whatever the tile's type, sums are in float64.
+
+They take four rows at a time, one from each quarter of the tile: the processor prefetches four long
+streams twice as well as it does neighbouring short rows.
+"""
 
 import numpy as np
 from numba import njit
@@ -10,8 +14,8 @@ kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_mo
 
 
 @kernel
-def _dot4(tile: Array, i: int, x: Array) -> tuple[float, float, float, float]:
-    a, b, c, d = tile[i], tile[i + 1], tile[i + 2], tile[i + 3]
+def _dot4(tile: Array, i: int, apart: int, x: Array) -> tuple[float, float, float, float]:
+    a, b, c, d = tile[i], tile[i + apart], tile[i + 2 * apart], tile[i + 3 * apart]
     sum_a = sum_b = sum_c = sum_d = 0.0
     for j in range(len(x)):
         sum_a += a[j] * x[j]
@@ -30,9 +34,14 @@ def _dot(row: Array, x: Array) -> float:
 
 
 @kernel
-def _add4(tile: Array, i: int, factors: Array, out: Array) -> None:
-    a, b, c, d = tile[i], tile[i + 1], tile[i + 2], tile[i + 3]
-    for_a, for_b, for_c, for_d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+def _add4(tile: Array, i: int, apart: int, factors: Array, out: Array) -> None:
+    a, b, c, d = tile[i], tile[i + apart], tile[i + 2 * apart], tile[i + 3 * apart]
+    for_a, for_b, for_c, for_d = (
+        factors[i],
+        factors[i + apart],
+        factors[i + 2 * apart],
+        factors[i + 3 * apart],
+    )
     for j in range(len(out)):
         out[j] += for_a * a[j] + for_b * b[j] + for_c * c[j] + for_d * d[j]
 
@@ -45,42 +54,57 @@ def _add(row: Array, factor: float, out: Array) -> None:
 
 @kernel
 def multiply(tile: Array, xs: Array, out: Array) -> None:
-    """`out[k] = tile @ xs[k]`, four rows at a time."""
-    whole = len(tile) // 4 * 4
-    for i in range(0, whole, 4):
+    """`out[k] = tile @ xs[k]`."""
+    apart = len(tile) // 4
+    for i in range(apart):
         for k in range(len(xs)):
-            out[k, i], out[k, i + 1], out[k, i + 2], out[k, i + 3] = _dot4(tile, i, xs[k])
-    for i in range(whole, len(tile)):
+            for quarter, product in enumerate(_dot4(tile, i, apart, xs[k])):
+                out[k, i + quarter * apart] = product
+    for i in range(4 * apart, len(tile)):
         for k in range(len(xs)):
             out[k, i] = _dot(tile[i], xs[k])
 
 
 @kernel
 def add_transposed(tile: Array, factors: Array, out: Array) -> None:
-    """`out[k] += factors[k] @ tile`, four rows at a time."""
-    whole = len(tile) // 4 * 4
-    for i in range(0, whole, 4):
+    """`out[k] += factors[k] @ tile`."""
+    apart = len(tile) // 4
+    for i in range(apart):
         for k in range(len(out)):
-            _add4(tile, i, factors[k], out[k])
-    for i in range(whole, len(tile)):
+            _add4(tile, i, apart, factors[k], out[k])
+    for i in range(4 * apart, len(tile)):
         for k in range(len(out)):
             _add(tile[i], factors[k, i], out[k])
 
 
 @kernel
-def add_least_squares(tile: Array, x: Array, weight: Array, residual: Array, out: Array) -> None:
-    """`residual += tile @ x`, then `out += (weight * residual) @ tile`, reading each row once."""
-    factors = np.empty(len(tile))
-    whole = len(tile) // 4 * 4
-    for i in range(0, whole, 4):
-        margins = _dot4(tile, i, x)
-        for k in range(4):
-            residual[i + k] += margins[k]
-            factors[i + k] = weight[i + k] * residual[i + k]
-        _add4(tile, i, factors, out)
-    for i in range(whole, len(tile)):
+def add_least_squares(
+    tile: Array,
+    x: Array,
+    intercept: float,
+    target: Array,
+    weight: Array,
+    part: Array,
+    shares: Array,
+    out: Array,
+) -> Array:
+    """Both products for one least-squares point, reading each row once. Returns as `weigh` does."""
+    residual, factors = np.empty(len(tile)), np.empty(len(tile))
+    for i in range(len(tile)):
+        residual[i], factors[i] = intercept - target[i], weight[i] * shares[0, part[i]]
+    apart = len(tile) // 4
+    for i in range(apart):
+        for quarter, product in enumerate(_dot4(tile, i, apart, x)):
+            row = i + quarter * apart
+            residual[row] += product
+            factors[row] *= residual[row]
+        _add4(tile, i, apart, factors, out)
+    for i in range(4 * apart, len(tile)):
         residual[i] += _dot(tile[i], x)
-        _add(tile[i], weight[i] * residual[i], out)
+        _add(tile[i], factors[i] * residual[i], out)
+    for i in range(len(tile)):
+        factors[i] = 0.5 * residual[i] ** 2
+    return weigh(factors.reshape(1, 1, -1), residual.reshape(1, 1, -1), weight, part, shares)
 
 
 @kernel
@@ -118,17 +142,22 @@ def add_moments(
     tile: Array, rows: Array, weight: Array, shift: Array, first: Array, second: Array
 ) -> None:
     """Add the weighted sums of `tile - shift` and of its square over these rows."""
-    whole = len(rows) // 4 * 4
-    for i in range(0, whole, 4):
-        a, b, c, d = tile[rows[i]], tile[rows[i + 1]], tile[rows[i + 2]], tile[rows[i + 3]]
-        of_a, of_b = weight[rows[i]], weight[rows[i + 1]]
-        of_c, of_d = weight[rows[i + 2]], weight[rows[i + 3]]
+    apart = len(rows) // 4
+    for i in range(apart):
+        a, b, c, d = (
+            tile[rows[i]],
+            tile[rows[i + apart]],
+            tile[rows[i + 2 * apart]],
+            tile[rows[i + 3 * apart]],
+        )
+        of_a, of_b = weight[rows[i]], weight[rows[i + apart]]
+        of_c, of_d = weight[rows[i + 2 * apart]], weight[rows[i + 3 * apart]]
         for j in range(len(shift)):
             e, f = _exact_difference(a[j], shift[j]), _exact_difference(b[j], shift[j])
             g, h = _exact_difference(c[j], shift[j]), _exact_difference(d[j], shift[j])
             first[j] += of_a * e + of_b * f + of_c * g + of_d * h
             second[j] += of_a * e * e + of_b * f * f + of_c * g * g + of_d * h * h
-    for i in rows[whole:]:
+    for i in rows[4 * apart :]:
         for j in range(len(shift)):
             e = _exact_difference(tile[i, j], shift[j])
             first[j] += weight[i] * e

@@ -16,7 +16,7 @@ from dprox.engine.executors import Capacity, capacity
 from dprox.engine.request import Settings
 from dprox.solvers.design import Limits
 
-CACHED_TILE_BYTES = 4 << 20  # a tile this large is still in cache for its second product
+CACHED_TILE_BYTES = 8 << 20  # a tile this large is still in cache for its second product
 LARGEST_GRAM = 8192  # columns; beyond this, iterating on the columns themselves is quicker
 _FIRST_SET = 256
 _ROW_BYTES = 24  # of a row's target, weight and fold
@@ -91,11 +91,11 @@ class Plan:
         kept = n_columns
         if self.source.transposed:
             kept = int(self.working_bytes / 2 / max(self.column_bytes, 1))
-        gram, hessian = min(self._square(self.n_parts), kept), min(self._square(1), kept)
+        gram = min(self._square(self.n_parts), kept)
         return Limits(
             first_set=max(min(_FIRST_SET, max(n_rows // 2, 32), gram), 1),
             gram=gram,
-            hessian=hessian,
+            hessian=min(self._square(1), kept * self.width),
             newton_above=768 if self.in_memory and self._tall_and_dense else gram,
             kept=kept,
             candidates=self._candidates(),

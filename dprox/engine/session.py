@@ -11,9 +11,9 @@ from time import perf_counter
 import numpy as np
 from scipy.sparse import csr_array
 
-from dprox import solvers
 from dprox.arrays import Array
 from dprox.data.source import Dataset
+from dprox.engine import streaming
 from dprox.engine.collecting import CountClasses, DigestRows, NameNonFinite
 from dprox.engine.design_panels import PanelDesign, no_columns, rows_alone
 from dprox.engine.design_rows import RowDesign
@@ -23,7 +23,6 @@ from dprox.engine.request import Fit, Folds, Grid, Labels, Settings
 from dprox.engine.resuming import resumed
 from dprox.engine.rows import RowReader
 from dprox.engine.statistics import NotFinite
-from dprox.engine.streaming import streaming_solver
 from dprox.engine.threads import single_threaded_blas
 from dprox.errors import InputError
 from dprox.losses.base import Loss
@@ -32,7 +31,7 @@ from dprox.solvers.baseline import Task
 from dprox.solvers.design import Points
 from dprox.solvers.journal import Journal
 from dprox.solvers.outcome import Record, Status
-from dprox.solvers.paths import Solution, by_streaming, by_working_sets
+from dprox.solvers.paths import Solution, by_working_sets
 from dprox.solvers.problem import Goal
 
 DEFAULT_TOL = 1e-6
@@ -83,7 +82,7 @@ class Session(ExitStack):
     ) -> Fit:
         """`start` holds coefficients (columns x width) and intercepts, on the data's scale."""
         settings, history = self._settings, list[Record]()
-        method = None if settings.solver == "auto" else solvers.resolve(settings.solver)
+        method = streaming.choose_method(settings.solver, loss)
         tol = settings.tol if settings.tol is not None else method and method.default_tol
         width = self._width(loss, labels)
         options = settings.fit_intercept, settings.standardize
@@ -101,8 +100,9 @@ class Session(ExitStack):
             if method is None:
                 solution = by_working_sets(design, task, alphas, first, journal)
             else:
-                solver_for = partial(streaming_solver, design, method, journal)
-                solution = by_streaming(design, task, alphas, first, journal, solver_for)
+                solution = streaming.solve(
+                    design, task, alphas, first, journal, method, settings.seed
+                )
             return self._assemble(solution, design.targets.part_weights, history)
 
     def score(

@@ -104,7 +104,7 @@ def _first_guess(rows: Design, task: Task) -> Points:
     zeros = np.zeros((n_folds, task.width))
     if not task.fit_intercept or task.loss.classifies:
         return at(zeros)
-    means = zeros + rows.shares @ rows.targets.part_sums
+    means = zeros + rows.targets.means(rows.shares)
     if task.loss.quadratic:
         return at(means)
     guesses = np.stack([zeros, means, np.log(np.where(means > 0, means, 1.0))])

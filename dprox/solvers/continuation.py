@@ -94,13 +94,13 @@ def data_solver(
 
         outcome = run(
             algorithm(penalty, feasible(problem, goal, penalty, x)),
-            lambda state: problem.certify(goal, penalty, state.point),
+            lambda state: problem.certify(goal, penalty, state.point, state.slack),
             max_iter=max_iter,
             callback=follow,
             **run_options,
         )
         point, status, certificate = outcome.state.point, outcome.status, outcome.certificate
-        losses = smooth.part_losses(point.x)
+        losses = smooth.sums(point.x).part_losses
         if goal.alpha == 0 and _recedes(problem, goal, smooth, penalty, trail):
             status, certificate = Status.UNBOUNDED, certificate._replace(converged=False)
         return Estimate(columns, *point, losses, certificate, status, outcome.n_iter)

@@ -80,8 +80,17 @@ class Targets(NamedTuple):
 
     part_weights: Array
     part_sums: Array  # parts x width, weighted
-    constant: bool
+    lowest: Array  # one for each task
+    highest: Array
     first_rows: Array  # of those with weight
+
+    @property
+    def constant(self) -> bool:
+        return bool((self.lowest == self.highest).all())
+
+    def means(self, shares: Array) -> Array:
+        """Kept within the targets' range, so that a constant's mean is free of rounding."""
+        return np.clip(shares @ self.part_sums, self.lowest, self.highest)
 
 
 class Moments(NamedTuple):

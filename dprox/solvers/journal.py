@@ -20,6 +20,7 @@ class Journal:
     closed: dict[Goal, Estimate] = field(default_factory=dict)
     ranking: Array | None = None
     alphas: Array | None = None
+    inertia: dict[Goal, Array] = field(default_factory=dict)  # a method's state besides its point
 
     def note(self, goal: Goal, estimate: Estimate) -> None:
         if self.on_change:
@@ -29,6 +30,7 @@ class Journal:
     def close(self, goal: Goal, estimate: Estimate) -> None:
         self.closed[goal] = _compact(estimate)
         self.latest.pop(goal, None)
+        self.inertia.pop(goal, None)
 
     def mark(self, ranking: Array | None = None) -> None:
         """A pass has ended."""
@@ -57,11 +59,15 @@ class Journal:
                 [e.certificate[:3] for e in done if e.certificate], np.float64
             ),
             "part_losses": np.array([e.part_losses for e in done]),
+            "inertia_goals": np.array(list(self.inertia), dtype=np.float64),
+            "inertia": np.array(list(self.inertia.values())),
         }
 
     def restore(self, saved: dict[str, Array]) -> None:
         self.alphas = saved["alphas"]
         self.ranking = saved["ranking"].astype(np.float64) if len(saved["ranking"]) else None
+        moving = zip(saved["inertia_goals"].tolist(), saved["inertia"], strict=True)
+        self.inertia.update({Goal(int(fold), alpha): state for (fold, alpha), state in moving})
         ends = np.cumsum(saved["sizes"])
         columns = np.split(saved["columns"], ends[:-1])
         xs = np.split(saved["x"], (ends + np.arange(len(ends)) + 1)[:-1])

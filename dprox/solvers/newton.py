@@ -97,15 +97,20 @@ class Newton:
         )
         return penalty.closure(np.union1d(needed, spare))
 
+    def _full_cost(self, size: int) -> float:
+        """Of a Hessian from every row, in evaluations of the loss."""
+        return size**2 / (60 * (self._design.shape[1] + 16))
+
     def _stride(self, size: int) -> int:
-        wanted = self._thoroughness * max(_ROWS_PER_COLUMN * size, 16384)
-        return max(self._design.shape[0] // wanted, 1)
+        """Rows are left out only to bring the cost down to that of a few steps."""
+        enough = self._design.shape[0] // max(_ROWS_PER_COLUMN * size, 16384)
+        return max(min(enough, int(self._full_cost(size) / _USUAL_STEPS)) // self._thoroughness, 1)
 
     def _outdated(self, needed: Array) -> bool:
         """Renew once the steps wasted have cost as much as a renewal does."""
         size = (len(self._columns) + 1) * self._problem.width
-        cost = 1 + size**2 / (60 * self._stride(size) * (self._design.shape[1] + 16))
-        return self._wasted >= cost or not np.isin(needed, self._columns, kind="table").all()
+        worn = self._wasted >= 1 + self._full_cost(size) / self._stride(size)
+        return worn or not np.isin(needed, self._columns, kind="table").all()
 
     def _renew(self, point: Evaluation, columns: Array) -> None:
         self._factor = None

@@ -14,7 +14,7 @@ from dprox.solvers.continuation import Solver, Starts, along_paths
 from dprox.solvers.design import Design, Points
 from dprox.solvers.journal import Journal
 from dprox.solvers.outcome import Status
-from dprox.solvers.pilot import Pilot, fit_pilot
+from dprox.solvers.pilot import Forecast, Pilot, fit_pilot
 from dprox.solvers.problem import Estimate, Goal, Problem
 from dprox.solvers.survey import Grid, Survey, survey
 from dprox.solvers.working_set import Search, gather_candidates
@@ -71,8 +71,14 @@ def by_working_sets(
             probed = surveyed.alphas[pilot.places if pilot else [-1]]
             ranking = reduce(np.maximum, map(problem.pulls, probed, surveyed.gradients))
         search = Search(design, problem, goals, starts, ranking, journal)
-        trusted = request is not None and not design.limits.candidates
-        search.run(request() if request else search.first_workspace(), trusted)
+        space = request() if request else search.first_workspace()
+        piloted = request is not None and not design.limits.candidates
+        if pilot and piloted:
+            space = search.anticipate(space, Forecast(pilot, surveyed, design.shape[0]))
+        if pilot:
+            pilot.sample.close()
+            pilot = None  # its memory is needed
+        search.run(space, trusted=piloted or search.covers(space))
     return _solution(problem, baseline, journal)
 
 

@@ -1,6 +1,6 @@
 """A rough fit on a sample of the rows, which chooses the first working set."""
 
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from dprox.solvers import selection
 from dprox.solvers.baseline import Task, fit_baseline
 from dprox.solvers.design import Design, Points
 from dprox.solvers.problem import Estimate, Goal, Problem
-from dprox.solvers.survey import Grid, survey
+from dprox.solvers.survey import Grid, Survey, survey
 from dprox.solvers.workspaces import gather, solve_on
 
 _ROUNDS = 4
@@ -21,6 +21,7 @@ _SIGNIFICANT = 2.0  # standard errors; at a smaller alpha the sample would mostl
 
 
 class Pilot(NamedTuple):
+    sample: Design
     points: Points  # a few along the path, for the first pass to take the gradient at
     places: Array  # their positions among the alphas
     support: Array
@@ -29,15 +30,40 @@ class Pilot(NamedTuple):
 
 def fit_pilot(design: Design, task: Task, alphas: Array | Grid) -> Pilot | None:
     sample = design.sample(design.limits.pilot_rows) if design.limits.pilot_rows else None
-    if sample is None:
-        return None
-    with closing(sample):
-        return _fit(sample, replace(task, tol=1e-3, max_iter=100), alphas)
+    return sample and _fit(sample, replace(task, tol=1e-3, max_iter=100), alphas)
+
+
+class Forecast:
+    """Predicts a check from the sample, whose error at the pilot's points the first pass showed.
+
+    What remains is the sampling error of the small move from those points.
+    """
+
+    def __init__(self, pilot: Pilot, surveyed: Survey, n_rows: int) -> None:
+        self._sample, self._problem = pilot.sample, surveyed.problem
+        self._n_rows = n_rows
+        self._alphas = surveyed.alphas[pilot.places]
+        frame = self._problem.folds[0].frame
+        sampled = map(frame.gradient, pilot.sample.evaluate(self._problem.loss, pilot.points))
+        self._errors = [own - exact for own, exact in zip(sampled, surveyed.gradients, strict=True)]
+
+    def __call__(self, goals: Sequence[Goal], estimates: Sequence[Estimate]) -> Array:
+        """The columns' ranks, for goals of fold 0."""
+        problem, ranking = self._problem, np.zeros(self._problem.n_columns)
+        sampled = self._sample.evaluate(problem.loss, problem.points(goals, estimates))
+        for goal, sums in zip(goals, sampled, strict=True):
+            gradient = problem.folds[0].frame.gradient(sums)
+            gradient -= self._errors[np.abs(np.log(self._alphas / goal.alpha)).argmin()]
+            np.maximum(ranking, problem.pulls(goal.alpha, gradient), out=ranking)
+        if len(problem.folds) > 1:  # leaving rows out moves a gradient by a known standard error
+            moves = _standard_errors(problem, self._n_rows * (len(problem.folds) - 2 or 1))
+            ranking += _SIGNIFICANT * sums.spread * moves / goals[-1].alpha
+        return np.nan_to_num(ranking)
 
 
 def _fit(sample: Design, task: Task, alphas: Array | Grid) -> Pilot:
     problem, alphas, (gradient,) = survey(sample, task, fit_baseline(sample, task), alphas)
-    places = np.arange(len(alphas))[:: -max(len(alphas) // _PROBES, 1)][:_PROBES][::-1]
+    places = selection.spread(len(alphas), _PROBES)
     noise, spread = _SIGNIFICANT * _noise(problem, sample.shape[0]), problem.folds[0].spread
     ranking, limits = problem.pulls(max(alphas[-1], noise * spread), gradient), sample.limits
     support, space, found = np.empty(0, np.intp), None, list[Estimate]()
@@ -59,8 +85,8 @@ def _fit(sample: Design, task: Task, alphas: Array | Grid) -> Pilot:
         columns = selection.completed(support, problem.n_columns, task.penalty, limits)
         goal, space = Goal(0, alphas[-1]), gather(sample, task.loss, columns, 1, space)()
         found[-1] = solve_on(space, problem, [goal], {goal: found[-1]})[goal]
-    shown = np.arange(len(goals))[:: -max(len(goals) // _SHOWN, 1)][:_SHOWN][::-1]
-    return Pilot(problem.points(goals, found)[shown], places[shown], support, ranking)
+    shown = selection.spread(len(goals), _SHOWN)
+    return Pilot(sample, problem.points(goals, found)[shown], places[shown], support, ranking)
 
 
 def _rank(
@@ -74,9 +100,14 @@ def _rank(
     return ranking, sums.spread
 
 
+def _standard_errors(problem: Problem, n_rows: int) -> Array:
+    """Of each column's pull at alpha 1, over so many rows whose derivatives have unit spread."""
+    errors = np.sqrt(np.append(problem.folds[0].frame.variance, 0.0) / n_rows)
+    return problem.pulls(1.0, -np.repeat(errors[:, None], problem.width, axis=1))
+
+
 def _noise(problem: Problem, n_rows: int) -> float:
     """The alpha at which a gradient of one standard error would move a large column."""
-    errors = np.sqrt(np.append(problem.folds[0].frame.variance, 0.0) / n_rows)
-    pulls = problem.pulls(1.0, -np.repeat(errors[:, None], problem.width, axis=1))
+    pulls = _standard_errors(problem, n_rows)
     pulls = np.sort(pulls[np.isfinite(pulls)])
     return float(pulls[-min(len(pulls) // 8 + 1, 256)]) if len(pulls) else 0.0

@@ -130,16 +130,23 @@ class Problem:
     def allowed_gap(self, fold: Fold) -> float:
         return max(self.tol, SMALLEST_TOL) * fold.null_objective + fold.gap_floor
 
-    def certify(self, goal: Goal, penalty: Penalty, point: Evaluation) -> Certificate:
-        """`penalty` is `penalty_at(goal.alpha)`."""
+    def certify(
+        self, goal: Goal, penalty: Penalty, point: Evaluation, slack: float = 0.0
+    ) -> Certificate:
+        """`penalty` is `penalty_at(goal.alpha)`, and `slack` is that of a `State`."""
         fold = self.folds[goal.fold]
         objective = point.value + penalty.value(point.x)
+        point = point._replace(value=point.value - slack)
         anchors = fold.anchors if goal.alpha > 0 else ()
-        gap = duality_gap(point, penalty, least_squares=self.loss.quadratic, anchors=anchors)
+        gap = duality_gap(
+            point, penalty, least_squares=self.loss.quadratic and not slack, anchors=anchors
+        )
         if gap is not None:
+            gap += slack
             return Certificate(objective, gap, None, gap <= self.allowed_gap(fold))
         residual = stationarity(point, penalty, Metric(penalty, point.x, fold.scaling).scaling)
         residual /= np.sqrt(fold.null_objective + fold.gap_floor / SMALLEST_TOL) or 1.0
+        residual += slack / (fold.null_objective or 1.0)
         return Certificate(objective, None, residual, residual <= max(self.tol, SMALLEST_TOL))
 
     def pulls(self, alpha: float, gradient: Array) -> Array:
@@ -188,11 +195,11 @@ class DataSmooth:
     def models(self, points: Sequence[Array]) -> Points:
         return self._frame.decode(np.stack(points), self._fold)
 
-    def part_losses(self, x: Array) -> Array:
+    def sums(self, x: Array) -> Sums:
         """Costs a pass, unless x was among the last points evaluated."""
         self([x])
         known = self._recall(x)
-        return known[1].part_losses if known else self._latest[0][1].part_losses
+        return (known or self._latest[0])[1]
 
     def _recall(self, x: Array) -> tuple[Evaluation, Sums] | None:
         return next((pair for pair in self._latest if np.array_equal(pair[0].x, x)), None)

@@ -19,6 +19,11 @@ def best(ranking: Array, count: int, excluded: Array) -> Array:
     return np.argpartition(-ranking, count - 1)[:count] if count else excluded[:0]
 
 
+def spread(length: int, count: int) -> Array:
+    """At most `count` evenly spaced positions along a path, always with its end."""
+    return np.arange(length)[:: -max(length // count, 1)][:count][::-1]
+
+
 def count_outside(ranking: Array, bar: float, columns: Array) -> int:
     """How many columns besides these rank above the bar."""
     return int(np.count_nonzero(ranking > bar) - np.count_nonzero(ranking[columns] > bar))
@@ -31,7 +36,7 @@ def grown(
     kept = np.union1d(support, held)
     if len(kept) > max(2 * limits.first_set, 1.5 * len(support)):
         kept = np.union1d(support, held[ranking[held] > _WORTH_KEEPING])
-    caution = 1 if limits.cheap_passes else 3
+    caution = 1 if limits.cheap_passes and not limits.pilot_rows else 3
     likely = (1 + caution) * count_outside(ranking, 1, kept) + caution * max(len(support) // 8, 16)
     count = min(count_outside(ranking, NEAR, kept), likely, room)
     count = max(count, limits.first_set - len(kept))

@@ -25,7 +25,8 @@ from dprox.solvers.problem import Estimate, Goal, Problem
 from dprox.solvers.workspaces import Workspace, gather, solve_on
 
 _PROBES = 4  # goals that stand in for the rest while the set is far from complete
-_SCOUTING_TOL = 1e-4
+_SCOUTING = 0.02  # while it is, sets are solved to this share of the gap that the last check found
+_FORECASTS = 3
 _NO_COLUMNS = np.empty(0, np.intp)
 
 
@@ -39,7 +40,8 @@ class Candidates:
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         search = Search(self.design, problem, goals, starts, self.ranking)
-        return search.run(search.first_workspace(), trusted=False)
+        space = search.first_workspace()
+        return search.run(space, trusted=bool(starts) and search.covers(space))
 
 
 def gather_candidates(
@@ -89,6 +91,28 @@ class Search:
             return self._gather_candidates()()
         return self._gather(self._grown(_NO_COLUMNS), None)()
 
+    def covers(self, space: Workspace) -> bool:
+        """Whether it holds every column that is known to be missing."""
+        return not selection.count_outside(self._ranking, 1, space.columns)
+
+    def anticipate(
+        self, space: Workspace, forecast: Callable[[list[Goal], list[Estimate]], Array]
+    ) -> Workspace:
+        """Gather what a forecast says is missing, rather than spend a check to find it."""
+        path = [goal for goal in self._open if goal.fold == 0]
+        goals = [path[place] for place in selection.spread(len(path), 2 * _PROBES)]
+        for _ in range(_FORECASTS):
+            if len(space.columns) == self._problem.n_columns:
+                break
+            self._solve(space, goals, whole=False, scouting=False)
+            self._ranking = forecast(goals, [self._estimates[goal] for goal in goals])
+            missing = selection.count_outside(self._ranking, 1, space.columns)
+            if missing:
+                space = self._gather(self._grown(space.columns), space)()
+            if missing < len(space.columns) / 4:
+                break
+        return space
+
     def run(self, space: Workspace, trusted: bool) -> Starts:
         """Close every goal. `trusted` says that the first set is likely to be complete."""
         journal = self._journal
@@ -105,7 +129,7 @@ class Search:
         while True:
             whole = len(space.columns) == self._problem.n_columns
             goals = self._open if thorough or whole else _probes(self._open)
-            self._solve(space, goals, whole)
+            self._solve(space, goals, whole, scouting=not (thorough or whole))
             ahead, missing = None, 0
             if not whole:
                 ahead = self._gather_ahead(space)
@@ -119,11 +143,11 @@ class Search:
                 return
             space, thorough = self._advance(space, ahead, missing)
 
-    def _solve(self, space: Workspace, goals: Sequence[Goal], whole: bool) -> None:
-        problem, scouting = self._problem, len(goals) < len(self._open)
+    def _solve(self, space: Workspace, goals: Sequence[Goal], whole: bool, scouting: bool) -> None:
+        problem = self._problem
         if not whole:
-            tol = max(problem.tol, _SCOUTING_TOL) if scouting else problem.tol * self._margin
-            problem = replace(problem, tol=tol)
+            rough = _SCOUTING * self._relative_gap() if scouting else 0.0
+            problem = replace(problem, tol=max(problem.tol * self._margin, rough))
         for goal, estimate in solve_on(space, problem, goals, self._estimates).items():
             self._estimates[goal] = replace(estimate, status=None) if scouting else estimate
             problem.note(goal, estimate)
@@ -160,6 +184,12 @@ class Search:
         stuck = estimate.status is Status.STALLED or self._margin < 1e-4
         return Status.STALLED if complete and stuck else None
 
+    def _relative_gap(self) -> float:
+        if not self._checked:
+            return 1.0
+        gap, fold = self._worst().gap or 0.0, self._problem.folds[0]
+        return min(gap / (fold.null_objective or 1.0), 1.0)
+
     def _worst(self) -> Certificate:
         certificates = self._checked.values()
         gaps = [c.gap for c in certificates if c.gap is not None]
@@ -194,7 +224,7 @@ class Search:
             if not np.isin(columns, space.columns).all():
                 space = self._gather(columns, space)()
         settled = limits.pilot_rows > 0 or missing <= max(len(self._support()) // 5, 8)
-        return space, settled and not selection.count_outside(self._ranking, 1, space.columns)
+        return space, settled and self.covers(space)
 
     def _support(self) -> Array:
         used = np.zeros(self._problem.n_columns, bool)
@@ -225,5 +255,4 @@ def _probes(goals: Sequence[Goal]) -> list[Goal]:
     count = max(_PROBES // len(paths), 1)
     if len(goals) <= 2 * count * len(paths):
         return list(goals)
-    picks = [path[:: -max(len(path) // count, 1)][:count] for path in paths]
-    return [goal for pick in picks for goal in reversed(pick)]
+    return [path[place] for path in paths for place in selection.spread(len(path), count)]
