@@ -126,6 +126,6 @@ def _plot(tables: dict[str, Table], path: str, overwrite: bool) -> None:
         efficiency_axes.plot(counts, [row["efficiency"] for row in table], "o-", label=kind)
     efficiency_axes.set(title="Efficiency", xlabel="workers", ylim=(0, None))
     efficiency_axes.legend()
-    time_axes[0].legend()
+    figure.legend(*time_axes[0].get_legend_handles_labels(), loc="outside lower left", ncols=3)
     with replacing(path, overwrite) as partial:
         figure.savefig(partial, format="png", dpi=120)

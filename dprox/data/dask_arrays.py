@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
-from dask.core import flatten
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
-from dprox.data.dask_recipes import chunk_bytes, is_sparse
+from dprox.data.dask_recipes import is_sparse
 from dprox.data.layout import BLOCK_BYTES, block_count, checked_shape, digest, tile_dtype
 from dprox.data.pieces import as_tile, split_tile, stack_tiles
 from dprox.data.source import Source, Tile
@@ -39,7 +38,7 @@ def open_dask_vector(array: Any) -> Any:
 class _Sample(NamedTuple):
     sparse: bool
     dtype: np.dtype[Any]
-    fullness: float  # its size over that of a dense chunk
+    cell_bytes: float  # on average, zeros included
 
 
 class DaskSource(Source):
@@ -47,11 +46,8 @@ class DaskSource(Source):
 
     def __init__(self, array: Any) -> None:
         self.shape = checked_shape(array.shape)
-        # Arrays built from delayed calls often declare the wrong type of chunk.
-        sample = dask.delayed(_sample)(_first_chunk(array)).compute()
-        self.sparse = sample.sparse
-        self.dtype = tile_dtype(np.result_type(array.dtype, sample.dtype))
-        self.nbytes = int(np.ceil(array.size * self.dtype.itemsize * sample.fullness))
+        self.sparse, self.dtype, cell_bytes = _sample(array)
+        self.nbytes = int(np.ceil(array.size * cell_bytes))
         by_rows, by_columns = (self._band_bytes(array, axis) for axis in (0, 1))
         self.transposed = by_rows > max(_UNWIELDY_BYTES, 4 * by_columns)
         self.lines = self._with_slim_bands(array.T if self.transposed else array)
@@ -123,17 +119,18 @@ def _plain_zarr(array: Any) -> Any | None:
     return stored if library(stored) == "zarr" else None
 
 
-def _first_chunk(array: Any) -> Any:
-    place = tuple(int(np.flatnonzero(sizes)[0]) for sizes in array.chunks)
-    return next(flatten(array.blocks[place].to_delayed().tolist()))
+def _sample(array: Any) -> _Sample:
+    """What its first chunk really is: arrays built from delayed calls often declare otherwise.
 
-
-def _sample(chunk: Any) -> _Sample:
-    if not is_sparse(chunk):
-        return _Sample(False, np.asarray(chunk).dtype, 1.0)
-    rows = chunk.tocsr()
-    dense_bytes = rows.shape[0] * rows.shape[1] * tile_dtype(rows.dtype).itemsize
-    return _Sample(True, rows.dtype, (chunk_bytes(rows) + rows.indptr.nbytes) / dense_bytes)
+    Workers have not been checked for dprox yet, so they are asked with built-in functions.
+    """
+    first = array.blocks[tuple(int(np.flatnonzero(sizes)[0]) for sizes in array.chunks)]
+    chunk, ask = first.to_delayed().item(), dask.delayed(getattr)
+    entries, dtype = dask.compute(ask(chunk, "nnz", None), ask(chunk, "dtype", array.dtype))
+    dtype = tile_dtype(np.result_type(array.dtype, dtype))
+    if entries is None:
+        return _Sample(False, dtype, dtype.itemsize)
+    return _Sample(True, dtype, (entries * (dtype.itemsize + 4) + 4 * len(first)) / first.size)
 
 
 def _grouped(heights: tuple[int, ...], count: int) -> Array:

@@ -125,7 +125,11 @@ class ClusterExecutor:
         futures = batch.submit([*sweeps, *roots])
         for share, future in zip(new, futures, strict=False):
             share.report = future
-        return self._line.gather(futures[len(new) :])
+        try:
+            return self._line.gather(futures[len(new) :])
+        finally:
+            for merged in set(futures[len(new) :]).difference(futures[: len(new)]):
+                merged.release()
 
     def _sweep_task(self, batch: Batch, share: _Share, job: bytes | Future) -> Any:
         member = share.member

@@ -67,7 +67,13 @@ class Line:
         self._client, self._watch = client, watch
 
     def gather(self, futures: list[Future]) -> list[Any]:
-        return list(self._wait_for(self._client.gather, futures))
+        # An abandoned gather ends quietly once its keys are released, so it must not hold them.
+        copies = [Future(future.key, self._client) for future in futures]
+        try:
+            return list(self._wait_for(self._client.gather, copies))
+        finally:
+            for copy in copies:
+                copy.release()
 
     def send(self, payload: bytes, address: str) -> bytes | Future:
         """The payload as an argument for tasks: itself if small, else its copy on this worker."""
@@ -84,12 +90,9 @@ class Line:
             return await method(*arguments, **options, asynchronous=True)
 
         outcome = asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)
-        try:
-            while not wait([outcome], POLL_SECONDS).done:
-                self._watch()
-            return outcome.result()
-        finally:
-            outcome.cancel()
+        while not (outcome.cancelled() or wait([outcome], POLL_SECONDS).done):
+            self._watch()
+        return outcome.result()
 
 
 def linger(futures: list[Future], seconds: float) -> None:

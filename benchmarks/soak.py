@@ -1,0 +1,236 @@
+"""Seeded fits during which workers and the driver are killed at random.
+
+    python -m benchmarks.soak --fits 100
+
+Every fit must end in time, with an answer that NumPy confirms, and leave nothing on the workers.
+The scheduler, the workers and each driver are forked from this process once it has loaded the
+kernels, so replacing one takes milliseconds. Linux only.
+"""
+
+import argparse
+import asyncio
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import time
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import scipy.sparse
+from distributed import Client, Scheduler, Worker
+from scipy.special import expit, xlogy
+from threadpoolctl import threadpool_limits
+
+import dprox
+from dprox.data.store import write_store
+from dprox.engine.cluster import worker as held
+
+FORK = multiprocessing.get_context("fork")
+WORKERS = 3
+HANG_SECONDS = 120
+TOL = 1e-6
+FAULTS = (
+    ["kill a worker"] * 3 + ["kill the driver"] * 3 + ["kill all workers", "interrupt the driver"]
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    solver: str
+    form: str
+
+    @classmethod
+    def draw(cls, random):
+        model = random.choice(["lasso", "path", "cv", "logistic"])
+        form = random.choice(["store", "store", "sparse store", "numpy", "dask"])
+        return cls(str(model), str(random.choice(["auto", "fista"])), str(form))
+
+
+class Problem:
+    def __init__(self, folder):
+        random = np.random.default_rng(0)
+        self.X = random.normal(size=(3000, 600)) * (random.random((3000, 600)) < 0.5)
+        self.y = self.X[:, ::40] @ random.normal(size=15) + random.normal(size=3000) + 1
+        self.stores = {
+            form: write_store(folder / form, [(X, self.y)], chunk_bytes=2**20)
+            for form, X in [("store", self.X), ("sparse store", scipy.sparse.csr_array(self.X))]
+        }
+
+    def fit(self, case, **options):
+        """Alphas, coefficients, intercepts, and the validation errors if there are any."""
+        X = self.stores.get(case.form, self.X)
+        X = da.from_array(X, chunks=(250, 300)) * 1 if case.form == "dask" else X
+        y = None if case.form in self.stores else self.y
+        options |= {"solver": case.solver, "tol": TOL, "memory": "12MB"}
+        if case.model == "path":
+            path = dprox.path(X, y, alphas=4, eps=0.05, **options)
+            coefs = [path.coef(k) for k in range(4)]
+            return {"alphas": path.alphas, "coefs": coefs, "intercepts": path.intercepts, "cv": []}
+        if case.model == "logistic":
+            model = dprox.SparseLogisticRegression(alpha=0.02, **options).fit(X, self.y > 1)
+        elif case.model == "cv":
+            model = dprox.LassoCV(alphas=2, eps=0.1, cv=2, **options).fit(X, y)
+        else:
+            model = dprox.Lasso(alpha=0.05, **options).fit(X, y)
+        point = {"coefs": [model.coef_.ravel()], "intercepts": np.ravel(model.intercept_)}
+        return {"alphas": [model.alpha_], **point, "cv": getattr(model, "mse_path_", [])}
+
+    def is_right(self, case, answer, undisturbed):
+        gap = self._logistic_gap if case.model == "logistic" else self._lasso_gap
+        gaps = list(map(gap, answer["alphas"], answer["coefs"], answer["intercepts"]))
+        same = [np.allclose(answer[key], undisturbed[key], rtol=1e-3) for key in ("alphas", "cv")]
+        return max(gaps) <= 2 * TOL and all(same)  # this dual point is not the solver's own
+
+    def _lasso_gap(self, alpha, coef, intercept):
+        residual = self.y - self.X @ coef - intercept
+        dual = residual - residual.mean()
+        dual *= min(1, alpha * len(dual) / np.abs(self.X.T @ dual).max())
+        primal = np.mean(residual**2) / 2 + alpha * np.abs(coef).sum()
+        return (primal - np.mean(dual * self.y - dual**2 / 2)) / (self.y.var() / 2)
+
+    def _logistic_gap(self, alpha, coef, intercept):
+        sign = np.where(self.y > 1, 1.0, -1.0)
+        margin = sign * (self.X @ coef + intercept)
+        dual = expit(-margin)
+        sides = dual[sign > 0].sum(), dual[sign < 0].sum()
+        dual *= min(sides) / np.where(sign > 0, *sides)
+        dual *= min(1, alpha * len(dual) / np.abs(self.X.T @ (sign * dual)).max())
+        primal = np.logaddexp(0, -margin).mean() + alpha * np.abs(coef).sum()
+        return (primal + np.mean(xlogy(dual, dual) + xlogy(1 - dual, 1 - dual))) / np.log(2)
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.file = folder, str(folder / "scheduler.json")
+        loopback = {"host": "127.0.0.1", "port": 0, "dashboard_address": "127.0.0.1:0"}
+        self.scheduler = start(serve, Scheduler, scheduler_file=self.file, **loopback)
+        while not (os.path.exists(self.file) and os.path.getsize(self.file)):
+            time.sleep(0.05)
+        self.workers = [self._start_worker() for _ in range(WORKERS)]
+
+    def replace_workers(self, indices):
+        for index in indices:
+            end(self.workers[index])
+        for index in indices:
+            self.workers[index] = self._start_worker()
+
+    def close(self):
+        for process in [*self.workers, self.scheduler]:
+            end(process)
+
+    def _start_worker(self):
+        loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        options = {"nthreads": 1, "local_directory": str(self.folder), "memory_limit": "2GB"}
+        return start(serve, Worker, scheduler_file=self.file, **options, **loopback)
+
+
+def start(target, *arguments, **options):
+    process = FORK.Process(target=target, args=arguments, kwargs=options, daemon=True)
+    process.start()
+    return process
+
+
+def end(process):
+    process.kill()
+    process.join()
+
+
+def serve(kind, **options):
+    async def until_closed():
+        async with kind(**options) as server:
+            await server.finished()
+
+    asyncio.run(until_closed())
+
+
+def drive(cluster, problem, case, folder):
+    """Fit and write the answer, then see that no earlier driver left anything behind either."""
+    try:
+        with Client(scheduler_file=cluster.file) as client:
+            answer = problem.fit(case, checkpoint=folder)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            np.savez(folder / "partial.npz", **answer)
+            os.replace(folder / "partial.npz", folder / "answer.npz")
+            while any(client.run(fits_held, on_error="ignore").values()):
+                time.sleep(0.1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def fits_held():
+    return sum(len(host.fits) for host in held._HOSTS.values())
+
+
+def disturbed_fit(cluster, problem, case, random, folder, faults):
+    """The answer, or what went wrong."""
+    driver = start(drive, cluster, problem, case, folder)
+    for fault in random.choice(FAULTS, random.integers(1, 5)):
+        time.sleep(random.uniform(0.05, 0.6 if case.solver == "auto" else 1.2))
+        if (folder / "answer.npz").exists() or not driver.is_alive():
+            break
+        faults[str(fault)] += 1
+        if "worker" in fault:
+            cluster.replace_workers(
+                range(WORKERS) if "all" in fault else [random.integers(WORKERS)]
+            )
+            continue
+        os.kill(driver.pid, signal.SIGKILL if "kill" in fault else signal.SIGINT)
+        driver.join(HANG_SECONDS)
+        if driver.is_alive():
+            end(driver)
+            return "an interrupted driver hung"
+        driver = start(drive, cluster, problem, case, folder)
+    driver.join(HANG_SECONDS)
+    if driver.exitcode != 0:
+        problem = "hung" if driver.is_alive() else f"failed with status {driver.exitcode}"
+        end(driver)
+        return f"the driver {problem}"
+    return dict(np.load(folder / "answer.npz"))
+
+
+def soak(seeds, folder):
+    problem, faults, failures = Problem(folder), Counter(), 0
+    randoms = {seed: np.random.default_rng(seed) for seed in seeds}
+    cases = {seed: Case.draw(random) for seed, random in randoms.items()}
+    with dask.config.set(scheduler="synchronous"):  # a pool of threads would not survive a fork
+        undisturbed = {case: problem.fit(case) for case in set(cases.values())}
+    cluster = Cluster(folder)
+    try:
+        for seed, case in cases.items():
+            began, place = time.perf_counter(), folder / f"seed-{seed}"
+            answer = disturbed_fit(cluster, problem, case, randoms[seed], place, faults)
+            if not isinstance(answer, str):
+                answer = "right" if problem.is_right(case, answer, undisturbed[case]) else "WRONG"
+            failures += answer != "right"
+            print(
+                f"seed {seed}: {case}: {answer} in {time.perf_counter() - began:.1f} s", flush=True
+            )
+    finally:
+        cluster.close()
+    print(f"{len(cases) - failures} of {len(cases)} right, after these faults: {dict(faults)}")
+    return failures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--fits", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=0)
+    arguments = parser.parse_args()
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "Sending large graph")  # the "dask" form embeds its data
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.fits)
+    with tempfile.TemporaryDirectory(prefix="dprox-soak-") as folder, threadpool_limits(1):
+        return 1 if soak(seeds, Path(folder)) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

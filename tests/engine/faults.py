@@ -1,0 +1,120 @@
+"""A store to fit, an independent check of the answer, and ways to make things go wrong."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from dprox.data.source import Source
+from dprox.data.store import open_store, write_store
+
+ALPHA = 0.05
+BLOCKS = 12
+
+
+def make_problem(seed=0, rows=4800, columns=600):
+    """Correlated columns, and more of them than one working set takes."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, columns)) + 0.5 * random.normal(size=(rows, 1))
+    return X, X[:, ::40] @ random.normal(size=columns // 40) + random.normal(size=rows) + 3
+
+
+def write_problem(path, X, y):
+    return write_store(path, [(X, y)], chunk_bytes=X.nbytes // BLOCKS)
+
+
+def relative_gap(X, y, coef, intercept, alpha=ALPHA):
+    """The Lasso's duality gap over the objective of the intercept alone, in plain NumPy."""
+    residual = y - X @ coef - intercept
+    primal = residual @ residual / (2 * len(y)) + alpha * np.abs(coef).sum()
+    dual = residual - residual.mean()
+    dual *= min(1, alpha * len(y) / np.abs(X.T @ dual).max())
+    return (primal - (dual @ y - dual @ dual / 2) / len(y)) / (y.var() / 2)
+
+
+class Trapped(Source):
+    """Logs which process reads each block, and calls `trap(folder, start)` before it does."""
+
+    def __init__(self, source, folder, trap):
+        vars(self).update({name: getattr(source, name) for name in ("shape", "dtype", "nbytes")})
+        self.bounds = np.linspace(0, source.shape[0], BLOCKS + 1).astype(int)
+        self.source, self.folder, self.trap = source, Path(folder), trap
+
+    def tiles(self, start, stop, size):
+        self.trap(self.folder, start)
+        with open(self.folder / "readers", "a") as log:
+            log.write(f"{os.getpid()}\n")
+        return self.source.tiles(start, stop, size)
+
+    def take(self, lines):
+        return self.source.take(lines)
+
+    def describe(self):
+        return self.source.describe()
+
+    def fingerprint(self):
+        return self.source.fingerprint()
+
+
+def trapped(store, folder, trap=lambda folder, start: None):
+    dataset = open_store(str(store))
+    return replace(dataset, matrix=Trapped(dataset.matrix, folder, trap))
+
+
+def readers(folder):
+    return [int(line) for line in (folder / "readers").read_text().split()]
+
+
+def once(action):
+    """A trap that goes off in the first process to read a block other than its first."""
+
+    def trap(folder, start):
+        if start == 2000:
+            with suppress(FileExistsError):
+                with open(folder / "victim", "x") as note:
+                    note.write(str(os.getpid()))
+                action()
+
+    return trap
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def freeze():
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def holdings():
+    """The fits and the scratch files that this process holds."""
+    from dprox.engine.cluster.worker import _HOSTS
+
+    files = [file for file in Path("/proc/self/fd").iterdir() if file.exists()]
+    scratch = [name for name in map(os.readlink, files) if "worker-" in name and "deleted" in name]
+    return sum(len(host.fits) for host in _HOSTS.values()) + len(scratch)
+
+
+def is_clean(client):
+    tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+    return tasks == 0 and not any(client.run(holdings).values())
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.05)
+
+
+def peak_memory():
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def resume(process_id):
+    psutil.Process(process_id).resume()

@@ -1,0 +1,238 @@
+"""Workers that die, stall, leave and join, under real fits in real processes."""
+
+import os
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import dask
+import dask.array as da
+import faults
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, Status, get_worker, wait
+from faults import ALPHA, eventually, is_clean, once, readers, relative_gap, trapped
+from sample_jobs import Correlate, Get, Put
+
+import dprox
+from dprox.data.opening import open_dataset
+from dprox.engine.executors import open_executor
+from dprox.errors import ClusterError, InputError
+
+X, Y = faults.make_problem()
+SMALL = "16MB"  # most blocks are read in every pass
+both_solvers = pytest.mark.parametrize("solver", ["auto", "fista"])
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return faults.write_problem(tmp_path_factory.mktemp("faults") / "store", X, Y)
+
+
+@pytest.fixture(scope="module")
+def own_cluster():
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(own_cluster):
+    """Two workers that a test may harm. Whatever happened, they must hold nothing afterwards."""
+    own_cluster.scale(2)
+    quick = {"dprox.paused-timeout": "0.3s", "dprox.silent-timeout": "5s"}
+    with Client(own_cluster) as client, dask.config.set(quick):
+        eventually(lambda: len(client.nthreads()) == 2, 60)
+        yield client
+        eventually(lambda: is_clean(client))
+
+
+def certified_fit(data, y=None, **options):
+    model = dprox.Lasso(alpha=ALPHA, **{"memory": SMALL, **options}).fit(data, y)
+    assert model.result_.converged
+    assert relative_gap(X, Y, model.coef_, model.intercept_) <= 1e-6
+    return model
+
+
+def set_status(status, worker):
+    """As Dask's memory monitor does, but it does not undo it."""
+    worker.memory_manager.memory_pause_fraction = False
+    worker.loop.add_callback(setattr, worker, "status", status)
+
+
+def victim(folder):
+    return int((folder / "victim").read_text())
+
+
+@both_solvers
+def test_a_worker_is_killed_in_the_middle_of_a_pass(client, store, tmp_path, solver):
+    certified_fit(trapped(store, tmp_path, once(faults.die)), solver=solver)
+    assert victim(tmp_path) in readers(tmp_path)
+
+
+@both_solvers
+def test_a_worker_freezes_in_the_middle_of_a_pass(client, store, tmp_path, solver):
+    try:
+        certified_fit(trapped(store, tmp_path, once(faults.freeze)), solver=solver)
+    finally:
+        faults.resume(victim(tmp_path))
+
+
+@both_solvers
+def test_a_worker_is_paused(client, store, tmp_path, solver):
+    try:
+        pause = once(lambda: set_status(Status.paused, get_worker()))
+        certified_fit(trapped(store, tmp_path, pause), solver=solver)
+        assert victim(tmp_path) not in readers(tmp_path)[-3:]
+    finally:
+        client.run(lambda dask_worker: set_status(Status.running, dask_worker))
+
+
+@both_solvers
+def test_a_worker_is_retired_and_another_joins(client, own_cluster, store, tmp_path, solver):
+    original = set(client.run(os.getpid).values())
+
+    def replace_a_worker(record):
+        if record.iteration == 0:
+            own_cluster.scale(1)
+            eventually(lambda: len(client.nthreads()) == 1)
+            own_cluster.scale(2)
+            client.wait_for_workers(2)
+
+    certified_fit(trapped(store, tmp_path), solver=solver, verbose=replace_a_worker)
+    assert len(original & set(client.run(os.getpid).values())) == 1
+
+
+def test_a_new_worker_takes_half_and_moved_blocks_keep_no_old_values(client):
+    def statuses():
+        return [worker["status"] for worker in client.scheduler_info()["workers"].values()]
+
+    def change(status):
+        client.run(lambda dask_worker: set_status(status, dask_worker), workers=[second])
+        eventually(lambda: statuses().count("paused") == (status is Status.paused))
+
+    second = sorted(client.nthreads())[1]
+    change(Status.paused)
+    with closing(open_executor(open_dataset(X, Y), None)) as executor:
+        executor.run(Put("version", 1.0))
+        change(Status.running)
+        eventually(lambda: Counter(executor.run(Get("version"))) == {1.0: 4, None: 4})
+        executor.run(Put("version", 2.0))
+        change(Status.paused)
+        assert Counter(executor.run(Get("version"))) == {2.0: 4, None: 4}
+        change(Status.running)
+        np.testing.assert_allclose(executor.run(Correlate()), X.T @ Y)
+
+
+@pytest.mark.parametrize("form", ["numpy", "persisted"])
+def test_data_that_only_a_lost_worker_held_is_supplied_again(client, form):
+    data = X, Y
+    if form == "persisted":
+        data = client.persist([da.from_array(a, chunks=400) * 1 for a in (X[:, :200], Y)])
+        wait(data)
+    with closing(open_executor(open_dataset(*data), None)) as executor:
+        before = executor.run(Correlate())
+        os.kill(min(client.run(os.getpid).values()), 9)
+        np.testing.assert_allclose(executor.run(Correlate()), before)
+    np.testing.assert_allclose(before, (X.T @ Y)[: len(before)])
+    client.cancel(data if form == "persisted" else [])
+
+
+def test_a_slow_worker_is_left_with_fewer_blocks(client, store, tmp_path):
+    slow = min(client.run(os.getpid).values())
+    data = trapped(store, tmp_path, lambda *_: time.sleep(0.15 if os.getpid() == slow else 0.01))
+    certified_fit(data, solver="fista", memory="2MB")
+    assert readers(tmp_path)[: faults.BLOCKS].count(slow) == faults.BLOCKS / 2
+    assert readers(tmp_path)[-faults.BLOCKS :].count(slow) <= 2
+
+
+def test_without_workers_it_waits_a_stated_time(client, own_cluster, store, caplog):
+    def remove_all(record):
+        own_cluster.scale(0)
+        eventually(lambda: not client.nthreads())
+
+    with (
+        dask.config.set({"dprox.wait-for-workers": "1s"}),
+        pytest.raises(ClusterError, match="no worker was available for 1 s"),
+    ):
+        certified_fit(store, solver="fista", verbose=remove_all)
+    assert "waiting up to 1 s" in caplog.text
+    threading.Timer(0.5, own_cluster.scale, [2]).start()
+    certified_fit(store)
+
+
+def test_two_fits_share_the_cluster(client, store):
+    with ThreadPoolExecutor(2) as pool:
+        other = pool.submit(dprox.Lasso(alpha=ALPHA, solver="fista").fit, -X[:2000], Y[:2000])
+        certified_fit(store, solver="fista")
+    assert (
+        relative_gap(-X[:2000], Y[:2000], other.result().coef_, other.result().intercept_) <= 1e-6
+    )
+
+
+def test_a_fit_that_is_itself_a_task_does_not_wait_for_its_own_worker(client, store):
+    def fit():
+        with dask.config.set(scheduler="threads"):
+            from distributed import get_client
+
+            get_client()
+            return dprox.Lasso(alpha=ALPHA).fit(store)
+
+    for model in client.gather([client.submit(fit, pure=False) for _ in range(2)]):
+        assert relative_gap(X, Y, model.coef_, model.intercept_) <= 1e-6
+
+
+def test_a_rewritten_store_is_read_afresh(client, tmp_path):
+    import shutil
+
+    dprox.Lasso(alpha=ALPHA, solver="fista").fit(faults.write_problem(tmp_path / "s", -X, Y))
+    shutil.rmtree(tmp_path / "s")
+    certified_fit(faults.write_problem(tmp_path / "s", X, Y), solver="fista", memory=None)
+
+
+def test_a_damaged_chunk_is_named_and_the_workers_are_freed(client, tmp_path):
+    chunk = faults.write_problem(tmp_path / "s", X, Y) / "X" / "c.7.0"
+    chunk.write_bytes(chunk.read_bytes()[:-8])
+    with pytest.raises(InputError, match=r"X/c\.7\.0 is truncated"):
+        certified_fit(tmp_path / "s")
+
+
+def test_a_store_that_workers_cannot_see_is_refused_at_the_start(client, store):
+    # The same name is another place in each process.
+    descriptor = os.open(store.parent, os.O_RDONLY)
+    hidden = os.dup2(descriptor, 777)
+    try:
+        with pytest.raises(ClusterError, match=r"worker tcp://\S+ cannot read .*/store/"):
+            certified_fit(f"/proc/self/fd/{hidden}/store")
+    finally:
+        os.close(descriptor), os.close(hidden)
+
+
+def test_another_version_on_the_workers_is_refused_at_the_start(client, store, monkeypatch):
+    installed = dprox.__version__
+    monkeypatch.setattr(dprox, "__version__", "0.0.1")
+    with pytest.raises(ClusterError, match=f"has dprox {installed}, but the driver has 0.0.1"):
+        certified_fit(store)
+
+
+def test_a_worker_without_dprox_is_refused_at_the_start(client, store):
+    def hide():
+        import sys
+
+        sys.hidden, sys.modules["dprox"] = sys.modules.get("dprox"), None
+
+    def restore():
+        import sys
+
+        del sys.modules["dprox"]
+        sys.modules.update({"dprox": sys.hidden} if sys.hidden else {})
+
+    client.run(hide)
+    try:
+        with pytest.raises(ClusterError, match=r"worker tcp://\S+ cannot load dprox .* install"):
+            certified_fit(store)
+    finally:
+        client.run(restore)

@@ -1,0 +1,167 @@
+"""A driver that is killed or interrupted resumes from its checkpoint."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import faults
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from faults import ALPHA, eventually, is_clean, relative_gap
+
+import dprox
+from dprox.engine.checkpoint import FILE_NAME
+from dprox.engine.resuming import signature
+from dprox.errors import InputError
+
+X, Y = faults.make_problem()
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return faults.write_problem(tmp_path_factory.mktemp("resuming") / "store", X, Y)
+
+
+def lasso(store, **options):
+    model = dprox.Lasso(alpha=ALPHA, **options).fit(store)
+    return model.n_passes_, [(ALPHA, model.coef_, model.intercept_)]
+
+
+def path(store, **options):
+    fitted = dprox.path(store, alphas=5, eps=0.02, **options)
+    points = zip(fitted.alphas, map(fitted.coef, range(5)), fitted.intercepts, strict=True)
+    return fitted.n_passes, list(points)
+
+
+def cross_validation(store, **options):
+    model = dprox.LassoCV(alphas=3, eps=0.05, cv=2, **options).fit(store)
+    return model.n_passes_, [(model.alpha_, model.coef_, model.intercept_)]
+
+
+@pytest.mark.parametrize("solver", ["auto", "fista"])
+@pytest.mark.parametrize("fit", [lasso, path, cross_validation])
+def test_what_is_on_disk_at_any_moment_resumes_with_little_lost(store, tmp_path, fit, solver):
+    moments = []
+
+    def snapshot(record):
+        moments.append(record.passes)
+        shutil.copytree(tmp_path / "live", tmp_path / str(len(moments) - 1))
+
+    total, _ = fit(store, solver=solver, checkpoint=tmp_path / "live", verbose=snapshot)
+    for moment in {0, len(moments) // 2, len(moments) - 1}:
+        passes, points = fit(store, solver=solver, checkpoint=tmp_path / str(moment))
+        assert all(relative_gap(X, Y, *point, alpha) <= 1e-6 for alpha, *point in points)
+        # A streaming fit starts again without its momentum and step, and saves only at intervals.
+        assert moments[moment] + passes <= total + (2 if solver == "auto" else 25)
+
+
+def test_a_finished_fit_is_not_run_again(store, tmp_path):
+    _, [(_, first, _)] = lasso(store, solver="fista", checkpoint=tmp_path)
+    passes, [(_, second, _)] = lasso(store, solver="fista", checkpoint=tmp_path)
+    assert passes <= 1
+    np.testing.assert_allclose(second, first, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"X": np.where(X == X[2345, 67], 0, X)}, "different data"),
+        ({"y": Y + (np.arange(len(Y)) == 4000)}, "different targets"),
+        ({"sample_weight": np.arange(len(Y))}, "weights"),
+        ({"alpha": 0.06}, "different alphas"),
+        ({"standardize": True}, "different standardize"),
+        ({"positive": True}, "different penalty"),
+    ],
+)
+def test_a_checkpoint_of_another_fit_is_refused_and_kept(tmp_path, change, named):
+    def fit(X=X, y=Y, sample_weight=None, alpha=ALPHA, **options):
+        dprox.Lasso(alpha=alpha, checkpoint=tmp_path, **options).fit(X, y, sample_weight)
+
+    fit()
+    saved = (tmp_path / FILE_NAME).read_bytes()
+    with pytest.raises(InputError, match=named):
+        fit(**change)
+    assert (tmp_path / FILE_NAME).read_bytes() == saved
+
+
+def test_a_dask_array_is_known_by_its_values_and_not_by_its_name(tmp_path):
+    import dask.array as da
+
+    def fit(values, name):
+        lazy = da.from_array(values, chunks=(1000, 600), name=name)
+        return dprox.Lasso(alpha=ALPHA, solver="fista", checkpoint=tmp_path).fit(lazy, Y)
+
+    fit(X, "first")
+    assert fit(X, "second").n_passes_ <= 1
+    with pytest.raises(InputError, match="different data"):
+        fit(np.where(X == X[2345, 67], 0, X), "first")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: lambda x: x * n,
+        lambda n: eval(f"lambda x: x * {n}"),
+        lambda n: partial(np.add, n),
+        lambda n: {n, "a"},
+        lambda n: range(n),
+        lambda n: sp.eye_array(3, format="csr") * n,
+    ],
+)
+def test_whatever_a_users_own_part_holds_tells_it_apart(make):
+    class Part:
+        def __init__(self, held):
+            self.held, self.itself = held, self
+
+    assert json.dumps(signature(Part(make(2)))) == json.dumps(signature(Part(make(2))))
+    assert signature(Part(make(2))) != signature(Part(make(3)))
+
+
+ENDLESS = """
+import sys, time, distributed, dprox, faults
+address, store, folder = sys.argv[1:]
+client = distributed.Client(address)
+def stall(folder, start):
+    time.sleep(0.3 * (folder / "stall").exists())
+def report(record):
+    if record.iteration == 5:
+        open(f"{folder}/stall", "w").close()
+options = dict(alpha=faults.ALPHA, solver="fista", memory="2MB", checkpoint=folder, verbose=report)
+dprox.Lasso(**options).fit(faults.trapped(store, folder, stall))
+"""
+
+
+@pytest.mark.parametrize("fatal", [signal.SIGINT, signal.SIGKILL])
+def test_a_driver_that_ends_mid_pass_frees_the_workers_and_resumes(client, store, tmp_path, fatal):
+    command = [sys.executable, "-c", ENDLESS, client.scheduler.address, store, tmp_path]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as driver:
+        eventually((tmp_path / "stall").exists, 120)
+        reads = len(faults.readers(tmp_path))
+        eventually(lambda: len(faults.readers(tmp_path)) > reads)
+        driver.send_signal(fatal)
+        complaint = driver.communicate(timeout=60)[1]
+    eventually(lambda: is_clean(client))
+    assert len(faults.readers(tmp_path)) - reads < faults.BLOCKS  # the pass was not finished
+    assert fatal is signal.SIGKILL or complaint.endswith("KeyboardInterrupt\n")
+    objectives = []
+    follow = {"solver": "fista", "verbose": lambda record: objectives.append(record.objective)}
+    _, [(_, *point)] = lasso(faults.trapped(store, tmp_path), checkpoint=tmp_path, **follow)
+    assert relative_gap(X, Y, *point) <= 1e-6
+    assert objectives[0] < 0.9 * Y.var() / 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_few_seeds_of_the_soak():
+    command = [sys.executable, "-m", "benchmarks.soak", "--fits", "5"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "5 of 5 right" in done.stdout
+    assert "kill" in done.stdout.splitlines()[-1]
