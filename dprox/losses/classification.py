@@ -52,11 +52,13 @@ class Multinomial(JointLoss):
         observed = target == np.arange(margin.shape[-1])
         shifted = _below_largest(margin)
         slope = np.exp(shifted)
-        total = _sum_classes(slope)
-        slope /= total
-        slope -= observed
+        slope *= ~observed
         shifted *= observed
-        return np.log(total) - _sum_classes(shifted), slope
+        own, others = _sum_classes(shifted), _sum_classes(slope)
+        excess = np.expm1(own) + others  # the total less one, exact for a row that is near certain
+        slope -= observed * others
+        slope /= 1 + excess
+        return np.log1p(excess) - own, slope
 
     def curvature(self, target: Array, margin: Array) -> Array:
         chances = self.mean(margin)

@@ -81,6 +81,8 @@ class Smoothing:
             start = _best_start(smooth, penalty, solved) if solved else x
             outcome = self._solve(stage, goal, smooth, penalty, start, max_iter - self._spent)
             self._spent += max(outcome.n_iter, 1)
+            if solved and outcome.status is Status.MAX_ITER:
+                return Status.MAX_ITER  # a stage that was cut short proves less than the last
             point = outcome.state.point
             lifted = point.value + width * smooth.sums(point.x).spread ** 2 / 2
             value = self._exact([point.x])[0].value

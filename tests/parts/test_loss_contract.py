@@ -72,9 +72,10 @@ def test_huge_margins_give_no_nan_and_change_no_input(loss):
         assert (np.isfinite(result) | ((result == np.inf) & (loss == losses.Poisson()))).all()
 
 
-def test_logistic_keeps_its_digits_far_on_the_right_side():
-    value, slope = losses.Logistic().value_and_derivative(np.ones(1), np.array([100.0]))
-    assert_allclose([value[0], -slope[0]], np.exp(-100), rtol=1e-14)
+@pytest.mark.parametrize(("name", "margin"), [("logistic", [100.0]), ("multinomial", [0.0, 100.0])])
+def test_digits_are_kept_far_on_the_right_side(name, margin):
+    value, slope = losses.resolve(name).value_and_derivative(np.ones(1), np.array(margin))
+    assert_allclose([value[0], -slope[-1]], np.exp(-100), rtol=1e-14)
 
 
 @pytest.mark.parametrize("loss", KINKED_LOSSES.values(), ids=KINKED_LOSSES)
