@@ -52,7 +52,7 @@ class Path:
 
     def coef(self, index: int) -> Array:
         """One solution, dense: a vector, or one row per class or task."""
-        return self.coefs[[index]].toarray().reshape(-1, *self.intercepts.shape[1:]).T
+        return dense_row(self.coefs, index).reshape(-1, *self.intercepts.shape[1:]).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +89,14 @@ class Curve:
         # Taken fold by fold, the rise is free of how hard each fold happens to be.
         rises = self.errors[-1] - self.errors[self.best]
         return bool(rises.mean() > max(2 * _standard_error(rises), 0.01 * self.mean[self.best]))
+
+
+def dense_row(matrix: csr_array, index: int) -> Array:
+    """SciPy's own indexing would take a tenth of a small fit."""
+    entries = slice(matrix.indptr[:-1][index], matrix.indptr[1:][index])
+    row = np.zeros(matrix.shape[1])
+    row[matrix.indices[entries]] = matrix.data[entries]
+    return row
 
 
 def _standard_error(values: Array) -> Array:

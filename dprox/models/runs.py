@@ -19,7 +19,7 @@ from dprox.engine.session import Session
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.models.labels import loss_for, weigh_classes
-from dprox.models.results import Path, Result
+from dprox.models.results import Path, Result, dense_row
 from dprox.penalties.base import Penalty
 from dprox.solvers.outcome import Record, Status
 
@@ -154,4 +154,4 @@ def warn_unless_converged(result: Result) -> None:
 def solution(fit: Fit, index: int) -> Start:
     """One solution on all rows, as a start for another fit."""
     intercept = fit.intercepts[0, index]
-    return fit.coefs[0][[index]].toarray().reshape(-1, len(intercept)), intercept
+    return dense_row(fit.coefs[0], index).reshape(-1, len(intercept)), intercept

@@ -99,7 +99,7 @@ def test_constant_target(fit, model, level):
     X, _ = make_data()
     fit(model, X, np.full(len(X), level))
     assert not model.coef_.any()
-    assert model.intercept_ == pytest.approx(level, rel=1e-14)
+    assert model.intercept_ == level
     assert model.result_.converged
 
 
