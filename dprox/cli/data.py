@@ -14,7 +14,13 @@ from dprox.data.source import Dataset
 from dprox.data.tables.files import find_files, needs_conversion
 from dprox.errors import InputError
 
-_UNSET = {"weight": None, "drop": [], "categorical": [], "missing": "refuse", "float32": False}
+_UNSET: dict[str, Any] = {
+    "weight": None,
+    "drop": [],
+    "categorical": [],
+    "missing": "refuse",
+    "float32": False,
+}
 
 
 def table_options(arguments: Namespace) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from argparse import Namespace
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from typing import Any, NamedTuple
 
@@ -31,8 +32,8 @@ class Plot(NamedTuple):
 def run(arguments: Namespace) -> int:
     check_out(arguments, [arguments.model])
     page = render(load(arguments.model))
-    with replacing(arguments.out, arguments.overwrite) as partial:
-        partial.write_text(page, encoding="utf-8")
+    with replacing(arguments.out, arguments.overwrite) as draft:
+        draft.write_text(page, encoding="utf-8")
     print(f"Wrote {printable(arguments.out)}")
     return 0
 
@@ -68,8 +69,8 @@ def _plots(model: Any) -> Iterator[Plot]:
         path = replace(model.path_, feature_names=np.array(names, dtype=object))
         yield _plot("Cross-validation", plots.validation_curve, model.curve_)
         yield _plot("Coefficient path", plots.coefficient_path, path, chosen=model.alpha_)
-    if model.result_.history:
-        yield _plot("Convergence", plots.convergence, model.result_)
+    if any(record.gap or record.stationarity for record in model.result_.history):
+        yield _plot("Convergence", partial(plots.convergence, against="passes"), model.result_)
 
 
 def _plot(title: str, draw: Callable[..., Any], subject: Any, chosen: float | None = None) -> Plot:

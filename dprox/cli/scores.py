@@ -68,4 +68,4 @@ class Scores:
 
 def _is_known(y: Array) -> Array:
     known = np.isfinite(y) if y.dtype.kind in "biuf" else y != ""
-    return known.all(axis=tuple(range(1, y.ndim)))
+    return known if y.ndim == 1 else np.asarray(known.all(axis=1))

@@ -104,7 +104,12 @@ REFUSED = {
     "percent": (column(["5%", "10%"] * 4), "'5%' is not a plain number"),
     "point among commas": ("x;y\n0,5;1\n1,5;2\n1.250;3\n", "data row 3, column 'x': '1.250'"),
     "identifier": (column(f"id{i}" for i in range(9)), "'x' has 9 different values in 9 rows"),
-    "level in two cases": (CLEAN + "7,1,OSLO,1\n", "data row 5, column 'site': 'OSLO' differs"),
+    "level in two cases": (CLEAN + "7,1,OSLO,1\n", "data row 5, column 'site': 'OSLO' looks"),
+    "level with a full stop": (CLEAN + "7,1,Oslo.,1\n", "'Oslo.' looks like .* 'Oslo'"),
+    "full-width level": (CLEAN + "7,1,\uff2fslo,1\n", "another spelling of 'Oslo'"),
+    "invisible character": (CLEAN + "7,1,Oslo\u200b,1\n", "another spelling of 'Oslo'"),
+    "minus sign": (CLEAN.replace("-3", "\u22123"), "data row 3, column 'y': .* not a plain number"),
+    "line of spaces": (CLEAN.replace("\n41", "\n  \n41"), "line 3 holds only spaces"),
     "empty cell": (CLEAN.replace("1.75", ""), "data row 2, column 'dose': the value is missing"),
     "NA": (CLEAN.replace("1.75", "NA"), "data row 2, column 'dose': the value is missing"),
     "NaN target": (CLEAN.replace("-3", "NaN"), "data row 3, column 'y': the value is missing"),
@@ -256,7 +261,7 @@ def test_folders_and_globs_match_columns_by_name(converted, tmp_path):
         assert (store.names, store.X.tolist()) == (["a", "b=True"], [[1.5, 1], [3.5, 1], [2.5, 0]])
         assert store.source.dtype == np.float32
     frame.assign(c=1).to_parquet(folder / "part-11.parquet")
-    with pytest.raises(InputError, match="part-11.parquet has a column 'c'"):
+    with pytest.raises(InputError, match=r"part-11\.parquet has a column 'c'"):
         converted(folder)
 
 

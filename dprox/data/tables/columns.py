@@ -5,6 +5,7 @@ column may hold no text (see `rows`), and a text column must pass `Levels.check`
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import compress
@@ -40,6 +41,12 @@ def find_text_columns(tables: Iterable[Table], names: Sequence[str]) -> set[str]
     if undecided:
         raise InputError(f"{table.path}: column {undecided[0]!r} has no values; --drop it.")
     return text
+
+
+def _essence(level: str) -> str:
+    """A level without its case, letter width, spacing, control characters and final full stop."""
+    text = unicodedata.normalize("NFKC", level).casefold()
+    return "".join(filter(str.isprintable, text)).replace(" ", "").removesuffix(".") or level
 
 
 class Levels:
@@ -87,8 +94,8 @@ class Levels:
         if is_text and self._first_text is None:
             self._first_text = stray_text(place(), level)
         # Merging would spoil genotypes such as Aa and AA; keeping both would split a category.
-        if (other := self._spellings.setdefault(level.casefold(), level)) != level:
+        if (other := self._spellings.setdefault(_essence(level), level)) != level:
             raise InputError(
-                f"{place()}: {level[:40]!r} differs from {other[:40]!r} only in case. Correct it, "
-                "or name the column with --categorical to keep both."
+                f"{place()}: {level[:40]!r} looks like another spelling of {other[:40]!r}. "
+                "Correct it, or name the column with --categorical to keep both."
             )

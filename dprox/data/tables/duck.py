@@ -7,6 +7,7 @@ import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,19 +25,24 @@ _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "temp_directory": "",
+    # Left to itself DuckDB keeps, and reads ahead, as much of a file as the machine has room for.
+    "enable_external_file_cache": False,
+    "read_ahead_depth": 2,
 }
-# Left to itself DuckDB keeps, and reads ahead, as much of a file as the machine has room for.
-_SETUP = """
-    SET enable_external_file_cache = false; SET read_ahead_depth = 2; SET enable_progress_bar = false
-"""
 _FITS_FLOAT32 = ("FLOAT", "TINYINT", "UTINYINT", "SMALLINT", "USMALLINT")
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    """Shared, since starting one costs more than reading a small file."""
+    return duckdb.connect(config=_CONFIG)
+
+
 @contextmanager
 def _connect(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
-    with duckdb.connect(config=_CONFIG) as connection:
-        connection.execute(_SETUP)
+    with _database().cursor() as connection:
+        connection.execute("SET enable_progress_bar = false")
         connection.execute("SET VARIABLE path = ?", [glob.escape(str(path.absolute()))])
         try:
             yield connection
@@ -50,6 +56,8 @@ def _cause(message: str) -> str:
     """One line in place of DuckDB's many, which advise options that the user cannot set."""
     line = re.search(r"CSV Error on Line: (\d+)", message)
     place = f", line {line[1]}" if line else ""
+    if re.search(r"Original Line:[ \t\r]*\nExpected", message):
+        return f"{place} holds only spaces. Remove it."
     if fields := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
         amount = "more" if int(fields[2]) > int(fields[1]) else fields[2]
         return f"{place}: the header has {fields[1]} fields, but this line has {amount}."

@@ -47,7 +47,7 @@ class NpyTable(Table):
         return str(self._column(slice(row, row + 1), column)[0])
 
     def _numbers(self, rows: slice, columns: Array) -> Array:
-        """Files are mapped anew for each batch, as pages count as memory until they are unmapped."""
+        """Each batch maps the file anew: pages count as memory until they are unmapped."""
         inside = columns[columns < self.width]
         matrix = _map(self.path)[rows].take(inside, axis=1)
         if len(inside) == len(columns):
