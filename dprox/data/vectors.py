@@ -61,7 +61,12 @@ def _as_array(values: Any, name: str) -> Any:
 
 
 def as_dask_array(values: Any) -> Any:
-    return values.to_dask_array() if hasattr(values, "to_dask_array") else values
+    """Nullable numbers become floats: Dask would make objects of them."""
+    if not hasattr(values, "to_dask_array"):
+        return values
+    types = values.dtypes if values.ndim == 2 else [values.dtype]
+    nullable = any(not isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in types)
+    return (values.astype(np.float64) if nullable else values).to_dask_array()
 
 
 def as_numpy(values: Any, name: str) -> Any:
