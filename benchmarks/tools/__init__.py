@@ -69,7 +69,7 @@ def _for_skglm_float32(workload: Any, task: str) -> bool:
 
 
 def _for_celer(workload: Any, task: str) -> bool:
-    return _elastic_net(workload, task) and workload.l1_ratio == 1
+    return _elastic_net(workload, task) and workload.l1_ratio == 1 and task != "cv"
 
 
 def _for_dask_glm(workload: Any, task: str) -> bool:

@@ -1,10 +1,10 @@
 """celer's Lasso. Its logistic regression has no intercept, so it solves another problem."""
 
 import numpy as np
-from celer import LassoCV, celer_path
+from celer import celer_path
 from sklearn import config_context
 
-from benchmarks.problem import CORES, FOLDS, Problem, Solution
+from benchmarks.problem import Problem, Solution
 from benchmarks.tools.common import Centred, load_centred, tolerance
 
 load = load_centred
@@ -16,7 +16,5 @@ def solve(data: Centred, problem: Problem, tol: float | None) -> Solution:
     options = (
         ESTIMATOR_DEFAULTS | tolerance(tol) | {"alphas": np.array(problem.alphas, data.X.dtype)}
     )
-    if problem.task == "cv":
-        return data.refit(LassoCV(cv=FOLDS, n_jobs=CORES, **options).fit(data.X, data.y))
     alphas, coefs, _ = celer_path(data.X, data.y, "lasso", **options, **data.sparse_centring())
     return data.solution(alphas, coefs.T)
