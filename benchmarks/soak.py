@@ -26,10 +26,11 @@ import dask.array as da
 import numpy as np
 import scipy.sparse
 from distributed import Client, Scheduler, Worker
-from scipy.special import expit, xlogy
 from threadpoolctl import threadpool_limits
 
 import dprox
+from benchmarks.gap import Judge
+from benchmarks.problem import Solution
 from dprox.data.store import write_store
 from dprox.engine.cluster import worker as held
 
@@ -85,37 +86,31 @@ class Problem:
         return {"alphas": [model.alpha_], **point, "cv": getattr(model, "mse_path_", [])}
 
     def is_right(self, case, answer, undisturbed):
-        gap = self._logistic_gap if case.model == "logistic" else self._lasso_gap
-        gaps = list(map(gap, answer["alphas"], answer["coefs"], answer["intercepts"]))
+        judge = (
+            Judge(self.X, self.y > 1, "logistic")
+            if case.model == "logistic"
+            else Judge(self.X, self.y)
+        )
+        gap = worst_gap(judge, answer["alphas"], answer["coefs"], answer["intercepts"])
         same = [np.allclose(answer[key], undisturbed[key], rtol=1e-3) for key in ("alphas", "cv")]
-        return max(gaps) <= 2 * TOL and all(same)  # this dual point is not the solver's own
+        return gap <= 2 * TOL and all(same)  # this dual point is not the solver's own
 
-    def _lasso_gap(self, alpha, coef, intercept):
-        residual = self.y - self.X @ coef - intercept
-        dual = residual - residual.mean()
-        dual *= min(1, alpha * len(dual) / np.abs(self.X.T @ dual).max())
-        primal = np.mean(residual**2) / 2 + alpha * np.abs(coef).sum()
-        return (primal - np.mean(dual * self.y - dual**2 / 2)) / (self.y.var() / 2)
 
-    def _logistic_gap(self, alpha, coef, intercept):
-        sign = np.where(self.y > 1, 1.0, -1.0)
-        margin = sign * (self.X @ coef + intercept)
-        dual = expit(-margin)
-        sides = dual[sign > 0].sum(), dual[sign < 0].sum()
-        dual *= min(sides) / np.where(sign > 0, *sides)
-        dual *= min(1, alpha * len(dual) / np.abs(self.X.T @ (sign * dual)).max())
-        primal = np.logaddexp(0, -margin).mean() + alpha * np.abs(coef).sum()
-        return (primal + np.mean(xlogy(dual, dual) + xlogy(1 - dual, 1 - dual))) / np.log(2)
+def worst_gap(judge, alphas, coefs, intercepts):
+    solution = Solution(
+        alphas, scipy.sparse.csr_array(np.array(coefs)), np.reshape(intercepts, (-1, 1))
+    )
+    return float(judge.assess(solution)[1].max())
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, workers=WORKERS):
         self.folder, self.file = folder, str(folder / "scheduler.json")
         loopback = {"host": "127.0.0.1", "port": 0, "dashboard_address": "127.0.0.1:0"}
         self.scheduler = start(serve, Scheduler, scheduler_file=self.file, **loopback)
         while not (os.path.exists(self.file) and os.path.getsize(self.file)):
             time.sleep(0.05)
-        self.workers = [self._start_worker() for _ in range(WORKERS)]
+        self.workers = [self._start_worker() for _ in range(workers)]
 
     def replace_workers(self, indices):
         for index in indices:
