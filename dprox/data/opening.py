@@ -16,7 +16,12 @@ from dprox.data.vectors import as_dask_array, as_numpy, library, open_vector
 
 
 def open_matrix(X: Any) -> Source:
-    return _open(X, None, labelled=False).matrix
+    return open_features(X).matrix
+
+
+def open_features(X: Any) -> Dataset:
+    """X with its feature names, for prediction: no phenotype is read, or warned about."""
+    return _open(X, None, labelled=False)
 
 
 def open_dataset(

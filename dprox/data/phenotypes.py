@@ -45,15 +45,13 @@ def read_fields(path: str) -> Array:
     """The fields of a text table, as strings."""
     delimiter = _DELIMITERS.get(os.path.splitext(path)[1].lower())
     try:
-        with warnings.catch_warnings(action="ignore"):  # about empty lines
-            fields = np.loadtxt(
-                path, str, None, delimiter, ndmin=2, encoding="utf-8-sig", quotechar='"'
-            )
+        with open(path, encoding="utf-8-sig") as file:
+            lines = [line for line in file if line.strip(" ,\t\n")]
+        if not lines:
+            raise ValueError("it is empty")
+        return np.strings.strip(np.loadtxt(lines, str, None, delimiter, ndmin=2, quotechar='"'))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {str(error).partition('; use')[0]}") from error
-    if not fields.size:
-        raise InputError(f"{path} is empty")
-    return np.strings.strip(fields)
 
 
 def parse_trait(fields: Array, name: str) -> tuple[Array, Array]:
@@ -83,15 +81,14 @@ def with_table_trait(dataset: Dataset, target: str, prefix: str, samples: Array)
     path, column = _locate(target, prefix)
     header, rows = _split_header(read_fields(path), samples)
     ids = _id_columns(header, rows, samples)
-    traits = range(ids.stop, rows.shape[1])
-    names = [header[at] if header else str(at - ids.stop + 1) for at in traits]
-    folded = [name.casefold() for name in names]
-    if names.count(column) != 1 and folded.count(column.casefold()) != 1:
-        raise InputError(f"{path} has no single column {column!r}; its traits are {names}")
-    at = names.index(column) if column in names else folded.index(column.casefold())
-    fields = rows[:, traits[at]]
-    if ids.stop:
-        fields = _in_sample_order(fields, rows[:, ids], samples[:, ids.start - ids.stop :], path)
+    traits = [at for at in range(rows.shape[1]) if at not in ids]
+    names = [header[at] if header else str(number) for number, at in enumerate(traits, 1)]
+    at = traits[_position(column, names, path)]
+    if ids:
+        fields = _in_sample_order(rows[:, at], rows[:, ids], samples, path)
+    else:
+        fields = rows[:, at]
+        _refuse_other_ids(np.delete(rows, at, axis=1), samples, path)
     name = f"column {column!r} of {path}"
     return with_target(dataset, *parse_trait(fields, name), name)
 
@@ -109,22 +106,51 @@ def _locate(target: str, prefix: str) -> tuple[str, str]:
     )
 
 
+def _position(column: str, names: list[str], path: str) -> int:
+    for spell in (str, str.casefold):
+        found = [at for at, name in enumerate(names) if spell(name) == spell(column)]
+        if len(found) == 1:
+            return found[0]
+    raise InputError(
+        f"{path} has no single column {column!r}; its traits are {names}. Its first line should be "
+        "the header, split by commas (.csv), tabs (.tsv) or white space (other files)"
+    )
+
+
 def _split_header(fields: Array, samples: Array) -> tuple[list[str], Array]:
     """A first line is a header if it names the identifiers, or has words and is no sample's."""
     first = [field.lstrip("#") for field in fields[0].tolist()]
-    named = any(field.lower() in _ID_NAMES for field in first[:2])
-    words = first[-1][:1].isalpha() and first[-1].lower() not in _MISSING
-    listed = np.isin(fields[:, :2], samples[:, -1])
+    named = any(field.lower() in _ID_NAMES for field in first)
+    words = _is_word(first[-1])
+    listed = np.isin(fields, samples[:, -1])
     spare = not listed[0].any() and (listed.any() or len(fields) == len(samples) + 1)
     return (first, fields[1:]) if named or (words and spare) else ([], fields)
 
 
-def _id_columns(header: list[str], rows: Array, samples: Array) -> slice:
-    """The columns to match with `samples`: none if the table just follows their order."""
-    named = [at for at, name in enumerate(header[:2]) if name.lower() in _ID_NAMES]
-    found = [at for at, ids in enumerate(rows.T[:2]) if _are_ids(ids, samples[:, -1])]
-    stop = (named or found or [-1])[-1] + 1
-    return slice(max(0, stop - samples.shape[1]), stop)
+def _id_columns(header: list[str], rows: Array, samples: Array) -> list[int]:
+    """The sample's column, after the family's if there is one; none if only the order tells."""
+    names = [name.lower() for name in header]
+    own = [at for at, name in enumerate(names) if name in _ID_NAMES]
+    order = [at for at in (1, 0, *range(2, rows.shape[1])) if at < rows.shape[1]]
+    own = (own or [at for at in order if _are_ids(rows[:, at], samples[:, -1])])[:1]
+    if own and "fid" in names:
+        return [names.index("fid"), *own]
+    return [0, 1] if own == [1] and not header else own
+
+
+def _refuse_other_ids(rows: Array, samples: Array, path: str) -> None:
+    """A table with identifiers of its own cannot be trusted to follow the samples' order."""
+    for fields in rows.T:
+        if len(set(fields)) == len(fields) and all(map(_is_word, fields)):
+            raise _strangers(path, samples[0, -1])
+
+
+def _is_word(field: str) -> bool:
+    return field[:1].isalpha() and field.lower() not in _MISSING
+
+
+def _strangers(path: str, example: str) -> InputError:
+    return InputError(f"{path} lists none of the samples, such as {str(example)!r}")
 
 
 def _are_ids(fields: Array, samples: Array) -> bool:
@@ -133,11 +159,12 @@ def _are_ids(fields: Array, samples: Array) -> bool:
 
 
 def _in_sample_order(fields: Array, ids: Array, samples: Array, path: str) -> Array:
-    keys, wanted = ([" ".join(row) for row in table.tolist()] for table in (ids, samples))
+    shared = min(ids.shape[1], samples.shape[1])
+    keys, wanted = (list(map(" ".join, table[:, -shared:].tolist())) for table in (ids, samples))
     for listed, place in ((keys, path), (wanted, "the genotypes")):
         if repeated := [key for key, count in Counter(listed).items() if count > 1]:
             raise InputError(f"sample {repeated[0]!r} occurs more than once in {place}")
     by_key = dict(zip(keys, fields.tolist(), strict=True))
     if by_key.keys().isdisjoint(wanted):
-        raise InputError(f"{path} lists none of the samples, such as {wanted[0]!r}")
+        raise _strangers(path, wanted[0])
     return np.array([by_key.get(key, "") for key in wanted])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from source_checks import check_source, mean_filled, read_all, write_plink, write_vcf
 
 from dprox.data.genotypes import variant_names
-from dprox.data.opening import open_dataset, open_matrix
+from dprox.data.opening import open_dataset, open_features, open_matrix
 from dprox.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples have no value")
@@ -81,6 +81,11 @@ def test_samples_without_a_phenotype_stay_out_until_y_is_given(bed):
         assert trait(open_dataset(X, [1, 2, 3, 4])) == [1, 2, 3, 4]
 
 
+@pytest.mark.filterwarnings("error")
+def test_features_open_without_a_word_about_phenotypes(bed):
+    assert len(open_features(bed).feature_names) == 3
+
+
 def test_a_set_without_phenotypes_has_no_target(tmp_path):
     assert open_dataset(write_plink(tmp_path / "set", genotypes(4, 3))).vectors == {}
 
@@ -94,6 +99,8 @@ def test_a_set_without_phenotypes_has_no_target(tmp_path):
         ("set.pheno.txt", "1 1.5\n1 NA\n1 NA\n1 4.5\n", "2"),
         ("set.pheno", "age mass\n1 1.5\n1 NA\n1 NA\n1 4.5\n", "mass"),
         ("set.pheno", "mouse mass\ns3 4.5\ns2 NA\ns1 NA\ns0 1.5\n", "mass"),
+        ("traits.csv", "mass,age,IID\n4.5,1,s3\n,,\n \nNA,1,s1\nNA,1,s2\n1.5,1,s0\n", "{}:mass"),
+        ("set.pheno", "age mass mouse\n1 4.5 s3\n1 NA s1\n1 NA s2\n1 1.5 s0\n", "mass"),
         ("traits.csv", 'IID,"body mass"\ns3, 4.5\ns1,\ns0,1.5\n', "{}:body mass"),
     ],
 )
@@ -112,6 +119,7 @@ def test_phenotype_tables_are_matched_to_the_samples(bed, tmp_path, name, text, 
         ("IID mass\ns0 1,5\ns1 2,5\n", "'1,5', which is not a number"),
         ("IID mass\ns0 1\ns0 2\n", "'s0' occurs more than once"),
         ("IID mass\nx0 1\n", "lists none of the samples"),
+        ("mouse mass\nS3 1\nS2 2\nS1 3\nS0 4\n", "lists none of the samples"),
         ("IID mass\ns0 NA\n", "no value for any sample"),
         ("IID mass\ns0 1\ns1\n", "number of columns changed"),
     ],
