@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dprox.arrays import Array
-from dprox.data.opening import open_dataset
+from dprox.data.opening import open_dataset, open_features
 from dprox.data.source import Dataset
 from dprox.data.vectors import library
 from dprox.engine.request import Settings
@@ -99,6 +99,7 @@ class LinearModel(Options, BaseEstimator, ABC):
         else:
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
             tags.target_tags.multi_output = True
+            tags.target_tags.positive_only = not self._loss().accepts(np.array([-1.0])).all()
         return tags
 
     @abstractmethod
@@ -139,12 +140,13 @@ class LinearModel(Options, BaseEstimator, ABC):
         return Outputs(self.loss_, getattr(self, "classes_", None), self.coef_.ndim == 1)
 
     def _apply(self, output: Callable[[Array], Array], X: Any, offset: Any) -> Any:
-        if library(X) == "dask" and hasattr(X, "chunks") and X.ndim == 2:
+        if library(X) == "dask" and hasattr(type(X), "chunks") and X.ndim == 2:
             from dprox.models.lazy import predict_lazily
 
             check_column_count(X.shape[1], self.n_features_in_, type(self).__name__)
             return predict_lazily(X, *self._coefficients(), offset, output)
-        return output(self._margins(open_dataset(fitted_columns(X, self._names), offset=offset)))
+        features = open_features(fitted_columns(X, self._names))
+        return output(self._margins(open_dataset(features, offset=offset)))
 
     def _margins(self, dataset: Dataset) -> Array:
         coef, intercept = self._coefficients()

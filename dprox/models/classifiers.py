@@ -12,6 +12,7 @@ from dprox.models.selection import CrossValidated, GivenAlpha
 @dataclass(kw_only=True, eq=False, repr=False)
 class _LogisticModel(LinearModel):
     class_weight: Any = None
+    penalty = "l1"  # tells SelectFromModel to keep every non-zero coefficient
 
     def _loss(self) -> Loss:
         return Logistic()

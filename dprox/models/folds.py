@@ -68,13 +68,23 @@ def _batches(cv: Any, strata: Strata, seed: int) -> Iterable[Batch]:
     if np.isscalar(cv):
         return _from_count(cv, strata, seed)
     if hasattr(cv, "split"):
-        target = np.asarray(strata.dataset.vectors["target"][:])
-        return _from_splits(cv.split(np.empty((strata.n_rows, 0)), target), strata.n_rows)
+        return _from_splits(_splits_of(cv, strata.dataset.vectors["target"]), strata.n_rows)
     if _is_labels(cv):
         return _from_labels(open_vector(cv, "part", strata.n_rows))
     if isinstance(cv, Iterable):
         return _from_splits(cv, strata.n_rows)
     raise InputError(f"cv must be a count, a splitter, splits or fold labels, not {cv!r}.")
+
+
+def _splits_of(splitter: Any, target: Vector) -> Iterator[Any]:
+    values = np.asarray(target[:])
+    try:
+        yield from splitter.split(np.empty((len(values), 0)), values)
+    except ValueError as error:
+        raise InputError(
+            f"{type(splitter).__name__} cannot split the rows: {error} "
+            "cv also takes ready splits, or a label per row."
+        ) from error
 
 
 def _is_labels(cv: Any) -> bool:

@@ -13,7 +13,7 @@ from dprox.penalties.base import Penalty
 @dataclass(kw_only=True, eq=False, repr=False)
 class _GeneralizedModel(LinearModel):
     loss: str | Loss = "squared"
-    penalty: str | Penalty | None = None
+    penalty: str | Penalty | None = "l1"
     l1_ratio: Any = None
     class_weight: Any = None
 
@@ -26,7 +26,7 @@ class GeneralizedLinearModel(_GeneralizedModel, GivenAlpha):
     """Minimises `mean(loss(y, X @ coef + intercept + offset)) + alpha * penalty(coef)`.
 
     `loss` and `penalty` are names or objects from `dprox.losses` and `dprox.penalties`, or your
-    own. Without `penalty` it is the Lasso, or the elastic net if `l1_ratio` is given. A loss for
+    own. By default it is the Lasso, or the elastic net if `l1_ratio` is given. A loss for
     classes makes the model a classifier. The other options are those of `Lasso`.
     """
 

@@ -5,9 +5,12 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from scipy.sparse import coo_array, csr_array, issparse
+from scipy.sparse import coo_array, csr_array
 
 from dprox.arrays import Array
+from dprox.data.dask_recipes import is_sparse
+from dprox.data.layout import tile_dtype
+from dprox.data.vectors import as_numpy
 from dprox.errors import InputError
 
 
@@ -42,8 +45,9 @@ def _starts(chunks: tuple[float, ...]) -> da.Array:
 
 
 def _product(block: Any, coef: Array, first_row: Array, first_column: Array) -> Array:
-    block = csr_array(block) if issparse(block) else np.asarray(block)
-    if not np.isfinite(block.data if issparse(block) else block).all():
+    block = csr_array(block.tocsr()) if is_sparse(block) else as_numpy(block, "A chunk of X")
+    block = block.astype(tile_dtype(block.dtype), copy=False)
+    if not np.isfinite(block.data if is_sparse(block) else block).all():
         raise InputError(f"X has NaN or infinity at {_bad_place(block, first_row, first_column)}.")
     used = np.flatnonzero(coef.any(axis=1))
     return (block[:, used] @ coef[used])[:, None, :]

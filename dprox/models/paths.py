@@ -20,7 +20,7 @@ def path(
     eps: float = 1e-3,
     *,
     loss: str | Loss = "squared",
-    penalty: str | Penalty | None = None,
+    penalty: str | Penalty | None = "l1",
     sample_weight: Any = None,
     offset: Any = None,
     class_weight: Any = None,

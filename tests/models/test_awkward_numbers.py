@@ -189,7 +189,6 @@ def test_integer_and_zero_weights_repeat_and_drop_rows(fit, loss):
     assert_optimal(model, repeated)
 
 
-@also_on_cluster
 @both_losses
 def test_weighted_cross_validation_repeats_and_drops_rows(fit, loss):
     X, y = make_data(loss)

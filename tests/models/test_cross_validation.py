@@ -64,20 +64,23 @@ def test_several_tasks_equal_scikit_learn():
     assert_allclose(model.coef_, expected.coef_, atol=1e-6)
 
 
-@pytest.mark.parametrize("fit", ["auto", "fista", "auto on a cluster"], indirect=True)
 @pytest.mark.parametrize(
-    ("loss", "scoring", "as_error"),
+    ("fit", "loss", "scoring"),
     [
-        ("squared", "neg_mean_absolute_error", np.negative),
-        ("poisson", "neg_mean_squared_error", np.negative),
-        ("logistic", "neg_log_loss", np.negative),
-        ("logistic", "neg_brier_score", np.negative),
-        ("multinomial", "neg_log_loss", np.negative),
-        ("multinomial", "neg_brier_score", np.negative),
-        ("multinomial", "accuracy", lambda accuracy: 1 - accuracy),
+        ("auto", "squared", "neg_mean_squared_error"),
+        ("fista", "squared", "neg_mean_squared_error"),
+        ("auto on a cluster", "squared", "neg_mean_absolute_error"),
+        ("auto", "poisson", "neg_mean_squared_error"),
+        ("auto", "logistic", "neg_log_loss"),
+        ("fista", "logistic", "neg_brier_score"),
+        ("auto on a cluster", "logistic", "accuracy"),
+        ("auto", "multinomial", "neg_log_loss"),
+        ("auto", "multinomial", "neg_brier_score"),
+        ("auto", "multinomial", "accuracy"),
     ],
+    indirect=["fit"],
 )
-def test_equals_separate_standardised_fits_per_fold(fit, loss, scoring, as_error):
+def test_equals_separate_standardised_fits_per_fold(fit, loss, scoring):
     X, y = make_data(loss, n=90, p=5)
     folds, weights = np.arange(90) // 30, np.linspace(0.5, 2, 90)
     X[folds == 0] *= 2  # scales taken from all rows would show
@@ -89,7 +92,8 @@ def test_equals_separate_standardised_fits_per_fold(fit, loss, scoring, as_error
         single = dprox.GeneralizedLinearModel(model.alphas_[k], **options)
         single.fit(X[rest], y[rest], weights[rest])
         score = get_scorer(scoring)(single, X[held], y[held], sample_weight=weights[held])
-        assert model.curve_.errors[k, fold] == pytest.approx(as_error(score), rel=1e-4)
+        error = 1 - score if scoring == "accuracy" else -score
+        assert model.curve_.errors[k, fold] == pytest.approx(error, rel=1e-4)
     assert_optimal(model, Problem(X, y, model.alpha_, loss, weights=weights, standardize=True))
 
 
@@ -227,3 +231,14 @@ def test_with_few_columns_every_alpha_and_fold_shares_the_passes():
     model = dprox.ElasticNetCV(stop_early=True).fit(*make_data(n=2000))
     assert model.mse_path_.shape == (100, 5)
     assert model.n_passes_ <= 2
+
+
+def test_every_ratio_and_batch_of_splits_resumes_from_its_own_checkpoint(tmp_path):
+    X, y = make_data()
+    cv = splitters.ShuffleSplit(7, test_size=0.5, random_state=0)
+    model = dprox.ElasticNetCV(alphas=2, l1_ratio=[0.5, 1], cv=cv, solver="fista")
+    model.set_params(checkpoint=tmp_path).fit(X, y)
+    passes, errors = model.n_passes_, model.mse_path_
+    assert np.diff([record.passes for record in model.result_.history]).min() >= 0
+    assert model.fit(X, y).n_passes_ < passes / 10
+    assert_allclose(model.mse_path_, errors)

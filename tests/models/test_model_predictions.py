@@ -117,3 +117,13 @@ def test_multinomial_loss_on_two_classes_predicts_like_a_binary_model():
     model = dprox.GeneralizedLinearModel(0.02, loss="multinomial", tol=1e-10).fit(X, y)
     binary = dprox.SparseLogisticRegression(0.02, tol=1e-10).fit(X, y)
     assert_allclose(model.decision_function(X), binary.decision_function(X), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "pattern"),
+    [(lambda X: X + 1j, "Complex"), (lambda X: np.ma.array(X, mask=X > 2), "masked")],
+)
+def test_lazy_predictions_refuse_what_a_fit_refuses(spoil, pattern):
+    model, X = fitted("squared")
+    with pytest.raises(dprox.InputError, match=pattern):
+        model.predict(da.from_array(spoil(X), chunks=50, asarray=False)).compute()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from model_oracles import make_data
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GroupKFold
 
 from dprox import (
     ElasticNetCV,
@@ -116,6 +117,7 @@ ROWS = np.arange(120)
         (LassoCV(cv=1), "cv"),
         (LassoCV(cv="five"), "cv"),
         (LassoCV(cv=object()), "cv must be"),
+        (LassoCV(cv=GroupKFold()), "GroupKFold.*a label per row"),
         (LassoCV(cv=[]), "no usable split"),
         (LassoCV(cv=[0, 1]), "120 rows and cv has 2"),
         (LassoCV(cv=np.zeros(120)), "two different labels"),

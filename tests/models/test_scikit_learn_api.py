@@ -56,7 +56,10 @@ def test_select_from_model_keeps_the_non_zero_columns_by_name(model, loss):
     X, y = make_data(loss, n=500)
     frame = pd.DataFrame(X, columns=list("abcdefgh"))
     selector = SelectFromModel(model).fit(frame, y)
-    assert_array_equal(selector.get_feature_names_out(), ["a", "b", "c"])
+    assert selector.threshold_ == 1e-5
+    kept = frame.columns[selector.estimator_.coef_.ravel() != 0]
+    assert_array_equal(selector.get_feature_names_out(), kept)
+    assert {"a", "b", "c"} <= set(kept) < set(frame.columns)
     assert_array_equal(selector.estimator_.feature_names_in_, frame.columns)
 
 
