@@ -76,11 +76,3 @@ def solve(
         return data_solver(problem, smooth, algorithm, journal.report, patience=method.patience)
 
     return by_streaming(design, softened(design, task), alphas, start, journal, solver_for)
-
-
-def streaming_solver(
-    design: Design, method: Method, journal: Journal, problem: Problem, fold: int
-) -> Solver:
-    smooth = DataSmooth(design, problem, fold)
-    algorithm = partial(method.iterate, smooth, scaling=problem.folds[fold].scaling)
-    return data_solver(problem, smooth, algorithm, journal.report, patience=method.patience)

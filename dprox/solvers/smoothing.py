@@ -22,6 +22,7 @@ from dprox.solvers.loop import Outcome, State, run
 from dprox.solvers.newton import Newton
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.problem import DataSmooth, Estimate, Goal, Problem
+from dprox.solvers.smooth import Evaluation
 
 _NO_COLUMNS = np.empty(0, np.intp)
 _BASELINE_WIDTH = 0.01  # of a typical residual, as are the next two
@@ -72,43 +73,48 @@ class Smoothing:
     ) -> Generator[State, None, Status]:
         problem, fold = self._problem, self._fold
         scale = fold.reach / (fold.spread or 1.0)
-        width, tol, solved = _FIRST_WIDTH * scale, 1e-2, list[Array]()
+        width, tol, guesses, wider = _FIRST_WIDTH * scale, 1e-2, [x], None
         while width > _LAST_WIDTH * scale:
-            stage = replace(
-                problem, loss=smoothed(problem.loss, width), tol=max(tol, problem.tol / 2)
-            )
+            tol = max(tol, problem.tol / 2)
+            stage = replace(problem, loss=smoothed(problem.loss, width), tol=tol)
             smooth = DataSmooth(self._design, stage, goal.fold)
-            start = _best_start(smooth, penalty, solved) if solved else x
+            start = min(smooth(guesses), key=lambda p: p.value + penalty.value(p.x)).x
             outcome = self._solve(stage, goal, smooth, penalty, start, max_iter - self._spent)
             self._spent += max(outcome.n_iter, 1)
-            if solved and outcome.status is Status.MAX_ITER:
+            if wider is not None and outcome.status is Status.MAX_ITER:
                 return Status.MAX_ITER  # a stage that was cut short proves less than the last
-            point = outcome.state.point
-            lifted = point.value + width * smooth.sums(point.x).spread ** 2 / 2
-            value = self._exact([point.x])[0].value
-            slack = max(value - lifted, 0.0)
-            yield State(point._replace(value=value), slack=slack)
+            yield (state := self._unsmoothed(smooth, outcome.state.point, width))
             if self._spent >= max_iter:
                 return Status.MAX_ITER
-            solved = [*solved[-1:], point.x]
-            width, tol = (
-                _SHRINK * width,
-                min(tol, _SHRINK**2 * slack / (fold.null_objective or 1.0)),
-            )
+            x, share = outcome.x, state.slack / (fold.null_objective or 1.0)
+            guesses = [x]
+            # The wider problem is the easier one: leave it only once its smoothing is the error.
+            if tol <= max(share, problem.tol / 2) or outcome.status is not Status.CONVERGED:
+                if wider is not None:  # with the rows at the kink settled, x is linear in the width
+                    guesses.append(x + _SHRINK * (x - wider))
+                wider, width, share = x, _SHRINK * width, _SHRINK * share
+            tol = min(tol, _SHRINK * share)
         return Status.STALLED
+
+    def _unsmoothed(self, smooth: DataSmooth, point: Evaluation, width: float) -> State:
+        """The true loss at this point, with the plane that the smoothed one puts below it."""
+        plane = point.value + width * smooth.sums(point.x).spread ** 2 / 2
+        value = self._exact([point.x])[0].value
+        return State(point._replace(value=value), slack=max(value - plane, 0.0))
 
     def _solve(
         self, stage: Problem, goal: Goal, smooth: DataSmooth, penalty: Penalty, x: Array, most: int
     ) -> Outcome[State]:
-        if penalty.convex:
+        too_wide = x.size > self._design.limits.gram and penalty.entry_strength(x) is None
+        if penalty.convex and not too_wide:
             states = Newton(self._design, stage, goal.fold, smooth)(penalty, x)
         else:
-            states = fista(smooth, penalty, x, scaling=self._fold.scaling)
+            states = fista(smooth, penalty, x, scaling=_levelled(self._fold.scaling))
         return run(states, lambda state: stage.certify(goal, penalty, state.point), max_iter=most)
 
 
-def _best_start(smooth: DataSmooth, penalty: Penalty, solved: list[Array]) -> Array:
-    """The last solution, or the line through the last two: once the rows at the kink have
-    settled, the solution is linear in the width."""
-    guesses = solved[-1], solved[-1] + _SHRINK * (solved[-1] - solved[0])
-    return min(smooth(guesses), key=lambda point: point.value + penalty.value(point.x)).x
+def _levelled(scaling: Array) -> Array:
+    """Equal steps for columns of like spread. They keep x in the span of the rows of wide data;
+    outside it only the penalty curves the objective, and progress is slow."""
+    typical = np.median(scaling)
+    return typical * 16.0 ** np.round(np.log2(scaling / typical) / 4)
