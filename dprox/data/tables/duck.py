@@ -14,6 +14,7 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dprox.arrays import Array
 from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows, tidy
@@ -29,6 +30,7 @@ _CONFIG: dict[str, Any] = {
     "enable_external_file_cache": False,
     "read_ahead_depth": 2,
 }
+_NUMERIC = re.compile(r"FLOAT|DOUBLE|DECIMAL\([\d, ]*\)|[A-Z]*INT|U?INTEGER")
 _FITS_FLOAT32 = ("FLOAT", "TINYINT", "UTINYINT", "SMALLINT", "USMALLINT")
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
@@ -70,10 +72,23 @@ def _cause(message: str) -> str:
     return f"{place} cannot be read: {message.splitlines()[0]}"
 
 
-def _matrix(batch: pa.RecordBatch, start: int, count: int) -> Array:
-    if not count:
+def _matrix(batch: pa.RecordBatch, start: int, group: Numbers, raw: dict[int, int]) -> Array:
+    """`raw` says where in the batch a column is, as text."""
+    if not group.columns:
         return np.empty((batch.num_rows, 0), np.float32)
-    return batch.select(range(start, start + count)).to_tensor(null_to_nan=True).to_numpy()
+    fields = batch.select(range(start, start + len(group.columns)))
+    matrix = fields.to_tensor(null_to_nan=True).to_numpy()
+    if group.mark_text:
+        for at in np.flatnonzero(np.isnan(matrix).any(axis=0)):
+            if (field := raw.get(group.columns[at])) is not None:
+                gaps = np.flatnonzero(np.isnan(matrix[:, at]))
+                matrix[gaps[_is_present(batch.column(field).take(gaps))], at] = np.inf
+    return matrix
+
+
+def _is_present(cells: pa.Array) -> Array:
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
+    return ~np.asarray(pc.is_in(words, pa.array(MISSING_MARKS)))
 
 
 class _DuckTable(Table):
@@ -84,15 +99,16 @@ class _DuckTable(Table):
     decimal_comma = False
 
     def scan(self, numbers: Sequence[Numbers], texts: Sequence[int]) -> Iterator[Cells]:
-        fields = [self._number(i, group.mark_text) for group in numbers for i in group.columns]
-        fields += [f"c{i}::VARCHAR" for i in texts]
-        counts = [len(group.columns) for group in numbers]
-        starts = np.cumsum([0, *counts]).tolist()
+        fields = [self._number(i) for group in numbers for i in group.columns]
+        marked = [i for g in numbers if g.mark_text for i in g.columns if not self._is_numeric(i)]
+        raw = {column: len(fields) + at for at, column in enumerate({*marked, *texts})}
+        fields += [f"c{i}::VARCHAR" for i in raw]
+        starts = np.cumsum([0, *(len(group.columns) for group in numbers)]).tolist()
         with _connect(self.path) as connection:
             query = connection.sql(self._select(fields))
-            for batch in query.to_arrow_reader(batch_rows(len(fields))):
-                matrices = [_matrix(batch, *span) for span in zip(starts, counts, strict=False)]
-                yield Cells(matrices, [batch.column(i) for i in range(starts[-1], len(fields))])
+            for batch in query.to_arrow_reader(batch_rows(starts[-1] + len(texts))):
+                matrices = [_matrix(batch, *at, raw) for at in zip(starts, numbers, strict=False)]
+                yield Cells(matrices, [batch.column(raw[i]) for i in texts])
 
     def cell(self, row: int, column: int) -> str:
         with _connect(self.path) as connection:
@@ -103,20 +119,16 @@ class _DuckTable(Table):
         named = (f"{field} AS f{i}" for i, field in enumerate(fields))
         return f"SELECT {', '.join(named)} FROM {self.source}"
 
-    def _number(self, position: int, mark_text: bool) -> str:
-        column, kind = f"c{position}", self.types[position]
-        if kind in _FITS_FLOAT32:
-            return f"{column}::FLOAT"
-        if kind.startswith(("DOUBLE", "DECIMAL")) or kind.endswith(("INT", "INTEGER")):
-            return f"{column}::DOUBLE"
-        text = f"{column}::VARCHAR"
+    def _is_numeric(self, column: int) -> bool:
+        return bool(_NUMERIC.fullmatch(self.types[column]))
+
+    def _number(self, column: int) -> str:
+        if self._is_numeric(column):
+            return f"c{column}::{'FLOAT' if self.types[column] in _FITS_FLOAT32 else 'DOUBLE'}"
+        text = f"c{column}::VARCHAR"
         # Swapping the two marks makes a point among decimal commas an error, not a guess.
         digits = f"translate({text}, ',.', '.,')" if self.decimal_comma else text
-        number = f"try_cast({digits} AS DOUBLE)"
-        if not mark_text:
-            return number
-        is_text = f"lower(trim({text})) NOT IN {MISSING_MARKS}"
-        return f"coalesce({number}, CASE WHEN {is_text} THEN 'inf'::DOUBLE END)"
+        return f"try_cast({digits} AS DOUBLE)"
 
 
 class TextTable(_DuckTable):
