@@ -101,7 +101,7 @@ class Scores(Rider):
     def add_margins(self, total: Array, margins: Array, rows: Rows) -> None:
         values = by_point(np.asarray(by_row(self._function, rows, margins)))
         no_slopes = np.empty((len(values), 0, values.shape[2]))
-        total += kernels.weigh(values, no_slopes, rows.weight, rows.part, total)[:, :-1]
+        total += kernels.weigh(values, no_slopes, rows.weight, rows.part, total)[:, :-2]
 
 
 class Gathering:

@@ -60,13 +60,18 @@ class EachPanel(Gathering):
 
     functions: list[Callable[[Tile], Array]]
     tile_lines: int
+    only: Array | None  # the lines wanted, if not all
 
     def add(self, total: Totals, block: Block) -> Totals:
         done = block.start
         with np.errstate(all="ignore"):
             for tile in block.tiles(self.tile_lines):
-                total[0].append((done, [function(tile) for function in self.functions]))
-                done += tile.shape[0]
+                first, done = done, done + tile.shape[0]
+                if self.only is not None:
+                    tile = tile[
+                        self.only[slice(*np.searchsorted(self.only, [first, done]))] - first
+                    ]
+                total[0].append((first, [function(tile) for function in self.functions]))
         return total
 
     def finish(self, total: Totals) -> list[Array]:
@@ -147,17 +152,22 @@ class PanelDesign:
     def _rows(self) -> Rows:
         return Rows(0, **{"offset": None} | self._rows_alone.vectors)
 
-    def evaluate(self, loss: Loss, points: Points, rough: bool = False) -> Iterator[Sums]:
-        for batch in points.batches(self.plan.points_per_pass(False)):
+    def evaluate(
+        self, loss: Loss, points: Points, rough: bool = False, columns: Array | None = None
+    ) -> Iterator[Sums]:
+        if columns is not None:
+            points = points.renumbered(columns[points.columns])
+        size = self.plan.points_per_pass(len(Columns(columns, self.shape[1])))
+        for batch in points.batches(size):
             single = rough and not self._sparse and batch.intercepts.size > FEW_VECTORS
             shares, slopes = self.shares[batch.folds], self._margins(batch)
-            sums = np.zeros((len(batch), self.plan.n_parts + slopes.shape[1] + 1))
+            sums = np.zeros((len(batch), self.plan.n_parts + slopes.shape[1] + 2))
             for margins, rows in self._pieces(slopes):
                 weighted = weighted_slopes(loss, margins, rows, shares, sums)
                 margins[:] = weighted.reshape(margins.shape)
-            every_row = Columns(np.arange(self.shape[0]), self.shape[0])
+            every_row = Columns(None, self.shape[0])
             multiply = Multiplier(every_row, slopes.reshape(-1, self.shape[0]), single)
-            (gradients,) = self._pass([multiply], BLAS_ROWS * (len(batch) > FEW_VECTORS))
+            (gradients,) = self._pass([multiply], BLAS_ROWS * (len(batch) > FEW_VECTORS), columns)
             yield from point_sums(sums, gradients, shares, (STRIP + 4) * SINGLE_ROUNDING * single)
 
     def moments(self) -> Callable[[], Moments]:
@@ -191,7 +201,7 @@ class PanelDesign:
 
     def scores(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
         totals = []
-        for batch in points.batches(self.plan.points_per_pass(False)):
+        for batch in points.batches(self.plan.points_per_pass(0)):
             scores = Scores(function, Margins(batch, self.shape[1]), self.plan.n_parts)
             totals += scores.start()
             for margins, rows in self._pieces(self._margins(batch)):
@@ -206,17 +216,19 @@ class PanelDesign:
             self._child.close()
             self._child = None
 
-    def _pass(self, functions: list[Callable[[Tile], Array]], lines: int = 0) -> list[Array]:
+    def _pass(
+        self, functions: list[Callable[[Tile], Array]], lines: int = 0, only: Array | None = None
+    ) -> list[Array]:
         """One read of every panel, which also takes the moments if they were requested."""
         n_parts, wanted = self.plan.n_parts, self._moments_wanted
         if wanted:
             rows = self._rows
             functions = [*functions, partial(_finite_moments, rows.weight, rows.part, n_parts)]
-        job = EachPanel(functions, self.plan.tile_lines(lines))
+        job = EachPanel(functions, self.plan.tile_lines(lines), only)
         results = job.finish(self.executor.run(job))
         if wanted:
             sums, self._moments_wanted = results.pop(), False
-            self._moments = Moments(sums[0], sums[1 : 1 + n_parts], sums[1 + n_parts :])
+            self._moments = Moments(sums[0], *sums[1:].reshape(-1, n_parts, self.shape[1]))
         return results
 
     def _margins(self, points: Points, check_all: bool = False) -> Array:

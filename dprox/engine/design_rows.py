@@ -111,18 +111,27 @@ class RowDesign:
         rider = Collect(pick_rows)
         return join_vectors(self.without_columns()._ride(rider, rider.finish)())
 
-    def evaluate(self, loss: Loss, points: Points, rough: bool = False) -> Iterator[Sums]:
+    def evaluate(
+        self, loss: Loss, points: Points, rough: bool = False, columns: Array | None = None
+    ) -> Iterator[Sums]:
         points = points.trimmed()
         n_vectors = points.intercepts.size
         single = rough and not self._sparse and n_vectors > FEW_VECTORS
         entries = self.plan.n_parts * (len(points.columns) + 2) * self.shape[1]
         few_columns = len(points.columns) + 16 < n_vectors / 2
-        if single and loss.quadratic and few_columns and self.plan.holds(entries):
+        if (
+            single
+            and loss.quadratic
+            and few_columns
+            and columns is None
+            and self.plan.holds(entries)
+        ):
             shared = SharedGradients(points, self.shares, self.shift, self.target_shift)
             yield from self._ride(shared, shared.finish)()
             return
-        for batch in points.batches(self.plan.points_per_pass(single)):
-            rider = Gradients(loss, batch, self.shares, self.shape[1], self._sparse, single)
+        chosen = Columns(columns, self.shape[1])
+        for batch in points.batches(self.plan.points_per_pass(len(chosen), single)):
+            rider = Gradients(loss, batch, self.shares, chosen, self._sparse, single)
             yield from self._ride(rider, rider.finish)()
 
     def moments(self) -> Callable[[], Moments]:
@@ -174,7 +183,7 @@ class RowDesign:
         source, total = self.plan.source, self.shape[0]
         affordable = max(total // (32 * source.granule), 2)
         places = min(_SAMPLE_PLACES, affordable, n_rows)
-        if source.granule * places > total / 4:
+        if not places or source.granule * places > total / 4:
             return None
         starts = (np.arange(places) + 0.5) * (total / places) // source.granule * source.granule
         rows = np.unique(starts.astype(np.intp)[:, None] + np.arange(n_rows // places))

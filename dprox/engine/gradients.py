@@ -68,19 +68,32 @@ def point_sums(sums: Array, gradients: Array, shares: Array, rounding: float) ->
     n_parts = shares.shape[1]
     width = len(gradients) // len(sums)
     for k, (totals, share) in enumerate(zip(sums, shares, strict=True)):
-        part_losses, spread = totals[:n_parts], float(np.sqrt(totals[-1]))
+        part_losses, spread, tail = totals[:n_parts], totals[-2] ** 0.5, totals[-1] ** 0.25
         value = float(part_losses[share > 0] @ share[share > 0])
         gradient = gradients[k * width : (k + 1) * width].T
-        yield Sums(part_losses, value, gradient, totals[n_parts:-1], spread, rounding * spread)
+        yield Sums(
+            part_losses, value, gradient, totals[n_parts:-2], spread, rounding * spread, tail
+        )
 
 
 class Gradients(Rider):
-    """The loss and its gradient at each point. With `single`, the last product is in float32."""
+    """The loss and its gradient on these columns, within which the points are numbered.
+
+    With `single`, the last product is in float32.
+    """
 
     def __init__(
-        self, loss: Loss, points: Points, shares: Array, n_columns: int, sparse: bool, single: bool
+        self,
+        loss: Loss,
+        points: Points,
+        shares: Array,
+        columns: Columns,
+        sparse: bool,
+        single: bool,
     ) -> None:
+        n_columns = len(columns)
         self._loss = loss
+        self._columns = columns
         self._margins = Margins(points, n_columns)
         self._shares = shares[points.folds]
         self._n_vectors = points.intercepts.size
@@ -95,11 +108,13 @@ class Gradients(Rider):
     def start(self) -> Totals:
         narrow = self._single and self._n_vectors * self._n_columns > _CACHED_SUMS
         n_points, width = self._margins.shape
-        sums = np.zeros((n_points, self._shares.shape[1] + width + 1))
+        sums = np.zeros((n_points, self._shares.shape[1] + width + 2))
         return sums, zero_sums(self._n_vectors, self._n_columns, self._sparse, narrow), []
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
         sums, gradients, tile_sizes = totals
+        if not self._columns.whole:
+            tile = self._columns.gather(tile)
         if self._fused:
             self._add_fused(sums, gradients, tile, rows)
             return

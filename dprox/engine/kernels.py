@@ -189,11 +189,11 @@ def weigh(values: Array, slopes: Array, weight: Array, part: Array, shares: Arra
     """Weight each point's `slopes` (points x width x rows) in place for its fold, and sum.
 
     Returns, per point: the weighted `values` of each part, then the sums of the weighted slopes for
-    each margin, then the weighted sum of their squares.
+    each margin, then the weighted sums of their squares and of their fourth powers.
     """
     n_points, width, n_rows = slopes.shape
     n_parts = shares.shape[1]
-    sums = np.zeros((n_points, n_parts + width + 1))
+    sums = np.zeros((n_points, n_parts + width + 2))
     share = np.empty(n_rows)
     for k in range(n_points):
         for label in range(n_parts):
@@ -206,12 +206,14 @@ def weigh(values: Array, slopes: Array, weight: Array, part: Array, shares: Arra
             for i in range(n_rows):
                 share[i] = weight[i] * shares[k, part[i]]
         for margin in range(width):
-            slope, plain, squared = slopes[k, margin], 0.0, 0.0
+            slope, plain, squared, fourth = slopes[k, margin], 0.0, 0.0, 0.0
             for i in range(n_rows):
                 counted = slope[i] if share[i] > 0 else 0.0
                 slope[i] = share[i] * counted
                 plain += slope[i]
                 squared += slope[i] * counted
+                fourth += slope[i] * counted * counted * counted
             sums[k, n_parts + margin] = plain
-            sums[k, -1] += squared
+            sums[k, -2] += squared
+            sums[k, -1] += fourth
     return sums

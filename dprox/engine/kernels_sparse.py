@@ -12,16 +12,19 @@ Csr: TypeAlias = tuple[Array, Array, Array]  # data, indices, indptr
 
 @kernel
 def multiply(tile: Csr, positions: Array, xs: Array, out: Array) -> None:
-    """`out += tile @ xs`, where `positions` gives each column's row of `xs`, or -1."""
+    """`out = (tile @ xs).T`, where `positions` gives each column's row of `xs`, or -1."""
     data, indices, indptr = tile
+    sums = np.empty(len(out))
     for i in range(len(indptr) - 1):
-        sums = out[i]
+        sums[:] = 0.0
         for entry in range(indptr[i], indptr[i + 1]):
             position = positions[np.uintp(indices[entry])]
             if position >= 0:
-                value, x = data[entry], xs[position]
+                value = np.float64(data[entry])
                 for k in range(len(sums)):
-                    sums[k] += value * x[k]
+                    sums[k] += value * xs[np.uintp(position), k]
+        for k in range(len(sums)):
+            out[k, i] = sums[k]
 
 
 @kernel
@@ -37,14 +40,16 @@ def multiply_vector(tile: Csr, x: Array, out: Array) -> None:
 
 @kernel
 def add_transposed(tile: Csr, factors: Array, out: Array) -> None:
-    """`out += tile.T @ factors`."""
+    """`out += tile.T @ factors.T`."""
     data, indices, indptr = tile
+    factor = np.empty(len(factors))
     for i in range(len(indptr) - 1):
-        factor = factors[i]
+        for k in range(len(factor)):
+            factor[k] = factors[k, i]
         for entry in range(indptr[i], indptr[i + 1]):
-            value, sums = data[entry], out[np.uintp(indices[entry])]
+            value, j = np.float64(data[entry]), np.uintp(indices[entry])
             for k in range(len(factor)):
-                sums[k] += value * factor[k]
+                out[j, k] += value * factor[k]
 
 
 @kernel
@@ -76,7 +81,7 @@ def gather(tile: Csr, positions: Array) -> Csr:
 
 @kernel
 def add_moments(tile: Csr, weight: Array, part: Array, sums: Array) -> None:
-    """Add the weighted entries and their squares to `sums`: parts x columns x 2."""
+    """Add the weighted entries, their squares and their sizes to `sums`: parts x columns x 3."""
     data, indices, indptr = tile
     for i in range(len(indptr) - 1):
         of_part = sums[part[i]]
@@ -84,19 +89,19 @@ def add_moments(tile: Csr, weight: Array, part: Array, sums: Array) -> None:
             j, weighted = np.uintp(indices[entry]), weight[i] * data[entry]
             of_part[j, 0] += weighted
             of_part[j, 1] += weighted * data[entry]
+            of_part[j, 2] += abs(weighted)
 
 
 @kernel
-def line_moments(
-    tile: Csr, weight: Array, part: Array, shift: Array, first: Array, second: Array
-) -> None:
+def line_moments(tile: Csr, weight: Array, part: Array, shift: Array, sums: Array) -> None:
     """The same sums along each line of a transposed tile. Only full lines may have a shift."""
     data, indices, indptr = tile
     for j in range(len(indptr) - 1):
         for entry in range(np.uintp(indptr[j]), np.uintp(indptr[j + 1])):
             i, value = np.uintp(indices[entry]), data[entry] - shift[j]
-            first[part[i], j] += weight[i] * value
-            second[part[i], j] += weight[i] * value * value
+            sums[0, part[i], j] += weight[i] * value
+            sums[1, part[i], j] += weight[i] * value * value
+            sums[2, part[i], j] += weight[i] * abs(value)
 
 
 @kernel

@@ -65,13 +65,13 @@ class Plan:
         lines = max(wanted, CACHED_TILE_BYTES // line_bytes // 4 * 4, 8)
         return max(min(lines, self.working_bytes // (4 * self.capacity.threads * line_bytes)), 1)
 
-    def points_per_pass(self, single: bool) -> int:
+    def points_per_pass(self, n_columns: int, single: bool = False) -> int:
         """As many as have room for their gradients in each thread's total and in the merged one."""
         itemsize = 4 if single else 8
         if self.source.transposed:
-            each = (8 * self.shape[1] + 8 * self.shape[0]) * self.width * 2
+            each = (8 * n_columns + 8 * self.shape[0]) * self.width * 2
         else:
-            each = itemsize * self.shape[1] * self.width * (self.capacity.threads + 1)
+            each = itemsize * n_columns * self.width * (self.capacity.threads + 1)
         return max(self.working_bytes // 2 // max(each, 1), 1)
 
     def caches_blocks(self, streaming: bool) -> bool:
@@ -99,6 +99,7 @@ class Plan:
             newton_above=768 if self.in_memory and self._tall_and_dense else gram,
             kept=kept,
             candidates=self._candidates(),
+            points=self.points_per_pass(n_columns),
             pilot_rows=self._pilot_rows(),
             cheap_passes=self.in_memory or self.source.transposed,
         )
@@ -116,7 +117,7 @@ class Plan:
     def _candidates(self) -> int:
         if self.in_memory or self.source.transposed or not self.fetches:
             return 0
-        count = min(int(0.95 * self.cache_bytes / self.column_bytes), self.shape[1] // 6)
+        count = min(int(0.98 * self.cache_bytes / self.column_bytes), self.shape[1] // 6)
         return count if count >= 512 else 0
 
     def _pilot_rows(self) -> int:
@@ -125,7 +126,7 @@ class Plan:
             return 0
         affordable = self.working_bytes // 3 // (self.nbytes // n_rows + _ROW_BYTES)
         rows = min(max(n_rows // 32, 2048), n_rows // 8, 32768, affordable)
-        return rows if rows >= 64 else 0
+        return rows if rows >= (16 if self.fetches else 64) else 0
 
 
 def describe_plan(
@@ -156,5 +157,7 @@ def describe_plan(
         "pilot_rows": 0 if limits.takes_all(source.shape[1]) else limits.pilot_rows,
         "largest_gram_columns": min(limits.gram, source.shape[1]),
         "candidate_columns": limits.candidates,
-        "points_per_pass": int(np.minimum(plan.points_per_pass(not source.sparse), n_points)),
+        "points_per_pass": int(
+            np.minimum(plan.points_per_pass(source.shape[1], not source.sparse), n_points)
+        ),
     }

@@ -12,6 +12,7 @@ from dprox.data.sparse import csr_tile
 from dprox.engine import kernels, kernels_sparse
 
 FEW_VECTORS = 8  # up to here, a compiled loop for each vector beats one BLAS call
+_FEW_SPARSE_VECTORS = 6  # and for sparse tiles, one loop over them all
 STRIP = 2048  # columns that go to BLAS at once, so that a converted copy stays in cache
 
 
@@ -24,15 +25,19 @@ def entries(tile: Tile) -> Array:
 
 
 class Columns:
-    """Some columns of tiles that are `width` wide."""
+    """Some columns, or with None all, of tiles that are `width` wide."""
 
-    def __init__(self, indices: Array, width: int) -> None:
-        self.indices = indices.astype(np.intp, copy=False)
+    def __init__(self, indices: Array | None, width: int) -> None:
         self.width = width
-        self.whole = len(indices) == width and bool((indices == np.arange(width)).all())
+        self.whole = indices is None or (len(indices) == width and (np.diff(indices) > 0).all())
+        self._indices = None if self.whole else np.asarray(indices, np.intp)
 
     def __len__(self) -> int:
-        return len(self.indices)
+        return self.width if self._indices is None else len(self._indices)
+
+    @cached_property
+    def indices(self) -> Array:
+        return np.arange(self.width) if self._indices is None else self._indices
 
     @cached_property
     def positions(self) -> Array:
@@ -59,6 +64,7 @@ class Multiplier:
         self._columns = columns
         self._vectors = np.ascontiguousarray(vectors)
         self._blas_type = np.float32 if single else np.float64
+        self._nonzero = np.flatnonzero(self._vectors.any(axis=1))
         self.scattered = len(columns) < columns.width / 4  # too few to read whole rows for
 
     @cached_property
@@ -101,17 +107,18 @@ class Multiplier:
         return out
 
     def _sparse(self, tile: csr_array) -> Array:
-        out = np.zeros((tile.shape[0], len(self._vectors)))
-        if len(self._vectors) == 1:
-            kernels_sparse.multiply_vector(arrays(tile), self.padded[0], out.ravel())
-        else:
+        out = np.zeros((len(self._vectors), tile.shape[0]))
+        if len(self._vectors) > _FEW_SPARSE_VECTORS:
             kernels_sparse.multiply(arrays(tile), self._columns.positions, self._interleaved, out)
-        return np.ascontiguousarray(out.T)
+            return out
+        for k in self._nonzero:
+            kernels_sparse.multiply_vector(arrays(tile), self.padded[k], out[k])
+        return out
 
 
 def zero_sums(n_vectors: int, width: int, sparse: bool, single: bool = False) -> Array:
     """Somewhere for `add_transposed` to add to, laid out as suits the tiles."""
-    if sparse:
+    if sparse and n_vectors > _FEW_SPARSE_VECTORS:
         return np.zeros((width, n_vectors)).T
     return np.zeros((n_vectors, width), np.float32 if single else np.float64)
 
@@ -119,10 +126,11 @@ def zero_sums(n_vectors: int, width: int, sparse: bool, single: bool = False) ->
 def add_transposed(tile: Tile, factors: Array, out: Array, single: bool = False) -> None:
     """`out += factors @ tile`; with `single`, many vectors are multiplied in float32."""
     if not isinstance(tile, np.ndarray):
-        if len(factors) == 1:
-            kernels_sparse.add_transposed_vector(arrays(tile), factors[0], out[0])
-        else:
-            kernels_sparse.add_transposed(arrays(tile), np.ascontiguousarray(factors.T), out.T)
+        if len(factors) > _FEW_SPARSE_VECTORS:
+            kernels_sparse.add_transposed(arrays(tile), factors, out.T)
+            return
+        for vector, sums in zip(factors, out, strict=True):
+            kernels_sparse.add_transposed_vector(arrays(tile), vector, sums)
     elif len(factors) <= FEW_VECTORS and not single:
         kernels.add_transposed(tile, factors, out)
     else:
@@ -182,9 +190,9 @@ class MomentSums:
         self._sparse = sparse
 
     def zeros(self, n_parts: int) -> Array:
-        """Somewhere to add to: 2 x parts x columns."""
+        """Somewhere to add to: the fields of `Moments` after the shift, each parts x columns."""
         if self._sparse:
-            return np.zeros((n_parts, len(self._shift), 2)).transpose(2, 0, 1)
+            return np.zeros((n_parts, len(self._shift), 3)).transpose(2, 0, 1)
         return np.zeros((2, n_parts, len(self._shift)))
 
     def add(self, tile: Tile, weight: Array, part: Array, out: Array) -> None:
@@ -203,18 +211,19 @@ class MomentSums:
 
 def line_moments(tile: Tile, weight: Array, part: Array, n_parts: int) -> Array:
     """For each line of a transposed tile, a shift and then the sums that `MomentSums` takes."""
-    out = np.zeros((1 + 2 * n_parts, tile.shape[0]))
-    shift, first, second = out[0], out[1 : 1 + n_parts], out[1 + n_parts :]
+    n_sums = 2 if isinstance(tile, np.ndarray) else 3
+    out = np.zeros((1 + n_sums * n_parts, tile.shape[0]))
+    shift, sums = out[0], out[1:].reshape(n_sums, n_parts, -1)
     head = np.flatnonzero(weight)[:HEAD_ROWS]
     if isinstance(tile, np.ndarray):
         shift[:] = rough_centre(tile[:, head].T)
         weights = weight * (part == np.arange(n_parts)[:, None])
-        kernels.line_moments(tile, weights, shift, first, second)
+        kernels.line_moments(tile, weights, shift, *sums)
     else:
         full = np.flatnonzero(np.diff(tile.indptr) == len(weight))
         if len(full):
             shift[full] = rough_centre(csr_array(tile[full][:, head].T))
-        kernels_sparse.line_moments(arrays(tile), weight, part, shift, first, second)
+        kernels_sparse.line_moments(arrays(tile), weight, part, shift, sums)
     return out
 
 

@@ -34,6 +34,9 @@ class Task:
     tol: float
     max_iter: int
 
+    def restrict(self, columns: Array) -> "Task":
+        return replace(self, penalty=self.penalty.restrict(columns))
+
 
 class Baseline(NamedTuple):
     """Each of these has one point for each fold, but for `anchors`, which has none or several."""
@@ -75,17 +78,20 @@ def make_folds(
     for index, (shares, sums) in enumerate(zip(design.shares, null_sums, strict=True)):
         frame = Frame.of(moments, shares, task.fit_intercept, task.standardize, varies)
         x = frame.encode(origin, index)
-        folds.append(Fold(frame, x, max(sums.value, 0.0), sums.spread, floor))
+        folds.append(Fold(frame, x, max(sums.value, 0.0), sums.spread, floor, sums.tail))
     return folds
 
 
 def anchored(folds: list[Fold], anchors: Points, sums: Iterator[Sums]) -> list[Fold]:
     """The folds with their anchors, given the sums at those points on all columns."""
-    found: list[list[Evaluation]] = [[] for _ in folds]
-    for index, (fold, own) in enumerate(zip(anchors.folds, sums, strict=False)):
-        frame = folds[fold].frame
-        found[fold].append(Evaluation(frame.encode(anchors, index), own.value, frame.gradient(own)))
-    return [replace(fold, anchors=tuple(own)) for fold, own in zip(folds, found, strict=True)]
+    folds = list(folds)
+    for index, (number, own) in enumerate(zip(anchors.folds, sums, strict=False)):
+        fold = folds[number]
+        anchor = Evaluation(fold.frame.encode(anchors, index), own.value, fold.frame.gradient(own))
+        folds[number] = replace(
+            fold, anchors=(*fold.anchors, anchor), tail=max(fold.tail, own.tail)
+        )
+    return folds
 
 
 def _folds(design: Design, task: Task, moments: Moments, null: Points) -> list[Fold]:

@@ -73,6 +73,7 @@ class Sums(NamedTuple):
     intercept_gradient: Array
     spread: float  # the root mean square of the rows' derivatives
     rounding: float = 0.0  # a gradient is off by at most this times its column's root mean square
+    tail: float = np.inf  # like `spread`, from their fourth powers
 
 
 class Targets(NamedTuple):
@@ -94,11 +95,12 @@ class Targets(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Weighted sums of `column - shift` and of its square, as parts x columns."""
+    """Weighted sums of `column - shift`, of its square and of its size, as parts x columns."""
 
     shift: Array
     first: Array
     second: Array
+    absolute: Array | None = None  # for sparse data only
 
 
 class Limits(NamedTuple):
@@ -110,6 +112,7 @@ class Limits(NamedTuple):
     newton_above: int  # columns from which one fit is quicker without an exact Gram matrix
     kept: int  # the most columns that can be held, in memory or in scratch
     candidates: int  # columns to hold between passes over wide data; 0 for none
+    points: int  # whose exact gradients one pass can take
     pilot_rows: int  # 0 for no pilot
     cheap_passes: bool  # the data is in memory, so arithmetic counts for more than passes
 
@@ -141,10 +144,13 @@ class Design(Protocol):
     def shift(self) -> Array:
         """A rough centre for each column, which keeps sums of squares from cancelling."""
 
-    def evaluate(self, loss: Loss, points: Points, rough: bool = False) -> Iterator[Sums]:
+    def evaluate(
+        self, loss: Loss, points: Points, rough: bool = False, columns: Array | None = None
+    ) -> Iterator[Sums]:
         """Each point's sums, in one pass if memory allows.
 
         With `rough`, only the gradients are wanted, and they may carry a stated rounding error.
+        With `columns` (sorted), the points and their gradients are numbered within those.
         """
 
     def moments(self) -> Callable[[], Moments]:

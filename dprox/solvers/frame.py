@@ -23,6 +23,7 @@ class Frame:
     variance: Array  # of the centred and scaled columns; 0 for one that can change no margin
     magnitude: Array  # the root mean square of the stored columns, over `scale`
     intercept_varies: bool
+    bulk: Array | None = None  # for sparse data: no gradient exceeds this times `Sums.tail`
 
     @classmethod
     def of(
@@ -34,19 +35,14 @@ class Frame:
         intercept_varies: bool,
     ) -> "Frame":
         """From the moments of the parts that a fold trains on."""
-        drift, square = np.dot(shares, moments.first), np.dot(shares, moments.second)
-        variance = square - drift * drift
-        variance[variance <= _CANCELLED * square] = 0.0
-        mean = moments.shift + drift
-        second = variance + mean * mean
-        if not centre:
-            mean = np.zeros_like(mean)
-        spread = variance if centre else second
-        if not standardize:
-            ones = np.broadcast_to(1.0, mean.shape)
-            return cls(mean, ones, spread, np.sqrt(second), intercept_varies)
-        scale = np.sqrt(np.where(variance > 0, variance, 1.0))
-        return cls(mean, scale, spread / scale**2, np.sqrt(second) / scale, intercept_varies)
+        mean, scale, variance, magnitude = _statistics(*moments[:3], shares, centre, standardize)
+        if moments.absolute is None:
+            return cls(mean, scale, variance, magnitude, intercept_varies)
+        # Hoelder's inequality, and the mean's own part in a centred gradient.
+        size = (np.dot(shares, moments.absolute) + np.abs(moments.shift)) / scale
+        return cls(
+            mean, scale, variance, magnitude, intercept_varies, np.sqrt(size * magnitude) + size
+        )
 
     def restrict(self, columns: Array) -> "Frame":
         arrays = (self.mean, self.scale, self.variance, self.magnitude)
@@ -78,6 +74,28 @@ class Frame:
         """Turn the products of `[1, ..., A - shift]`, per part, into those of x's own columns."""
         factors = (self.variance > 0) / self.scale
         _centre_products(scatter, shares, self.mean - shift, factors, self.intercept_varies, out)
+
+
+@njit(cache=True, nogil=True)
+def _statistics(
+    shift: Array, first: Array, second: Array, shares: Array, centre: bool, standardize: bool
+) -> Array:
+    """The first four fields of a `Frame`."""
+    out = np.empty((4, len(shift)))
+    for j in range(len(shift)):
+        drift = square = 0.0
+        for part, share in enumerate(shares):
+            drift += share * first[part, j]
+            square += share * second[part, j]
+        mean, variance = shift[j] + drift, square - drift * drift
+        if variance <= _CANCELLED * square:
+            variance = 0.0
+        scale = np.sqrt(variance) if standardize and variance > 0 else 1.0
+        about_zero = variance + mean * mean
+        out[0, j], out[1, j] = mean * centre, scale
+        out[2, j] = (variance if centre else about_zero) / scale**2
+        out[3, j] = np.sqrt(about_zero) / scale
+    return out
 
 
 @njit(cache=True, nogil=True)

@@ -1,8 +1,9 @@
 """From a design to certified solutions for every fold and alpha."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
-from functools import reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from dprox.arrays import Array
 from dprox.solvers import selection
 from dprox.solvers.baseline import Baseline, Task, fit_baseline
 from dprox.solvers.continuation import Solver, Starts, along_paths
+from dprox.solvers.deflation import deflated_gradient, shared_directions
 from dprox.solvers.design import Design, Points
 from dprox.solvers.journal import Journal
 from dprox.solvers.outcome import Status
-from dprox.solvers.pilot import Forecast, Pilot, fit_pilot
+from dprox.solvers.pilot import Forecast, fit_pilot
 from dprox.solvers.problem import Estimate, Goal, Problem
 from dprox.solvers.survey import Grid, Survey, survey
 from dprox.solvers.working_set import Search, gather_candidates
@@ -50,36 +52,71 @@ def by_working_sets(
     design: Design, task: Task, alphas: Array | Grid, start: Points | None, journal: Journal
 ) -> Solution:
     """Solve all goals together in a few passes."""
-    baseline, n_columns = fit_baseline(design, task), design.shape[1]
+    baseline = fit_baseline(design, task)
     n_goals = len(design.shares) * (alphas.count if isinstance(alphas, Grid) else len(alphas))
-    pilot, request, whole_gram = None, None, None
-    if design.limits.takes_all(n_columns) or not _holds_columns_at_zero(task, n_columns, alphas):
+    opening = _open(design, task, baseline, alphas, n_goals, start, journal)
+    problem, goals, starts = _prepare(opening.survey, opening.start, journal)
+    if goals:
+        search = Search(design, problem, goals, starts, opening.ranking, journal)
+        space = opening.request() if opening.request else search.first_workspace()
+        trusted = search.covers(space)
+        if opening.forecast:
+            with closing(opening.forecast):
+                space, trusted = search.anticipate(space, opening.forecast), True
+        del opening  # its gradients take memory
+        search.run(space, trusted)
+    return _solution(problem, baseline, journal)
+
+
+class _Opening(NamedTuple):
+    """What the first pass brought."""
+
+    survey: Survey
+    ranking: Array
+    start: Points | None = None
+    request: Callable[[], Workspace] | None = None  # for the columns that it gathered
+    forecast: Forecast | None = None
+
+
+def _open(
+    design: Design,
+    task: Task,
+    baseline: Baseline,
+    alphas: Array | Grid,
+    n_goals: int,
+    start: Points | None,
+    journal: Journal,
+) -> _Opening:
+    """Make the first pass, with the best guess that can be had of the columns that matter."""
+    n_columns, limits = design.shape[1], design.limits
+    look = partial(survey, design, task, baseline, alphas)
+    if limits.takes_all(n_columns) or not _holds_columns_at_zero(task, n_columns, alphas):
         request = gather(design, task.loss, np.arange(n_columns), n_goals)
-        whole_gram = request if uses_gram(design, task.loss, n_columns, n_goals) else None
-    elif journal.ranking is not None:
+        gram = request if uses_gram(design, task.loss, n_columns, n_goals) else None
+        return _Opening(look(None, gram), np.zeros(n_columns), start, request)
+    if journal.ranking is not None:
         supports = [estimate.support for estimate in journal.latest.values()]
         support = np.unique(np.concatenate([_NO_COLUMNS, *supports]))
         request = _first_request(design, task, support, journal.ranking, n_goals)
-    elif start is None and (pilot := fit_pilot(design, task, alphas)):
+        return _Opening(look(), journal.ranking, start, request)
+    if (
+        start is None
+        and limits.candidates
+        and (probes := shared_directions(design, task, baseline))
+    ):
+        surveyed = look(probes)
+        ranking = surveyed.problem.pulls(surveyed.alphas[-1], deflated_gradient(surveyed, probes))
+        return _Opening(surveyed, ranking)
+    if start is None and not limits.candidates and (pilot := fit_pilot(design, task, alphas)):
         request = _first_request(design, task, pilot.support, pilot.ranking, n_goals)
-    probes = pilot.points if pilot else start
-    surveyed = survey(design, task, baseline, alphas, probes, whole_gram)  # type: ignore[arg-type]
-    problem, goals, starts = _prepare(surveyed, start or _as_start(pilot, n_goals), journal)
-    if goals:
-        ranking = journal.ranking
-        if ranking is None:
-            probed = surveyed.alphas[pilot.places if pilot else [-1]]
-            ranking = reduce(np.maximum, map(problem.pulls, probed, surveyed.gradients))
-        search = Search(design, problem, goals, starts, ranking, journal)
-        space = request() if request else search.first_workspace()
-        piloted = request is not None and not design.limits.candidates
-        if pilot and piloted:
-            space = search.anticipate(space, Forecast(pilot, surveyed, design.shape[0]))
-        if pilot:
-            pilot.sample.close()
-            pilot = None  # its memory is needed
-        search.run(space, trusted=piloted or search.covers(space))
-    return _solution(problem, baseline, journal)
+        surveyed = look(pilot.points)
+        forecast = Forecast(pilot, surveyed, design.shape[0])
+        start = pilot.points if n_goals == 1 else None
+        return _Opening(surveyed, pilot.ranking, start, request, forecast)
+    surveyed = look(start)
+    return _Opening(
+        surveyed, surveyed.problem.pulls(surveyed.alphas[-1], surveyed.gradients[0]), start
+    )
 
 
 def _holds_columns_at_zero(task: Task, n_columns: int, alphas: Array | Grid) -> bool:
@@ -98,10 +135,6 @@ def _first_request(
     columns = np.append(support, selection.best(ranking, size - len(support), support))
     columns = selection.completed(columns, len(ranking), task.penalty, limits)
     return gather(design, task.loss, columns, n_goals)
-
-
-def _as_start(pilot: Pilot | None, n_goals: int) -> Points | None:
-    return pilot.points if pilot and n_goals == 1 else None
 
 
 def _prepare(

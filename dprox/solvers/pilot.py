@@ -47,6 +47,9 @@ class Forecast:
         sampled = map(frame.gradient, pilot.sample.evaluate(self._problem.loss, pilot.points))
         self._errors = [own - exact for own, exact in zip(sampled, surveyed.gradients, strict=True)]
 
+    def close(self) -> None:
+        self._sample.close()
+
     def __call__(self, goals: Sequence[Goal], estimates: Sequence[Estimate]) -> Array:
         """The columns' ranks, for goals of fold 0."""
         problem, ranking = self._problem, np.zeros(self._problem.n_columns)
@@ -102,12 +105,12 @@ def _rank(
 
 def _standard_errors(problem: Problem, n_rows: int) -> Array:
     """Of each column's pull at alpha 1, over so many rows whose derivatives have unit spread."""
-    errors = np.sqrt(np.append(problem.folds[0].frame.variance, 0.0) / n_rows)
-    return problem.pulls(1.0, -np.repeat(errors[:, None], problem.width, axis=1))
+    return problem.largest_pulls(1.0, np.sqrt(problem.folds[0].frame.variance / n_rows))
 
 
 def _noise(problem: Problem, n_rows: int) -> float:
     """The alpha at which a gradient of one standard error would move a large column."""
     pulls = _standard_errors(problem, n_rows)
-    pulls = np.sort(pulls[np.isfinite(pulls)])
-    return float(pulls[-min(len(pulls) // 8 + 1, 256)]) if len(pulls) else 0.0
+    pulls = pulls[np.isfinite(pulls)]
+    rank = -min(len(pulls) // 8 + 1, 256)
+    return float(np.partition(pulls, rank)[rank]) if len(pulls) else 0.0

@@ -70,6 +70,7 @@ class Fold:
     null_objective: float  # of the intercept alone, which `tol` is relative to
     spread: float  # the root mean square of the rows' derivatives there
     gap_floor: float = 0.0  # for a constant target, whose objective is all rounding error
+    tail: float = np.inf  # the largest `Sums.tail` there and at the anchors
     anchors: tuple[Evaluation, ...] = ()  # see `duality_gap`
 
     @property
@@ -153,6 +154,10 @@ class Problem:
         """How hard a gradient pulls each column from zero, where 1 is just enough."""
         pulls = self.penalty_at(alpha).entry_strength(-gradient)
         return np.full(self.n_columns, np.inf) if pulls is None else pulls
+
+    def largest_pulls(self, alpha: float, sizes: Array) -> Array:
+        """The pulls of a gradient with entries of these sizes, one for each column, at the worst."""
+        return self.pulls(alpha, np.repeat(-np.append(sizes, 0.0)[:, None], self.width, axis=1))
 
     def points(self, goals: Sequence[Goal], estimates: Sequence[Estimate]) -> Points:
         """The estimates as models on the data's scale."""

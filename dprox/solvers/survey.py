@@ -1,7 +1,7 @@
 """The first pass: column statistics, the finite check, and the gradient that ranks the columns."""
 
 from collections.abc import Callable
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -38,28 +38,23 @@ def survey(
     whole_gram: Callable[[], Gram] | None = None,
 ) -> Survey:
     """Other requests made of the design ride along. The Gram matrix of all columns says it all."""
-    points = Points.joined(baseline.origin[:1], baseline.anchors, *([probes] if probes else []))
+    origin = baseline.origin[: int(isinstance(alphas, Grid) or not probes)]
+    points = Points.joined(baseline.anchors, origin, probes or origin[:0])
     if whole_gram:
         gram = whole_gram()
-        moments, sums, null_sums = (
-            gram.moments(),
-            gram.evaluate(points),
-            gram.evaluate(baseline.null),
-        )
+        moments, sums = gram.moments, gram.evaluate(points)
+        null_sums = gram.evaluate(baseline.null)
     else:
-        requested = design.moments()
-        sums = design.evaluate(task.loss, points)
+        moments, sums = design.moments(), design.evaluate(task.loss, points)
         null_sums = design.restrict(np.empty(0, np.intp))().evaluate(task.loss, baseline.null)
-    at_origin = next(sums)
-    folds = make_folds(
-        design, task, moments if whole_gram else requested(), baseline.origin, null_sums
-    )
+    sums = chain([next(sums)], sums)  # makes the pass, with all that was requested aboard
+    folds = make_folds(design, task, moments(), baseline.origin, null_sums)
     folds = anchored(folds, baseline.anchors, islice(sums, len(baseline.anchors)))
     problem = Problem(task.loss, task.penalty, folds, task.tol, task.max_iter)
-    gradient = folds[0].frame.gradient(at_origin)
+    gradients = [folds[0].frame.gradient(own) for own in sums]
     if isinstance(alphas, Grid):
-        alphas = largest_alpha(problem, gradient) * np.geomspace(1, alphas.eps, alphas.count)
-    return Survey(problem, alphas, [folds[0].frame.gradient(own) for own in sums] or [gradient])
+        alphas = largest_alpha(problem, gradients[0]) * np.geomspace(1, alphas.eps, alphas.count)
+    return Survey(problem, alphas, gradients[len(origin) :] or gradients)
 
 
 def largest_alpha(problem: Problem, gradient: Array) -> float:

@@ -88,7 +88,7 @@ class Search:
     def first_workspace(self) -> Workspace:
         """At the cost of a pass."""
         if self._limits.candidates:
-            return self._gather_candidates()()
+            return self._gather_candidates(self._support(), self._ranking)()
         return self._gather(self._grown(_NO_COLUMNS), None)()
 
     def covers(self, space: Workspace) -> bool:
@@ -132,7 +132,7 @@ class Search:
             self._solve(space, goals, whole, scouting=not (thorough or whole))
             ahead, missing = None, 0
             if not whole:
-                ahead = self._gather_ahead(space)
+                ahead = self._gather_ahead(space) if thorough else None
                 estimates = [self._estimates[goal] for goal in goals]
                 certificates, self._ranking = check(self._design, self._problem, goals, estimates)
                 self._checked.update(zip(goals, certificates, strict=True))
@@ -201,7 +201,12 @@ class Search:
     def _gather_ahead(self, space: Workspace) -> Callable[[], Workspace] | None:
         """Have the next check gather the columns that may fail it."""
         if self._limits.candidates:
-            return self._gather_candidates()
+            ranking = self._ranking.copy()
+            ranking[space.columns] = 0.0  # they had their chance
+            sets = [self._estimates[goal].columns for goal in _probes(self._open)]
+            return self._gather_candidates(
+                np.unique(np.concatenate([self._support(), *sets])), ranking
+            )
         held, limits = space.columns, self._limits
         count = min(selection.count_outside(self._ranking, 0.9, held), len(held) // 4)
         if not (count and limits.pilot_rows) or len(held) + count > limits.gram:
@@ -216,9 +221,9 @@ class Search:
         limits, space = self._limits, ahead() if ahead else space
         left = selection.count_outside(self._ranking, 1, space.columns)
         if isinstance(space, Candidates):
-            if left and left == missing:
-                return self._gather_candidates()(), False
-            return replace(space, ranking=self._ranking[space.columns]), not left
+            if left:
+                space = self._gather_candidates(self._support(), self._ranking)()
+            return replace(space, ranking=self._ranking[space.columns]), self.covers(space)
         if left or (limits.cheap_passes and not limits.pilot_rows):
             columns = self._grown(space.columns)
             if not np.isin(columns, space.columns).all():
@@ -244,9 +249,9 @@ class Search:
     def _gather(self, columns: Array, old: Workspace | None) -> Callable[[], Workspace]:
         return gather(self._design, self._problem.loss, columns, len(self._open), old)
 
-    def _gather_candidates(self) -> Callable[[], Workspace]:
+    def _gather_candidates(self, held: Array, ranking: Array) -> Callable[[], Workspace]:
         loss, penalty = self._problem.loss, self._problem.penalty
-        return gather_candidates(self._design, loss, penalty, self._support(), self._ranking)
+        return gather_candidates(self._design, loss, penalty, held, ranking)
 
 
 def _probes(goals: Sequence[Goal]) -> list[Goal]:
