@@ -58,9 +58,6 @@ class BedSource(Source):
     def take(self, lines: Array) -> Array:
         return _unpack(self._bytes.take(lines), np.empty((len(lines), self.shape[0]), self.dtype))
 
-    def prefetch(self, start: int, stop: int) -> None:
-        self._bytes.prefetch(start, stop)
-
     def describe(self) -> dict[str, Any]:
         return {**self._bytes.describe(), "format": "PLINK bed", "stored_dtype": "2 bits"}
 

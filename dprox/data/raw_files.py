@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from io import FileIO
 from typing import Any
 
@@ -17,7 +17,10 @@ from dprox.errors import InputError
 
 
 class RawSource(Source):
-    """A grid of equal chunks, each a file that holds its part of one line after another."""
+    """A grid of equal chunks, each a file that holds its part of one line after another.
+
+    There is no `prefetch`: the system reads ahead by itself, and advice was found to slow it.
+    """
 
     offset = 0  # of the first value in each file
 
@@ -59,10 +62,6 @@ class RawSource(Source):
             for first, last in runs(lines):
                 self._read(reader, int(lines[first]), taken[first:last])
         return taken
-
-    def prefetch(self, start: int, stop: int) -> None:
-        for path, position, rows, _ in self._pieces(start, stop):
-            read_ahead(path, position, (rows.stop - rows.start) * self._stride)
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[str, int, slice, slice]]:
         """Each file that holds these lines, where they start in it, and their place in a tile."""
@@ -124,17 +123,6 @@ def read_exactly(file: FileIO, position: int, out: Array) -> None:
         if count == 0:
             raise InputError(f"{file.name} is truncated: it ends before byte {position + done + 1}")
         done += count
-
-
-def read_ahead(path: str, position: int, length: int) -> None:
-    """Ask the system to bring this part of a file into its cache.
-
-    Linux fetches the first few megabytes. Asking piece by piece for the rest was found slower than
-    leaving it to the system's own reading ahead.
-    """
-    if hasattr(os, "posix_fadvise"):
-        with suppress(OSError), FileIO(path) as file:  # the read itself reports any fault
-            os.posix_fadvise(file.fileno(), position, length, os.POSIX_FADV_WILLNEED)
 
 
 def missing(path: str) -> InputError:

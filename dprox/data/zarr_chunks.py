@@ -5,6 +5,7 @@ The Zarr library sends every read through one event loop and copies each chunk o
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from io import FileIO
 from itertools import product
@@ -15,7 +16,7 @@ import numcodecs
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.raw_files import missing, read_ahead, read_exactly
+from dprox.data.raw_files import missing, read_exactly
 from dprox.data.retrying import retry
 from dprox.errors import InputError
 
@@ -58,8 +59,12 @@ class LocalChunks:
         return values
 
     def prefetch(self, region: Region) -> None:
+        """Give the disk work for the time in which the chunks before these are decoded."""
+        if self.codec is None or not hasattr(os, "posix_fadvise"):
+            return
         for place in touched(region, self.shape):
-            read_ahead(self.path(place), 0, prod(self.shape) * self.dtype.itemsize)
+            with suppress(OSError), FileIO(self.path(place)) as file:  # the read reports any fault
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
     def _parts(self, region: Region) -> Iterator[tuple[str, Region, Region]]:
         """Each chunk that the region touches, and their overlap as seen from each of the two."""
