@@ -101,7 +101,7 @@ def _from_count(count: Any, strata: Strata, seed: int) -> Iterable[Batch]:
             f"cv={count} needs at least {count} rows with a weight above zero, "
             f"but the data has n_samples={sizes.sum()}."
         )
-    if sizes.min() >= min(ROWS_TO_HASH * count, strata.n_rows):  # the hash balances all rows
+    if sizes.min() >= ROWS_TO_HASH * count:
         return [Batch(None, _leave_one_out(count, count))]
     return _leave_each_out(strata.deal(sizes, count, seed), count, count + int(1 in sizes))
 

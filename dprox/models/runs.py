@@ -17,6 +17,7 @@ from dprox.data.source import Dataset, Vector
 from dprox.engine.request import Fit, Folds, Grid, Labels, Settings
 from dprox.engine.session import Session
 from dprox.errors import InputError
+from dprox.losses import Multinomial
 from dprox.losses.base import Loss
 from dprox.models.labels import loss_for, weigh_classes
 from dprox.models.results import Path, Result, dense_row
@@ -91,10 +92,13 @@ class Run(ExitStack):
 
     def finish(self, fit: Fit, chosen: int = -1) -> Path:
         """The solutions on all rows, with the outcome at the chosen alpha."""
+        intercepts = fit.intercepts[0]
+        if isinstance(self.loss, Multinomial):  # only their differences are determined
+            intercepts = intercepts - intercepts.mean(axis=1, keepdims=True)
         return Path(
             alphas=fit.alphas,
             coefs=fit.coefs[0],
-            intercepts=fit.intercepts[0].reshape(-1, *self.task_shape),
+            intercepts=intercepts.reshape(-1, *self.task_shape),
             gaps=np.array([proof.gap for proof in fit.certificates[0]], dtype=np.float64),
             result=self._result(fit, chosen),
             feature_names=self.dataset.feature_names,

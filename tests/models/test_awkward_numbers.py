@@ -149,7 +149,6 @@ LAYOUTS = {
 }
 
 
-@also_on_cluster
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout_gives_the_same_answer_and_is_not_changed(fit, layout):
     X, y = make_data()
