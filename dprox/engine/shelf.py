@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -94,7 +95,8 @@ class Shelf:
         return as_tile(value, self.matrix) if name == MATRIX else np.ascontiguousarray(value)
 
     def _keep(self, index: int, name: str, value: Any) -> bool:
-        return self.cache.put(index, _key(name), value, tile_bytes(value), self.cache.capacity // 2)
+        put = partial(self.cache.put, index, _key(name), value, tile_bytes(value))
+        return put(spare=self.cache.capacity // 2) or put()
 
 
 class ShelvedSource(Source):

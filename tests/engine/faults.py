@@ -71,7 +71,7 @@ def readers(folder):
 
 
 def once(action):
-    """A trap that goes off in the first process to read a block other than its first."""
+    """A trap that goes off once, in the first process to read the block in the middle."""
 
     def trap(folder, start):
         if start == 2000:

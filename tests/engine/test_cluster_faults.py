@@ -1,6 +1,7 @@
 """Workers that die, stall, leave and join, under real fits in real processes."""
 
 import os
+import shutil
 import threading
 import time
 from collections import Counter
@@ -12,9 +13,9 @@ import dask.array as da
 import faults
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, Status, get_worker, wait
+from distributed import Client, LocalCluster, Status, get_client, get_worker, wait
 from faults import ALPHA, eventually, is_clean, once, readers, relative_gap, trapped
-from sample_jobs import Correlate, Get, Put
+from sample_jobs import Correlate, Get, Listing, Put
 
 import dprox
 from dprox.data.opening import open_dataset
@@ -43,7 +44,9 @@ def own_cluster():
 def client(own_cluster):
     """Two workers that a test may harm. Whatever happened, they must hold nothing afterwards."""
     own_cluster.scale(2)
-    quick = {"dprox.paused-timeout": "0.3s", "dprox.silent-timeout": "5s"}
+    quick = {
+        "dprox.paused-timeout": "0.3s",
+    }
     with Client(own_cluster) as client, dask.config.set(quick):
         eventually(lambda: len(client.nthreads()) == 2, 60)
         yield client
@@ -76,7 +79,8 @@ def test_a_worker_is_killed_in_the_middle_of_a_pass(client, store, tmp_path, sol
 @both_solvers
 def test_a_worker_freezes_in_the_middle_of_a_pass(client, store, tmp_path, solver):
     try:
-        certified_fit(trapped(store, tmp_path, once(faults.freeze)), solver=solver)
+        with dask.config.set({"dprox.silent-timeout": "3s"}):
+            certified_fit(trapped(store, tmp_path, once(faults.freeze)), solver=solver)
     finally:
         faults.resume(victim(tmp_path))
 
@@ -141,10 +145,39 @@ def test_data_that_only_a_lost_worker_held_is_supplied_again(client, form):
     client.cancel(data if form == "persisted" else [])
 
 
+@pytest.mark.parametrize("doomed_block", [0, -1], ids=["that holds the job", "another"])
+def test_a_large_job_outlives_a_worker(client, tmp_path, doomed_block):
+    dataset, trap = open_dataset(X), once(faults.die)
+    doomed = dataset.matrix.bounds[:-1][doomed_block]
+
+    class Heavy(Listing):
+        ballast = np.ones(100_000)
+
+        def visit(self, block):
+            trap(tmp_path, 2000 if block.start == doomed else 0)
+            return block.start
+
+    with closing(open_executor(dataset, None)) as executor:
+        assert sorted(executor.run(Heavy())) == dataset.matrix.bounds[:-1].tolist()
+    assert victim(tmp_path)
+
+
+def test_scattered_chunks_that_are_lost_for_good_end_the_fit_clearly(client):
+    [chunk] = client.scatter([X[:, :50]], hash=False)
+    values = da.from_delayed(dask.delayed(chunk), (len(X), 50), float)
+    [holder] = client.who_has(chunk)[chunk.key]
+    with closing(open_executor(open_dataset(values, Y), None)) as executor:
+        os.kill(client.run(os.getpid)[holder], 9)
+        with pytest.raises(ClusterError, match="scattered to them are gone"):
+            executor.run(Correlate())
+
+
 def test_a_slow_worker_is_left_with_fewer_blocks(client, store, tmp_path):
     slow = min(client.run(os.getpid).values())
-    data = trapped(store, tmp_path, lambda *_: time.sleep(0.15 if os.getpid() == slow else 0.01))
-    certified_fit(data, solver="fista", memory="2MB")
+    data = trapped(store, tmp_path, lambda *_: time.sleep(0.15 * (os.getpid() == slow)))
+    with closing(open_executor(data, None)) as executor:
+        for _ in range(5):
+            np.testing.assert_allclose(executor.run(Correlate()), X.T @ Y)
     assert readers(tmp_path)[: faults.BLOCKS].count(slow) == faults.BLOCKS / 2
     assert readers(tmp_path)[-faults.BLOCKS :].count(slow) <= 2
 
@@ -175,19 +208,14 @@ def test_two_fits_share_the_cluster(client, store):
 
 def test_a_fit_that_is_itself_a_task_does_not_wait_for_its_own_worker(client, store):
     def fit():
-        with dask.config.set(scheduler="threads"):
-            from distributed import get_client
-
-            get_client()
-            return dprox.Lasso(alpha=ALPHA).fit(store)
+        get_client()
+        return dprox.Lasso(alpha=ALPHA).fit(store)
 
     for model in client.gather([client.submit(fit, pure=False) for _ in range(2)]):
         assert relative_gap(X, Y, model.coef_, model.intercept_) <= 1e-6
 
 
 def test_a_rewritten_store_is_read_afresh(client, tmp_path):
-    import shutil
-
     dprox.Lasso(alpha=ALPHA, solver="fista").fit(faults.write_problem(tmp_path / "s", -X, Y))
     shutil.rmtree(tmp_path / "s")
     certified_fit(faults.write_problem(tmp_path / "s", X, Y), solver="fista", memory=None)

@@ -138,7 +138,7 @@ class ClusterExecutor:
         )
 
     def _recover(self, cause: BaseException, shares: list[_Share]) -> list[int]:
-        """Let go of what the disruption broke, and return the blocks that must be done again."""
+        """Let go of what the disruption broke, and return the blocks that may have caused it."""
         if isinstance(cause, Lost):
             self._supply.borrows = False
             for member in self._roster.engaged:
@@ -149,8 +149,8 @@ class ClusterExecutor:
         for member in gone:
             log.info("dprox lost worker %s: the others take its blocks", member.address)
         broken = self._discard_broken(shares)
-        suspects = [share for share in broken if share.member in gone] if gone else broken
-        return [block for share in suspects for block in share.blocks]
+        suspects = [block for share in broken if share.member in gone for block in share.blocks]
+        return suspects if gone else list(range(len(self._placement.owners)))
 
     def _discard_broken(self, shares: list[_Share]) -> list[_Share]:
         members = set(self._roster.members)

@@ -9,28 +9,17 @@ from itertools import count
 from time import monotonic, sleep
 from typing import Any
 
-import dask
-from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
 
 import dprox
+from dprox.engine.cluster.health import Health, setting
 from dprox.engine.cluster.tasks import DISRUPTIONS, POLL_SECONDS, Batch, Disrupted, Line, linger
 from dprox.engine.cluster.worker import Offer, Ticket
 from dprox.errors import ClusterError, DproxError, InputError
 
-DEFAULTS = {
-    "wait-for-workers": "2 minutes",  # with no worker at all, before the fit fails
-    "paused-timeout": "2s",  # before a paused worker's blocks go to the others
-    "silent-timeout": "15s",  # the same for a worker without a heartbeat
-}
 CLOSE_SECONDS = 1.0
 
 log = logging.getLogger("dprox")
-
-
-def setting(name: str) -> float:
-    """In seconds, from the `dprox` section of Dask's configuration."""
-    return float(parse_timedelta(dask.config.get(f"dprox.{name}", DEFAULTS[name])))
 
 
 @dataclass(eq=False)
@@ -59,7 +48,7 @@ class Roster:
         self._client, self._setup, self._memory, self._only = client, setup, memory, only
         self._known: dict[str, Member] = {}
         self._refused: dict[str, DproxError] = {}
-        self._pulse = _Pulse()
+        self._health = Health()
         self._refreshed = 0.0
         self._started = False
         self.engaged: list[Member] = []
@@ -71,9 +60,11 @@ class Roster:
 
     def start(self) -> list[Offer]:
         """Admit the workers that are there. Any that cannot run the fit is an error."""
+        self.engage()
+        deadline = monotonic() + setting("silent-timeout")  # a busy worker joins when it can
         while True:
             self.engage()
-            if len(self.members) < len(self._known):
+            if len(self.members) < len(self._known) and monotonic() < deadline:
                 self._await_leases()
                 continue
             with suppress(*DISRUPTIONS):
@@ -88,7 +79,7 @@ class Roster:
             raise ClusterError("the connection to the Dask scheduler was lost")
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
         self._refreshed = monotonic()
-        healthy = self._pulse.healthy(workers)
+        healthy = self._health.healthy(workers)
         for member in list(self._known.values()):
             if member.address not in healthy:
                 self.evict(member)
@@ -172,30 +163,6 @@ class Roster:
             f"no worker was available for {patience:.0f} s{reason}: start workers, "
             "or wait longer by setting DASK_DPROX__WAIT_FOR_WORKERS"
         )
-
-
-class _Pulse:
-    """Tells, by the driver's clock, how long each worker has been silent or paused."""
-
-    def __init__(self) -> None:
-        self._beats: dict[str, tuple[float, float]] = {}  # the last heartbeat, and when it was new
-        self._running: dict[str, float] = {}
-
-    def healthy(self, workers: dict[str, Any]) -> set[str]:
-        now = monotonic()
-        for address, worker in workers.items():
-            if self._beats.get(address, (None,))[0] != worker["last_seen"]:
-                self._beats[address] = (worker["last_seen"], now)
-            if worker["status"] == "running" or address not in self._running:
-                self._running[address] = now
-        silent, paused = setting("silent-timeout"), setting("paused-timeout")
-        return {
-            address
-            for address, worker in workers.items()
-            if worker["status"] in ("running", "paused")
-            and now - self._beats[address][1] < silent
-            and now - self._running[address] < paused
-        }
 
 
 def _refusal(address: str, cause: BaseException) -> DproxError:

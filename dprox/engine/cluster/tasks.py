@@ -24,7 +24,7 @@ class Disrupted(Exception):
     """The workers changed, so what was under way has to be planned again."""
 
 
-DISRUPTIONS = (Disrupted, Lost, KilledWorker, CancelledError)
+DISRUPTIONS = (Disrupted, Lost, KilledWorker, CancelledError, asyncio.CancelledError)
 
 
 class Batch:
@@ -81,7 +81,7 @@ class Line:
             return payload
         try:
             sent = self._wait_for(self._client.scatter, [payload], workers=[address], hash=False)
-        except OSError as error:
+        except (OSError, KeyError) as error:  # the worker left before the copy arrived
             raise Lost from error
         return sent[0]
 

@@ -86,6 +86,7 @@ class _Host:
         self.fits: dict[str, _Fit] = {}
         self.caches: weakref.WeakSet[Cache] = weakref.WeakSet()
         self.turn = threading.Lock()
+        self.least_bytes = 0  # the worker's size before it loaded any kernel
 
 
 _HOSTS: dict[str, _Host] = {}  # by worker, as several may live in one process
@@ -182,8 +183,11 @@ def _worker_budget(worker: Any, host: _Host, memory: int | None, neighbours: int
     limit = worker.memory_manager.memory_limit
     if not limit:
         return memory or budget(None) // neighbours
-    at_rest = resident_bytes() - sum(cache.used for cache in list(host.caches))
-    safe = max(int(SAFE_SHARE * limit) - at_rest - COMPILER_BYTES, limit // 20, SMALLEST_BUDGET)
+    return_freed_memory()
+    now = resident_bytes() - sum(cache.used for cache in list(host.caches))
+    host.least_bytes = min(host.least_bytes or now, now)
+    at_rest = max(now, host.least_bytes + COMPILER_BYTES)
+    safe = max(int(SAFE_SHARE * limit) - at_rest, limit // 20, SMALLEST_BUDGET)
     return int(min(memory or safe, safe))
 
 
