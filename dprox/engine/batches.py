@@ -1,14 +1,25 @@
-"""A fold's loss on some of the blocks, for stochastic methods."""
+"""A fold's loss on some of the rows, for stochastic methods.
 
-from collections.abc import Sequence
+Their blocks are the source's own, cut finer where those are few and the format allows.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.layout import spans
+from dprox.data.source import Source, Tile
 from dprox.engine.design_rows import RowDesign
+from dprox.engine.jobs import Block, Executor, Job
 from dprox.solvers.problem import DataSmooth, Problem
 from dprox.solvers.smooth import Evaluation, Smooth
+
+_ENOUGH_BLOCKS = 32
+_FEWEST_ROWS = 16
 
 
 class BlockSmooth(DataSmooth):
@@ -16,17 +27,35 @@ class BlockSmooth(DataSmooth):
 
     def __init__(self, design: RowDesign, problem: Problem, fold: int, seed: int) -> None:
         super().__init__(design, problem, fold)
-        self._on_blocks = lambda blocks: DataSmooth(design.on_blocks(blocks), problem, fold)
-        self._n_blocks = len(design.plan.source.bounds) - 1
+        self._whole, self._problem = design, problem
+        self._spans = list(pairwise(_finer_bounds(design.plan.source).tolist()))
         self._random = np.random.default_rng([seed, fold])
 
     def shuffled(self) -> Array:
-        return self._random.permutation(self._n_blocks)
+        return self._random.permutation(len(self._spans))
 
     def on(self, blocks: Array) -> Smooth:
-        if len(blocks) == self._n_blocks:
+        if len(blocks) == len(self._spans):
             return self  # which remembers the full pass that ended the last epoch
-        return _Multiple(self._on_blocks(sorted(blocks.tolist())), self._n_blocks / len(blocks))
+        chosen = [self._spans[block] for block in sorted(blocks)]
+        owners = (
+            np.searchsorted(self._whole.plan.source.bounds, np.array(chosen)[:, 0], "right") - 1
+        )
+        part = self._whole.on_blocks(np.unique(owners).tolist())
+        part.executor = _Narrowing(part.executor, chosen)  # type: ignore[assignment]
+        return _Multiple(
+            DataSmooth(part, self._problem, self._fold), len(self._spans) / len(blocks)
+        )
+
+
+def _finer_bounds(source: Source) -> Array:
+    rows = max(source.shape[0] // _ENOUGH_BLOCKS, _FEWEST_ROWS)
+    bounds = [source.bounds[-1]]
+    for start, stop in pairwise(source.bounds):
+        granules = (stop - start) // source.granule
+        count = max(min((stop - start) // rows, granules), 1)
+        bounds.extend(start + np.arange(count) * granules // count * source.granule)
+    return np.sort(bounds)
 
 
 @dataclass(frozen=True)
@@ -39,7 +68,62 @@ class _Multiple:
         return self.smooth.quadratic
 
     def __call__(self, points: Sequence[Array]) -> list[Evaluation]:
-        factor = self.factor
+        found = self.smooth(points)
         return [
-            Evaluation(x, factor * value, factor * slope) for x, value, slope in self.smooth(points)
+            Evaluation(x, self.factor * value, self.factor * slope) for x, value, slope in found
         ]
+
+
+@dataclass(frozen=True)
+class _Narrowing:
+    """Runs jobs on some spans of rows only."""
+
+    executor: Executor
+    spans: list[tuple[int, int]]
+
+    def run(self, job: Job[Any], blocks: Sequence[int]) -> Any:
+        return self.executor.run(_Narrowed(job, self.spans), blocks)
+
+
+@dataclass(frozen=True)
+class _Narrowed:
+    job: Job[Any]
+    spans: list[tuple[int, int]]
+
+    def start(self) -> Any:
+        return self.job.start()
+
+    def add(self, total: Any, block: Block) -> Any:
+        for start, stop in self.spans:
+            if block.start <= start < block.stop:
+                whole = (start, stop) == (block.start, block.stop)
+                total = self.job.add(total, block if whole else _Span(block, start, stop))
+        return total
+
+    def merge(self, earlier: Any, later: Any) -> Any:
+        return self.job.merge(earlier, later)
+
+
+@dataclass
+class _Span:
+    """Some consecutive rows of a block, as a block that keeps nothing."""
+
+    block: Block
+    start: int
+    stop: int
+
+    def tiles(self, size: int) -> Iterator[Tile]:
+        return (self.take(np.arange(*span)) for span in spans(self.start, self.stop, size))
+
+    def take(self, lines: Array) -> Tile:
+        return self.block.take(lines)
+
+    def vectors(self) -> dict[str, Array]:
+        rows = slice(self.start - self.block.start, self.stop - self.block.start)
+        return {name: vector[rows] for name, vector in self.block.vectors().items()}
+
+    def put(self, name: str, value: Any, nbytes: int) -> None:
+        pass
+
+    def get(self, name: str) -> None:
+        return None

@@ -70,7 +70,7 @@ def solve(
         if isinstance(method, BySmoothing):
             return Smoothing(design, problem, fold, journal.report)
         smooth = DataSmooth(design, problem, fold)
-        if isinstance(design, RowDesign):
+        if isinstance(method, Stochastic) and isinstance(design, RowDesign):
             smooth = BlockSmooth(design, problem, fold, seed)
         algorithm = partial(method.iterate, smooth, scaling=problem.folds[fold].scaling)
         return data_solver(problem, smooth, algorithm, journal.report, patience=method.patience)

@@ -66,51 +66,68 @@ class Smoothing:
         self._spent = 0
         stages = partial(self._stages, goal, max_iter)
         solve = data_solver(self._problem, self._exact, stages, self._report)
-        return replace(solve(goal, x, max_iter), iterations=self._spent)
+        return solve(goal, x, max_iter)._replace(iterations=self._spent)
 
     def _stages(
         self, goal: Goal, max_iter: int, penalty: Penalty, x: Array
     ) -> Generator[State, None, Status]:
         problem, fold = self._problem, self._fold
         scale = fold.reach / (fold.spread or 1.0)
-        width, tol, guesses, wider = _FIRST_WIDTH * scale, 1e-2, [x], None
+        width, tol, guesses = _FIRST_WIDTH * scale, 1e-2, [x]
+        wider, error = None, np.inf
         while width > _LAST_WIDTH * scale:
             tol = max(tol, problem.tol / 2)
             stage = replace(problem, loss=smoothed(problem.loss, width), tol=tol)
             smooth = DataSmooth(self._design, stage, goal.fold)
-            start = min(smooth(guesses), key=lambda p: p.value + penalty.value(p.x)).x
+            start = _lowest(smooth, penalty, guesses).x
             outcome = self._solve(stage, goal, smooth, penalty, start, max_iter - self._spent)
             self._spent += max(outcome.n_iter, 1)
-            if wider is not None and outcome.status is Status.MAX_ITER:
-                return Status.MAX_ITER  # a stage that was cut short proves less than the last
-            yield (state := self._unsmoothed(smooth, outcome.state.point, width))
+            x = outcome.x
+            # Once the rows at the kink have settled, the solution is linear in the width.
+            drift = 0.0 if wider is None else (x - wider) * (x != 0) * _SHRINK / (1 - _SHRINK)
+            state = self._unsmoothed(smooth, penalty, outcome.state.point, width, x + drift)
+            proof = problem.certify(goal, penalty, state.point, state.slack)
+            before, error = error, proof.gap or proof.stationarity or 0.0
+            if outcome.status is not Status.CONVERGED and error >= before:
+                return outcome.status  # cut short, or lost in rounding: the last stage stands
+            yield state
             if self._spent >= max_iter:
                 return Status.MAX_ITER
-            x, share = outcome.x, state.slack / (fold.null_objective or 1.0)
-            guesses = [x]
+            guesses, share = [x], state.slack / (fold.null_objective or 1.0)
             # The wider problem is the easier one: leave it only once its smoothing is the error.
             if tol <= max(share, problem.tol / 2) or outcome.status is not Status.CONVERGED:
-                if wider is not None:  # with the rows at the kink settled, x is linear in the width
-                    guesses.append(x + _SHRINK * (x - wider))
+                guesses.append(x + (1 - _SHRINK) * drift)
                 wider, width, share = x, _SHRINK * width, _SHRINK * share
             tol = min(tol, _SHRINK * share)
         return Status.STALLED
 
-    def _unsmoothed(self, smooth: DataSmooth, point: Evaluation, width: float) -> State:
-        """The true loss at this point, with the plane that the smoothed one puts below it."""
-        plane = point.value + width * smooth.sums(point.x).spread ** 2 / 2
-        value = self._exact([point.x])[0].value
-        return State(point._replace(value=value), slack=max(value - plane, 0.0))
+    def _unsmoothed(
+        self, smooth: DataSmooth, penalty: Penalty, point: Evaluation, width: float, sharp: Array
+    ) -> State:
+        """The better of this point and a guess at width zero, over the plane from this point."""
+        height = point.value + width * smooth.sums(point.x).spread ** 2 / 2
+        best = _lowest(self._exact, penalty, [point.x, sharp])
+        slack = best.value - height - float(np.vdot(point.gradient, best.x - point.x))
+        return State(best._replace(gradient=point.gradient), slack=max(slack, 0.0))
 
     def _solve(
         self, stage: Problem, goal: Goal, smooth: DataSmooth, penalty: Penalty, x: Array, most: int
     ) -> Outcome[State]:
-        too_wide = x.size > self._design.limits.gram and penalty.entry_strength(x) is None
+        too_wide = x.size > self._design.limits.hessian and penalty.entry_strength(x) is None
         if penalty.convex and not too_wide:
             states = Newton(self._design, stage, goal.fold, smooth)(penalty, x)
         else:
             states = fista(smooth, penalty, x, scaling=_levelled(self._fold.scaling))
-        return run(states, lambda state: stage.certify(goal, penalty, state.point), max_iter=most)
+        return run(
+            states,
+            lambda state: stage.certify(goal, penalty, state.point),
+            max_iter=most,
+            patience=50,
+        )
+
+
+def _lowest(smooth: DataSmooth, penalty: Penalty, points: list[Array]) -> Evaluation:
+    return min(smooth(points), key=lambda point: point.value + penalty.value(point.x))
 
 
 def _levelled(scaling: Array) -> Array:

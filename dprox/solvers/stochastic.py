@@ -64,7 +64,7 @@ class Stochastic(Method):
         (point,) = smooth([metric.feasible(x0)])
         yield State(point)
         step = self.step or self._first_step(smooth, metric, point)
-        update = self._updater(metric)
+        update, first = self._updater(metric), metric.objective(point)
         for batches, share in self._epochs(smooth):
             x = point.x
             for blocks in batches:
@@ -72,10 +72,9 @@ class Stochastic(Method):
             (trial,) = smooth([x])
             undone = not metric.objective(trial) <= metric.objective(point)
             yield State(point if undone else trial, share * step, undone)
-            if undone:
-                step, update = step / 2, self._updater(metric)
-            else:
-                step, point = step * _REGROWTH, trial
+            if not trial.value <= 2 * first:  # its gradients must not be remembered
+                update = self._updater(metric)
+            step, point = (step / 2, point) if undone else (step * _REGROWTH, trial)
 
     def _first_step(self, smooth: Sampled, metric: Metric, point: Evaluation) -> float:
         batch = smooth.on(smooth.shuffled()[: self.batch])
