@@ -83,9 +83,10 @@ def penalty_terms(penalty, x):
         case penalties.ElasticNet():
             factors = np.ones(x.shape[0]) if penalty.factors is None else penalty.factors
             ratio = penalty.l1_ratio
-            terms = [ratio * cp.norm1(row) + (1 - ratio) / 2 * cp.sum_squares(row) for row in x]
-            total, constraints = _weighted(penalty.strength, factors, terms, list(x))
-            return total, constraints + [x >= 0] * penalty.positive
+            terms = ratio * cp.abs(x) + (1 - ratio) / 2 * cp.square(x)
+            total = penalty.strength * cp.sum(np.where(np.isinf(factors), 0, factors) @ terms)
+            excluded = [x[column] == 0 for column in np.flatnonzero(np.isinf(factors))]
+            return total, excluded + [x >= 0] * penalty.positive
         case penalties.GroupL1():
             parts = [x[np.flatnonzero(penalty.groups == g)] for g in np.unique(penalty.groups)]
             sizes = np.sqrt([part.shape[0] for part in parts])

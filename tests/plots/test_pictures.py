@@ -1,0 +1,70 @@
+import io
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
+
+from dprox import InputError, plots
+from dprox.models.results import Curve, Path
+from dprox.solvers.outcome import Record
+
+pytestmark = pytest.mark.filterwarnings("error")
+HISTORY = [Record(k, 2 * k, k / 8, 1.0, max(k, 1) ** -2, None, 0.5, k == 7) for k in range(50)]
+
+
+@pytest.fixture
+def ax():
+    figure = Figure()
+    yield figure.subplots()
+    figure.savefig(io.BytesIO(), format="svg")
+
+
+def labels(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.parametrize(
+    ("against", "last"), [("iterations", 49), ("passes", 98), ("seconds", 6.125)]
+)
+def test_convergence_fits_the_slope(ax, against, last):
+    plots.convergence({"fista": HISTORY}, against, ax)
+    assert labels(ax) == ["fista, slope -2.00"]
+    assert ax.lines[0].get_xdata()[-1] == last
+
+
+@pytest.mark.parametrize(
+    "history", [[], [Record(0, 1, 0.1, 1.0, 0.0)], [Record(1, 1, 0.1, 1.0, None, 0.1)]]
+)
+def test_convergence_of_a_run_too_short_for_a_slope(ax, history):
+    assert plots.convergence(history, ax=ax).get_legend() is None
+
+
+def test_restarts_are_marked(ax):
+    assert_allclose(plots.step_sizes(HISTORY, ax).lines[1].get_xydata(), [[7, 0.5]])
+
+
+def test_path_names_stay_text(ax):
+    coefs = csr_array([[0.0, 0, 0, 0, 0, 0], [0, 3, -2, 0, 0, 0]])
+    names, classes = np.array([r"$\bad{$", "_hidden", "unused"]), np.array(["a", "b"])
+    path = Path(np.array([1.0, 0.0]), coefs, np.zeros((2, 2)), np.zeros(2), None, names, classes)
+    assert labels(plots.coefficient_path(path, ax)) == [r"$\bad{$ (b)", "_hidden (a)"]
+
+
+def test_an_empty_path(ax):
+    path = Path(np.ones(1), csr_array((1, 3)), np.zeros(1), np.zeros(1), None)
+    assert not plots.coefficient_path(path, ax).lines
+
+
+def test_validation_curve_marks_both_choices(ax):
+    curve = Curve(np.array([1.0, 0.1, 0.01]), np.array([[5, 5], [2, 2.2], [1.5, 2.5]]), "error")
+    marks = labels(plots.validation_curve(curve, ax))[1:]
+    assert marks == ["lowest: alpha = 0.01", "within one s.e.: alpha = 0.1"]
+
+
+def test_bad_arguments_are_refused(ax):
+    with pytest.raises(InputError, match="two coordinates"):
+        plots.iterates(np.sum, [[1, 2, 3]], ax)
+    with pytest.raises(InputError, match="against must be"):
+        plots.convergence(HISTORY, "bytes", ax)
