@@ -1,8 +1,10 @@
 """The cluster that a command runs on."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from logging import ERROR
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from dprox.errors import ClusterError
 
@@ -13,20 +15,30 @@ def connect(workers: int | None, scheduler: str | None = None) -> Iterator[None]
     if workers is None and scheduler is None:
         yield
         return
-    from distributed import Client, LocalCluster
+    from distributed import Client
 
-    with ExitStack() as stack:
-        # Dask runs whatever it is sent, so nothing may listen beyond this machine.
-        address = scheduler or stack.enter_context(
-            LocalCluster(
-                n_workers=workers,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                silence_logs=ERROR,
-            )
-        )
+    with (
+        _local_cluster(workers) if workers and not scheduler else nullcontext(scheduler) as address
+    ):
         try:
-            stack.enter_context(Client(address, timeout=10))
+            client = Client(address, timeout=10)
         except (OSError, ValueError) as error:
-            raise ClusterError(f"Cannot reach the scheduler at {scheduler}: {error}") from None
-        yield
+            raise ClusterError(f"Cannot reach the scheduler at {address}: {error}") from None
+        with client:
+            yield
+
+
+@contextmanager
+def _local_cluster(workers: int) -> Iterator[Any]:
+    """Dask runs whatever it is sent, so nothing may listen beyond this machine."""
+    import dask.config
+    from distributed import LocalCluster
+
+    with (
+        TemporaryDirectory(prefix="dprox-", dir=dask.config.get("temporary-directory")) as scratch,
+        dask.config.set({"temporary-directory": scratch}),
+        LocalCluster(
+            n_workers=workers, host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=ERROR
+        ) as cluster,
+    ):
+        yield cluster

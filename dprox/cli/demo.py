@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> int:
     print_summary(summarize(model))
     found = np.count_nonzero(model.coef_[truth != 0])
     print(f"\nFound {found} of the {TRUE_FEATURES} true features.")
-    print(f"The gap proves that the objective is within {model.dual_gap_:.1e} of the optimum.")
+    print("The duality gap proves, up to rounding, how far the objective can be from its optimum.")
     return exit_status(model)
 
 

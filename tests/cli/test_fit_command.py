@@ -184,7 +184,9 @@ def test_a_scheduler_gives_the_same_model(dprox, houses, cluster):
     assert there.json["coef"] == pytest.approx(here["coef"], rel=1e-5)
 
 
-def test_the_demo_finds_its_features_on_workers_that_listen_on_loopback(dprox, monkeypatch):
+def test_the_demo_finds_its_features_on_workers_that_listen_on_loopback(
+    dprox, monkeypatch, scratch
+):
     def listening():
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         return {c.laddr for p in family for c in p.net_connections() if c.status == "LISTEN"}
@@ -200,6 +202,7 @@ def test_the_demo_finds_its_features_on_workers_that_listen_on_loopback(dprox, m
     assert outcome.status == 0
     assert "Found 10 of the 10 true features" in outcome.out
     assert {address.ip for address in opened} == {"127.0.0.1"}
+    assert not list(scratch.glob("d*"))
 
 
 def test_prostate_gives_the_books_lasso(dprox, real_data):
