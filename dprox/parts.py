@@ -19,7 +19,7 @@ class ByValue:
     def __eq__(self, other: Any) -> bool:
         return type(other) is type(self) and all(
             np.array_equal(getattr(self, field.name), getattr(other, field.name))
-            for field in fields(other)
+            for field in fields(self)  # type: ignore[arg-type]
         )
 
     def __hash__(self) -> int:

@@ -37,7 +37,7 @@ class Penalty(ABC):
         """The minimiser of `g(x) + sum((x - v)^2 / (2 step))`; `step` broadcasts against `v`."""
 
     def allowed_steps(self, steps: Array) -> Array:
-        """Lower these steps, one per column, to ones that `prox` can take. By default, all equal."""
+        """Lower these steps, one per column, to ones that `prox` can take: by default, equal."""
         return np.full_like(steps, steps.min(initial=np.inf))
 
     def scaled(self, alpha: float) -> "Penalty":

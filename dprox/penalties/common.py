@@ -1,6 +1,5 @@
 """Pieces that several penalties use."""
 
-from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -20,8 +19,8 @@ class Adjustable(Penalty):
         require_number("strength", self.strength, closed=True)
 
     def scaled(self, alpha: float) -> Self:
-        twin = copy(self)  # shares the arrays, and skips their validation
-        store(twin, "strength", self.strength * alpha)
+        twin = object.__new__(type(self))  # shares the arrays, and skips their validation
+        vars(twin).update(vars(self), strength=self.strength * alpha)
         return twin
 
 
@@ -84,4 +83,4 @@ def scale_within(pull: Array, hold: Array | float) -> float:
     if np.ndim(hold) == 0:
         return float(hold / pull.max(initial=hold)) if hold > 0 else 1.0
     ratios = np.divide(pull, hold, out=np.zeros(pull.shape), where=np.greater(hold, 0))
-    return 1 / float(ratios.max(initial=1.0))
+    return 1 / float(np.max(ratios, initial=1.0))

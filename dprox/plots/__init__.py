@@ -1,4 +1,4 @@
-"""Pictures of runs and of paths. Each function draws on `ax`, or on a new figure, and returns it."""
+"""Pictures of runs and of paths. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 from dprox.plots.paths import coefficient_path, validation_curve
 from dprox.plots.runs import convergence, iterates, step_sizes

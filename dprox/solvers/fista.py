@@ -21,7 +21,7 @@ _ROUNDING = 1e-11  # a relative change in the function below this may be noise
 
 @dataclass(frozen=True)
 class Fista(Method):
-    """FISTA's parts. The default restart is by gradient, or by function for a non-convex penalty."""
+    """FISTA's parts. It restarts by gradient, or with a non-convex penalty by function."""
 
     step: StepRule = field(default_factory=Backtracking)
     momentum: Momentum = field(default_factory=BeckTeboulle)
@@ -44,7 +44,7 @@ def fista(
     smooth: Smooth,
     penalty: Penalty,
     x0: Array,
-    method: Fista = Fista(),  # noqa: B008 (frozen)
+    method: Fista = Fista(),
     scaling: Array | None = None,
 ) -> Iterator[State]:
     """The start, then each accepted point; `scaling` guesses 1/curvature for each row of x.

@@ -113,7 +113,7 @@ class Smoothing:
     def _solve(
         self, stage: Problem, goal: Goal, smooth: DataSmooth, penalty: Penalty, x: Array, most: int
     ) -> Outcome[State]:
-        too_wide = x.size > self._design.limits.hessian and penalty.entry_strength(x) is None
+        too_wide = x[:-1].size > self._design.limits.hessian and penalty.entry_strength(x) is None
         if penalty.convex and not too_wide:
             states = Newton(self._design, stage, goal.fold, smooth)(penalty, x)
         else:

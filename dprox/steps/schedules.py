@@ -50,7 +50,7 @@ class Constant(Schedule):
 
 @dataclass(frozen=True)
 class Diminishing(Schedule):
-    """`initial / k^power`. A power of 1/2 suits any convex function, and 1 a strongly convex one."""
+    """`initial / k^power`. Power 1/2 suits any convex function, and 1 a strongly convex one."""
 
     initial: float = 1.0
     power: float = 0.5
