@@ -5,7 +5,6 @@ from argparse import Namespace
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from io import BytesIO
 from typing import Any, NamedTuple
 
@@ -70,7 +69,16 @@ def _plots(model: Any) -> Iterator[Plot]:
         yield _plot("Cross-validation", plots.validation_curve, model.curve_)
         yield _plot("Coefficient path", plots.coefficient_path, path, chosen=model.alpha_)
     if any(record.gap or record.stationarity for record in model.result_.history):
-        yield _plot("Convergence", partial(plots.convergence, against="passes"), model.result_)
+        yield _plot("Convergence", _convergence, model)
+
+
+def _convergence(model: Any, ax: Any) -> Any:
+    """On a path the gaps belong to different alphas and folds, so they have no line or slope."""
+    plots.convergence(model.result_, against="passes", ax=ax)
+    if hasattr(model, "path_"):
+        ax.lines[0].set(linestyle="", marker=".")
+        ax.legend(ax.lines[:1], ["as alphas and folds are solved"], loc="lower right")
+    return ax
 
 
 def _plot(title: str, draw: Callable[..., Any], subject: Any, chosen: float | None = None) -> Plot:
