@@ -150,7 +150,8 @@ class PanelDesign:
 
     @cached_property
     def _rows(self) -> Rows:
-        return Rows(0, **{"offset": None} | self._rows_alone.vectors)
+        held = self._rows_alone.vectors
+        return Rows(0, held["target"], held["weight"], held["part"], held.get("offset"))
 
     def evaluate(
         self, loss: Loss, points: Points, rough: bool = False, columns: Array | None = None
@@ -184,10 +185,12 @@ class PanelDesign:
     def scatter(self, columns: Array, known: int) -> Callable[[], Array]:
         return lambda: self._fetch(columns).scatter(np.arange(len(columns)), known)()
 
-    def hessian(self, loss: Loss, point: Points, columns: Array, stride: int) -> Array:
+    def hessian(
+        self, loss: Loss, point: Points, columns: Array, stride: int
+    ) -> Callable[[], Array]:
         used = np.union1d(columns, point.trimmed().columns)
         chosen = np.searchsorted(used, columns)
-        return self._fetch(used).hessian(loss, point.within(used), chosen, stride)
+        return lambda: self._fetch(used).hessian(loss, point.within(used), chosen, stride)()
 
     def restrict(self, columns: Array) -> Callable[[], "RowDesign | PanelDesign"]:
         if not len(columns):
@@ -200,7 +203,7 @@ class PanelDesign:
         return None
 
     def scores(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
-        totals = []
+        totals: list[Array] = []
         for batch in points.batches(self.plan.points_per_pass(0)):
             scores = Scores(function, Margins(batch, self.shape[1]), self.plan.n_parts)
             totals += scores.start()

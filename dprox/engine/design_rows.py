@@ -146,16 +146,21 @@ class RowDesign:
         rider = Scatter(chosen, shift, self.target_shift, known, self.plan.n_parts, self._sparse)
         return self._ride(rider, rider.finish)
 
-    def hessian(self, loss: Loss, point: Points, columns: Array, stride: int) -> Array:
+    def hessian(
+        self, loss: Loss, point: Points, columns: Array, stride: int
+    ) -> Callable[[], Array]:
         chosen = Columns(columns, self.shape[1])
         shift = self.shift[columns] if len(columns) else np.empty(0)
         single = self.plan.source.dtype != np.float64
         rider = Curvature(loss, point, self.shares, chosen, shift, stride, self._sparse, single)
-        return self._ride(rider, rider.finish)()
+        return self._ride(rider, rider.finish)
 
     def restrict(self, columns: Array) -> Callable[[], "RowDesign"]:
         chosen = Columns(columns, self.shape[1])
         if chosen.whole:
+            self.executor.cache_blocks |= bool(len(chosen)) and self.plan.caches_blocks(
+                streaming=True
+            )
             return lambda: self
         if not len(chosen):
             return self.without_columns

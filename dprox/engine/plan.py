@@ -95,7 +95,8 @@ class Plan:
         return Limits(
             first_set=max(min(_FIRST_SET, max(n_rows // 2, 32), gram), 1),
             gram=gram,
-            hessian=min(self._square(1), kept * self.width),
+            hessian=min(self._square(1), (kept + 1) * self.width),
+            hessian_entries=self.working_bytes // (8 * (self.capacity.threads + 3)),
             newton_above=768 if self.in_memory and self._tall_and_dense else gram,
             kept=kept,
             candidates=self._candidates(),
@@ -105,7 +106,7 @@ class Plan:
         )
 
     def _square(self, n_matrices: int) -> int:
-        """The side of so many matrices, as each thread's total or beside their fold's and factor."""
+        """The side of so many matrices, as threads' totals, or beside a fold's and its factor."""
         copies = max(n_matrices * (self.capacity.threads + 1), 2 * n_matrices + 2)
         useful = max(6 * self.shape[0], 1024)  # no support is much larger than the number of rows
         return min(isqrt(self.working_bytes // (8 * copies)), LARGEST_GRAM, useful)

@@ -73,14 +73,14 @@ def soft_threshold(v: Array, threshold: Array | float) -> Array:
 
 def entry_ratio(pull: Array, hold: Array | float) -> Array:
     """`pull / hold`, and infinity wherever nothing holds."""
-    if np.ndim(hold) == 0 and hold > 0:  # the usual case, and several times quicker
+    if not isinstance(hold, np.ndarray) and hold > 0:  # the usual case, and several times quicker
         return pull / hold
     return np.divide(pull, hold, out=np.full(pull.shape, np.inf), where=np.greater(hold, 0))
 
 
 def scale_within(pull: Array, hold: Array | float) -> float:
     """The largest s in [0, 1] with `s * pull <= hold` wherever something holds."""
-    if np.ndim(hold) == 0:
+    if not isinstance(hold, np.ndarray):
         return float(hold / pull.max(initial=hold)) if hold > 0 else 1.0
     ratios = np.divide(pull, hold, out=np.zeros(pull.shape), where=np.greater(hold, 0))
     return 1 / float(np.max(ratios, initial=1.0))

@@ -32,7 +32,7 @@ def duality_gap(
     if not penalty.convex:
         return None
     x, value, slope = point
-    height = value - np.vdot(slope, x)
+    height = value - float(np.vdot(slope, x))
     free = penalty.free(len(x))
     if len(free) and slope[free].any():
         if not anchors:

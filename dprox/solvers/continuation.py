@@ -1,7 +1,6 @@
 """Solving goal after goal, each from the solutions before it on its fold's path."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from dprox.arrays import Array
 from dprox.penalties.base import Penalty
 from dprox.solvers.loop import State, run
 from dprox.solvers.metric import Metric
-from dprox.solvers.outcome import Record, Status
+from dprox.solvers.outcome import Certificate, Record, Status
 from dprox.solvers.problem import DataSmooth, Estimate, Goal, Problem
 
 Starts = dict[Goal, Estimate]
@@ -34,7 +33,7 @@ def along_paths(
             x = _predict(problem, goal, given, solved)
             estimate = solve(goal, x, max(problem.max_iter - spent, 1))
             solved = [*solved[-1:], _Solved(goal.alpha, given, estimate.x)]
-            yield goal, replace(estimate, iterations=spent + max(estimate.iterations, 1))
+            yield goal, estimate._replace(iterations=spent + max(estimate.iterations, 1))
 
 
 class _Solved(NamedTuple):
@@ -88,7 +87,11 @@ def data_solver(
         def follow(record: Record, state: State) -> None:
             if state.point.x is not trail[1]:
                 trail[:] = trail[1], state.point.x
-            problem.note(goal, Estimate(columns, state.point.x, iterations=record.iteration))
+            proof = Certificate(record.objective, record.gap, record.stationarity, False)
+            so_far = Estimate(
+                columns, state.point.x, certificate=proof, iterations=record.iteration
+            )
+            problem.note(goal, so_far)
             if report:
                 report(record)
 

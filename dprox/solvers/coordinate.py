@@ -42,10 +42,10 @@ def descend(
     xs, gradients = model.as_vectors(start.x), model.as_vectors(start.gradient)
     if xs.shape[1] > len(form.l1):
         form = CoordinateForm(*(np.repeat(values, start.x.shape[1]) for values in form))
-    epochs = max(
-        _descend_vector(model, x, gradient, form, accuracy, max_epochs, polish)
-        for x, gradient in zip(xs, gradients, strict=True)
-    )
+    epochs = 0
+    for k in range(len(xs)):
+        taken = _descend_vector(model, xs[k], gradients[k], form, accuracy, max_epochs, polish)
+        epochs = max(epochs, taken)
     return model.at(model.from_vectors(xs), model.from_vectors(gradients)), epochs
 
 
@@ -115,15 +115,13 @@ def _epochs(
         step = _NEWTON_OVERHEAD + active * (2.0 * active + size)
         factoring = max(active**3 - factored**3, 0) / (6 * _CHOLESKY_SPEEDUP)
         dear = epoch > 0 and work > step / 2 and work + credit > step + factoring
-        futile = 0 < epoch and factoring < step and step > 4 * _NEWTON_OVERHEAD
-        if worst <= threshold or epoch >= max_epochs or dear or futile or epoch == 50 + size:
+        factor_ready = epoch > 0 and factoring < step and step > 4 * _NEWTON_OVERHEAD
+        if worst <= threshold or epoch >= max_epochs or dear or factor_ready or epoch == 50 + size:
             return epoch, threshold, worst <= threshold, credit + max(work - 4 * step, 0.0)
         for j in range(size):
             best = _best(x[j], gradient[j], diagonal[j], l1[j], l2[j], lower[j], upper[j])
-            if (
-                abs(best - x[j]) * (diagonal[j] + l2[j]) > 0.1 * threshold * units[j]
-                or best == 0 != x[j]
-            ):
+            worth_it = abs(best - x[j]) * (diagonal[j] + l2[j]) > 0.1 * threshold * units[j]
+            if worth_it or (best == 0 and x[j] != 0):
                 row, change = hessian[j], best - x[j]
                 for i in range(size):
                     gradient[i] += change * row[i]

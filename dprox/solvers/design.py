@@ -109,12 +109,18 @@ class Limits(NamedTuple):
     first_set: int  # columns that cost little more to gather than a pass does
     gram: int  # the most columns whose Gram matrix fits
     hessian: int  # the most coefficients whose Hessian fits
+    hessian_entries: int  # in all the Hessians that are held at once
     newton_above: int  # columns from which one fit is quicker without an exact Gram matrix
     kept: int  # the most columns that can be held, in memory or in scratch
     candidates: int  # columns to hold between passes over wide data; 0 for none
     points: int  # whose exact gradients one pass can take
     pilot_rows: int  # 0 for no pilot
     cheap_passes: bool  # the data is in memory, so arithmetic counts for more than passes
+
+    @property
+    def small_steps(self) -> bool:
+        """Whether many rounds on sets that grow slowly beat a few on generous ones."""
+        return self.cheap_passes and not self.pilot_rows
 
     def takes_all(self, n_columns: int) -> bool:
         """Whether so few columns are best all made the working set, which needs no check."""
@@ -166,8 +172,10 @@ class Design(Protocol):
     @property
     def target_shift(self) -> Array: ...
 
-    def hessian(self, loss: Loss, point: Points, columns: Array, stride: int) -> Array:
-        """The curvature along `[1, columns - shift]`, estimated from every `stride`-th row.
+    def hessian(
+        self, loss: Loss, point: Points, columns: Array, stride: int
+    ) -> Callable[[], Array]:
+        """Request the curvature along `[1, columns - shift]`, from every `stride`-th row.
 
         The shape is width x width x (1 + len(columns)) x (1 + len(columns)).
         """

@@ -45,8 +45,9 @@ class Frame:
         )
 
     def restrict(self, columns: Array) -> "Frame":
-        arrays = (self.mean, self.scale, self.variance, self.magnitude)
-        return Frame(*(array[columns] for array in arrays), self.intercept_varies)  # type: ignore[call-arg]
+        mean, scale, variance = self.mean[columns], self.scale[columns], self.variance[columns]
+        bulk = None if self.bulk is None else self.bulk[columns]
+        return Frame(mean, scale, variance, self.magnitude[columns], self.intercept_varies, bulk)
 
     def encode(self, points: Points, index: int) -> Array:
         """The point with the margins of one of these models."""

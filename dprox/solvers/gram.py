@@ -1,7 +1,7 @@
 """Least squares on a working set, from its Gram matrix alone."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -70,7 +70,7 @@ class Gram:
             xs = np.stack([estimate.x for estimate in estimates])
             losses = self._part_losses(problem.folds[fold].frame.decode(xs, fold))
             for goal, estimate, part_losses in zip(own_goals, estimates, losses, strict=True):
-                solved[goal] = replace(estimate, part_losses=part_losses)
+                solved[goal] = estimate._replace(part_losses=part_losses)
         return solved
 
     def _mixes(self, points: Points) -> Array:
@@ -99,10 +99,12 @@ class Gram:
 
     def _solver(self, problem: Problem, fold: int, polish: bool) -> Solver:
         model, columns = self._model(problem, fold), np.arange(problem.n_columns)
+        unit = problem.penalty_at(1.0).coordinate_form(problem.n_columns + 1)
 
         def solve(goal: Goal, x: Array, max_iter: int) -> Estimate:
             penalty, epochs = problem.penalty_at(goal.alpha), [0]
-            x, form = feasible(problem, goal, penalty, x), penalty.coordinate_form(len(x))
+            x = feasible(problem, goal, penalty, x)
+            form = unit and CoordinateForm(goal.alpha * unit.l1, goal.alpha * unit.l2, *unit[2:])
             if form is None:
                 states = fista(model, penalty, x, scaling=problem.folds[fold].scaling)
             else:
@@ -131,7 +133,7 @@ def _descents(
     epochs: list[int],
     polish: bool,
 ) -> Iterator[State]:
-    """Ever more accurate solutions. A Lasso's gap is about its violation times twice its penalty."""
+    """Ever more accurate points. A Lasso's gap is about its violation times twice its penalty."""
     fold, threshold = problem.folds[goal.fold], np.inf
     allowed, null = problem.allowed_gap(fold), fold.null_objective + fold.gap_floor
     (point,) = model([x])

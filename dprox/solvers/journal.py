@@ -88,8 +88,7 @@ class Journal:
 
 def _compact(estimate: Estimate) -> Estimate:
     """Without its gradient and its zeros."""
-    used = estimate.x.any(axis=1)
-    used[-1] = True
+    used = np.append(estimate.x[:-1].any(axis=1), True)
     columns, x = estimate.columns[used[:-1]], estimate.x[used]
     proof = estimate.part_losses, estimate.certificate, estimate.status, estimate.iterations
     return Estimate(columns, x, estimate.value, None, *proof)

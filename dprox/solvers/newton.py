@@ -1,18 +1,17 @@
-"""Proximal Newton steps: exact gradients from the data, and a Hessian that is seldom renewed."""
+"""Proximal Newton steps: exact gradients from the data, on a model that the driver solves."""
 
 from collections.abc import Iterator
-from itertools import islice, product
+from itertools import islice
 
 import numpy as np
-from scipy.linalg.blas import dger
 
 from dprox.arrays import Array
 from dprox.penalties.base import Penalty
 from dprox.solvers import selection
 from dprox.solvers.certificate import stationarity
 from dprox.solvers.coordinate import Accuracy, descend
+from dprox.solvers.curvature import USUAL_STEPS, Curvature
 from dprox.solvers.design import Design
-from dprox.solvers.factor import Factor
 from dprox.solvers.fista import fista
 from dprox.solvers.loop import State
 from dprox.solvers.metric import Metric
@@ -21,142 +20,86 @@ from dprox.solvers.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
 
 _FORCING = 0.01  # how far each model is solved, relative to its start
-_USUAL_STEPS = 3  # that a solve takes with a good Hessian
-_ROWS_PER_COLUMN = 32  # that estimate a Hessian well
+_SMALL_MODEL = 400  # coefficients, up to which it costs little to go much further
+_MODEL_ITERATIONS = 1000
 _ROUNDING = 1e-14
 
 
 class Newton:
-    """Solves one fold's goals, carrying the Hessian from one to the next."""
+    """Solves goals of one fold, carrying the Hessian from one to the next."""
 
     def __init__(self, design: Design, problem: Problem, fold: int, smooth: DataSmooth) -> None:
-        self._design = design
-        self._problem = problem
+        self._limits = design.limits
         self._fold = problem.folds[fold]
         self._smooth = smooth
-        self._columns = np.empty(0, np.intp)  # of the Hessian
-        self._factor: Factor | None = None  # with the Hessian
-        self._wasted = 0  # steps that a newer Hessian might have saved
-        self._thoroughness = 1
+        self._curvature = Curvature(design, problem, fold)
 
     def __call__(self, penalty: Penalty, x: Array) -> Iterator[State]:
+        """Continues as FISTA once more columns are in play than a Hessian can hold."""
+        curvature, steps, renewals = self._curvature, 0, 0
+        install = curvature.anticipate(x, None)
         (point,) = self._smooth([x])
         yield State(point)
-        steps = renewals = 0
         while True:
             needed, pulls = self._needed(penalty, point)
-            if len(needed) * x.shape[1] > self._design.limits.hessian:
-                yield from islice(
-                    fista(self._smooth, penalty, point.x, scaling=self._scaling), 1, None
-                )
+            if len(needed) * x.shape[1] > self._limits.hessian:
+                states = fista(self._smooth, penalty, point.x, scaling=self._fold.scaling)
+                yield from islice(states, 1, None)
                 return
-            if fresh := self._factor is None or self._outdated(needed):
-                renewals += 1
-                self._thoroughness *= 1 + (renewals > 3)
-                self._renew(point, self._with_spare(penalty, needed, pulls))
-            reached, length = self._search(penalty, point, self._propose(penalty, point))
+            if fresh := install is not None:
+                install()
+            if not curvature.serves(needed):
+                fresh, renewals, curvature.factor = True, renewals + 1, None
+                curvature.thoroughness *= 1 + (renewals > USUAL_STEPS)
+                curvature.request(point.x, self._with_spare(penalty, needed, pulls, x.shape[1]))()
+            proposal = self._propose(penalty, point)
+            install = curvature.anticipate(proposal, proposal - point.x)
+            reached, length = self._search(penalty, point, proposal)
             if length < 1:
-                self._factor = None
-            if reached is None:
-                if fresh:
-                    return
-                continue
-            self._learn(point, reached)
-            steps += 1
-            self._wasted += steps > _USUAL_STEPS
-            point = reached
-            yield State(point, length)
+                install = curvature.factor = None
+            if reached is not None:
+                curvature.learn(point, reached)
+                point, steps = reached, steps + 1
+                curvature.wasted += steps > USUAL_STEPS
+                yield State(point, length)
+            elif fresh:
+                return
 
-    @property
-    def _scaling(self) -> Array:
-        return self._fold.scaling
-
-    @property
-    def _rows(self) -> Array:
-        return np.append(self._columns, -1)
-
-    def _needed(self, penalty: Penalty, point: Evaluation) -> tuple[Array, Array]:
+    def _needed(self, penalty: Penalty, point: Evaluation) -> tuple[Array, Array | None]:
         """The columns that the next step should move, and the pull on every column."""
         pulls = penalty.entry_strength(-point.gradient)
         if pulls is None:
-            return np.arange(len(point.x) - 1), np.empty(0)
-        used = point.x[:-1].any(axis=1)
-        most = max(2 * np.count_nonzero(used), self._design.limits.first_set)
-        entering = np.flatnonzero((pulls > 1) & ~used)
-        if len(entering) > most:
-            entering = selection.best(pulls, most, np.flatnonzero(used))
-        return penalty.closure(np.append(np.flatnonzero(used), entering)), pulls
-
-    def _with_spare(self, penalty: Penalty, needed: Array, pulls: Array) -> Array:
-        """Also the columns that are next to enter, so that the Hessian lasts."""
-        room = self._design.limits.hessian // self._problem.width - len(needed)
-        spare = (
-            selection.best(pulls, min(len(needed) // 2 + 64, room), needed)
-            if len(pulls)
-            else needed
+            return np.arange(len(point.x) - 1), None
+        used = np.flatnonzero(point.x[:-1].any(axis=1))
+        count = min(
+            selection.count_outside(pulls, 1, used), max(2 * len(used), self._limits.first_set)
         )
-        return penalty.closure(np.union1d(needed, spare))
+        return penalty.closure(np.append(used, selection.best(pulls, count, used))), pulls
 
-    def _full_cost(self, size: int) -> float:
-        """Of a Hessian from every row, in evaluations of the loss."""
-        return size**2 / (60 * (self._design.shape[1] + 16))
-
-    def _stride(self, size: int) -> int:
-        """Rows are left out only to bring the cost down to that of a few steps."""
-        enough = self._design.shape[0] // max(_ROWS_PER_COLUMN * size, 16384)
-        return max(min(enough, int(self._full_cost(size) / _USUAL_STEPS)) // self._thoroughness, 1)
-
-    def _outdated(self, needed: Array) -> bool:
-        """Renew once the steps wasted have cost as much as a renewal does."""
-        size = (len(self._columns) + 1) * self._problem.width
-        worn = self._wasted >= 1 + self._full_cost(size) / self._stride(size)
-        return worn or not np.isin(needed, self._columns, kind="table").all()
-
-    def _renew(self, point: Evaluation, columns: Array) -> None:
-        self._factor = None
-        width, size = point.x.shape[1], len(columns) + 1
-        stride, frame = self._stride(size * width), self._fold.frame.restrict(columns)
-        model = self._smooth.models([point.x])
-        raw = self._design.hessian(self._problem.loss, model, columns, stride)
-        shift = self._design.shift[columns] if len(columns) else np.empty(0)
-        hessian = np.empty((size, width, size, width))
-        for c, d in product(range(width), repeat=2):
-            frame.products(raw[c, d][None], np.ones(1), shift, hessian[:, c, :, d])
-        self._columns, self._wasted = columns, 0
-        self._factor = Factor(hessian.reshape(size * width, -1))
-        live = np.append(frame.variance > 0, frame.intercept_varies)
-        typical = np.repeat(live / self._scaling[self._rows], width)
-        diagonal = np.einsum("ii->i", self._factor.hessian)
-        # A sample can miss a rare column, and a loss can be flat where the margins are now.
-        floor = 0.02 if stride > 1 else 1e-9
-        diagonal[:] = np.maximum(diagonal * (1 + 1e-6), floor * typical)
+    def _with_spare(
+        self, penalty: Penalty, needed: Array, pulls: Array | None, width: int
+    ) -> Array:
+        """Also the columns that are next to enter, so that the Hessian lasts."""
+        if pulls is None:
+            return needed
+        count = min(len(needed) // 2 + 64, self._limits.hessian // width - len(needed))
+        return penalty.closure(np.append(needed, selection.best(pulls, count, needed)))
 
     def _propose(self, penalty: Penalty, point: Evaluation) -> Array:
         """The minimiser of the model, roughly."""
-        assert self._factor is not None
-        rows = self._rows
-        start = Evaluation(point.x[rows], 0.0, point.gradient[rows])
-        model = Quadratic(start, self._factor)
+        factor, rows = self._curvature.factor, self._curvature.rows
+        assert factor is not None
+        model = Quadratic(Evaluation(point.x[rows], 0.0, point.gradient[rows]), factor)
         if len(rows) < len(point.x):
-            penalty = penalty.restrict(self._columns)
+            penalty = penalty.restrict(rows[:-1])
         x = point.x.copy()
         if form := penalty.coordinate_form(len(rows)):
-            accuracy = Accuracy(self._fold.null_objective or 1.0, 1e-16, _FORCING)
-            x[rows] = descend(model, form, start, accuracy, 1000)[0].x
+            forcing = _FORCING**3 if model.centre.x.size <= _SMALL_MODEL else _FORCING
+            accuracy = Accuracy(self._fold.null_objective or 1.0, 1e-14, forcing)
+            x[rows] = descend(model, form, model.centre, accuracy, _MODEL_ITERATIONS)[0].x
         else:
-            x[rows] = self._fista_on(model, penalty)
+            x[rows] = _fista_on(model, penalty, self._fold.scaling[rows])
         return x
-
-    def _fista_on(self, model: Quadratic, penalty: Penalty) -> Array:
-        scaling = self._scaling[self._rows]
-        steps = Metric(penalty, model.centre.x, scaling).scaling
-        enough = _FORCING * stationarity(model.centre, penalty, steps)
-        for count, state in enumerate(fista(model, penalty, model.centre.x, scaling=scaling)):
-            if count == 1000 or (
-                count % 5 == 4 and stationarity(state.point, penalty, steps) < enough
-            ):
-                break
-        return state.point.x
 
     def _search(
         self, penalty: Penalty, point: Evaluation, proposal: Array
@@ -175,14 +118,12 @@ class Newton:
             length *= min(best, 0.5) if best > 0.05 else 0.05
         return None, 0.0
 
-    def _learn(self, before: Evaluation, after: Evaluation) -> None:
-        """The BFGS update, which makes the Hessian right along the step just taken."""
-        if self._factor is None:
-            return
-        move = (after.x - before.x)[self._rows].ravel()
-        seen = (after.gradient - before.gradient)[self._rows].ravel()
-        expected = self._factor.hessian @ move
-        bend, expected_bend = move @ seen, move @ expected
-        if 0.05 * expected_bend < bend < 20 * expected_bend:
-            for vector, weight in ((seen, 1 / bend), (expected, -1 / expected_bend)):
-                dger(weight, vector, vector, a=self._factor.hessian.T, overwrite_a=True)
+
+def _fista_on(model: Quadratic, penalty: Penalty, scaling: Array) -> Array:
+    steps = Metric(penalty, model.centre.x, scaling).scaling
+    enough = _FORCING * stationarity(model.centre, penalty, steps)
+    states = islice(fista(model, penalty, model.centre.x, scaling=scaling), _MODEL_ITERATIONS)
+    for count, state in enumerate(states):
+        if count % 5 == 4 and stationarity(state.point, penalty, steps) < enough:
+            break
+    return state.point.x

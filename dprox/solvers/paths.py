@@ -9,19 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.solvers import selection
 from dprox.solvers.baseline import Baseline, Task, fit_baseline
 from dprox.solvers.continuation import Solver, Starts, along_paths
 from dprox.solvers.deflation import deflated_gradient, shared_directions
 from dprox.solvers.design import Design, Points
+from dprox.solvers.gathering import Gatherer, Request
+from dprox.solvers.gram import Gram
 from dprox.solvers.journal import Journal
 from dprox.solvers.outcome import Status
 from dprox.solvers.pilot import Forecast, fit_pilot
 from dprox.solvers.problem import Estimate, Goal, Problem
 from dprox.solvers.survey import Grid, Survey, survey
-from dprox.solvers.working_set import Search, gather_candidates
-from dprox.solvers.workspaces import Workspace, gather, uses_gram
+from dprox.solvers.working_set import Search
+from dprox.solvers.workspaces import gather, uses_gram
 
+_WORTH_A_PILOT = 1024  # rows in its sample
 _NO_COLUMNS = np.empty(0, np.intp)
 
 
@@ -58,7 +60,7 @@ def by_working_sets(
     problem, goals, starts = _prepare(opening.survey, opening.start, journal)
     if goals:
         search = Search(design, problem, goals, starts, opening.ranking, journal)
-        space = opening.request() if opening.request else search.first_workspace()
+        space = opening.request() if opening.request else search.grown(None)
         trusted = search.covers(space)
         if opening.forecast:
             with closing(opening.forecast):
@@ -74,7 +76,7 @@ class _Opening(NamedTuple):
     survey: Survey
     ranking: Array
     start: Points | None = None
-    request: Callable[[], Workspace] | None = None  # for the columns that it gathered
+    request: Request | None = None  # for the columns that it gathered
     forecast: Forecast | None = None
 
 
@@ -89,15 +91,14 @@ def _open(
 ) -> _Opening:
     """Make the first pass, with the best guess that can be had of the columns that matter."""
     n_columns, limits = design.shape[1], design.limits
+    gatherer = Gatherer(design, task.loss, task.penalty, n_goals)
     look = partial(survey, design, task, baseline, alphas)
     if limits.takes_all(n_columns) or not _holds_columns_at_zero(task, n_columns, alphas):
-        request = gather(design, task.loss, np.arange(n_columns), n_goals)
-        gram = request if uses_gram(design, task.loss, n_columns, n_goals) else None
-        return _Opening(look(None, gram), np.zeros(n_columns), start, request)
+        return _open_whole(design, task, baseline, alphas, n_goals, start)
     if journal.ranking is not None:
         supports = [estimate.support for estimate in journal.latest.values()]
         support = np.unique(np.concatenate([_NO_COLUMNS, *supports]))
-        request = _first_request(design, task, support, journal.ranking, n_goals)
+        request = gatherer.around(support, journal.ranking)
         return _Opening(look(), journal.ranking, start, request)
     if (
         start is None
@@ -108,7 +109,7 @@ def _open(
         ranking = surveyed.problem.pulls(surveyed.alphas[-1], deflated_gradient(surveyed, probes))
         return _Opening(surveyed, ranking)
     if start is None and not limits.candidates and (pilot := fit_pilot(design, task, alphas)):
-        request = _first_request(design, task, pilot.support, pilot.ranking, n_goals)
+        request = gatherer.around(pilot.support, pilot.ranking)
         surveyed = look(pilot.points)
         forecast = Forecast(pilot, surveyed, design.shape[0])
         start = pilot.points if n_goals == 1 else None
@@ -119,22 +120,38 @@ def _open(
     )
 
 
+def _open_whole(
+    design: Design,
+    task: Task,
+    baseline: Baseline,
+    alphas: Array | Grid,
+    n_goals: int,
+    start: Points | None,
+) -> _Opening:
+    """The same, when the working set is all of the columns."""
+    columns, no_ranking = np.arange(design.shape[1]), np.zeros(design.shape[1])
+    if uses_gram(design, task.loss, len(columns), n_goals):
+        gram = Gram.request(design, columns, None)()
+        return _Opening(
+            survey(design, task, baseline, alphas, gram=gram), no_ranking, start, lambda: gram
+        )
+    request = gather(design, task.loss, columns, n_goals)
+    # From a pilot's solution, Newton steps need half as many passes.
+    alone = start is None and n_goals == 1 and design.limits.pilot_rows >= _WORTH_A_PILOT
+    if (
+        alone
+        and _holds_columns_at_zero(task, len(columns), alphas)
+        and (pilot := fit_pilot(design, task, alphas))
+    ):
+        pilot.sample.close()
+        start = pilot.points
+    return _Opening(survey(design, task, baseline, alphas), no_ranking, start, request)
+
+
 def _holds_columns_at_zero(task: Task, n_columns: int, alphas: Array | Grid) -> bool:
     slope = np.zeros(n_columns if task.width == 1 else (n_columns, task.width))
     positive = isinstance(alphas, Grid) or alphas[-1] > 0
     return positive and task.penalty.entry_strength(slope) is not None
-
-
-def _first_request(
-    design: Design, task: Task, support: Array, ranking: Array, n_goals: int
-) -> Callable[[], Workspace]:
-    if design.limits.candidates:
-        return gather_candidates(design, task.loss, task.penalty, support, ranking)
-    limits = design.limits
-    size = min(max(limits.first_set, 3 * len(support) // 2), max(limits.gram, len(support)))
-    columns = np.append(support, selection.best(ranking, size - len(support), support))
-    columns = selection.completed(columns, len(ranking), task.penalty, limits)
-    return gather(design, task.loss, columns, n_goals)
 
 
 def _prepare(
@@ -164,7 +181,7 @@ def _solution(problem: Problem, baseline: Baseline, journal: Journal) -> Solutio
         if not baseline.unbounded:
             return closed
         proof = closed.certificate and closed.certificate._replace(converged=False)
-        return replace(closed, certificate=proof, status=Status.UNBOUNDED)
+        return closed._replace(certificate=proof, status=Status.UNBOUNDED)
 
     alphas, folds = journal.alphas.tolist(), range(len(problem.folds))
     estimates = [[estimate(Goal(fold, alpha)) for alpha in alphas] for fold in folds]

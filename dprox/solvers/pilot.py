@@ -30,7 +30,7 @@ class Pilot(NamedTuple):
 
 def fit_pilot(design: Design, task: Task, alphas: Array | Grid) -> Pilot | None:
     sample = design.sample(design.limits.pilot_rows) if design.limits.pilot_rows else None
-    return sample and _fit(sample, replace(task, tol=1e-3, max_iter=100), alphas)
+    return _fit(sample, replace(task, tol=1e-3, max_iter=100), alphas) if sample else None
 
 
 class Forecast:

@@ -28,8 +28,7 @@ class Goal(NamedTuple):
     alpha: float
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     """A point that is zero outside `columns`. The gradient, if there is one, is exact on them."""
 
     columns: Array
@@ -52,7 +51,7 @@ class Estimate:
         return x
 
     def renumbered(self, numbers: Array) -> "Estimate":
-        return replace(self, columns=numbers[self.columns])
+        return self._replace(columns=numbers[self.columns])
 
     def within(self, positions: Array) -> "Estimate":
         """As a start in a view, given each column's position in it, or -1."""
@@ -156,7 +155,7 @@ class Problem:
         return np.full(self.n_columns, np.inf) if pulls is None else pulls
 
     def largest_pulls(self, alpha: float, sizes: Array) -> Array:
-        """The pulls of a gradient with entries of these sizes, one for each column, at the worst."""
+        """The largest pulls of a gradient whose entries have these sizes, one for each column."""
         return self.pulls(alpha, np.repeat(-np.append(sizes, 0.0)[:, None], self.width, axis=1))
 
     def points(self, goals: Sequence[Goal], estimates: Sequence[Estimate]) -> Points:

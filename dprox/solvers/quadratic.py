@@ -31,8 +31,8 @@ class Quadratic:
 
     def gradient(self, x: Array) -> Array:
         moves, gradients = self.as_vectors(x - self.centre.x), self.as_vectors(self.centre.gradient)
-        for move, gradient in zip(moves, gradients, strict=True):
-            add_product(self.hessian, move, gradient)
+        for k in range(len(moves)):
+            add_product(self.hessian, moves[k], gradients[k])
         return self.from_vectors(gradients)
 
     def at(self, x: Array, gradient: Array) -> Evaluation:

@@ -6,7 +6,7 @@ from dprox.arrays import Array
 from dprox.penalties.base import Penalty
 from dprox.solvers.design import Limits
 
-# A column's rank is the largest pull on it over the points checked; above 1, it violates optimality.
+# A column's rank is the largest pull on it over the points checked. Above 1, it should enter.
 NEAR = 0.85
 _WORTH_KEEPING = 0.7
 
@@ -36,7 +36,7 @@ def grown(
     kept = np.union1d(support, held)
     if len(kept) > max(2 * limits.first_set, 1.5 * len(support)):
         kept = np.union1d(support, held[ranking[held] > _WORTH_KEEPING])
-    caution = 1 if limits.cheap_passes and not limits.pilot_rows else 3
+    caution = 1 if limits.small_steps else 3
     likely = (1 + caution) * count_outside(ranking, 1, kept) + caution * max(len(support) // 8, 16)
     count = min(count_outside(ranking, NEAR, kept), likely, room)
     count = max(count, limits.first_set - len(kept))
@@ -46,7 +46,7 @@ def grown(
 
 
 def completed(columns: Array, n_columns: int, penalty: Penalty, limits: Limits) -> Array:
-    """With the columns that must come along; all of them, if that spares the check at little cost."""
+    """With the columns that must come along; or all, if that spares the check at little cost."""
     columns = penalty.closure(np.union1d(columns, penalty.free(n_columns)))
     nearly_all = len(columns) > 0.75 * n_columns and (
         n_columns <= limits.gram or len(columns) > limits.gram

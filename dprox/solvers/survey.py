@@ -8,7 +8,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.baseline import Baseline, Task, anchored, make_folds
-from dprox.solvers.design import Design, Points
+from dprox.solvers.design import Design, Moments, Points
 from dprox.solvers.gram import Gram
 from dprox.solvers.problem import Problem
 
@@ -35,13 +35,13 @@ def survey(
     baseline: Baseline,
     alphas: Array | Grid,
     probes: Points | None = None,
-    whole_gram: Callable[[], Gram] | None = None,
+    gram: Gram | None = None,
 ) -> Survey:
     """Other requests made of the design ride along. The Gram matrix of all columns says it all."""
     origin = baseline.origin[: int(isinstance(alphas, Grid) or not probes)]
     points = Points.joined(baseline.anchors, origin, probes or origin[:0])
-    if whole_gram:
-        gram = whole_gram()
+    moments: Callable[[], Moments]
+    if gram:
         moments, sums = gram.moments, gram.evaluate(points)
         null_sums = gram.evaluate(baseline.null)
     else:

@@ -1,60 +1,49 @@
 """Working sets: solve on a few columns, then check all of them in one pass.
 
-A check also gathers the columns that the check before it ranked highest, so that most rounds cost
-one pass rather than two.
+While many columns are missing, a few goals scout for the rest. A check of them all also gathers the
+columns most likely to fail it, so that a failure costs one more pass rather than two.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.losses.base import Loss
-from dprox.penalties.base import Penalty
 from dprox.solvers import selection
 from dprox.solvers.checking import check
 from dprox.solvers.continuation import Starts
 from dprox.solvers.design import Design
+from dprox.solvers.gathering import Candidates, Gatherer, Request
 from dprox.solvers.journal import Journal
 from dprox.solvers.loop import run
-from dprox.solvers.outcome import Certificate, Status
+from dprox.solvers.outcome import Certificate, Record, Status
 from dprox.solvers.problem import Estimate, Goal, Problem
-from dprox.solvers.workspaces import Workspace, gather, solve_on
+from dprox.solvers.workspaces import Kept, Workspace, solve_on
 
 _PROBES = 4  # goals that stand in for the rest while the set is far from complete
 _SCOUTING = 0.02  # while it is, sets are solved to this share of the gap that the last check found
 _FORECASTS = 3
-_NO_COLUMNS = np.empty(0, np.intp)
+Space = Workspace | Candidates
 
 
 @dataclass(frozen=True)
-class Candidates:
-    """More columns than a working set needs, kept so that sets can be sought among them."""
+class _Nested:
+    """Candidates as a workspace: a search of its own runs among them."""
 
-    design: Design
-    columns: Array
-    ranking: Array
+    candidates: Candidates
+
+    @property
+    def columns(self) -> Array:
+        return self.candidates.columns
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
-        search = Search(self.design, problem, goals, starts, self.ranking)
-        space = search.first_workspace()
+        search = Search(self.candidates.design, problem, goals, starts, self.candidates.ranking)
+        space = search.grown(None)
         return search.run(space, trusted=bool(starts) and search.covers(space))
-
-
-def gather_candidates(
-    design: Design, loss: Loss, penalty: Penalty, support: Array, ranking: Array
-) -> Callable[[], Workspace]:
-    """Request the support and as many of the best-ranked columns as can be kept."""
-    count = max(design.limits.candidates - len(support), len(support))
-    chosen = np.append(support, selection.best(ranking, count, support))
-    columns = selection.completed(chosen, len(ranking), penalty, design.limits)
-    if len(columns) == len(ranking):
-        return gather(design, loss, columns, 1)
-    view = design.restrict(columns)
-    return lambda: Candidates(view(), columns, ranking[columns])
 
 
 class Round(NamedTuple):
@@ -76,7 +65,6 @@ class Search:
         journal: Journal | None = None,
     ) -> None:
         self._design = design
-        self._limits = design.limits
         self._problem = problem
         self._open = list(goals)
         self._estimates = dict(starts)
@@ -85,19 +73,17 @@ class Search:
         self._checked: dict[Goal, Certificate] = {}
         self._margin = 0.5  # the share of the tolerance to which working sets are solved
 
-    def first_workspace(self) -> Workspace:
-        """At the cost of a pass."""
-        if self._limits.candidates:
-            return self._gather_candidates(self._support(), self._ranking)()
-        return self._gather(self._grown(_NO_COLUMNS), None)()
+    def grown(self, space: Space | None) -> Space:
+        """With the columns that are known to be missing, at the cost of a pass."""
+        return self._gatherer().grown(space, self._support(), self._ranking)
 
-    def covers(self, space: Workspace) -> bool:
+    def covers(self, space: Space) -> bool:
         """Whether it holds every column that is known to be missing."""
         return not selection.count_outside(self._ranking, 1, space.columns)
 
     def anticipate(
-        self, space: Workspace, forecast: Callable[[list[Goal], list[Estimate]], Array]
-    ) -> Workspace:
+        self, space: Space, forecast: Callable[[list[Goal], list[Estimate]], Array]
+    ) -> Space:
         """Gather what a forecast says is missing, rather than spend a check to find it."""
         path = [goal for goal in self._open if goal.fold == 0]
         goals = [path[place] for place in selection.spread(len(path), 2 * _PROBES)]
@@ -107,13 +93,12 @@ class Search:
             self._solve(space, goals, whole=False, scouting=False)
             self._ranking = forecast(goals, [self._estimates[goal] for goal in goals])
             missing = selection.count_outside(self._ranking, 1, space.columns)
-            if missing:
-                space = self._gather(self._grown(space.columns), space)()
+            space = self.grown(space)
             if missing < len(space.columns) / 4:
                 break
         return space
 
-    def run(self, space: Workspace, trusted: bool) -> Starts:
+    def run(self, space: Space, trusted: bool) -> Starts:
         """Close every goal. `trusted` says that the first set is likely to be complete."""
         journal = self._journal
         run(
@@ -121,11 +106,11 @@ class Search:
             lambda state: state.certificate,
             max_iter=np.iinfo(int).max,  # each goal counts its own iterations
             patience=np.inf,
-            callback=lambda record, state: journal and journal.report(record),
+            callback=(lambda record, state: journal.report(record)) if journal else None,
         )
         return self._estimates
 
-    def _rounds(self, space: Workspace, thorough: bool) -> Iterator[Round]:
+    def _rounds(self, space: Space, thorough: bool) -> Iterator[Round]:
         while True:
             whole = len(space.columns) == self._problem.n_columns
             goals = self._open if thorough or whole else _probes(self._open)
@@ -141,18 +126,31 @@ class Search:
             yield Round(self._worst())
             if not self._open:
                 return
-            space, thorough = self._advance(space, ahead, missing)
+            space = self.grown(ahead() if ahead else space)
+            thorough = self._settled(missing) and self.covers(space)
 
-    def _solve(self, space: Workspace, goals: Sequence[Goal], whole: bool, scouting: bool) -> None:
+    def _solve(self, space: Space, goals: Sequence[Goal], whole: bool, scouting: bool) -> None:
         problem = self._problem
         if not whole:
             rough = _SCOUTING * self._relative_gap() if scouting else 0.0
             problem = replace(problem, tol=max(problem.tol * self._margin, rough))
-        for goal, estimate in solve_on(space, problem, goals, self._estimates).items():
-            self._estimates[goal] = replace(estimate, status=None) if scouting else estimate
+        elif self._journal and isinstance(space, Kept):
+            problem = replace(problem, note=partial(self._relay, every_step=len(goals) == 1))
+        workspace = _Nested(space) if isinstance(space, Candidates) else space
+        for goal, estimate in solve_on(workspace, problem, goals, self._estimates).items():
+            self._estimates[goal] = estimate._replace(status=None) if scouting else estimate
             problem.note(goal, estimate)
             if whole and estimate.certificate:
                 self._checked[goal] = estimate.certificate
+
+    def _relay(self, goal: Goal, estimate: Estimate, every_step: bool) -> None:
+        """On all columns, the solver's certificates are the true ones, and the only progress."""
+        assert self._journal and estimate.certificate
+        self._problem.note(goal, estimate)
+        if estimate.status:
+            self._journal.close(goal, estimate)
+        if every_step != bool(estimate.status):
+            self._journal.report(Record(0, 0.0, 0.0, *estimate.certificate[:3]))
 
     def _close(self, goals: Sequence[Goal], complete: bool, final: bool) -> None:
         """Set aside the goals that are certified, and those for which nothing more can be done."""
@@ -165,7 +163,7 @@ class Search:
                 continue
             closed.add(goal)
             if not final:
-                estimate = replace(estimate, certificate=certificate, status=status)
+                estimate = estimate._replace(certificate=certificate, status=status)
                 self._estimates[goal] = estimate
             if self._journal:
                 self._journal.close(goal, estimate)
@@ -198,38 +196,17 @@ class Search:
         worst = max(gaps, default=None), max(residuals, default=None)
         return Certificate(objective, *worst, converged=not self._open)
 
-    def _gather_ahead(self, space: Workspace) -> Callable[[], Workspace] | None:
-        """Have the next check gather the columns that may fail it."""
-        if self._limits.candidates:
-            ranking = self._ranking.copy()
-            ranking[space.columns] = 0.0  # they had their chance
-            sets = [self._estimates[goal].columns for goal in _probes(self._open)]
-            return self._gather_candidates(
-                np.unique(np.concatenate([self._support(), *sets])), ranking
-            )
-        held, limits = space.columns, self._limits
-        count = min(selection.count_outside(self._ranking, 0.9, held), len(held) // 4)
-        if not (count and limits.pilot_rows) or len(held) + count > limits.gram:
-            return None
-        columns = np.append(held, selection.best(self._ranking, count, held))
-        return self._gather(self._problem.penalty.closure(columns), space)
+    def _gather_ahead(self, space: Space) -> Request | None:
+        sets = [self._estimates[goal].columns for goal in _probes(self._open)]
+        worked_on = np.unique(np.concatenate([self._support(), *sets]))
+        return self._gatherer().ahead(space, worked_on, self._ranking)
 
-    def _advance(
-        self, space: Workspace, ahead: Callable[[], Workspace] | None, missing: int
-    ) -> tuple[Workspace, bool]:
-        """The next workspace, and whether it is likely to hold all that the open goals need."""
-        limits, space = self._limits, ahead() if ahead else space
-        left = selection.count_outside(self._ranking, 1, space.columns)
-        if isinstance(space, Candidates):
-            if left:
-                space = self._gather_candidates(self._support(), self._ranking)()
-            return replace(space, ranking=self._ranking[space.columns]), self.covers(space)
-        if left or (limits.cheap_passes and not limits.pilot_rows):
-            columns = self._grown(space.columns)
-            if not np.isin(columns, space.columns).all():
-                space = self._gather(columns, space)()
-        settled = limits.pilot_rows > 0 or missing <= max(len(self._support()) // 5, 8)
-        return space, settled and self.covers(space)
+    def _settled(self, missing: int) -> bool:
+        """Whether so few columns were missing that the next set is likely to be the last."""
+        return not self._design.limits.small_steps or missing <= max(len(self._support()) // 5, 8)
+
+    def _gatherer(self) -> Gatherer:
+        return Gatherer(self._design, self._problem.loss, self._problem.penalty, len(self._open))
 
     def _support(self) -> Array:
         used = np.zeros(self._problem.n_columns, bool)
@@ -237,21 +214,6 @@ class Search:
             if goal in self._estimates:
                 used[self._estimates[goal].support] = True
         return np.flatnonzero(used)
-
-    def _grown(self, held: Array) -> Array:
-        support, limits = self._support(), self._limits
-        room = max(
-            limits.first_set,
-            (1 if limits.cheap_passes and not limits.pilot_rows else 6) * len(support),
-        )
-        return selection.grown(held, support, self._ranking, room, self._problem.penalty, limits)
-
-    def _gather(self, columns: Array, old: Workspace | None) -> Callable[[], Workspace]:
-        return gather(self._design, self._problem.loss, columns, len(self._open), old)
-
-    def _gather_candidates(self, held: Array, ranking: Array) -> Callable[[], Workspace]:
-        loss, penalty = self._problem.loss, self._problem.penalty
-        return gather_candidates(self._design, loss, penalty, held, ranking)
 
 
 def _probes(goals: Sequence[Goal]) -> list[Goal]:

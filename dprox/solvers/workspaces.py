@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, reduce
+from itertools import pairwise
+from operator import or_
 from typing import Protocol
 
 import numpy as np
@@ -13,9 +15,13 @@ from dprox.solvers.continuation import Solver, Starts, along_paths, data_solver
 from dprox.solvers.design import Design
 from dprox.solvers.fista import fista
 from dprox.solvers.gram import Gram
+from dprox.solvers.lockstep import in_lockstep
 from dprox.solvers.newton import Newton
 from dprox.solvers.problem import DataSmooth, Goal, Problem
 
+_TALL_ROWS = 20_000  # below this, a pass costs less than the cold start of another stretch
+_SHORTEST_STRETCH = 16
+_VECTORS_PER_SOLVER = 4  # what a solver holds, in units of a pass's memory for one point
 _FEW_GOALS = 4  # too few to pay for the exact Gram matrix of a large set
 
 
@@ -35,14 +41,36 @@ class Kept:
     columns: Array
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
-        return dict(along_paths(problem, goals, starts, partial(self._solver, problem)))
+        def walk(stretch: Sequence[Goal], design: Design) -> Starts:
+            solved = {}
+            for goal, found in along_paths(
+                problem, stretch, starts, partial(_solver, design, problem)
+            ):
+                problem.note(goal, found)
+                solved[goal] = found
+            return solved
 
-    def _solver(self, problem: Problem, fold: int) -> Solver:
-        smooth = DataSmooth(self.design, problem, fold)
-        if problem.penalty.convex:
-            return data_solver(problem, smooth, Newton(self.design, problem, fold, smooth))
-        scaling = problem.folds[fold].scaling
-        return data_solver(problem, smooth, partial(fista, smooth, scaling=scaling))
+        walks = [partial(walk, stretch) for stretch in self._stretches(problem, goals)]
+        return reduce(or_, in_lockstep(self.design, problem.loss, walks))
+
+    def _stretches(self, problem: Problem, goals: Sequence[Goal]) -> list[Sequence[Goal]]:
+        """Runs of goals to solve side by side: folds and, for tall data, parts of their paths."""
+        (n_rows, n_columns), limits = self.design.shape, self.design.limits
+        size = (n_columns + 1) * problem.width
+        room = min(limits.points // _VECTORS_PER_SOLVER, limits.hessian_entries // size**2)
+        count = len({goal.fold for goal in goals})
+        if problem.penalty.convex and n_rows >= max(_TALL_ROWS, 32 * n_columns):
+            count *= max(min(len(goals) // count // _SHORTEST_STRETCH, room // count), 1)
+        count = max(min(count, room), 1)
+        ends = [k * len(goals) // count for k in range(count + 1)]
+        return [goals[first:last] for first, last in pairwise(ends)]
+
+
+def _solver(design: Design, problem: Problem, fold: int) -> Solver:
+    smooth = DataSmooth(design, problem, fold)
+    if problem.penalty.convex:
+        return data_solver(problem, smooth, Newton(design, problem, fold, smooth))
+    return data_solver(problem, smooth, partial(fista, smooth, scaling=problem.folds[fold].scaling))
 
 
 def uses_gram(design: Design, loss: Loss, n_columns: int, n_goals: int) -> bool:

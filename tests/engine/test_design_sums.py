@@ -87,7 +87,7 @@ def test_moments_scatter_and_hessian(layout, case, known):
     with opened(layout(X), y, weight) as design:
         moments, scatter = design.moments(), design.scatter(columns, known)
         moments, scatter, shift = moments(), scatter(), design.shift
-        hessian = design.hessian(losses.Logistic(), point, columns, 1)
+        hessian = design.hessian(losses.Logistic(), point, columns, 1)()
         z = np.column_stack([np.ones(len(y)), y - design.target_shift, (X - shift)[:, columns]])
     for part in range(3):
         w = weight * (parts == part)

@@ -123,3 +123,20 @@ def test_rare_sparse_columns_are_screened_safely(layout):
     path = dprox.path(layout(X), y, alphas=20, eps=0.01)
     assert path.coefs[-1, 20_000] > 0
     assert path_gaps(X, y, path).max() <= 1e-6
+
+
+def test_logistic_regression_on_few_columns_takes_five_passes_at_most():
+    X, y = correlated(80_000, 30)
+    source = Counted(X)
+    model = dprox.SparseLogisticRegression(0.005).fit(source, y > 0)
+    assert model.n_passes_ <= 5
+    assert source.passes <= 2 + SAMPLE  # the rest come from the cache
+    assert model.dual_gap_ <= 1e-6 * np.log(2)
+
+
+def test_the_folds_of_a_logistic_path_share_their_passes():
+    X, y = correlated(2_000, 20)
+    path = dprox.path(X, y > 0, alphas=10, eps=0.05, loss="logistic")
+    model = dprox.SparseLogisticRegressionCV(alphas=10, eps=0.05, cv=5).fit(X, y > 0)
+    assert model.n_passes_ <= 1.5 * path.n_passes
+    assert len(model.result_.history) >= 60  # progress is reported for every alpha and fold
