@@ -33,7 +33,7 @@ _MESSAGES = {
 
 
 class Certificate(NamedTuple):
-    """What is proved about a point: a duality gap or, where none exists, a stationarity residual."""
+    """What is proved of a point: a duality gap or, where none exists, a stationarity residual."""
 
     objective: float
     gap: float | None
