@@ -1,28 +1,55 @@
 """Compiled loops over CSR tiles, each given as its three arrays."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from dprox.arrays import Array
 from dprox.engine.kernels import kernel
 
 Csr: TypeAlias = tuple[Array, Array, Array]  # data, indices, indptr
+_AHEAD = 40  # entries: about as long as a read from memory takes
+
+
+@intrinsic
+def _prefetch(typing: Any, array: Any, index: Any) -> tuple[Any, Any]:
+    """Start loading `array[index]`. With a million columns, most of the time goes on such loads."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        builder.call(function, [address, *map(cgutils.int32_t, (1, 3, 1))])  # to write, as data
+
+    return types.void(array, index), emit
 
 
 @kernel
-def multiply(tile: Csr, positions: Array, xs: Array, out: Array) -> None:
-    """`out = (tile @ xs).T`, where `positions` gives each column's row of `xs`, or -1."""
+def _later(indices: Array, entry: int) -> np.uintp:
+    return np.uintp(indices[min(np.uintp(entry) + np.uintp(_AHEAD), np.uintp(len(indices) - 1))])
+
+
+@kernel
+def _is_set(bits: Array, j: np.uintp) -> np.uintp:
+    return (bits[j >> np.uintp(3)] >> (j & np.uintp(7))) & np.uintp(1)
+
+
+@kernel
+def multiply(tile: Csr, xs: Array, out: Array) -> None:
+    """`out = (tile @ xs).T`."""
     data, indices, indptr = tile
     sums = np.empty(len(out))
     for i in range(len(indptr) - 1):
         sums[:] = 0.0
         for entry in range(indptr[i], indptr[i + 1]):
-            position = positions[np.uintp(indices[entry])]
-            if position >= 0:
-                value = np.float64(data[entry])
-                for k in range(len(sums)):
-                    sums[k] += value * xs[np.uintp(position), k]
+            value, j = np.float64(data[entry]), np.uintp(indices[entry])
+            for k in range(len(sums)):
+                sums[k] += value * xs[j, k]
         for k in range(len(sums)):
             out[k, i] = sums[k]
 
@@ -47,6 +74,7 @@ def add_transposed(tile: Csr, factors: Array, out: Array) -> None:
         for k in range(len(factor)):
             factor[k] = factors[k, i]
         for entry in range(indptr[i], indptr[i + 1]):
+            _prefetch(out, _later(indices, entry) * np.uintp(len(factor)))
             value, j = np.float64(data[entry]), np.uintp(indices[entry])
             for k in range(len(factor)):
                 out[j, k] += value * factor[k]
@@ -59,12 +87,13 @@ def add_transposed_vector(tile: Csr, factors: Array, out: Array) -> None:
     for i in range(len(indptr) - 1):
         factor = factors[i]
         for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
+            _prefetch(out, _later(indices, entry))
             out[np.uintp(indices[entry])] += data[entry] * factor
 
 
 @kernel
-def gather(tile: Csr, positions: Array) -> Csr:
-    """The columns whose position is not -1, under those numbers."""
+def gather(tile: Csr, bits: Array, positions: Array) -> Csr:
+    """The columns whose bit is set, numbered by their positions. The arrays have spare room."""
     data, indices, indptr = tile
     values = np.empty(indptr[-1] - indptr[0] + 1, data.dtype)
     columns = np.empty(len(values), np.int32)
@@ -72,11 +101,13 @@ def gather(tile: Csr, positions: Array) -> Csr:
     count = np.uintp(0)
     for i in range(len(indptr) - 1):
         for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
-            position = positions[np.uintp(indices[entry])]
-            values[count], columns[count] = data[entry], position
-            count += np.uintp(position >= 0)  # no branch: it could not be predicted
+            j = np.uintp(indices[entry])
+            values[count], columns[count] = data[entry], j
+            count += _is_set(bits, j)  # no branch: it could not be predicted
         ends[i + 1] = count
-    return values[:count].copy(), columns[:count].copy(), ends
+    for entry in range(count):
+        columns[entry] = positions[np.uintp(columns[entry])]
+    return values[:count], columns[:count], ends
 
 
 @kernel
@@ -84,12 +115,13 @@ def add_moments(tile: Csr, weight: Array, part: Array, sums: Array) -> None:
     """Add the weighted entries, their squares and their sizes to `sums`: parts x columns x 3."""
     data, indices, indptr = tile
     for i in range(len(indptr) - 1):
-        of_part = sums[part[i]]
+        of_part, own = sums[part[i]], weight[i]
         for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
-            j, weighted = np.uintp(indices[entry]), weight[i] * data[entry]
-            of_part[j, 0] += weighted
-            of_part[j, 1] += weighted * data[entry]
-            of_part[j, 2] += abs(weighted)
+            _prefetch(of_part, np.uintp(3) * _later(indices, entry) + np.uintp(1))
+            j, value = np.uintp(indices[entry]), np.float64(data[entry])
+            of_part[j, 0] += own * value
+            of_part[j, 1] += own * value * value
+            of_part[j, 2] += own * abs(value)
 
 
 @kernel

@@ -13,6 +13,7 @@ from dprox.engine import kernels, kernels_sparse
 
 FEW_VECTORS = 8  # up to here, a compiled loop for each vector beats one BLAS call
 _FEW_SPARSE_VECTORS = 6  # and for sparse tiles, one loop over them all
+_CACHED_COLUMNS = 2**16  # a vector this long is read at random faster than a tile is gathered
 STRIP = 2048  # columns that go to BLAS at once, so that a converted copy stays in cache
 
 
@@ -46,10 +47,26 @@ class Columns:
         positions[self.indices] = np.arange(len(self))
         return positions
 
+    @cached_property
+    def bits(self) -> Array:
+        """The same as one bit for each column, which stays in cache."""
+        return np.packbits(self.positions >= 0, bitorder="little")
+
+    def copy(self, tile: Tile) -> Tile:
+        """These columns, to keep: they take no more memory than they need."""
+        picked = self.gather(tile)
+        return (
+            picked
+            if isinstance(picked, np.ndarray)
+            else csr_tile(*(a.copy() for a in arrays(picked)), len(self))
+        )
+
     def gather(self, tile: Tile, dtype: Any = None) -> Tile:
         """A copy of these columns; a dense one can be converted on the way."""
         if not isinstance(tile, np.ndarray):
-            return csr_tile(*kernels_sparse.gather(arrays(tile), self.positions), len(self))
+            return csr_tile(
+                *kernels_sparse.gather(arrays(tile), self.bits, self.positions), len(self)
+            )
         if self.whole:
             return tile.astype(dtype or tile.dtype)
         picked = np.empty((len(tile), len(self)), dtype or tile.dtype)
@@ -85,7 +102,7 @@ class Multiplier:
         return self._vectors.astype(self._blas_type, copy=False)
 
     def __call__(self, tile: Tile) -> Array:
-        if not len(self._columns):
+        if not len(self._nonzero):
             return np.zeros((len(self._vectors), tile.shape[0]))
         if not isinstance(tile, np.ndarray):
             return self._sparse(tile)
@@ -107,12 +124,17 @@ class Multiplier:
         return out
 
     def _sparse(self, tile: csr_array) -> Array:
+        few = len(self._vectors) <= _FEW_SPARSE_VECTORS
+        padded = few and self._columns.width <= _CACHED_COLUMNS
+        if not (padded or self._columns.whole):
+            tile = self._columns.gather(tile)
         out = np.zeros((len(self._vectors), tile.shape[0]))
-        if len(self._vectors) > _FEW_SPARSE_VECTORS:
-            kernels_sparse.multiply(arrays(tile), self._columns.positions, self._interleaved, out)
+        if not few:
+            kernels_sparse.multiply(arrays(tile), self._interleaved, out)
             return out
         for k in self._nonzero:
-            kernels_sparse.multiply_vector(arrays(tile), self.padded[k], out[k])
+            vector = self.padded[k] if padded else self._vectors[k]
+            kernels_sparse.multiply_vector(arrays(tile), vector, out[k])
         return out
 
 

@@ -28,6 +28,7 @@ class ColumnMoments(Rider):
     def __init__(self, shift: Array, n_parts: int, sparse: bool) -> None:
         self._shift = shift
         self._n_parts = n_parts
+        self._sparse = sparse
         self._sums = MomentSums(shift, sparse)
 
     def start(self) -> Totals:
@@ -37,9 +38,11 @@ class ColumnMoments(Rider):
         self._sums.add(tile, rows.weight, rows.part, totals[0])
 
     def end_block(self, totals: Totals, block: Block) -> None:
-        require_finite(totals[0][1])
+        if not self._sparse:  # sparse sums can be far longer than a block
+            require_finite(totals[0])
 
     def finish(self, totals: Totals) -> Moments:
+        require_finite(totals[0])
         return Moments(self._shift, *totals[0])
 
 

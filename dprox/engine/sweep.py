@@ -47,7 +47,7 @@ class View:
         n_rows = block.stop - block.start
         kept = block.get(self.name) if len(self.columns) else np.empty((n_rows, 0))
         if kept is None:
-            kept = self.keep(block, [self.columns.gather(tile) for tile in block.tiles(read_size)])
+            kept = self.keep(block, [self.columns.copy(tile) for tile in block.tiles(read_size)])
         return (line_slice(kept, first, last) for first, last in spans(0, n_rows, size))
 
     def keep(self, block: Block, pieces: list[Tile]) -> Tile:

@@ -10,7 +10,6 @@ from dprox.solvers.outcome import Certificate
 from dprox.solvers.problem import Estimate, Goal, Problem
 from dprox.solvers.smooth import Evaluation
 
-_WORTH_SCREENING = 3  # gradients in a check
 _TAIL_ALLOWANCE = 1.2  # over the derivatives of the model without any penalised column
 _ROUGH_ERROR = 2e-4  # about the most that float32 products add to a correlation
 _ROUGH_RANGE = 1e9  # of magnitudes, within which those products neither overflow nor vanish
@@ -65,8 +64,6 @@ def _suspects(
     problem: Problem, goals: Sequence[Goal], estimates: Sequence[Estimate]
 ) -> Array | None:
     """The columns of sparse data that are not too rare to violate optimality; None for all."""
-    if len(goals) * problem.width < _WORTH_SCREENING:
-        return None
     suspect = np.zeros(problem.n_columns, bool)
     for number, alpha in dict(goals).items():  # each fold's last alpha, which is its smallest
         fold = problem.folds[number]

@@ -81,9 +81,9 @@ class Curvature:
         return self._full_cost(columns) / self._stride(columns)
 
     def _stride(self, columns: Array) -> int:
-        """Rows are left out only to bring the cost down to that of a few steps."""
-        enough = self._design.shape[0] // max(_ROWS_PER_COLUMN * len(columns), 16384)
-        return max(min(enough, int(self._full_cost(columns) / USUAL_STEPS)) // self.thoroughness, 1)
+        """Rows are left out only to bring the cost down to that of a step."""
+        enough = self._design.shape[0] // max(_ROWS_PER_COLUMN * len(columns), 32768)
+        return max(min(enough, int(self._full_cost(columns) + 1)) // self.thoroughness, 1)
 
     def _install(self, raw: Array, columns: Array, sampled: bool) -> None:
         width, size = self._problem.width, len(columns) + 1

@@ -10,7 +10,7 @@ from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
 from dprox.solvers import selection
 from dprox.solvers.design import Design
-from dprox.solvers.workspaces import Workspace, gather
+from dprox.solvers.workspaces import Kept, Workspace, gather
 
 Request = Callable[[], "Workspace | Candidates"]
 _AT_RISK = 0.9  # the rank from which a column is gathered in case a check shows that it is needed
@@ -73,7 +73,8 @@ class Gatherer:
         if space and not (missing or limits.small_steps):
             return space
         room = max(limits.first_set, (1 if limits.small_steps else 6) * len(support))
-        columns = selection.grown(held, support, ranking, room, self.penalty, limits)
+        lean = isinstance(space, Kept) and self.n_goals > 1  # every step reads every column
+        columns = selection.grown(held, support, ranking, room, self.penalty, limits, lean)
         return space if space and np.isin(columns, held).all() else self._gather(columns, space)()
 
     def _best(self, held: Array, ranking: Array, count: int) -> Array:

@@ -30,16 +30,25 @@ def count_outside(ranking: Array, bar: float, columns: Array) -> int:
 
 
 def grown(
-    held: Array, support: Array, ranking: Array, room: int, penalty: Penalty, limits: Limits
+    held: Array,
+    support: Array,
+    ranking: Array,
+    room: int,
+    penalty: Penalty,
+    limits: Limits,
+    lean: bool = False,
 ) -> Array:
-    """The support, the held columns that may yet enter, and at most `room` new ones, sorted."""
+    """The support, the held columns that may yet enter, and at most `room` new ones, sorted.
+
+    A `lean` set holds nothing merely because it is cheap to gather.
+    """
     kept = np.union1d(support, held)
-    if len(kept) > max(2 * limits.first_set, 1.5 * len(support)):
+    if lean or len(kept) > max(2 * limits.first_set, 1.5 * len(support)):
         kept = np.union1d(support, held[ranking[held] > _WORTH_KEEPING])
     caution = 1 if limits.small_steps else 3
     likely = (1 + caution) * count_outside(ranking, 1, kept) + caution * max(len(support) // 8, 16)
     count = min(count_outside(ranking, NEAR, kept), likely, room)
-    count = max(count, limits.first_set - len(kept))
+    count = max(count, (1 if lean else limits.first_set) - len(kept))
     if len(kept) + count > limits.gram > 1.1 * len(support) + 1:
         kept, count = support, limits.gram - len(support)
     return completed(np.append(kept, best(ranking, count, kept)), len(ranking), penalty, limits)

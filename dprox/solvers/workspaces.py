@@ -42,9 +42,9 @@ class Kept:
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         def walk(stretch: Sequence[Goal], design: Design) -> Starts:
-            solved = {}
+            solved, own = {}, _with_first(stretch[0], starts)
             for goal, found in along_paths(
-                problem, stretch, starts, partial(_solver, design, problem)
+                problem, stretch, own, partial(_solver, design, problem)
             ):
                 problem.note(goal, found)
                 solved[goal] = found
@@ -64,6 +64,15 @@ class Kept:
         count = max(min(count, room), 1)
         ends = [k * len(goals) // count for k in range(count + 1)]
         return [goals[first:last] for first, last in pairwise(ends)]
+
+
+def _with_first(goal: Goal, starts: Starts) -> Starts:
+    """The starts, with that of the nearest alpha for this goal if it has none of its own."""
+    others = [other for other in starts if other.fold == goal.fold]
+    if goal in starts or not others:
+        return starts
+    nearest = min(others, key=lambda other: abs(other.alpha - goal.alpha))
+    return starts | {goal: starts[nearest]._replace(iterations=0)}
 
 
 def _solver(design: Design, problem: Problem, fold: int) -> Solver:
