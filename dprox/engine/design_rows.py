@@ -260,13 +260,13 @@ class RowDesign:
         return View(Columns(absolute, self.plan.source.shape[1]))
 
     def _viewed(self, view: View, columns: Array) -> "RowDesign":
-        plan = replace(self.plan, shape=(self.shape[0], len(columns)), nbytes=0)
+        plan = replace(self.plan, shape=(self.shape[0], len(columns)), nbytes=0, in_memory=True)
         child = RowDesign(self.executor, plan, self._read_rows, self._training, view)
         child._parent = self, columns
         return child
 
     def _measured(self, nbytes: int) -> "RowDesign":
-        self.plan = replace(self.plan, nbytes=nbytes, in_memory=True)
+        self.plan = replace(self.plan, nbytes=nbytes)
         return self
 
     def _adopt(self, child: Any) -> None:
