@@ -1,6 +1,6 @@
 """Peak memory on a cluster at default settings.
 
-    python -m benchmarks.cluster_memory workers   # data ten times the workers' limits: 10 GB of disk
+    python -m benchmarks.cluster_memory workers   # data ten times the workers' limits: 10 GB
     python -m benchmarks.cluster_memory driver    # cross-validation on 10M and 100M rows: 3 GB
 
 The driver is a process of its own, apart from the scheduler. Linux only.

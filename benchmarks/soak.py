@@ -140,6 +140,8 @@ def end(process):
 
 
 def serve(kind, **options):
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+
     async def until_closed():
         async with kind(**options) as server:
             await server.finished()

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from dprox.data.source import Dataset
 
 Table = list[dict[str, Any]]
-PASSES = 15
 DEFAULT_WORKERS = 2
 _PARTS = ("reading", "computing", "waiting")
 
@@ -26,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     where("--workers", type=int, metavar="N", help=f"start N processes ({DEFAULT_WORKERS})")
     where("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
     add = parser.add_argument
+    add("--points", type=int, default=1, metavar="N", help="gradients per pass, as for N alphas")
     add("--memory", metavar="SIZE", help="the budget of each worker; half of it caches blocks")
     add("--out", metavar="FILE.png", help="plot the results")
     add("--overwrite", action="store_true", help="replace that file if it exists")
@@ -35,8 +35,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from dprox.engine.memory import budget
 
-    if arguments.workers is not None and arguments.workers < 1:
-        raise InputError(f"--workers must be at least 1, not {arguments.workers}")
+    for name, count in {"--workers": arguments.workers, "--points": arguments.points}.items():
+        if count is not None and count < 1:
+            raise InputError(f"{name} must be at least 1, not {count}")
     if arguments.out:
         if not arguments.out.lower().endswith(".png"):
             raise InputError(f"the plot is a PNG, so {arguments.out} must end in .png")
@@ -44,7 +45,10 @@ def run(arguments: Namespace) -> int:
     memory = None if arguments.memory is None else budget(arguments.memory)
     datasets = _stored(arguments.data) if arguments.data else _generated(arguments.size)
     with connect(arguments.workers or DEFAULT_WORKERS, arguments.scheduler):
-        tables = {kind: _measure(kind, dataset, memory) for kind, dataset in datasets.items()}
+        tables = {
+            kind: _measure(kind, dataset, memory, arguments.points)
+            for kind, dataset in datasets.items()
+        }
     (print_json if arguments.json else _print_tables)(tables)
     if arguments.out:
         _plot(tables, arguments.out, arguments.overwrite)
@@ -77,8 +81,10 @@ def _generated(size: str) -> dict[str, Callable[[int, int], "Dataset"]]:
     }
 
 
-def _measure(kind: str, dataset: Callable[[int, int], "Dataset"], memory: int | None) -> Table:
-    """On 1, 2, 4, ... and then all workers. Efficiency is bytes per second and worker, over one's."""
+def _measure(
+    kind: str, dataset: Callable[[int, int], "Dataset"], memory: int | None, points: int
+) -> Table:
+    """On 1, 2, 4, ... and then all workers. Efficiency is each one's relative speed."""
     from distributed import Client
 
     from dprox.engine.cluster.scaling import time_pass
@@ -90,7 +96,7 @@ def _measure(kind: str, dataset: Callable[[int, int], "Dataset"], memory: int | 
     most, timings = len(workers), []
     for count in sorted({min(2**power, most) for power in range(most.bit_length() + 1)}):
         logger.info("%s scaling: %d of %d workers", kind, count, most)
-        timings.append(time_pass(client, dataset(count, most), workers[:count], memory, PASSES))
+        timings.append(time_pass(client, dataset(count, most), workers[:count], memory, points))
     rates = [timing.bytes / timing.seconds / timing.workers for timing in timings]
     pairs = zip(timings, rates, strict=True)
     return [{**timing._asdict(), "efficiency": rate / rates[0]} for timing, rate in pairs]

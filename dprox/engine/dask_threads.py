@@ -44,7 +44,7 @@ def _cook_with_shared_inputs(cookbook: Cookbook, shelf: Shelf, memory: int, thre
         if recipe.inputs
     ]
     if tasks:
-        scratch = zict.Func(ScratchFile().park, Parked.load, {})
+        scratch: Any = zict.Func(ScratchFile().park, Parked.load, {})
         waiting = zict.Buffer({}, scratch, memory, weight=lambda _, value: sizeof(value))
         graph = cookbook.shared | {task.key: task for task in tasks}
         dask.threaded.get(graph, [task.key for task in tasks], cache=waiting, num_workers=threads)

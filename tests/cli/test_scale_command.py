@@ -8,7 +8,7 @@ from dprox.data.store import write_store
 
 
 def test_generated_data_is_fixed_when_strong_and_grows_when_weak(cluster, capsys, tmp_path):
-    options = ["--size", "4MiB", "--json", "--out", str(tmp_path / "plot.png")]
+    options = ["--size", "4MiB", "--points", "3", "--json", "--out", str(tmp_path / "plot.png")]
     assert main(["scale", "--scheduler", cluster.scheduler_address, *options]) == 0
     tables = json.loads(capsys.readouterr().out)
     sizes = {kind: [(r["workers"], r["bytes"] / 2**20) for r in t] for kind, t in tables.items()}

@@ -21,6 +21,8 @@ from dprox.engine.resuming import signature
 from dprox.errors import InputError
 
 X, Y = faults.make_problem()
+ONE_ENTRY_CHANGED = X.copy()
+ONE_ENTRY_CHANGED[2345, 67] = 0
 ROOT = Path(__file__).parents[2]
 
 
@@ -72,7 +74,7 @@ def test_a_finished_fit_is_not_run_again(store, tmp_path):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"X": np.where(X == X[2345, 67], 0, X)}, "different data"),
+        ({"X": ONE_ENTRY_CHANGED}, "different data"),
         ({"y": Y + (np.arange(len(Y)) == 4000)}, "different targets"),
         ({"sample_weight": np.arange(len(Y))}, "weights"),
         ({"alpha": 0.06}, "different alphas"),
@@ -101,7 +103,7 @@ def test_a_dask_array_is_known_by_its_values_and_not_by_its_name(tmp_path):
     fit(X, "first")
     assert fit(X, "second").n_passes_ <= 1
     with pytest.raises(InputError, match="different data"):
-        fit(np.where(X == X[2345, 67], 0, X), "first")
+        fit(ONE_ENTRY_CHANGED, "first")
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,7 @@ class ClusterExecutor:
         self._roster = Roster(client, self._supply.setup(), memory, only)
         self._placement: Placement[Member] = Placement(dataset.matrix.bounds)
         self._line = self._roster.line
+        self._spent: list[Future] = []
         try:
             offers = self._roster.start()
         except BaseException:
@@ -75,8 +76,10 @@ class ClusterExecutor:
         try:
             report = merge_reports(job, self._complete(cloudpickle.dumps(job), wanted, shares))
             self._conclude(report, shares, is_full=blocks is None)
-        finally:
+        except BaseException:
             _release(shares)
+            self._release_spent()
+            raise
         return cast(Total, report.total)
 
     def drop(self, name: str) -> None:
@@ -84,6 +87,7 @@ class ClusterExecutor:
             member.forget(name)
 
     def close(self) -> None:
+        self._release_spent()
         self._roster.close()
 
     def _complete(self, job: bytes, wanted: set[int], shares: list[_Share]) -> list[Report]:
@@ -125,11 +129,14 @@ class ClusterExecutor:
         futures = batch.submit([*sweeps, *roots])
         for share, future in zip(new, futures, strict=False):
             share.report = future
-        try:
-            return self._line.gather(futures[len(new) :])
-        finally:
-            for merged in set(futures[len(new) :]).difference(futures[: len(new)]):
-                merged.release()
+        self._release_spent()
+        self._spent = list(set(futures[len(new) :]).difference(futures[: len(new)]))
+        return self._line.gather(futures[len(new) :])
+
+    def _release_spent(self) -> None:
+        """Left until the next submission, or Dask's batching would hold that back by 10 ms."""
+        while self._spent:
+            self._spent.pop().release()
 
     def _sweep_task(self, batch: Batch, share: _Share, job: bytes | Future) -> Any:
         member = share.member
@@ -148,6 +155,7 @@ class ClusterExecutor:
         gone = set(self._roster.engaged).difference(self._roster.members)
         for member in gone:
             log.info("dprox lost worker %s: the others take its blocks", member.address)
+        self._release_spent()
         broken = self._discard_broken(shares)
         suspects = [block for share in broken if share.member in gone for block in share.blocks]
         return suspects if gone else list(range(len(self._placement.owners)))
@@ -161,6 +169,7 @@ class ClusterExecutor:
 
     def _conclude(self, report: Report, shares: list[_Share], is_full: bool) -> None:
         add_usage(self.usage, report.usage)
+        self._spent += [share.report for share in shares if share.report is not None]
         members = {share.member.ticket.lease: share.member for share in shares}
         for member in members.values():
             member.chores.clear()

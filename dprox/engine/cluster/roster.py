@@ -18,6 +18,7 @@ from dprox.engine.cluster.worker import Offer, Ticket
 from dprox.errors import ClusterError, DproxError, InputError
 
 CLOSE_SECONDS = 1.0
+WORKERS_PER_POLL = 4
 
 log = logging.getLogger("dprox")
 
@@ -49,7 +50,7 @@ class Roster:
         self._known: dict[str, Member] = {}
         self._refused: dict[str, DproxError] = {}
         self._health = Health()
-        self._refreshed = 0.0
+        self._refresh_at = 0.0
         self._started = False
         self.engaged: list[Member] = []
         self.line = Line(client, self._watch)
@@ -72,13 +73,12 @@ class Roster:
                 self._started = True
                 return offers
 
-    def refresh(self, at_most_every: float = 0.0) -> None:
-        if monotonic() - self._refreshed < at_most_every:
-            return
+    def refresh(self) -> None:
         if self._client.status != "running":
             raise ClusterError("the connection to the Dask scheduler was lost")
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
-        self._refreshed = monotonic()
+        # The answer grows with the cluster, so larger ones are asked less often.
+        self._refresh_at = monotonic() + POLL_SECONDS * max(1, len(workers) / WORKERS_PER_POLL)
         healthy = self._health.healthy(workers)
         for member in list(self._known.values()):
             if member.address not in healthy:
@@ -91,7 +91,7 @@ class Roster:
 
     def engage(self) -> list[Member]:
         """The members whose loss will now disrupt `line`. Waits a limited time for the first."""
-        self.refresh(POLL_SECONDS)
+        self._refresh_if_due()
         patience, demand = setting("wait-for-workers"), None
         deadline = monotonic() + patience
         while not self.members:
@@ -110,7 +110,7 @@ class Roster:
             member.lease.release()
 
     def close(self) -> None:
-        """Free the workers now. One that does not answer frees itself when it sees its lease end."""
+        """Free the workers now. One that does not answer frees itself when its lease ends."""
         batch = Batch(self._client)
         if self._client.status == "running":
             tasks = [batch.add(one.address, "close_fit", one.ticket.lease) for one in self.members]
@@ -133,8 +133,12 @@ class Roster:
         linger([member.lease for member in self._known.values()], POLL_SECONDS)
         self.refresh()
 
+    def _refresh_if_due(self) -> None:
+        if monotonic() >= self._refresh_at:
+            self.refresh()
+
     def _watch(self) -> None:
-        self.refresh()
+        self._refresh_if_due()
         if not set(self.members).issuperset(self.engaged):
             raise Disrupted
 

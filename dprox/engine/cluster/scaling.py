@@ -24,6 +24,7 @@ from dprox.losses import Squared
 from dprox.solvers.design import Points
 
 COLUMNS = 1024
+PASSES = 15
 WARM_UP_PASSES = 2  # they load the kernels and fill the caches
 
 
@@ -39,8 +40,9 @@ class Timing(NamedTuple):
 
 
 def time_pass(
-    client: Client, dataset: Dataset, workers: list[str], memory: int | None, passes: int
+    client: Client, dataset: Dataset, workers: list[str], memory: int | None, points: int = 1
 ) -> Timing:
+    """Each pass takes the gradients at so many points, as the check of a path does."""
     with closing(ClusterExecutor(client, dataset, memory, workers)) as executor:
         executor.cache_blocks = True
         capacity = Capacity(executor.processes, executor.threads, executor.memory)
@@ -48,22 +50,22 @@ def time_pass(
             executor, Plan.of(dataset.matrix, capacity), RowReader(), np.ones((1, 1))
         )
         for _ in range(WARM_UP_PASSES):
-            _gradient_seconds(design)
+            _gradient_seconds(design, points)
         usage = executor.usage = Usage()
-        times = [_gradient_seconds(design) for _ in range(passes)]
+        times = [_gradient_seconds(design, points) for _ in range(PASSES)]
     seconds = median(times)
     scale = seconds / sum(times) / (capacity.processes * capacity.threads)
     reading, computing = scale * usage.reading_seconds, scale * usage.computing_seconds
     waiting = seconds - reading - computing
-    return Timing(len(workers), usage.bytes_read // passes, seconds, reading, computing, waiting)
+    return Timing(len(workers), usage.bytes_read // PASSES, seconds, reading, computing, waiting)
 
 
-def _gradient_seconds(design: RowDesign) -> float:
-    count = design.shape[1]
-    coefs = np.full((1, count, 1), 1 / count)
-    point = Points(np.arange(count), coefs, np.zeros((1, 1)), np.zeros(1, np.intp))
+def _gradient_seconds(design: RowDesign, count: int) -> float:
+    columns = np.arange(design.shape[1])
+    coefs = np.full((count, len(columns), 1), 1 / len(columns))
+    points = Points(columns, coefs, np.zeros((count, 1)), np.zeros(count, np.intp))
     began = perf_counter()
-    list(design.evaluate(Squared(), point))
+    list(design.evaluate(Squared(), points, rough=True))
     return perf_counter() - began
 
 

@@ -68,7 +68,7 @@ class Line:
 
     def gather(self, futures: list[Future]) -> list[Any]:
         # An abandoned gather ends quietly once its keys are released, so it must not hold them.
-        copies = [Future(future.key, self._client) for future in futures]
+        copies: list[Future] = [Future(future.key, self._client) for future in futures]
         try:
             return list(self._wait_for(self._client.gather, copies))
         finally:
@@ -89,7 +89,8 @@ class Line:
         async def call() -> Any:
             return await method(*arguments, **options, asynchronous=True)
 
-        outcome = asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)
+        loop: Any = self._client.loop
+        outcome = asyncio.run_coroutine_threadsafe(call(), loop.asyncio_loop)
         while not (outcome.cancelled() or wait([outcome], POLL_SECONDS).done):
             self._watch()
         return outcome.result()

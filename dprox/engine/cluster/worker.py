@@ -105,7 +105,7 @@ def open_fit(version: str, setup: bytes, memory: int | None, neighbours: int) ->
     executor = ThreadExecutor(dataset, nbytes, threads, worker.local_directory)
     executor.cache.share_room(host.caches)
     shelf.cache = executor.cache
-    lease = worker.get_current_task()
+    lease = str(worker.get_current_task())
     host.fits[lease] = _Fit(executor, shelf)
     worker.loop.add_callback(_watch_lease, worker, lease)
     return Offer(threads, nbytes)
