@@ -32,7 +32,7 @@ class Keep(Rider):
         return [], []
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
-        totals[0].append(self._columns.copy(tile))
+        totals[0].append(self._columns.gather(tile))
 
     def end_block(self, totals: Totals, block: Block) -> None:
         pieces, sizes = totals
@@ -58,7 +58,7 @@ class Collect(Rider):
 
 
 def pick_columns(columns: Columns, tile: Tile, rows: Rows) -> Tile:
-    return columns.copy(tile)
+    return columns.gather(tile)
 
 
 def pick_rows(tile: Tile, rows: Rows) -> dict[str, Array]:

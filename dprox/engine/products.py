@@ -52,17 +52,8 @@ class Columns:
         """The same as one bit for each column, which stays in cache."""
         return np.packbits(self.positions >= 0, bitorder="little")
 
-    def copy(self, tile: Tile) -> Tile:
-        """These columns, to keep: they take no more memory than they need."""
-        picked = self.gather(tile)
-        return (
-            picked
-            if isinstance(picked, np.ndarray)
-            else csr_tile(*(a.copy() for a in arrays(picked)), len(self))
-        )
-
     def gather(self, tile: Tile, dtype: Any = None) -> Tile:
-        """A copy of these columns; a dense one can be converted on the way."""
+        """A copy of these columns. A dense one can be converted; a sparse one has spare room."""
         if not isinstance(tile, np.ndarray):
             return csr_tile(
                 *kernels_sparse.gather(arrays(tile), self.bits, self.positions), len(self)

@@ -47,7 +47,7 @@ class View:
         n_rows = block.stop - block.start
         kept = block.get(self.name) if len(self.columns) else np.empty((n_rows, 0))
         if kept is None:
-            kept = self.keep(block, [self.columns.copy(tile) for tile in block.tiles(read_size)])
+            kept = self.keep(block, [self.columns.gather(tile) for tile in block.tiles(read_size)])
         return (line_slice(kept, first, last) for first, last in spans(0, n_rows, size))
 
     def keep(self, block: Block, pieces: list[Tile]) -> Tile:
@@ -101,9 +101,10 @@ def in_order(pieces: list[tuple[int, Any]]) -> list[Any]:
 
 
 def stack(tiles: list[Tile]) -> Tile:
-    if len(tiles) == 1:
-        return tiles[0]
-    return np.concatenate(tiles) if isinstance(tiles[0], np.ndarray) else vstack(tiles, "csr")
+    """One tile that takes no more memory than it needs."""
+    if isinstance(tiles[0], np.ndarray):
+        return tiles[0] if len(tiles) == 1 else np.concatenate(tiles)
+    return tiles[0].copy() if len(tiles) == 1 else vstack(tiles, "csr")
 
 
 def line_slice(tile: Tile, first: int, last: int) -> Tile:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 from dprox.arrays import Array
 from dprox.losses.base import Loss
@@ -44,6 +45,7 @@ class Baseline(NamedTuple):
     null: Points  # the intercept alone
     origin: Points  # with the unpenalised columns
     anchors: Points
+    null_sums: list[Sums] | None = None  # unless there was no need to take them
     unbounded: bool = False
 
 
@@ -56,17 +58,20 @@ def fit_baseline(design: Design, task: Task) -> Baseline:
     if not len(free) and (task.loss.quadratic or not task.fit_intercept):
         return Baseline(null, null, null[:0])
     no_moments = Moments(np.empty(0), *np.empty((2, design.shares.shape[1], 0)))
-    if task.fit_intercept and not task.loss.quadratic:
-        null, _ = _fit_freely(rows, task, _folds(rows, task, no_moments, null), Zero())
+    sums = list(rows.evaluate(task.loss, null))
+    if task.fit_intercept and not (task.loss.quadratic or all(map(_is_level, sums))):
+        null, _ = _fit_freely(rows, task, make_folds(rows, task, no_moments, null, sums), Zero())
+        sums = list(rows.evaluate(task.loss, null))
     if not len(free):
-        return Baseline(null, null, _anchors(task, _folds(rows, task, no_moments, null), null))
+        anchors = _anchors(task, make_folds(rows, task, no_moments, null, sums), null)
+        return Baseline(null, null, anchors, sums)
     view = design.restrict(free)()
-    folds = _folds(view, task, view.moments()(), null)
+    folds = make_folds(view, task, view.moments()(), null, sums)
     origin, unbounded = centre, _ = _fit_freely(view, task, folds, Zero())
     if not np.isfinite(task.penalty.restrict(free).value(origin.coefs.min(axis=(0, 2)))):
         origin, unbounded = _fit_freely(view, task, folds, task.penalty.restrict(free))
     anchors = _anchors(task, folds, centre)
-    return Baseline(null, origin.renumbered(free), anchors.renumbered(free), unbounded)
+    return Baseline(null, origin.renumbered(free), anchors.renumbered(free), sums, unbounded)
 
 
 def make_folds(
@@ -94,13 +99,12 @@ def anchored(folds: list[Fold], anchors: Points, sums: Iterator[Sums]) -> list[F
     return folds
 
 
-def _folds(design: Design, task: Task, moments: Moments, null: Points) -> list[Fold]:
-    rows = design.restrict(_NO_COLUMNS)()
-    return make_folds(design, task, moments, null, rows.evaluate(task.loss, null))
+def _is_level(sums: Sums) -> bool:
+    return bool(np.abs(sums.intercept_gradient).max() <= _TOL * sums.spread < np.inf)
 
 
 def _first_guess(rows: Design, task: Task) -> Points:
-    """The mean target, which is exact for squared loss; else the best of it, its log, and zero."""
+    """The mean target or its log-odds, which are often exact; else the best of a few guesses."""
     n_folds = len(rows.shares)
 
     def at(intercepts: Array) -> Points:
@@ -108,11 +112,13 @@ def _first_guess(rows: Design, task: Task) -> Points:
         return Points(_NO_COLUMNS, np.empty((len(folds), 0, task.width)), intercepts, folds)
 
     zeros = np.zeros((n_folds, task.width))
-    if not task.fit_intercept or task.loss.classifies:
+    if not task.fit_intercept or task.loss.coupled:
         return at(zeros)
     means = zeros + rows.targets.means(rows.shares)
     if task.loss.quadratic:
         return at(means)
+    if task.loss.classifies:
+        return at(np.where((means > 0) & (means < 1), logit(means), 0.0))
     guesses = np.stack([zeros, means, np.log(np.where(means > 0, means, 1.0))])
     values = [sums.value for sums in rows.evaluate(task.loss, at(np.concatenate(guesses)))]
     chosen = np.nan_to_num(np.reshape(values, (3, n_folds)), nan=np.inf).argmin(axis=0)

@@ -46,9 +46,10 @@ def survey(
         null_sums = gram.evaluate(baseline.null)
     else:
         moments, sums = design.moments(), design.evaluate(task.loss, points)
-        null_sums = design.restrict(np.empty(0, np.intp))().evaluate(task.loss, baseline.null)
+        rows = design.restrict(np.empty(0, np.intp))()
+        null_sums = rows.evaluate(task.loss, baseline.null)
     sums = chain([next(sums)], sums)  # makes the pass, with all that was requested aboard
-    folds = make_folds(design, task, moments(), baseline.origin, null_sums)
+    folds = make_folds(design, task, moments(), baseline.origin, baseline.null_sums or null_sums)
     folds = anchored(folds, baseline.anchors, islice(sums, len(baseline.anchors)))
     problem = Problem(task.loss, task.penalty, folds, task.tol, task.max_iter)
     gradients = [folds[0].frame.gradient(own) for own in sums]

@@ -71,6 +71,7 @@ class Search:
         self._ranking = ranking
         self._journal = journal
         self._checked: dict[Goal, Certificate] = {}
+        self._solved: list[Goal] | None = None  # on the present set, for a forecast
         self._margin = 0.5  # the share of the tolerance to which working sets are solved
 
     def grown(self, space: Space | None) -> Space:
@@ -93,7 +94,8 @@ class Search:
             self._solve(space, goals, whole=False, scouting=False)
             self._ranking = forecast(goals, [self._estimates[goal] for goal in goals])
             missing = selection.count_outside(self._ranking, 1, space.columns)
-            space = self.grown(space)
+            held, space = space, self.grown(space)
+            self._solved = goals if space is held else None
             if missing < len(space.columns) / 4:
                 break
         return space
@@ -114,7 +116,9 @@ class Search:
         while True:
             whole = len(space.columns) == self._problem.n_columns
             goals = self._open if thorough or whole else _probes(self._open)
-            self._solve(space, goals, whole, scouting=not (thorough or whole))
+            if self._solved != goals:
+                self._solve(space, goals, whole, scouting=not (thorough or whole))
+            self._solved = None
             ahead, missing = None, 0
             if not whole:
                 ahead = self._gather_ahead(space) if thorough else None
