@@ -1,8 +1,11 @@
 """Solvers that sweep the data in every iteration, and which of them suit which loss."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from dprox import solvers
 from dprox.arrays import Array
@@ -10,13 +13,15 @@ from dprox.engine.batches import BlockSmooth
 from dprox.engine.design_rows import RowDesign
 from dprox.errors import InputError
 from dprox.losses.base import Loss
+from dprox.penalties.base import Penalty
 from dprox.solvers import Method
 from dprox.solvers.baseline import Task
 from dprox.solvers.continuation import Solver, data_solver
 from dprox.solvers.design import Design, Points
 from dprox.solvers.journal import Journal
+from dprox.solvers.loop import State
 from dprox.solvers.paths import Solution, by_streaming
-from dprox.solvers.problem import DataSmooth, Problem
+from dprox.solvers.problem import DataSmooth, Estimate, Goal, Problem
 from dprox.solvers.smoothing import Smoothing, softened
 from dprox.solvers.stochastic import Stochastic
 from dprox.solvers.survey import Grid
@@ -72,7 +77,29 @@ def solve(
         smooth = DataSmooth(design, problem, fold)
         if isinstance(method, Stochastic) and isinstance(design, RowDesign):
             smooth = BlockSmooth(design, problem, fold, seed)
-        algorithm = partial(method.iterate, smooth, scaling=problem.folds[fold].scaling)
-        return data_solver(problem, smooth, algorithm, journal.report, patience=method.patience)
+        return partial(_solve_goal, problem, smooth, method, journal)
 
     return by_streaming(design, softened(design, task), alphas, start, journal, solver_for)
+
+
+def _solve_goal(
+    problem: Problem,
+    smooth: DataSmooth,
+    method: Method,
+    journal: Journal,
+    goal: Goal,
+    x: Array,
+    max_iter: int,
+) -> Estimate:
+    """Carries on with the step and momentum in the journal, and keeps them there if it is saved."""
+
+    def algorithm(penalty: Penalty, x0: Array) -> Iterator[State]:
+        given = smooth, penalty, x0, problem.folds[goal.fold].scaling
+        saved = journal.inertia.get(goal)
+        for state in method.iterate(*given) if saved is None else method.resume(*given, saved):
+            if journal.on_change and state.inertia:
+                journal.inertia[goal] = np.concatenate(state.inertia, axis=None)
+            yield state
+
+    solver = data_solver(problem, smooth, algorithm, journal.report, patience=method.patience)
+    return solver(goal, x, max_iter)

@@ -39,6 +39,11 @@ class Fista(Method):
     ) -> Iterator[State]:
         return fista(smooth, penalty, x0, self, scaling)
 
+    def resume(
+        self, smooth: Smooth, penalty: Penalty, x0: Array, scaling: Array | None, inertia: Array
+    ) -> Iterator[State]:
+        return fista(smooth, penalty, x0, self, scaling, inertia)
+
 
 def fista(
     smooth: Smooth,
@@ -46,6 +51,7 @@ def fista(
     x0: Array,
     method: Fista = Fista(),
     scaling: Array | None = None,
+    inertia: Array | None = None,
 ) -> Iterator[State]:
     """The start, then each accepted point; `scaling` guesses 1/curvature for each row of x.
 
@@ -53,12 +59,17 @@ def fista(
     """
     metric, rule, momentum = Metric(penalty, x0, scaling), method.step, method.momentum
     restart = method.restart or (restarts.Gradient() if penalty.convex else restarts.Function())
-    point = previous = ahead = smooth([metric.feasible(x0)])[0]
-    yield State(point)
+    if inertia is None:
+        point = previous = ahead = smooth([metric.feasible(x0)])[0]
+        yield State(point)
+        step = last_step = min(rule.first(lambda: metric.curvature(smooth, point)), metric.max_step)
+        t, last_t, rejections = 1.0, 0.0, 0
+    else:
+        point, previous, ahead = smooth(list(inertia[5:].reshape(3, *x0.shape)))
+        yield State(point)
+        (step, last_step, t, last_t), rejections = inertia[:4].tolist(), int(inertia[4])
     first = metric.objective(point)
-    objectives, noise = [first], _ROUNDING * abs(point.value)
-    step = last_step = min(rule.first(lambda: metric.curvature(smooth, point)), metric.max_step)
-    t, last_t, rejections, trials = 1.0, 0.0, 0, 0
+    objectives, noise, trials = [first], _ROUNDING * abs(point.value), 0
 
     while trials < _MAX_TRIALS:
         x = metric.descend(ahead.x, ahead.gradient, step)
@@ -88,7 +99,8 @@ def fista(
             ahead, last_t, t, objectives = point, 0.0, 1.0, objectives[-1:]
         else:
             ahead, last_t, t = beyond, t, next_t
-        yield State(point, last_step, restarted)
+        parts = step, last_step, t, last_t, rejections, point.x, previous.x, ahead.x
+        yield State(point, last_step, restarted, inertia=parts)
 
 
 def _sweep(smooth: Smooth, x: Array, previous: Evaluation, weight: float) -> list[Evaluation]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -84,6 +85,16 @@ class Journal:
             self.closed[goal] = Estimate(
                 *start, np.nan, None, losses, proof, Status.CONVERGED, spent
             )
+        self._seed_next_goals()
+
+    def _seed_next_goals(self) -> None:
+        """A path that was saved between two goals goes on from the last solution, not from zero."""
+        alphas = [] if self.alphas is None else self.alphas.tolist()
+        following = dict(pairwise(alphas))
+        for goal, solved in self.closed.items():
+            after = Goal(goal.fold, following.get(goal.alpha, goal.alpha))
+            if after not in self.closed:
+                self.latest.setdefault(after, Estimate(solved.columns, solved.x))
 
 
 def _compact(estimate: Estimate) -> Estimate:

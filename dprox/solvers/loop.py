@@ -35,6 +35,7 @@ class State(NamedTuple):
     step: float | None = None
     restarted: bool = False
     slack: float = 0.0
+    inertia: tuple[float | Array, ...] = ()  # end to end, what `Method.resume` carries on from
 
 
 S = TypeVar("S", bound=Reportable)

@@ -22,3 +22,9 @@ class Method(ABC):
         self, smooth: Smooth, penalty: Penalty, x0: Array, scaling: Array | None = None
     ) -> Iterator[State]:
         """The start, then each iteration's state; `scaling` guesses 1/curvature per row of x."""
+
+    def resume(
+        self, smooth: Smooth, penalty: Penalty, x0: Array, scaling: Array | None, inertia: Array
+    ) -> Iterator[State]:
+        """Carry on from a state's saved inertia. A method that has none starts again from x0."""
+        return self.iterate(smooth, penalty, x0, scaling)

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from faults import ALPHA, eventually, is_clean, relative_gap
 
 import dprox
+from dprox.engine import checkpoint
 from dprox.engine.checkpoint import FILE_NAME
 from dprox.engine.resuming import signature
 from dprox.errors import InputError
@@ -49,7 +50,10 @@ def cross_validation(store, **options):
 
 @pytest.mark.parametrize("solver", ["auto", "fista"])
 @pytest.mark.parametrize("fit", [lasso, path, cross_validation])
-def test_what_is_on_disk_at_any_moment_resumes_with_little_lost(store, tmp_path, fit, solver):
+def test_what_is_on_disk_at_any_moment_resumes_with_little_lost(
+    store, tmp_path, monkeypatch, fit, solver
+):
+    monkeypatch.setattr(checkpoint, "TIME_SHARE", np.inf)  # these passes are quicker than a save
     moments = []
 
     def snapshot(record):
@@ -57,11 +61,11 @@ def test_what_is_on_disk_at_any_moment_resumes_with_little_lost(store, tmp_path,
         shutil.copytree(tmp_path / "live", tmp_path / str(len(moments) - 1))
 
     total, _ = fit(store, solver=solver, checkpoint=tmp_path / "live", verbose=snapshot)
-    for moment in {0, len(moments) // 2, len(moments) - 1}:
+    for moment in {(len(moments) - 1) * fifth // 5 for fifth in range(6)}:
         passes, points = fit(store, solver=solver, checkpoint=tmp_path / str(moment))
         assert all(relative_gap(X, Y, *point, alpha) <= 1e-6 for alpha, *point in points)
-        # A streaming fit starts again without its momentum and step, and saves only at intervals.
-        assert moments[moment] + passes <= total + (2 if solver == "auto" else 25)
+        # One pass takes the column statistics again, and one picks up where the fit stood.
+        assert round(moments[moment]) + passes <= total + 2
 
 
 def test_a_finished_fit_is_not_run_again(store, tmp_path):
