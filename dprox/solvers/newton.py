@@ -108,7 +108,7 @@ class Newton:
         move, held = proposal - point.x, penalty.value(point.x)
         slope = min(float(np.vdot(point.gradient, move)) + penalty.value(proposal) - held, 0.0)
         objective, length = point.value + held, 1.0
-        noise = _ROUNDING * max(objective, self._fold.null_objective)
+        noise = self._noise(point.x, objective)
         while length > 1e-30 and move.any():
             (trial,) = self._smooth([proposal if length == 1 else point.x + length * move])
             rise = trial.value + penalty.value(trial.x) - objective
@@ -117,6 +117,12 @@ class Newton:
             best = -slope * length / (2 * (rise - slope * length))  # of the parabola through both
             length *= min(best, 0.5) if best > 0.05 else 0.05
         return None, 0.0
+
+    def _noise(self, x: Array, objective: float) -> float:
+        """The objective's rounding error. Columns far from zero bring that of the margins."""
+        fold = self._fold
+        cancelled = float((np.abs(fold.frame.mean / fold.frame.scale) @ np.abs(x[:-1])).max())
+        return _ROUNDING * (max(objective, fold.null_objective) + 0.01 * fold.spread * cancelled)
 
 
 def _fista_on(model: Quadratic, penalty: Penalty, scaling: Array) -> Array:
