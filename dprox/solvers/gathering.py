@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.losses.base import Loss
-from dprox.penalties.base import Penalty
 from dprox.solvers import selection
 from dprox.solvers.design import Design
+from dprox.solvers.problem import Objective
 from dprox.solvers.workspaces import Kept, Workspace, gather
 
 Request = Callable[[], "Workspace | Candidates"]
@@ -30,8 +29,7 @@ class Gatherer:
     """`support` is the columns in use, and `ranking` is described in `selection`."""
 
     design: Design
-    loss: Loss
-    penalty: Penalty
+    objective: Objective
     n_goals: int
 
     def around(self, support: Array, ranking: Array) -> Request:
@@ -74,15 +72,19 @@ class Gatherer:
             return space
         room = max(limits.first_set, (1 if limits.small_steps else 6) * len(support))
         lean = isinstance(space, Kept) and self.n_goals > 1  # every step reads every column
-        columns = selection.grown(held, support, ranking, room, self.penalty, limits, lean)
+        columns = selection.grown(
+            held, support, ranking, room, self.objective.penalty, limits, lean
+        )
         return space if space and np.isin(columns, held).all() else self._gather(columns, space)()
 
     def _best(self, held: Array, ranking: Array, count: int) -> Array:
         columns = np.append(held, selection.best(ranking, count, held))
-        return selection.completed(columns, len(ranking), self.penalty, self.design.limits)
+        return selection.completed(
+            columns, len(ranking), self.objective.penalty, self.design.limits
+        )
 
     def _gather(self, columns: Array, old: Workspace | None) -> Request:
-        return gather(self.design, self.loss, columns, self.n_goals, old)
+        return gather(self.design, self.objective, columns, self.n_goals, old)
 
     def _candidates(self, held: Array, ranking: Array) -> Request:
         """These columns, and as many of the best-ranked others as can be kept."""

@@ -15,7 +15,7 @@ from dprox.solvers.design import Design
 from dprox.solvers.fista import fista
 from dprox.solvers.loop import State
 from dprox.solvers.metric import Metric
-from dprox.solvers.problem import DataSmooth, Problem
+from dprox.solvers.problem import DataSmooth, Objective, Problem
 from dprox.solvers.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
 
@@ -25,11 +25,18 @@ _MODEL_ITERATIONS = 1000
 _ROUNDING = 1e-14
 
 
+def largest_model(design: Design, objective: Objective) -> float:
+    """The coefficients from which FISTA is quicker on the columns than on a matrix made of them."""
+    by_coordinates = type(objective.penalty).coordinate_form is not Penalty.coordinate_form
+    return np.inf if by_coordinates else max(design.shape[0] / 2, 1024)
+
+
 class Newton:
     """Solves goals of one fold, carrying the Hessian from one to the next."""
 
     def __init__(self, design: Design, problem: Problem, fold: int, smooth: DataSmooth) -> None:
         self._limits = design.limits
+        self._largest = min(design.limits.hessian, largest_model(design, problem))
         self._fold = problem.folds[fold]
         self._smooth = smooth
         self._curvature = Curvature(design, problem, fold)
@@ -42,7 +49,7 @@ class Newton:
         yield State(point)
         while True:
             needed, pulls = self._needed(penalty, point)
-            if len(needed) * x.shape[1] > self._limits.hessian:
+            if len(needed) * x.shape[1] > self._largest:
                 states = fista(self._smooth, penalty, point.x, scaling=self._fold.scaling)
                 yield from islice(states, 1, None)
                 return

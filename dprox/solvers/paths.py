@@ -91,7 +91,7 @@ def _open(
 ) -> _Opening:
     """Make the first pass, with the best guess that can be had of the columns that matter."""
     n_columns, limits = design.shape[1], design.limits
-    gatherer = Gatherer(design, task.loss, task.penalty, n_goals)
+    gatherer = Gatherer(design, task, n_goals)
     look = partial(survey, design, task, baseline, alphas)
     if limits.takes_all(n_columns) or not _holds_columns_at_zero(task, n_columns, alphas):
         return _open_whole(design, task, baseline, alphas, n_goals, start)
@@ -130,12 +130,12 @@ def _open_whole(
 ) -> _Opening:
     """The same, when the working set is all of the columns."""
     columns, no_ranking = np.arange(design.shape[1]), np.zeros(design.shape[1])
-    if uses_gram(design, task.loss, len(columns), n_goals):
+    if uses_gram(design, task, len(columns), n_goals):
         gram = Gram.request(design, columns, None)()
         return _Opening(
             survey(design, task, baseline, alphas, gram=gram), no_ranking, start, lambda: gram
         )
-    request = gather(design, task.loss, columns, n_goals)
+    request = gather(design, task, columns, n_goals)
     # From a pilot's solution, Newton steps need half as many passes.
     alone = start is None and n_goals == 1 and design.limits.pilot_rows >= _WORTH_A_PILOT
     if (

@@ -75,7 +75,7 @@ def _fit(sample: Design, task: Task, alphas: Array | Grid) -> Pilot:
         held, room = space.columns if space else support, max(limits.first_set // 2, len(support))
         columns = selection.grown(held, support, ranking, room, task.penalty, limits)
         if not (space and np.isin(columns, held).all()):
-            space = gather(sample, task.loss, columns, len(goals), space)()
+            space = gather(sample, task, columns, len(goals), space)()
         solved = solve_on(space, problem, goals, dict(zip(goals, found, strict=False)))
         found = [solved[goal] for goal in goals]
         ranking, spread = _rank(sample, problem, goals, found)
@@ -86,7 +86,7 @@ def _fit(sample: Design, task: Task, alphas: Array | Grid) -> Pilot:
             break
     if goals[-1].alpha > alphas[-1] and len(support):  # undo the extra shrinkage on what was found
         columns = selection.completed(support, problem.n_columns, task.penalty, limits)
-        goal, space = Goal(0, alphas[-1]), gather(sample, task.loss, columns, 1, space)()
+        goal, space = Goal(0, alphas[-1]), gather(sample, task, columns, 1, space)()
         found[-1] = solve_on(space, problem, [goal], {goal: found[-1]})[goal]
     shown = selection.spread(len(goals), _SHOWN)
     return Pilot(sample, problem.points(goals, found)[shown], places[shown], support, ranking)

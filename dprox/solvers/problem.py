@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.smooth import Evaluation
 
 SMALLEST_TOL = 1e-13  # a gap below this share of the objective is lost in rounding
+
+
+class Objective(Protocol):
+    @property
+    def loss(self) -> Loss: ...
+
+    @property
+    def penalty(self) -> Penalty: ...
 
 
 class Goal(NamedTuple):
@@ -144,7 +152,8 @@ class Problem:
         if gap is not None:
             gap += slack
             return Certificate(objective, gap, None, gap <= self.allowed_gap(fold))
-        residual = stationarity(point, penalty, Metric(penalty, point.x, fold.scaling).scaling)
+        steps = Metric(penalty, point.x, fold.scaling).scaling
+        residual = stationarity(point, penalty, steps, natural=fold.scaling[:, None])
         residual /= np.sqrt(fold.null_objective + fold.gap_floor / SMALLEST_TOL) or 1.0
         residual += slack / (fold.null_objective or 1.0)
         return Certificate(objective, None, residual, residual <= max(self.tol, SMALLEST_TOL))

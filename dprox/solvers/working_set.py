@@ -210,7 +210,7 @@ class Search:
         return not self._design.limits.small_steps or missing <= max(len(self._support()) // 5, 8)
 
     def _gatherer(self) -> Gatherer:
-        return Gatherer(self._design, self._problem.loss, self._problem.penalty, len(self._open))
+        return Gatherer(self._design, self._problem, len(self._open))
 
     def _support(self) -> Array:
         used = np.zeros(self._problem.n_columns, bool)

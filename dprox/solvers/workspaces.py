@@ -10,14 +10,13 @@ from typing import Protocol
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.losses.base import Loss
 from dprox.solvers.continuation import Solver, Starts, along_paths, data_solver
 from dprox.solvers.design import Design
 from dprox.solvers.fista import fista
 from dprox.solvers.gram import Gram
 from dprox.solvers.lockstep import in_lockstep
-from dprox.solvers.newton import Newton
-from dprox.solvers.problem import DataSmooth, Goal, Problem
+from dprox.solvers.newton import Newton, largest_model
+from dprox.solvers.problem import DataSmooth, Goal, Objective, Problem
 
 _TALL_ROWS = 20_000  # below this, a pass costs less than the cold start of another stretch
 _SHORTEST_STRETCH = 16
@@ -82,17 +81,17 @@ def _solver(design: Design, problem: Problem, fold: int) -> Solver:
     return data_solver(problem, smooth, partial(fista, smooth, scaling=problem.folds[fold].scaling))
 
 
-def uses_gram(design: Design, loss: Loss, n_columns: int, n_goals: int) -> bool:
+def uses_gram(design: Design, objective: Objective, n_columns: int, n_goals: int) -> bool:
     limits = design.limits
     largest = limits.gram if n_goals > _FEW_GOALS else min(limits.newton_above, limits.gram)
-    return loss.quadratic and n_columns <= largest
+    return objective.loss.quadratic and n_columns <= min(largest, largest_model(design, objective))
 
 
 def gather(
-    design: Design, loss: Loss, columns: Array, n_goals: int, old: Workspace | None = None
+    design: Design, objective: Objective, columns: Array, n_goals: int, old: Workspace | None = None
 ) -> Callable[[], Workspace]:
     """Request the workspace that suits these columns, reusing what the old one holds."""
-    if uses_gram(design, loss, len(columns), n_goals):
+    if uses_gram(design, objective, len(columns), n_goals):
         return cache(Gram.request(design, columns, old if isinstance(old, Gram) else None))
     view = design.restrict(columns)
     return cache(lambda: Kept(view(), columns))
