@@ -49,10 +49,16 @@ def duality_gap(
     return max(float(value + penalty.value(x) - bound), 0.0)
 
 
-def stationarity(point: Evaluation, penalty: Penalty, steps: Array | float) -> float:
-    """The length of a proximal gradient step, in the metric of `steps`: zero at a solution."""
-    move = point.x - penalty.prox(point.x - steps * point.gradient, steps)
-    return float(np.sqrt(np.vdot(move, move / steps)))
+def stationarity(
+    point: Evaluation, penalty: Penalty, steps: Array | float, natural: Array | float | None = None
+) -> float:
+    """The length of a proximal gradient step, in the metric of `steps`: zero at a solution.
+
+    Where the penalty allows only steps far below the `natural` ones, any move is short; it is then
+    stretched to those.
+    """
+    slope = (point.x - penalty.prox(point.x - steps * point.gradient, steps)) / steps
+    return float(np.sqrt(np.vdot(slope, slope * (steps if natural is None else natural))))
 
 
 def _level_plane(

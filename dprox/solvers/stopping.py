@@ -46,28 +46,41 @@ class Stopping:
         return bool(self._residual(state) <= noise < np.inf)
 
     def _converged(self, state: State, gap: float | None, residual: float | None) -> bool:
-        point, last = state.point, self.last
-        size = max(norm(point.x), norm(self.start.x))
         if self.stop in ("x", "objective"):
-            # The best iterate of the subgradient method often stays as it is.
-            if last is None or last.x is point.x:
-                return False
-            if self.stop == "x":
-                return bool(norm(point.x - last.x) <= self.tol * size)
-            before = self._objective(last)
-            return abs(self._objective(point) - before) <= self.tol * abs(before)
-        if residual is None:
-            assert gap is not None and self.lower_bound is not None
-            first, now = (self._objective(p) - self.lower_bound for p in (self.start, point))
-            return gap <= self.tol * max(now, min(first, 1.0))
+            return self._barely_changed(state.point)
+        if residual is not None:
+            return self._is_stationary(state, residual)
+        assert gap is not None and self.lower_bound is not None
+        first, now = self._objective(self.start), self._objective(state.point)
+        # A lower bound far below zero must not loosen the test.
+        scale = min(now - self.lower_bound, abs(now))
+        return gap <= self.tol * max(scale, min(first - now + scale, 1.0))
+
+    def _barely_changed(self, point: Evaluation) -> bool:
+        last = self.last
+        if last is None or last.x is point.x:  # the best subgradient iterate often stays as it is
+            return False
+        if self.stop == "x":
+            return bool(norm(point.x - last.x) <= self.tol * self._size(point))
+        before = self._objective(last)
+        return abs(self._objective(point) - before) <= self.tol * abs(before)
+
+    def _is_stationary(self, state: State, residual: float) -> bool:
+        """A far or steep start dwarfs all later gradients, so their fall alone proves little."""
         if state.step is None:  # no step has yet been found to suit the function's scale
             return False
-        # The last test guards against a start so far out that its gradient dwarfs all others.
-        fallen = residual <= self.tol * norm(self.start.gradient)
-        touching = state.slack <= self.tol * abs(
-            self._objective(self.start) - self._objective(point)
+        now = self._objective(state.point)
+        decrease = abs(self._objective(self.start) - now)
+        move = residual * state.step
+        return bool(
+            residual <= self.tol * norm(self.start.gradient)
+            and move <= self.tol * self._size(state.point)
+            and move * residual <= self.tol**2 * max(abs(now), self.tol**2 * decrease)
+            and state.slack <= self.tol * decrease
         )
-        return bool(fallen and touching and residual * state.step <= self.tol * size)
+
+    def _size(self, point: Evaluation) -> float:
+        return float(max(norm(point.x), norm(self.start.x)))
 
     def _objective(self, point: Evaluation) -> float:
         return point.value + self.penalty.value(point.x)
@@ -92,4 +105,4 @@ class Stopping:
         step = state.step or min(1.0, self.penalty.max_step / 2)
         x, _, gradient = state.point
         lost = np.where(x - step * gradient == x, gradient, 0)  # to rounding, in a tiny step
-        return stationarity(state.point, self.penalty, step) / step**0.5 + float(norm(lost))
+        return stationarity(state.point, self.penalty, step, natural=1.0) + float(norm(lost))

@@ -1,6 +1,7 @@
 """Step sizes: rules and momentum for FISTA, subgradient schedules, and per-coordinate steps."""
 
 from collections.abc import Callable
+from numbers import Real
 
 from dprox.parts import choose
 from dprox.steps.adaptive import AdaGrad, Adam, Adaptive, AMSGrad, RMSProp
@@ -60,7 +61,9 @@ _SCHEDULES: dict[str, Callable[[], Schedule]] = {
 
 def resolve_rule(step: str | float | StepRule) -> StepRule:
     """FISTA's step rule, from itself, its name or a fixed size."""
-    return Fixed(step) if isinstance(step, int | float) else choose("step", step, StepRule, _RULES)
+    if isinstance(step, Real):
+        return Fixed(float(step))
+    return choose("step", step, StepRule, _RULES)
 
 
 def resolve_momentum(momentum: str | Momentum) -> Momentum:
@@ -70,6 +73,6 @@ def resolve_momentum(momentum: str | Momentum) -> Momentum:
 
 def resolve_schedule(step: str | float | Schedule) -> Schedule:
     """A subgradient schedule, from itself, its name or a constant size."""
-    if isinstance(step, int | float):
-        return Constant(step)
+    if isinstance(step, Real):
+        return Constant(float(step))
     return choose("step", step, Schedule, _SCHEDULES)

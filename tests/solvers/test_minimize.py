@@ -107,6 +107,23 @@ def test_an_exponential_from_far_away(start):
     assert_allclose(result.x, np.log(1e3), atol=1e-3)
 
 
+@pytest.mark.parametrize(("steep", "start"), [(1e7, 1.0), (100, 1e6), (1e4, 1e3)])
+def test_a_steep_start_does_not_hide_a_gentle_slope(steep, start):
+    def fun(x):
+        return (steep * x[0] ** 2 + (x[1] - 1) ** 2) / 2, [steep * x[0], x[1] - 1]
+
+    assert_allclose(minimize(fun, [start, 0], max_iter=20_000).x, [0, 1], atol=0.01)
+
+
+def test_a_loose_lower_bound_does_not_loosen_the_stop():
+    result = minimize(bowl, np.zeros(3), Ridge(1.0), lower_bound=-1e9)
+    assert_allclose(result.x, CENTRE / 2, atol=1e-3)
+
+
+def test_a_step_may_be_a_numpy_number():
+    assert_allclose(minimize(bowl, np.zeros(3), step=np.float32(0.5)).x, CENTRE, atol=1e-5)
+
+
 def test_stays_inside_the_functions_domain():
     result = minimize(lambda x: ((100 * x - np.log(x)).sum(), 100 - 1 / x), [5.0])
     assert_allclose(result.x, 0.01, rtol=1e-3)
