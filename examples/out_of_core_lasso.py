@@ -23,4 +23,4 @@ with tempfile.TemporaryDirectory() as folder:
     model = dprox.Lasso(alpha=0.05, memory="64MB").fit(X, y)
 
 print("selected columns:", np.flatnonzero(model.coef_))
-print(f"duality gap {model.dual_gap_:.1e} after {model.n_passes_:.1f} passes over the data")
+print(f"duality gap {model.dual_gap_:.1e} after {model.n_passes_} passes over the data")

@@ -83,12 +83,11 @@ class Session(ExitStack):
         """`start` holds coefficients (columns x width) and intercepts, on the data's scale."""
         settings, history = self._settings, list[Record]()
         method = streaming.choose_method(settings.solver, loss)
-        tol = settings.tol if settings.tol is not None else method and method.default_tol
+        default_tol = method.default_tol if method else DEFAULT_TOL
+        tol = default_tol if settings.tol is None else settings.tol
         width = self._width(loss, labels)
         options = settings.fit_intercept, settings.standardize
-        task = Task(
-            loss, penalty, width, *options, DEFAULT_TOL if tol is None else tol, settings.max_iter
-        )
+        task = Task(loss, penalty, width, *options, tol, settings.max_iter)
         journal = Journal(report=partial(self._report, history))
         first = None if start is None else _single_point(*start)
         with (
@@ -103,6 +102,7 @@ class Session(ExitStack):
                 solution = streaming.solve(
                     design, task, alphas, first, journal, method, settings.seed
                 )
+            _require_no_negative_loss(solution, loss)
             return self._assemble(solution, design.targets.part_weights, history)
 
     def score(
@@ -184,9 +184,8 @@ class Session(ExitStack):
         return resumed(journal, directory, identity)  # type: ignore[return-value]
 
     def _report(self, history: list[Record], record: Record) -> None:
-        seconds = perf_counter() - self._began
-        counts = {"passes": self.passes, "bytes_read": self.bytes_read}
-        history.append(replace(record, iteration=len(history), seconds=seconds, **counts))
+        record = replace(record, iteration=len(history), seconds=perf_counter() - self._began)
+        history.append(replace(record, passes=self.passes, bytes_read=self.bytes_read))
         if self._settings.on_progress:
             self._settings.on_progress(history[-1])
 
@@ -212,6 +211,17 @@ class Session(ExitStack):
             bytes_read=self.bytes_read,
             history=history,
         )
+
+
+def _require_no_negative_loss(solution: Solution, loss: Loss) -> None:
+    """The gap of a user's loss that goes below zero proves nothing, and can pass at any point."""
+    for fold, path in zip(solution.problem.folds, solution.estimates, strict=True):
+        rounding = 1e-6 * (1 + fold.null_objective) + fold.gap_floor
+        if not loss.quadratic and any(estimate.value < -rounding for estimate in path):
+            raise InputError(
+                f"the loss {type(loss).__name__} is negative on this data: "
+                "subtract each row's least value from it, as in a deviance"
+            )
 
 
 def _single_point(coef: Array, intercept: Array) -> Points:

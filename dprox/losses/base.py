@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.errors import InputError
 
 
 class Loss(ABC):
@@ -56,6 +57,13 @@ class Loss(ABC):
 
 class JointLoss(Loss):
     """A loss whose value and derivative come from one computation."""
+
+    def __init_subclass__(cls) -> None:
+        if "value" in vars(cls) and "value_and_derivative" not in vars(cls):
+            raise InputError(
+                f"{cls.__name__} overrides value, which a fit would ignore in a built-in loss: "
+                "subclass dprox.losses.Loss instead"
+            )
 
     @abstractmethod
     def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]: ...

@@ -9,6 +9,8 @@ from dprox.errors import InputError
 from dprox.parts import require_number
 from dprox.penalties.base import Penalty
 
+_FAINT = 1e-12  # a move from zero so short that only the penalty's slope there counts
+
 
 class Adjustable(Penalty):
     """A frozen dataclass with a `strength`, which `scaled` multiplies."""
@@ -84,3 +86,22 @@ def scale_within(pull: Array, hold: Array | float) -> float:
         return float(hold / pull.max(initial=hold)) if hold > 0 else 1.0
     ratios = np.divide(pull, hold, out=np.zeros(pull.shape), where=np.greater(hold, 0))
     return 1 / float(np.max(ratios, initial=1.0))
+
+
+def zeroing_strength(penalty: Penalty, v: Array) -> float | None:
+    """The least multiple of the penalty that holds x at zero against the negative gradient `v`.
+
+    It is found from the prox alone, and is None if no multiple does, or if any does.
+    """
+    steepest = float(np.abs(v).max())
+
+    def holds(power: float) -> bool:
+        return not penalty.prox(v * (_FAINT / steepest), _FAINT * 2**power).any()
+
+    low, high = -30.0, 30.0
+    if holds(low) or not holds(high):
+        return None
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return steepest * 2**high

@@ -1,5 +1,6 @@
 """Norms that couple coefficients: over groups of columns, and over a matrix's singular values."""
 
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -93,12 +94,13 @@ class GroupL1(ByValue, Adjustable):
 
 def _group_numbers(groups: Any) -> Array:
     """Each column's group, numbered from 0."""
-    if isinstance(groups, str) or not np.iterable(groups):
+    if isinstance(groups, str | Mapping | Set) or not np.iterable(groups):
         raise InputError(f"groups must be labels or lists of columns, not {groups!r}")
-    if np.ndim(next(iter(groups), 0)) == 0:
-        return np.unique(np.asarray(groups), return_inverse=True)[1]
-    sizes = [np.size(group) for group in groups]
-    columns = np.hstack(list(groups))
+    numeric = isinstance(groups, np.ndarray) and groups.ndim == 1 and not groups.dtype.hasobject
+    if numeric or not any(map(_is_list, groups)):
+        return _label_numbers(groups)
+    lists = [list(group) if _is_list(group) else [group] for group in groups]
+    sizes, columns = [len(group) for group in lists], np.hstack(lists)
     if 0 in sizes or columns.dtype.kind not in "iu" or columns.min() < 0:
         raise InputError("each group must list one or more column numbers, counted from 0")
     distinct, uses = np.unique(columns, return_counts=True)
@@ -113,6 +115,17 @@ def _group_numbers(groups: Any) -> Array:
             "give it its own group, with weight 0 to leave it unpenalised"
         )
     return np.repeat(np.arange(len(sizes)), sizes)[np.argsort(columns)]
+
+
+def _is_list(group: Any) -> bool:
+    return np.iterable(group) and not isinstance(group, str | bytes)
+
+
+def _label_numbers(labels: Any) -> Array:
+    try:
+        return np.unique(np.asarray(labels), return_inverse=True)[1]
+    except TypeError:
+        raise InputError("group labels must be all numbers or all text, and none missing") from None
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,21 @@
 """The first pass: column statistics, the finite check, and the gradient that ranks the columns."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.penalties.common import zeroing_strength
 from dprox.solvers.baseline import Baseline, Task, anchored, make_folds
 from dprox.solvers.design import Design, Moments, Points
 from dprox.solvers.gram import Gram
-from dprox.solvers.problem import Problem
+from dprox.solvers.problem import DataSmooth, Fold, Problem
 
 _RIDGE_REACH = 1e3  # a penalty that zeroes nothing gets the grid of an elastic net this close to it
+_MOST_STRETCHES = 4
 _NO_SIGNAL_ALPHA = 1e-12  # the top of the grid when no column is related to the target
 
 
@@ -53,9 +56,27 @@ def survey(
     folds = anchored(folds, baseline.anchors, islice(sums, len(baseline.anchors)))
     problem = Problem(task.loss, task.penalty, folds, task.tol, task.max_iter)
     gradients = [folds[0].frame.gradient(own) for own in sums]
+    if not task.loss.quadratic:
+        smooths = (DataSmooth(design, problem, index) for index in range(len(folds)))
+        problem = replace(problem, folds=list(map(_with_sloping_anchors, folds, smooths)))
     if isinstance(alphas, Grid):
         alphas = largest_alpha(problem, gradients[0]) * np.geomspace(1, alphas.eps, alphas.count)
     return Survey(problem, alphas, gradients[len(origin) :] or gradients)
+
+
+def _with_sloping_anchors(fold: Fold, smooth: DataSmooth) -> Fold:
+    """A loss made of straight lines can be level between two rows: move anchors out of there."""
+    anchors = list(fold.anchors)
+    centre = sum(anchor.x for anchor in anchors) / max(len(anchors), 1)
+    least = 1e-9 * fold.null_objective
+    for _ in range(0 if fold.gap_floor else _MOST_STRETCHES):
+        level = [k for k, a in enumerate(anchors) if abs(np.vdot(a.gradient, a.x - centre)) < least]
+        if not level:
+            break
+        further = smooth([centre + 3 * (anchors[k].x - centre) for k in level])
+        for k, anchor in zip(level, further, strict=True):
+            anchors[k] = anchor
+    return replace(fold, anchors=tuple(anchors))
 
 
 def largest_alpha(problem: Problem, gradient: Array) -> float:
@@ -67,4 +88,7 @@ def largest_alpha(problem: Problem, gradient: Array) -> float:
         return float(pulls[np.isfinite(pulls)].max(initial=0.0)) or _NO_SIGNAL_ALPHA
     faint = 1e-9 * steepest  # a norm's dual ball gives the answer, however small
     shrink = penalty.dual_scale(-gradient / faint)
-    return faint / shrink if 0 < shrink < 1 else _RIDGE_REACH * steepest
+    if 0 < shrink < 1:
+        return faint / shrink
+    pull = np.vstack([-gradient[:-1], np.zeros_like(gradient[:1])])
+    return zeroing_strength(penalty, pull) or _RIDGE_REACH * steepest

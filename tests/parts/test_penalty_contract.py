@@ -165,3 +165,14 @@ def test_exclusion_survives_zero_strength(penalty):
 def test_bad_parameters_are_refused(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("groups", [[0, [1, 2]], [{0}, {1, 2}], [[0], range(1, 3)], list("abb")])
+def test_groups_may_be_written_in_several_ways(groups):
+    assert GroupL1(groups) == GroupL1([0, 1, 1])
+
+
+@pytest.mark.parametrize("groups", [{"a": [0, 1]}, {0, 1}, [0, None, 1]])
+def test_groups_without_an_order_or_a_label_are_refused(groups):
+    with pytest.raises(InputError, match="group"):
+        GroupL1(groups)

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import QuantileRegressor
 
 from dprox import GeneralizedLinearModel, GeneralizedLinearModelCV, InputError, losses, steps
-from dprox.penalties import L1, MCP, SCAD, Ridge
+from dprox.penalties import L1, MCP, SCAD, Penalty, Ridge
 from dprox.solvers import SGD, Fista, Subgradient
 
 ALPHA = 0.05
@@ -88,6 +88,13 @@ def test_a_kinked_loss_on_wide_data():
     y = X[:, 0] + rng.normal(size=30)
     model = fit(X, y, "absolute", Ridge(), max_iter=1000)
     assert_certified(model, Oracle(X, y, losses.Absolute(), Ridge(), ALPHA))
+
+
+@pytest.mark.parametrize("loss", [losses.Absolute(), losses.Huber()], ids=str)
+def test_an_intercept_that_may_lie_anywhere_between_two_clusters(loss):
+    X, _ = make_problem(losses.Absolute())
+    y = X[:, 0] + np.resize([-5, 5], len(X))
+    assert_certified(fit(X, y, loss, L1()), Oracle(X, y, loss, L1(), ALPHA))
 
 
 def test_a_kinked_loss_on_a_constant_target():
@@ -191,6 +198,51 @@ class OwnAbsolute(losses.Loss):
 
     def derivative(self, target, margin):
         return np.sign(margin - target)
+
+
+class OwnL1(Penalty):
+    def value(self, x):
+        return np.abs(x).sum()
+
+    def prox(self, v, step):
+        return np.sign(v) * np.maximum(np.abs(v) - step, 0)
+
+
+def test_a_penalty_known_by_value_and_prox_gets_the_right_grid():
+    X, y = make_problem(losses.Squared())
+    own, built_in = (
+        GeneralizedLinearModelCV(penalty=penalty, alphas=5, cv=2, tol=1e-9).fit(X, y)
+        for penalty in (OwnL1(), L1())
+    )
+    assert_allclose(own.alphas_, built_in.alphas_)
+    assert_allclose(own.coef_, built_in.coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["auto", "fista"])
+def test_steps_that_the_penalty_caps_do_not_pass_for_convergence(solver):
+    X, y = make_problem(losses.Squared())
+    with pytest.warns(ConvergenceWarning):
+        fit(X * 1e-7, y, "squared", MCP(), alpha=1e-9, solver=solver, max_iter=20)
+
+
+class PoissonLikelihood(losses.Loss):
+    def value(self, target, margin):
+        return np.exp(margin) - target * margin
+
+    def derivative(self, target, margin):
+        return np.exp(margin) - target
+
+
+@pytest.mark.parametrize("solver", ["auto", "fista"])
+def test_an_own_loss_that_goes_below_zero_is_refused(solver):
+    X, y = make_problem(losses.Poisson())
+    with pytest.raises(InputError, match="PoissonLikelihood is negative"):
+        fit(X, 10 * y, PoissonLikelihood(), L1(), solver=solver)
+
+
+def test_a_value_that_a_built_in_loss_would_ignore_is_refused():
+    with pytest.raises(InputError, match="Steeper overrides value"):
+        type("Steeper", (losses.Squared,), {"value": lambda self, y, m: (m - y) ** 2})
 
 
 def test_an_own_kinked_loss_runs_with_the_subgradient_method():
