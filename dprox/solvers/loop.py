@@ -119,16 +119,18 @@ def _checks(
 
 @dataclass
 class _Watch:
-    """Counts the checks since the objective or the error last reached a new low."""
+    """Counts the checks without a fall since the objective or the error last reached a new low."""
 
     patience: float
     objective: float = inf
     error: float = inf
+    last: float = inf
     idle: int = 0
 
     def verdict(self, certificate: Certificate) -> Status | None:
         error = certificate.stationarity if certificate.gap is None else certificate.gap
-        self.idle += 1
+        self.idle += not certificate.objective < self.last  # as on the way back from an overshoot
+        self.last = certificate.objective
         if certificate.objective < self.objective:
             self.objective, self.idle = certificate.objective, 0
         if error is not None and error < self.error:
