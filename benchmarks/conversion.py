@@ -23,7 +23,7 @@ import pyarrow.parquet
 from sklearn.datasets import load_svmlight_file
 
 from benchmarks.measuring import PeakMemory, bare_read, files_of, timed
-from dprox.data.conversion import convert
+from dprox.conversion import convert
 
 COLUMNS, PIECE_ROWS, BLOCK_BYTES = 100, 20_000, 2**22
 FILES = {

@@ -17,7 +17,7 @@ _HOMES = {
     "GeneralizedLinearModelCV": "models.generalized",
     "path": "models.paths",
     "load": "models.files",
-    "convert": "data.conversion",
+    "convert": "conversion",
     "minimize": "solvers.minimization",
     "check_gradient": "solvers.checks",
     "check_prox": "solvers.checks",

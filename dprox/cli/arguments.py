@@ -7,7 +7,7 @@ from math import inf
 from dprox import __version__
 from dprox.cli import scale
 
-_DATA = "a store, AnnData, PLINK or VCF Zarr data, or CSV, TSV, Parquet, LIBSVM or .npy files"
+_DATA = "a store, AnnData, PLINK, VCF Zarr or .npz data, or CSV, TSV, Parquet, LIBSVM or .npy files"
 
 
 def build_parser() -> ArgumentParser:
@@ -34,6 +34,7 @@ def _convert(parser: ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="files, folders or globs")
     parser.add_argument("store", metavar="STORE", help="the folder to create")
     _table_options(parser)
+    _memory_option(parser)
 
 
 def _info(parser: ArgumentParser) -> None:

@@ -5,11 +5,12 @@ from argparse import Namespace
 from dprox.cli.data import table_options
 from dprox.cli.info import describe_data
 from dprox.cli.output import print_fields
-from dprox.data.conversion import convert
+from dprox.conversion import convert
 from dprox.data.opening import open_dataset
 
 
 def run(arguments: Namespace) -> int:
-    store = convert(arguments.sources, arguments.store, **table_options(arguments))
+    options = table_options(arguments)
+    store = convert(arguments.sources, arguments.store, **options, memory=arguments.memory)
     print_fields({"store": arguments.store, **describe_data(open_dataset(store))})
     return 0

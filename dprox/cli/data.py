@@ -46,10 +46,10 @@ def training_data(files: list[Path], arguments: Namespace) -> Iterator[Dataset]:
             raise InputError(f"--{name} is for raw tables; {arguments.data[0]} is used as it is.")
         yield open_dataset(arguments.data[0], target=arguments.target)
         return
-    from dprox.data.conversion import convert
+    from dprox.conversion import convert
 
     with TemporaryDirectory(prefix="dprox-") as scratch:
-        store = convert(files, Path(scratch, "data.zarr"), **options)
+        store = convert(files, Path(scratch, "data.zarr"), **options, memory=arguments.memory)
         if arguments.checkpoint is not None:
             _stamp(store, files, options)
         yield open_dataset(store)

@@ -30,6 +30,7 @@ def run(arguments: Namespace) -> int:
         dataset = open_store(write_store(Path(scratch, "demo.zarr"), _batches(truth, random)))
         size = format_size(dataset.matrix.nbytes)
         note(f"Fitting its {size} on {WORKERS} workers, with {format_size(MEMORY)} for each.")
+        note("The first run after an install also compiles the kernels, which takes longest.")
         with connect(WORKERS):
             fit_quietly(model, dataset)
     print_summary(summarize(model))

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from dprox import losses, solvers
+from dprox.arrays import Array
 from dprox.cli import NOT_CONVERGED
 from dprox.cli.clusters import connect
 from dprox.cli.data import raw_files, training_data
@@ -30,9 +31,13 @@ def run(arguments: Namespace) -> int:
         connect(arguments.workers, arguments.scheduler),
         training_data(files, arguments) as dataset,
     ):
-        labelled = _has_labels(dataset, arguments.data[0])
-        if labelled and arguments.loss is None:
+        targets = _first_targets(dataset, arguments.data[0])
+        if arguments.loss is None and targets.dtype.kind not in "iuf":
             model.set_params(loss="logistic")
+        elif arguments.loss is None and len(np.unique(targets)) == 2:
+            note(
+                "The loss is squared. If the target's two values are classes, use --loss logistic."
+            )
         if model.standardize:
             note("Columns are standardised for the penalty; coefficients are in the data's units.")
         fit_quietly(model, dataset)
@@ -91,7 +96,7 @@ def _loss(arguments: Namespace) -> losses.Loss:
     return losses.Quantile(arguments.quantile)
 
 
-def _has_labels(dataset: Dataset, location: str) -> bool:
+def _first_targets(dataset: Dataset, location: str) -> Array:
     if "target" not in dataset.vectors:
         raise InputError(f"{location} has no target of its own. Name a column with --target.")
-    return np.asarray(dataset.vectors["target"][:1]).dtype.kind not in "iuf"
+    return np.asarray(dataset.vectors["target"][: min(dataset.matrix.shape[0], 10_000)])

@@ -17,6 +17,7 @@ from dprox.data.tables.files import kind_of
 from dprox.data.tables.libsvm import read_libsvm, select_columns
 from dprox.data.tables.opening import open_table
 from dprox.data.tables.rows import read_rows
+from dprox.engine.memory import budget
 from dprox.engine.request import Settings
 from dprox.engine.session import Session
 from dprox.errors import InputError
@@ -74,7 +75,7 @@ class Predictor:
     def _on_table(self, path: Path, unseen: Counter[str]) -> Iterator[Margins]:
         encoding = self._encoding()
         asked = [] if self.target is None else [self.target]
-        table = open_table(path, [*encoding.numeric, *encoding.levels, *asked])
+        table = open_table(path, [*encoding.numeric, *encoding.levels, *asked], budget(None))
         if self.names is None and len(table.names) != len(self.coef) + len(asked):
             raise InputError(f"{path} must have exactly the model's {len(self.coef)} columns.")
         encoding = self._with_vectors(encoding, table)
@@ -92,7 +93,13 @@ class Predictor:
 
     def _with_vectors(self, encoding: Encoding, table: Table) -> Encoding:
         """New data may lack the target and the weights."""
-        target, weight = (name and table.find(name) for name in (encoding.target, encoding.weight))
+        vectors = [encoding.target, encoding.weight]
+        features = [*encoding.numeric, *encoding.levels]
+        # Of two names that differ only in case, one column cannot stand for both.
+        table.positions([*features, *(name for name in vectors if name and name in table.names)])
+        taken = set(map(table.spelling, features))
+        found = (name and table.find(name) for name in vectors)
+        target, weight = (None if name in taken else name for name in found)
         if self.target is not None:
             target = table.spelling(self.target)
         text_target = encoding.text_target and target is not None

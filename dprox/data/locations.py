@@ -4,14 +4,13 @@ import os
 import zipfile
 from typing import Any
 
-import numpy as np
 import zarr
 
 from dprox.data.annotated import is_anndata, open_anndata, open_zarr_matrix, split_member
-from dprox.data.mapped import open_array
+from dprox.data.numpy_files import open_npy, open_npz
 from dprox.data.phenotypes import bare
 from dprox.data.plink import open_plink
-from dprox.data.source import Dataset, Source
+from dprox.data.source import Dataset
 from dprox.data.vcf import is_vcf, open_vcf
 from dprox.data.zarr_stores import node_name, open_node
 from dprox.errors import InputError
@@ -57,21 +56,15 @@ def _open_file(path: str, target: str | None, labelled: bool) -> Dataset | None:
     if not os.path.isfile(path) or (suffix != ".npz" and zipfile.is_zipfile(path)):
         return None
     if suffix == ".npy":
-        return bare(_open_npy(path), target)
+        return bare(open_npy(path), target)
+    if suffix == ".npz":
+        return open_npz(path, target)
     if prefix.endswith(_PLINK):
         raise InputError(f"{path} is compressed: unpack the bed, bim and fam files first")
     raise InputError(
-        f"{path} is not a Zarr store, a PLINK set or a .npy file: "
+        f"{path} is not a Zarr store, a PLINK set or a NumPy file: "
         "`dprox convert` makes a store from a table"
     )
-
-
-def _open_npy(path: str) -> Source:
-    try:
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"cannot read {path} as an array of numbers: {error}") from error
-    return open_array(array)
 
 
 def _anndata_at(location: str) -> Any:

@@ -9,6 +9,7 @@ import pandas as pd
 import psutil
 import pytest
 import zarr
+from scipy.sparse import csr_array, save_npz
 from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression
 
@@ -67,6 +68,12 @@ def test_a_text_target_is_classified(dprox, houses):
     result = dprox("fit houses.csv --target town --alpha 0.02 --json").json
     assert (result["loss"], result["classes"]) == ("multinomial", ["Ayr", "Bath", "Cork"])
     assert np.argmax(result["coef"]["price"]) == 1
+
+
+def test_a_target_of_two_numbers_gets_a_hint(dprox, houses):
+    assert "--loss logistic" not in dprox(f"{FIT} --alpha 0.1").err
+    houses.assign(price=houses.rooms % 2).to_csv("houses.csv")
+    assert "--loss logistic" in dprox(f"{FIT} --alpha 0.1").err
 
 
 def test_convert_info_and_fit_a_store(dprox, houses):
@@ -246,3 +253,25 @@ def test_anndata_is_fitted_in_place(dprox, real_data):
     assert (result["n_samples"], result["n_features"]) == (700, 765)
     assert result["coef"]
     assert not any(name.startswith("x") for name in result["coef"])
+
+
+def test_npz_archives_hold_a_stores_members_or_a_sparse_matrix(dprox, houses):
+    X, names = houses[["area", "rooms"]].to_numpy(), ["area", "rooms"]
+    np.savez("a.npz", X=X, y=houses.price, weights=houses.rooms, feature_names=names)
+    result = dprox("fit a.npz --alpha 1 --no-standardize --tol 1e-12 --json --out model").json
+    reference = Lasso(1, tol=1e-12).fit(X, houses.price, houses.rooms)
+    np.testing.assert_allclose(dense(result, names), reference.coef_, rtol=1e-5)
+    save_npz("sparse.npz", csr_array(X))
+    np.testing.assert_allclose(load("model").predict("sparse.npz"), reference.predict(X), rtol=1e-5)
+    assert "no array 'cost'" in dprox("fit a.npz --target cost").error
+    np.savez("pickled.npz", X=np.array([[{}]]), y=[1])
+    assert "cannot read pickled.npz" in dprox("fit pickled.npz").error
+    Path("cut.npz").write_bytes(Path("a.npz").read_bytes()[:-30])
+    assert "cannot read cut.npz" in dprox("fit cut.npz").error
+
+
+@pytest.mark.parametrize(("name", "columns"), [("colon.npz", 2000), ("riboflavin.npz", 4088)])
+def test_real_npz_archives(dprox, real_data, name, columns):
+    result = dprox("fit --alpha 0.1 --json", real_data(name)).json
+    assert (result["n_features"], result["converged"]) == (columns, True)
+    assert set(result["coef"]) & set(np.load(real_data(name))["feature_names"])

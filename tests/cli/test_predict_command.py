@@ -125,3 +125,12 @@ def test_models_saved_from_python(dprox, houses):
     np.testing.assert_allclose(pd.read_csv("out.csv").prediction, model.predict(X))
     np.save("X.npy", np.ones((4, 3)))
     assert "2 columns" in dprox("predict plain X.npy --out out.csv --overwrite").error
+
+
+def test_a_feature_named_like_the_target_is_never_taken_for_it(dprox, houses):
+    (both := houses.rename(columns={"area": "Price"})).to_csv("houses.csv", index=False)
+    dprox(FIT)
+    both.drop(columns="Price").to_csv("new.csv")
+    assert "only one of the columns 'Price' and 'price'" in dprox(PREDICT).error
+    both.drop(columns="price").to_csv("new.csv")
+    assert dprox(PREDICT).json == {"n_samples": 120, "n_scored": 0}

@@ -1,8 +1,13 @@
 import gzip
+import shutil
+import subprocess
+import sys
 import unicodedata
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +16,8 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from dprox import convert
 from dprox.data.store import open_store
-from dprox.data.tables import base, columns, libsvm
+from dprox.data.tables import base, columns, duck, libsvm
+from dprox.data.tables.opening import open_table
 from dprox.data.tables.survey import TableSurvey
 from dprox.errors import InputError
 
@@ -73,6 +79,7 @@ AS_SAVED = {
     "sep line": "sep=;\n" + SEMICOLONS,
     "title": "Trial of 2024, all sites\n\n" + CLEAN,
     "padded title": "Trial,,,\r\n,,,\r\n" + CLEAN.replace("\n", "\r\n"),
+    "the target as title": "Y,,,\n" + CLEAN,
     "title with a quote": '5" tubes\n' + CLEAN,
     "title of two lines": '"two\nlines"\n' + CLEAN,
     "blank lines first": "\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
@@ -278,6 +285,45 @@ def test_parquet_faults_are_named(converted, tmp_path):
         converted(tmp_path / "gap.parquet")
     with pytest.raises(InputError, match=r"cut\.parquet cannot be read"):
         converted((tmp_path / "gap.parquet").read_bytes()[:-9], name="cut.parquet")
+
+
+def test_parquet_names_that_differ_in_case_or_padding(converted, tmp_path):
+    frame = pd.DataFrame({"y": [1, 2], "Y": [3, 4]})
+    frame.to_parquet(path := tmp_path / "data.parquet")
+    store = converted(path, target="Y")
+    assert (store.names, store.y.tolist()) == (["y"], [3, 4])
+    frame.assign(**{"y ": [5, 6]}).to_parquet(path)
+    with pytest.raises(InputError, match="2 columns named 'y'"):
+        converted(path)
+
+
+def test_the_budget_limits_the_readers_threads_and_columns(converted, tmp_path, monkeypatch):
+    monkeypatch.setattr(duck.os, "cpu_count", lambda: 64)
+    assert converted(CLEAN, memory="1MB").X.tolist() == MATRIX
+    tables = [open_table(tmp_path / "data.csv", ["y"], size) for size in (10**6, 2 * 10**8, 10**10)]
+    assert [table.threads for table in tables] == [1, 4, 64]
+    wide = pd.DataFrame(np.ones((1, 8000))).to_csv(index=False)
+    with pytest.raises(InputError, match=r"needs 6\d\d MB but memory is 200 MB"):
+        converted(wide, target="0", memory="200MB")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak size from /proc")
+def test_a_parquet_row_group_larger_than_the_budget_converts_within_it(tmp_path):
+    values = np.arange(2_000_000) / 7
+    table = pa.table({str(i): values for i in range(12)})
+    options = {"row_group_size": len(values), "compression": "none", "use_dictionary": False}
+    pq.write_table(table, tmp_path / "data.parquet", **options)
+    script = """
+import re, dprox.conversion, pandas  # Arrow loads pandas where it is installed
+peak = lambda: 1000 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+before = peak()
+dprox.convert("data.parquet", "store", "0", memory="120MB")
+print(peak() - before)
+"""
+    grown = int(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path))
+    assert grown < 120e6 < table.nbytes
+    assert open_store(tmp_path / "store").matrix.shape == (len(values), 11)
+    shutil.rmtree(tmp_path)
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=20))

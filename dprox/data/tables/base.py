@@ -2,7 +2,7 @@
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,14 @@ def tidy(text: str) -> str:
 def listing(names: Sequence[str], limit: int = 8) -> str:
     shown = ", ".join(repr(name[:40]) for name in names[:limit])
     return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def by_name(path: Path, names: Sequence[str]) -> dict[str, int]:
+    """The positions of the columns that have a name."""
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise InputError(f"{path} has {count} columns named {name!r}.")
+    return {name: position for position, name in enumerate(names) if name}
 
 
 def batch_rows(columns: int) -> int:

@@ -4,6 +4,7 @@ No text of the user's enters a query: paths are bound variables, and columns go 
 """
 
 import glob
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +16,10 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from dprox.arrays import Array
-from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows, tidy
+from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows, by_name, tidy
 from dprox.data.tables.files import is_gzipped
 from dprox.data.tables.header import MAX_LINE_BYTES, Header, read_header
 from dprox.errors import InputError
@@ -30,20 +32,25 @@ _CONFIG: dict[str, Any] = {
     "enable_external_file_cache": False,
     "read_ahead_depth": 2,
 }
+# What a scan holds: a base, and for each thread its buffers and 2,048 rows of each column.
+BASE_BYTES = 96 * 10**6
+_VECTOR_ROWS, _TEXT_CELL_BYTES, _NUMBER_CELL_BYTES, _PAGE_BYTES = 2048, 32, 16, 2**20
 _NUMERIC = re.compile(r"FLOAT|DOUBLE|DECIMAL\([\d, ]*\)|[A-Z]*INT|U?INTEGER")
 _FITS_FLOAT32 = ("FLOAT", "TINYINT", "UTINYINT", "SMALLINT", "USMALLINT")
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 @cache
-def _database() -> duckdb.DuckDBPyConnection:
+def _database(threads: int) -> duckdb.DuckDBPyConnection:
     """Shared, since starting one costs more than reading a small file."""
-    return duckdb.connect(config=_CONFIG)
+    database = duckdb.connect(config=_CONFIG | {"threads": threads})
+    database.execute("SET GLOBAL disable_parquet_prefetching = true")  # pages, not row groups
+    return database
 
 
 @contextmanager
-def _connect(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
-    with _database().cursor() as connection:
+def _connect(path: Path, threads: int = 1) -> Iterator[duckdb.DuckDBPyConnection]:
+    with _database(threads).cursor() as connection:
         connection.execute("SET enable_progress_bar = false")
         connection.execute("SET VARIABLE path = ?", [glob.escape(str(path.absolute()))])
         try:
@@ -91,11 +98,22 @@ def _is_present(cells: pa.Array) -> Array:
     return ~np.asarray(pc.is_in(words, pa.array(MISSING_MARKS)))
 
 
+def _affordable_threads(path: Path, thread_bytes: int, memory: int) -> int:
+    """The base is granted under any budget, so that a small budget can fit a narrow table."""
+    if thread_bytes > max(memory - BASE_BYTES, BASE_BYTES):
+        raise InputError(
+            f"Reading the columns of {path} needs {(BASE_BYTES + thread_bytes) / 1e6:,.0f} MB but "
+            f"memory is {memory / 1e6:,.0f} MB. Allow more memory, or save the data as .npy."
+        )
+    return max(1, min((memory - BASE_BYTES) // thread_bytes, os.cpu_count() or 1))
+
+
 class _DuckTable(Table):
     """`source` is a FROM clause whose columns are c0, c1, ..., of these SQL `types`."""
 
     source: str
     types: list[str]
+    threads: int
     decimal_comma = False
 
     def scan(self, numbers: Sequence[Numbers], texts: Sequence[int]) -> Iterator[Cells]:
@@ -104,7 +122,7 @@ class _DuckTable(Table):
         raw = {column: len(fields) + at for at, column in enumerate({*marked, *texts})}
         fields += [f"c{i}::VARCHAR" for i in raw]
         starts = np.cumsum([0, *(len(group.columns) for group in numbers)]).tolist()
-        with _connect(self.path) as connection:
+        with _connect(self.path, self.threads) as connection:
             query = connection.sql(self._select(fields))
             for batch in query.to_arrow_reader(batch_rows(starts[-1] + len(texts))):
                 matrices = [_matrix(batch, *at, raw) for at in zip(starts, numbers, strict=False)]
@@ -134,10 +152,12 @@ class _DuckTable(Table):
 class TextTable(_DuckTable):
     """Every field is read as text and cast afterwards, so no sample can decide a type."""
 
-    def __init__(self, path: Path, wanted: Sequence[str]) -> None:
+    def __init__(self, path: Path, wanted: Sequence[str], memory: int) -> None:
         header = read_header(path, wanted)
         super().__init__(path, header.names)
         self.types, self.decimal_comma = ["VARCHAR"] * len(header.cells), header.decimal_comma
+        vectors = len(header.cells) * _VECTOR_ROWS * _TEXT_CELL_BYTES
+        self.threads = _affordable_threads(path, 12 * MAX_LINE_BYTES + vectors, memory)
         if header.titles:
             self._check_start(header)
         self.source = self._reader(header, skip=header.titles + 1)
@@ -163,11 +183,24 @@ class TextTable(_DuckTable):
 class ParquetTable(_DuckTable):
     """Folders named key=value are columns too, as Spark and Arrow write them."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, memory: int) -> None:
         reader = "read_parquet(getvariable('path'), hive_types_autocast = false)"
         with _connect(path) as connection:
             relation = connection.sql(f"FROM {reader}")
             names, self.types = relation.columns, [str(kind) for kind in relation.types]
-        kept = {tidy(name): i for i, name in enumerate(names) if not _PANDAS_INDEX.fullmatch(name)}
-        super().__init__(path, kept)
+            layout = pq.read_metadata(path)
+            # DuckDB renames a column whose name differs from another's only in case.
+            written = layout.schema.to_arrow_schema().names
+        names[: len(written)] = written
+        kept = ["" if _PANDAS_INDEX.fullmatch(name) else tidy(name) for name in names]
+        super().__init__(path, by_name(path, kept))
+        self.threads = _affordable_threads(path, _page_bytes(layout), memory)
         self.source = f"{reader} AS t({', '.join(f'c{i}' for i in range(len(names)))})"
+
+
+def _page_bytes(layout: pq.FileMetaData) -> int:
+    """What a thread holds of a Parquet file: a page of each column, as stored and as decoded."""
+    groups = (layout.row_group(i).total_byte_size for i in range(layout.num_row_groups))
+    pages = min(max(groups, default=0), layout.num_columns * _PAGE_BYTES)
+    cells = layout.num_columns * min(layout.num_rows, _VECTOR_ROWS)
+    return int(_PAGE_BYTES + pages + cells * _NUMBER_CELL_BYTES)

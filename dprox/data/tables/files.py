@@ -22,7 +22,7 @@ _KINDS = {
     ".svm": "libsvm",
     ".npy": "npy",
 }
-_FITTED_IN_PLACE = (".zip", ".zarr", ".vcz", ".bed", ".bim", ".fam")
+_FITTED_IN_PLACE = (".zip", ".zarr", ".vcz", ".npz", ".bed", ".bim", ".fam")
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 _LIBSVM_LINE = re.compile(r"\s*[-+\d.eE,]+\s+(qid:\d+\s+)?\d+:[-+\d.eE]+(\s|$)")
 

@@ -7,13 +7,12 @@ picks another delimiter. Here a column's name is known, and the header is the fi
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from dprox.data.tables.base import listing, tidy
+from dprox.data.tables.base import by_name, listing, tidy
 from dprox.data.tables.files import open_text
 from dprox.errors import InputError
 
@@ -54,13 +53,19 @@ def read_header(path: Path, wanted: Sequence[str]) -> Header:
 def _find_header(path: Path, lines: list[str], wanted: Sequence[str]) -> tuple[int, str]:
     folded = {tidy(name).casefold() for name in wanted}
     widest: list[str] = []
+    alone: tuple[int, str] | None = None  # the name by itself is a title, if a header follows
     for start in range(min(len(lines), TITLE_LINES)):
         splits = {mark: next(_parse(islice(lines, start, None), mark), []) for mark in DELIMITERS}
         found = [mark for mark in splits if folded & {cell.casefold() for cell in splits[mark]}]
         if found:
-            return start, max(found, key=lambda mark: len(splits[mark]))
+            mark = max(found, key=lambda mark: len(splits[mark]))
+            if sum(map(bool, splits[mark])) > 1:
+                return start, mark
+            alone = alone or (start, mark)
         if len(widest) < 2:
             widest = max(([cell for cell in split if cell] for split in splits.values()), key=len)
+    if alone:
+        return alone
     raise InputError(f"{path} has no column {wanted[0]!r}. It starts with {listing(widest)}.")
 
 
@@ -74,12 +79,9 @@ def _parse(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 def _names(path: Path, cells: list[str]) -> dict[str, int]:
     """Row labels (pandas, R) and separators at the line's end make columns without a name."""
-    names = {name: position for position, name in enumerate(cells) if name}
+    names = by_name(path, cells)
     if "" in cells[1 : max(names.values())]:
         raise InputError(f"{path}: column {cells.index('', 1) + 1} has no name in the header.")
-    for name, count in Counter(cells).items():
-        if name and count > 1:
-            raise InputError(f"{path} has {count} columns named {name!r}.")
     return names
 
 

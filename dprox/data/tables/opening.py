@@ -10,13 +10,13 @@ from dprox.data.tables.npy import NpyTable
 from dprox.errors import InputError
 
 
-def open_table(path: Path, wanted: Sequence[str]) -> Table:
+def open_table(path: Path, wanted: Sequence[str], memory: int) -> Table:
     """`wanted` names columns that the table should have; they tell a header from a title."""
     match kind_of(path):
         case "text":
-            return TextTable(path, wanted)
+            return TextTable(path, wanted, memory)
         case "parquet":
-            return ParquetTable(path)
+            return ParquetTable(path, memory)
         case "npy":
             return NpyTable(path, [name for name in wanted if name.endswith(".npy")])
     raise InputError(f"{path} is a LIBSVM file, so it has no column {wanted[0]!r}.")

@@ -51,10 +51,10 @@ class TablePlan:
 class TableSurvey:
     """The levels, means and precision of the rows added so far."""
 
-    def __init__(self, files: list[Path], options: Options) -> None:
-        self.files, self.options = files, options
+    def __init__(self, files: list[Path], options: Options, memory: int) -> None:
+        self.files, self.options, self.memory = files, options, memory
         self.wanted = [name for name in (options.target, options.weight) if name is not None]
-        self.first = open_table(files[0], self.wanted)
+        self.first = open_table(files[0], self.wanted, memory)
         declared = {self.first.spelling(name) for name in options.categorical}
         self.roles = self._assign_roles(declared)
         texts = [*self.roles.levels, *([self.roles.target] if self.roles.text_target else [])]
@@ -127,7 +127,7 @@ class TableSurvey:
         for path in self.files[1:]:
             if any(name.endswith(".npy") for name in self.wanted):
                 raise InputError("A target in its own .npy file goes with one matrix, not several.")
-            table = open_table(path, self.wanted)
+            table = open_table(path, self.wanted, self.memory)
             for name in table.names:
                 if self.first.find(name) is None:
                     raise InputError(f"{path} has a column {name!r} that {self.files[0]} lacks.")

@@ -12,6 +12,7 @@ from dprox.data.tables.encoding import MISSING_RULES
 from dprox.data.tables.files import Location, find_files, kind_of
 from dprox.data.tables.libsvm import LibsvmSurvey
 from dprox.data.tables.survey import Options, TableSurvey
+from dprox.engine.memory import budget
 from dprox.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ def convert(
     categorical: str | Sequence[str] = (),
     missing: str = "refuse",
     float32: bool = False,
+    memory: int | str | None = None,
 ) -> Path:
     """Stream CSV, TSV, Parquet, LIBSVM or .npy files into a new store, and return its path.
 
@@ -42,9 +44,11 @@ def convert(
     categorical : columns to one-hot encode whatever they hold. Text columns are, unasked.
     missing : "refuse", "drop" those rows, or fill features with their "mean".
     float32 : round X to float32. Otherwise it takes the narrowest type that is exact.
+    memory : the budget for reading, as in "2GB". By default, half of what is free.
     """
     if missing not in MISSING_RULES:
         raise InputError(f"missing must be one of {MISSING_RULES}, not {missing!r}.")
+    allowed = budget(memory)
     refuse_existing(Path(store))
     files = find_files(sources)
     survey: Survey
@@ -57,7 +61,7 @@ def convert(
     else:
         weight = None if weight is None else str(weight)
         options = Options(str(target), weight, _names(drop), _names(categorical), missing, float32)
-        survey = TableSurvey(files, options)
+        survey = TableSurvey(files, options, allowed)
     _convert(survey, Path(store))
     if survey.dropped:
         logger.warning("Dropped %d of the rows for missing values.", survey.dropped)
