@@ -57,25 +57,25 @@ def survey(
     problem = Problem(task.loss, task.penalty, folds, task.tol, task.max_iter)
     gradients = [folds[0].frame.gradient(own) for own in sums]
     if not task.loss.quadratic:
-        smooths = (DataSmooth(design, problem, index) for index in range(len(folds)))
-        problem = replace(problem, folds=list(map(_with_sloping_anchors, folds, smooths)))
+        folds = [_sloping(design, problem, k, baseline.anchors) for k in range(len(folds))]
+        problem = replace(problem, folds=folds)
     if isinstance(alphas, Grid):
         alphas = largest_alpha(problem, gradients[0]) * np.geomspace(1, alphas.eps, alphas.count)
     return Survey(problem, alphas, gradients[len(origin) :] or gradients)
 
 
-def _with_sloping_anchors(fold: Fold, smooth: DataSmooth) -> Fold:
-    """A loss made of straight lines can be level between two rows: move anchors out of there."""
-    anchors = list(fold.anchors)
-    centre = sum(anchor.x for anchor in anchors) / max(len(anchors), 1)
-    least = 1e-9 * fold.null_objective
-    for _ in range(0 if fold.gap_floor else _MOST_STRETCHES):
-        level = [k for k, a in enumerate(anchors) if abs(np.vdot(a.gradient, a.x - centre)) < least]
-        if not level:
-            break
-        further = smooth([centre + 3 * (anchors[k].x - centre) for k in level])
-        for k, anchor in zip(level, further, strict=True):
-            anchors[k] = anchor
+def _sloping(design: Design, problem: Problem, number: int, places: Points) -> Fold:
+    """A fold with its anchors moved out of any level stretch, as of the hinge on equal classes."""
+    fold, smooth = problem.folds[number], DataSmooth(design, problem, number)
+    own, anchors = np.flatnonzero(places.folds == number), list(fold.anchors)
+    centre = sum(fold.frame.encode(places, index) for index in own) / max(len(own), 1)
+    for k, index in enumerate(own):
+        step = fold.frame.encode(places, index) - centre
+        for _ in range(0 if fold.gap_floor else _MOST_STRETCHES):
+            if abs(np.vdot(anchors[k].gradient, step)) >= 1e-9 * fold.null_objective:
+                break
+            step *= 3
+            (anchors[k],) = smooth([centre + step])
     return replace(fold, anchors=tuple(anchors))
 
 
