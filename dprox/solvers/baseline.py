@@ -92,7 +92,9 @@ def anchored(folds: list[Fold], anchors: Points, sums: Iterator[Sums]) -> list[F
     folds = list(folds)
     for index, (number, own) in enumerate(zip(anchors.folds, sums, strict=False)):
         fold = folds[number]
-        anchor = Evaluation(fold.frame.encode(anchors, index), own.value, fold.frame.gradient(own))
+        x, slope = fold.frame.encode(anchors, index), fold.frame.gradient(own)
+        # The same tangent, told by its height at zero: that point takes no memory.
+        anchor = Evaluation(np.broadcast_to(0.0, x.shape), own.value - np.vdot(slope, x), slope)
         folds[number] = replace(
             fold, anchors=(*fold.anchors, anchor), tail=max(fold.tail, own.tail)
         )
