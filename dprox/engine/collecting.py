@@ -13,7 +13,7 @@ from dprox.engine import kernels
 from dprox.engine.blocks import tile_bytes
 from dprox.engine.gradients import BLAS_ROWS, Margins, by_point, by_row
 from dprox.engine.jobs import Block
-from dprox.engine.products import HEAD_ROWS, Columns, entries, first_non_finite
+from dprox.engine.products import HEAD_ROWS, Columns, entries, first_non_finite, head_rows
 from dprox.engine.rows import RowReader, Rows, check_labels, read_weight
 from dprox.engine.statistics import NotFinite
 from dprox.engine.sweep import Rider, Totals, View, in_order, merged, stack
@@ -122,10 +122,9 @@ class SummariseTargets(Gathering):
         rows, n_parts = self.read_rows(block), self.read_rows.n_parts
         target = rows.net_target()
         sums = [np.bincount(rows.part, rows.weight * v, n_parts) for v in (1, *target.T)]
-        weighted = np.flatnonzero(rows.weight)
-        counted = target[weighted]
+        counted = target[rows.weight > 0]
         extremes = counted.min(axis=0, initial=np.inf), counted.max(axis=0, initial=-np.inf)
-        total[0].append((block.start, (sums, *extremes, block.start + weighted[:HEAD_ROWS])))
+        total[0].append((block.start, (sums, *extremes, block.start + head_rows(rows.weight))))
         return total
 
     def finish(self, total: Totals) -> Targets:

@@ -227,7 +227,7 @@ def line_moments(tile: Tile, weight: Array, part: Array, n_parts: int) -> Array:
     n_sums = 2 if isinstance(tile, np.ndarray) else 3
     out = np.zeros((1 + n_sums * n_parts, tile.shape[0]))
     shift, sums = out[0], out[1:].reshape(n_sums, n_parts, -1)
-    head = np.flatnonzero(weight)[:HEAD_ROWS]
+    head = head_rows(weight)
     if isinstance(tile, np.ndarray):
         shift[:] = rough_centre(tile[:, head].T)
         weights = weight * (part == np.arange(n_parts)[:, None])
@@ -241,6 +241,12 @@ def line_moments(tile: Tile, weight: Array, part: Array, n_parts: int) -> Array:
 
 
 HEAD_ROWS = 5  # from which a rough centre is taken
+
+
+def head_rows(weight: Array) -> Array:
+    """A few rows with weight, well apart: a run of stray values must not become the centre."""
+    rows = np.flatnonzero(weight)
+    return rows[:: max(len(rows) // HEAD_ROWS, 1)][:HEAD_ROWS]
 
 
 def rough_centre(head: Tile) -> Array:

@@ -5,6 +5,7 @@ import pytest
 from designs import Counted, correlated
 from scipy import sparse
 from scipy.special import expit, softmax
+from sklearn.linear_model import LassoCV
 from sklearn.model_selection import TimeSeriesSplit
 
 import dprox
@@ -128,3 +129,13 @@ def test_a_timestamp_does_not_stall_the_line_search(loss):
     X[:, np.abs(plain.coef_).argmax()] += 1.7e9
     model = dprox.GeneralizedLinearModel(loss=loss, alpha=0.03, max_iter=100).fit(X, y)
     np.testing.assert_allclose(model.coef_, plain.coef_, atol=1e-3)
+
+
+def test_stray_values_in_the_first_rows_leave_the_fold_without_them_exact():
+    X, y = correlated(600, 20)
+    X = X.astype(np.float64)
+    X[:5, np.abs(X.T @ y).argmax()] = 99_999_999
+    splits = [(np.arange(200, 600), np.arange(5, 200)), (np.arange(400), np.arange(400, 600))]
+    ours = dprox.LassoCV(alphas=[0.01], cv=splits, tol=1e-10).fit(X, y)
+    theirs = LassoCV(alphas=[0.01], cv=splits, tol=1e-10).fit(X, y)
+    np.testing.assert_allclose(ours.mse_path_.ravel(), theirs.mse_path_.ravel(), rtol=1e-4)
