@@ -70,6 +70,10 @@ def solve(
             'stochastic methods draw rows, but this data is stored by columns: use solver="auto"'
         )
 
+    if isinstance(alphas, Grid) and not task.loss.smooth:
+        # At the largest useful alpha itself, zero is only one of a kinked loss's solutions.
+        alphas = alphas._replace(headroom=1.05)
+
     def solver_for(surveyed: Problem, fold: int) -> Solver:
         problem = replace(surveyed, loss=task.loss)
         if isinstance(method, BySmoothing):

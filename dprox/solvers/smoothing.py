@@ -28,7 +28,7 @@ _NO_COLUMNS = np.empty(0, np.intp)
 _BASELINE_WIDTH = 0.01  # of a typical residual, as are the next two
 _FIRST_WIDTH = 0.3
 _LAST_WIDTH = 1e-13
-_SHRINK = 0.2
+_SHRINK = 0.35
 
 
 def smoothed(loss: Loss, width: float) -> Loss:

@@ -24,6 +24,7 @@ class Grid(NamedTuple):
 
     count: int  # type: ignore[assignment]
     eps: float
+    headroom: float = 1.0  # multiplies them all
 
 
 class Survey(NamedTuple):
@@ -60,15 +61,16 @@ def survey(
         folds = [_sloping(design, problem, k, baseline.anchors) for k in range(len(folds))]
         problem = replace(problem, folds=folds)
     if isinstance(alphas, Grid):
-        alphas = largest_alpha(problem, gradients[0]) * np.geomspace(1, alphas.eps, alphas.count)
+        top = alphas.headroom * largest_alpha(problem, gradients[0])
+        alphas = top * np.geomspace(1, alphas.eps, alphas.count)
     return Survey(problem, alphas, gradients[len(origin) :] or gradients)
 
 
 def _sloping(design: Design, problem: Problem, number: int, places: Points) -> Fold:
     """A fold with its anchors moved out of any level stretch, as of the hinge on equal classes."""
     fold, smooth = problem.folds[number], DataSmooth(design, problem, number)
-    own, anchors = np.flatnonzero(places.folds == number), list(fold.anchors)
-    centre = sum(fold.frame.encode(places, index) for index in own) / max(len(own), 1)
+    own, anchors = np.flatnonzero(places.folds == number).tolist(), list(fold.anchors)
+    centre = sum((fold.frame.encode(places, index) / len(own) for index in own), np.zeros(()))
     for k, index in enumerate(own):
         step = fold.frame.encode(places, index) - centre
         for _ in range(0 if fold.gap_floor else _MOST_STRETCHES):

@@ -97,6 +97,14 @@ def test_an_intercept_that_may_lie_anywhere_between_two_clusters(loss):
     assert_certified(fit(X, y, loss, L1()), Oracle(X, y, loss, L1(), ALPHA))
 
 
+@pytest.mark.parametrize(("solver", "tol"), [("auto", 1e-6), ("subgradient", 1e-2)])
+def test_the_hinge_loss_on_classes_of_equal_size(solver, tol):
+    X, y = make_problem(losses.Absolute())
+    y = 1.0 * (y > np.median(y))
+    model = fit(X, y, "hinge", Ridge(), solver=solver)
+    assert_certified(model, Oracle(X, y, losses.Hinge(), Ridge(), ALPHA), tol)
+
+
 def test_a_kinked_loss_on_a_constant_target():
     X, _ = make_problem(losses.Absolute())
     model = fit(X, np.full(len(X), 3.0), "absolute", L1())
@@ -108,7 +116,7 @@ def test_a_kinked_loss_on_a_constant_target():
 def test_a_kinked_loss_is_cross_validated_from_an_empty_model(loss):
     X, y = make_problem(LOSSES[loss])
     model = GeneralizedLinearModelCV(loss=LOSSES[loss], alphas=4, eps=0.05, cv=2).fit(X, y)
-    assert np.abs(model.path_.coef(0)).max() < 0.01 < np.abs(model.path_.coef(1)).max()
+    assert np.abs(model.path_.coef(0)).max() < 1e-3 < 0.01 < np.abs(model.path_.coef(1)).max()
     oracle = Oracle(X, y, LOSSES[loss], L1(), model.alpha_)
     assert oracle.error(model.coef_.T, model.intercept_) <= model.dual_gap_ + Oracle.ACCURACY
 
