@@ -183,7 +183,7 @@ class PanelDesign:
         return answer
 
     def scatter(self, columns: Array, known: int) -> Callable[[], Array]:
-        return lambda: self._fetch(columns).scatter(np.arange(len(columns)), known)()
+        return lambda: self._fetch(columns).whole_scatter(known)
 
     def hessian(
         self, loss: Loss, point: Points, columns: Array, stride: int

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.layout import spans
 from dprox.data.source import Dataset, Tile
 from dprox.engine.collecting import (
     Collect,
@@ -25,6 +26,7 @@ from dprox.engine.executors import Capacity
 from dprox.engine.gradients import Gradients, Margins, SharedGradients
 from dprox.engine.held import Held
 from dprox.engine.jobs import Executor
+from dprox.engine.memory import return_freed_memory
 from dprox.engine.plan import Plan
 from dprox.engine.products import FEW_VECTORS, Columns, rough_centre
 from dprox.engine.rows import RowReader
@@ -36,6 +38,7 @@ from dprox.losses.base import Loss
 from dprox.solvers.design import Limits, Moments, Points, Sums, Targets
 
 Answer = TypeVar("Answer")
+_STRIP = 512
 _SAMPLE_PLACES = 128  # that a sample is drawn from, if the source can be read anywhere
 
 
@@ -141,10 +144,21 @@ class RowDesign:
     def scatter(self, columns: Array, known: int) -> Callable[[], Array]:
         if self._fetches(columns):
             fetched = self.restrict(columns)
-            return lambda: fetched().scatter(np.arange(len(columns)), known)()
+            return lambda: self._scatter_once(fetched(), known)
         chosen, shift = Columns(columns, self.shape[1]), self.shift[columns]
         rider = Scatter(chosen, shift, self.target_shift, known, self.plan.n_parts, self._sparse)
         return self._ride(rider, rider.finish)
+
+    def whole_scatter(self, known: int) -> Array:
+        """Of all columns, in strips: a pass over fetched columns costs less than a large total."""
+        lead = 1 + len(self.target_shift)
+        size = lead + self.shape[1]
+        out = np.empty((self.plan.n_parts, size - known, size))
+        for first, last in spans(known, size, max(_STRIP, lead)):
+            strip = self.scatter(np.arange(last - lead), first)()
+            out[:, first - known : last - known, :last] = strip
+            out[:, : first - known, first:last] = strip[:, :, known:first].transpose(0, 2, 1)
+        return out
 
     def hessian(
         self, loss: Loss, point: Points, columns: Array, stride: int
@@ -239,6 +253,14 @@ class RowDesign:
             waiting.values(), self.executor.run(job, self._blocks), strict=True
         ):
             arrived.append(totals)
+        if self.plan.tight:
+            return_freed_memory()
+
+    def _scatter_once(self, fetched: "RowDesign", known: int) -> Array:
+        try:
+            return fetched.whole_scatter(known)
+        finally:
+            self._adopt(None)
 
     def _take(self, rows: Array) -> tuple[Tile, dict[str, Array]]:
         job = TakeLines(rows, self._read_rows)

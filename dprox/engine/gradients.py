@@ -68,7 +68,7 @@ def point_sums(sums: Array, gradients: Array, shares: Array, rounding: float) ->
     n_parts = shares.shape[1]
     width = len(gradients) // len(sums)
     for k, (totals, share) in enumerate(zip(sums, shares, strict=True)):
-        part_losses, spread, tail = totals[:n_parts], totals[-2] ** 0.5, totals[-1] ** 0.25
+        part_losses, spread, tail = totals[:n_parts], totals[-2] ** 0.5, totals[-1] ** (1 / 16)
         value = float(part_losses[share > 0] @ share[share > 0])
         gradient = gradients[k * width : (k + 1) * width].T
         yield Sums(

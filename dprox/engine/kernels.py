@@ -189,7 +189,7 @@ def weigh(values: Array, slopes: Array, weight: Array, part: Array, shares: Arra
     """Weight each point's `slopes` (points x width x rows) in place for its fold, and sum.
 
     Returns, per point: the weighted `values` of each part, then the sums of the weighted slopes for
-    each margin, then the weighted sums of their squares and of their fourth powers.
+    each margin, then the weighted sums of their squares and of their 16th powers.
     """
     n_points, width, n_rows = slopes.shape
     n_parts = shares.shape[1]
@@ -206,14 +206,14 @@ def weigh(values: Array, slopes: Array, weight: Array, part: Array, shares: Arra
             for i in range(n_rows):
                 share[i] = weight[i] * shares[k, part[i]]
         for margin in range(width):
-            slope, plain, squared, fourth = slopes[k, margin], 0.0, 0.0, 0.0
+            slope, plain, squared, high = slopes[k, margin], 0.0, 0.0, 0.0
             for i in range(n_rows):
                 counted = slope[i] if share[i] > 0 else 0.0
                 slope[i] = share[i] * counted
                 plain += slope[i]
                 squared += slope[i] * counted
-                fourth += slope[i] * counted * counted * counted
+                high += share[i] * (((counted * counted) ** 2) ** 2) ** 2
             sums[k, n_parts + margin] = plain
             sums[k, -2] += squared
-            sums[k, -1] += fourth
+            sums[k, -1] += high
     return sums

@@ -19,6 +19,8 @@ from dprox.solvers.design import Limits
 CACHED_TILE_BYTES = 8 << 20  # a tile this large is still in cache for its second product
 LARGEST_GRAM = 8192  # columns; beyond this, iterating on the columns themselves is quicker
 _FIRST_SET = 256
+_SMALL_BUDGET = 1 << 30
+_PILOT_BYTES = 200  # for each column, whatever the number of rows
 _ROW_BYTES = 24  # of a row's target, weight and fold
 
 
@@ -52,6 +54,11 @@ class Plan:
     @property
     def column_bytes(self) -> float:
         return self.nbytes / max(self.shape[1], 1)
+
+    @property
+    def tight(self) -> bool:
+        """Whether what the allocator keeps of freed memory would be a fair share of the budget."""
+        return _SMALL_BUDGET / 64 < self.capacity.memory < _SMALL_BUDGET and not self.on_driver
 
     @property
     def fetches(self) -> bool:
@@ -118,12 +125,14 @@ class Plan:
     def _candidates(self) -> int:
         if self.in_memory or self.source.transposed or not self.fetches:
             return 0
-        count = min(int(0.98 * self.cache_bytes / self.column_bytes), self.shape[1] // 6)
+        count = min(int(0.95 * self.cache_bytes / self.column_bytes), self.shape[1] // 6)
         return count if count >= 512 else 0
 
     def _pilot_rows(self) -> int:
         n_rows = self.shape[0]
         if self.source.transposed or (self.in_memory and self.fetches):
+            return 0
+        if self.source.sparse and _PILOT_BYTES * self.shape[1] > self.working_bytes:
             return 0
         affordable = self.working_bytes // 3 // (self.nbytes // n_rows + _ROW_BYTES)
         rows = min(max(n_rows // 32, 2048), n_rows // 8, 32768, affordable)

@@ -94,9 +94,10 @@ def anchored(folds: list[Fold], anchors: Points, sums: Iterator[Sums]) -> list[F
         fold = folds[number]
         x, slope = fold.frame.encode(anchors, index), fold.frame.gradient(own)
         # The same tangent, told by its height at zero: that point takes no memory.
+        centring = float(np.abs(own.intercept_gradient).max())
         anchor = Evaluation(np.broadcast_to(0.0, x.shape), own.value - np.vdot(slope, x), slope)
         folds[number] = replace(
-            fold, anchors=(*fold.anchors, anchor), tail=max(fold.tail, own.tail)
+            fold, anchors=(*fold.anchors, anchor), tail=max(fold.tail, own.tail + centring)
         )
     return folds
 

@@ -56,7 +56,8 @@ def _check(
         point = Evaluation(estimate.padded(problem.n_columns), estimate.value, gradient)
         certificates.append(problem.certify(goal, problem.penalty_at(goal.alpha), point))
         np.maximum(ranking, problem.pulls(goal.alpha, gradient), out=ranking)
-        bounded &= sums.tail <= _TAIL_ALLOWANCE * fold.tail
+        centring = np.abs(sums.intercept_gradient).max()  # a column's mean is below its bulk
+        bounded &= bool(sums.tail + centring <= _TAIL_ALLOWANCE * fold.tail)
     return certificates, np.where(np.isnan(ranking), np.inf, ranking), bounded
 
 
@@ -67,7 +68,7 @@ def _suspects(
     suspect = np.zeros(problem.n_columns, bool)
     for number, alpha in dict(goals).items():  # each fold's last alpha, which is its smallest
         fold = problem.folds[number]
-        if fold.frame.bulk is None or not np.isfinite(fold.tail):
+        if fold.frame.bulk is None or not 1 / _ROUGH_RANGE < fold.tail < _ROUGH_RANGE:
             return None
         suspect |= problem.largest_pulls(alpha, _TAIL_ALLOWANCE * fold.tail * fold.frame.bulk) >= 1
     for estimate in estimates:

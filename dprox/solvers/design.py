@@ -73,7 +73,7 @@ class Sums(NamedTuple):
     intercept_gradient: Array
     spread: float  # the root mean square of the rows' derivatives
     rounding: float = 0.0  # a gradient is off by at most this times its column's root mean square
-    tail: float = np.inf  # like `spread`, from their fourth powers
+    tail: float = np.inf  # like `spread`, from their 16th powers
 
 
 class Targets(NamedTuple):

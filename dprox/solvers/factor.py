@@ -7,6 +7,7 @@ from scipy.linalg.lapack import dposv, dpotrf, dtrtrs
 from dprox.arrays import Array
 
 _DAMPING = (1e-13, 1e-7)  # makes a singular system, as of duplicated columns, solvable
+_PANEL = 512  # coordinates added at once, so that there is never a second copy of the factor
 _RIDGE_DRIFT = 0.2  # the factor of a slightly different ridge term still gives a good step
 
 
@@ -20,7 +21,7 @@ class Factor:
         self.members = np.empty(0, np.intp)
         self.credit = 0.0  # work that coordinate descent has spent for want of this factor
         self.hessian = hessian
-        self._lower = np.empty((0, 0), order="F")
+        self._lower = np.empty(hessian.shape, order="F")  # takes memory only as it is filled
         self._ridge = np.empty(0)
         self._held: dict[int, Array] = {}  # by position: its unit vector, solved with the factor
 
@@ -33,8 +34,14 @@ class Factor:
             entering[self.members] = False
             if self._extend(np.flatnonzero(entering), ridge, _DAMPING[0]):
                 return True
+        support = np.flatnonzero(in_support)
+        for damping in _DAMPING:
+            self.reset()
+            panels = (support[start : start + _PANEL] for start in range(0, len(support), _PANEL))
+            if all(self._extend(panel, ridge, damping) for panel in panels):
+                return True
         self.reset()
-        return any(self._extend(np.flatnonzero(in_support), ridge, more) for more in _DAMPING)
+        return False
 
     def reset(self) -> None:
         self.members, self._ridge, self._held = self.members[:0], self._ridge[:0], {}
@@ -72,21 +79,12 @@ class Factor:
         corner, failed = dpotrf(corner, lower=True, overwrite_a=True, clean=False)
         if failed:
             return False
+        self._lower[size:end, size:end] = corner
         if size:
-            self._make_room(end)
-            self._lower[size:end, :size], self._lower[size:end, size:end] = border.T, corner
+            self._lower[size:end, :size] = border.T
             self._extend_held(border, corner)
-        else:
-            self._lower = corner
         self.members, self._ridge = np.append(self.members, new), np.append(self._ridge, ridge[new])
         return True
-
-    def _make_room(self, size: int) -> None:
-        if size > len(self._lower):
-            old, room = len(self.members), min(size + size // 4, len(self.hessian))
-            lower = np.empty((room, room), order="F")
-            lower[:old, :old] = self._lower[:old, :old]
-            self._lower = lower
 
     def _extend_held(self, border: Array, corner: Array) -> None:
         if self._held:

@@ -23,7 +23,7 @@ class Frame:
     variance: Array  # of the centred and scaled columns; 0 for one that can change no margin
     magnitude: Array  # the root mean square of the stored columns, over `scale`
     intercept_varies: bool
-    bulk: Array | None = None  # for sparse data: no gradient exceeds this times `Sums.tail`
+    bulk: Array | None = None  # for sparse data: see `_bulk`
 
     @classmethod
     def of(
@@ -38,11 +38,8 @@ class Frame:
         mean, scale, variance, magnitude = _statistics(*moments[:3], shares, centre, standardize)
         if moments.absolute is None:
             return cls(mean, scale, variance, magnitude, intercept_varies)
-        # Hoelder's inequality, and the mean's own part in a centred gradient.
-        size = (np.dot(shares, moments.absolute) + np.abs(moments.shift)) / scale
-        return cls(
-            mean, scale, variance, magnitude, intercept_varies, np.sqrt(size * magnitude) + size
-        )
+        bulk = _bulk(moments.shift, moments.absolute, shares, scale, magnitude)
+        return cls(mean, scale, variance, magnitude, intercept_varies, bulk)
 
     def restrict(self, columns: Array) -> "Frame":
         mean, scale, variance = self.mean[columns], self.scale[columns], self.variance[columns]
@@ -97,6 +94,23 @@ def _statistics(
         out[2, j] = (variance if centre else about_zero) / scale**2
         out[3, j] = np.sqrt(about_zero) / scale
     return out
+
+
+@njit(cache=True, nogil=True)
+def _bulk(shift: Array, absolute: Array, shares: Array, scale: Array, magnitude: Array) -> Array:
+    """The norm that Hoelder's inequality pairs with `Sums.tail`.
+
+    It lies between the mean size and the root mean square, seven eighths towards the first.
+    """
+    bulk = np.zeros(len(shift))
+    for j in range(len(shift)):
+        size = abs(shift[j])
+        for part, share in enumerate(shares):
+            size += share * absolute[part, j]
+        if size > 0:
+            size /= scale[j]
+            bulk[j] = size * np.sqrt(np.sqrt(np.sqrt(magnitude[j] / size)))
+    return bulk
 
 
 @njit(cache=True, nogil=True)

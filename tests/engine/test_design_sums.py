@@ -63,7 +63,7 @@ def test_values_and_gradients(layout, case, n_points, logistic):
         assert_allclose(sums.value, w @ values)
         assert_allclose(sums.gradient[:, 0], X.T @ (w * slopes), atol=1e-12)
         assert_allclose(sums.intercept_gradient, w @ slopes, atol=1e-12)
-        assert_allclose([sums.spread**2, sums.tail**4], [w @ slopes**2, w @ slopes**4])
+        assert_allclose([sums.spread**2, sums.tail**16], [w @ slopes**2, w @ slopes**16])
 
 
 @given(cases, st.sampled_from([12, 120]))
