@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from dprox.arrays import Array
 from dprox.cli.progress import note
 from dprox.data.source import Dataset
 from dprox.data.tables.base import Table
@@ -18,21 +17,9 @@ from dprox.data.tables.libsvm import read_libsvm, select_columns
 from dprox.data.tables.opening import open_table
 from dprox.data.tables.rows import read_rows
 from dprox.engine.memory import budget
-from dprox.engine.request import Settings
-from dprox.engine.session import Session
 from dprox.errors import InputError
 from dprox.models.inputs import align
-
-BATCH_ROWS = 2**16
-
-
-class Margins(NamedTuple):
-    """`values`, `y` and `weights` cover the rows that are `kept`: those with every feature."""
-
-    values: Array
-    y: Array | None
-    weights: Array | None = None
-    kept: Array | None = None
+from dprox.models.margins import Margins, stream_margins
 
 
 class Predictor:
@@ -47,13 +34,7 @@ class Predictor:
         if first is not None and first != self.origin.get("first_index", first):
             raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
         coef = align(self.coef, self.names, dataset, "the model")
-        with Session(Dataset(dataset.matrix, {}), Settings()) as session:
-            margins = session.margins(coef, self.intercept)
-        vectors = [dataset.vectors.get(role) for role in ("target", "weight")]
-        for start in range(0, len(margins), BATCH_ROWS):
-            rows = slice(start, start + BATCH_ROWS)
-            y, weights = (None if v is None else np.asarray(v[rows]) for v in vectors)
-            yield Margins(margins[rows], y, weights)
+        return stream_margins(dataset, coef, self.intercept, memory=None)
 
     def on_files(self, files: list[Path]) -> Iterator[Margins]:
         unseen: Counter[str] = Counter()

@@ -12,15 +12,16 @@ import pyarrow.csv
 from dprox.arrays import Array
 from dprox.atomic import replacing
 from dprox.cli.data import raw_files
-from dprox.cli.margins import Margins, Predictor
+from dprox.cli.margins import Predictor
 from dprox.cli.output import check_out, print_fields, print_json
 from dprox.cli.progress import logger, note
-from dprox.cli.scores import Scores
 from dprox.cli.summary import class_labels
 from dprox.data.opening import open_dataset
 from dprox.errors import InputError
 from dprox.models.files import load
+from dprox.models.margins import Margins
 from dprox.models.outputs import Outputs, chosen_class, has_link
+from dprox.models.scores import Scores
 
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d*)?$)\s*[-+=@]")
 

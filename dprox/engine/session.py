@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.data.layout import spans
 from dprox.data.source import Dataset
 from dprox.engine import streaming
 from dprox.engine.collecting import CountClasses, DigestRows, NameNonFinite
@@ -36,6 +37,7 @@ from dprox.solvers.problem import Goal
 
 DEFAULT_TOL = 1e-6
 _ALL_ROWS = Folds()
+_BATCH_BYTES_PER_MARGIN = 64  # its pieces and their join then take a quarter of the memory
 
 
 class Session(ExitStack):
@@ -127,6 +129,20 @@ class Session(ExitStack):
         """`X @ coef + intercept + offset`, as rows x width."""
         with self._design(len(intercept), None, None, _ALL_ROWS) as design:
             return design.margins(_single_point(coef, intercept))[0].T
+
+    def margin_batches(self, coef: Array, intercept: Array) -> Iterator[tuple[slice, Array]]:
+        """Consecutive rows with their `margins`. Data stored by columns gives all at once."""
+        source, point = self._dataset.matrix, _single_point(coef, intercept)
+        if source.transposed:
+            yield slice(0, source.shape[0]), self.margins(coef, intercept)
+            return
+        affordable = self._capacity.memory // (_BATCH_BYTES_PER_MARGIN * len(intercept))
+        size = max(1, affordable // int(np.diff(source.bounds).max()))
+        for first, last in spans(0, len(source.bounds) - 1, size):
+            with self._design(len(intercept), None, None, _ALL_ROWS) as design:
+                assert isinstance(design, RowDesign)
+                margins = design.on_blocks(list(range(first, last))).margins(point)
+            yield slice(*source.bounds[[first, last]].tolist()), margins[0].T
 
     def _width(self, loss: Loss, labels: Labels | None) -> int:
         if labels is not None:

@@ -16,16 +16,17 @@ from dprox.arrays import Array
 from dprox.data.opening import open_dataset, open_features
 from dprox.data.source import Dataset
 from dprox.data.vectors import library
-from dprox.engine.request import Settings
-from dprox.engine.session import Session
+from dprox.errors import InputError
 from dprox.losses import Squared
 from dprox.losses.base import Loss
 from dprox.models.inputs import align, check_column_count, fitted_columns, open_labelled
 from dprox.models.labels import takes_many_classes
+from dprox.models.margins import open_for_margins, stream_margins
 from dprox.models.options import Options
 from dprox.models.outputs import Outputs, has_link
 from dprox.models.results import Path
 from dprox.models.runs import Run, Start, warn_unless_converged
+from dprox.models.scores import Scores, require_targets
 from dprox.penalties.base import Penalty
 
 
@@ -73,16 +74,16 @@ class LinearModel(Options, BaseEstimator, ABC):
         return self._apply(self._outputs().decisions, X, offset)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
-        """The accuracy of a classifier, or the R^2 of a regressor."""
-        from sklearn.metrics import accuracy_score, r2_score
-
-        outputs = self._outputs()
+        """The accuracy of a classifier, or the R^2 of a regressor. Rows are streamed."""
+        scores = Scores(self._outputs())
         X = fitted_columns(X, self._names)
         dataset = open_labelled(X, y, sample_weight, offset, self.loss_.classifies)
-        predicted = outputs.predictions(self._margins(dataset))
-        vectors = {role: np.asarray(vector[:]) for role, vector in dataset.vectors.items()}
-        metric = accuracy_score if self.loss_.classifies else r2_score
-        return float(metric(vectors["target"], predicted, sample_weight=vectors.get("weight")))
+        batches = stream_margins(dataset, *self._aligned(dataset), self.memory)
+        for batch in require_targets(batches):
+            scores.add(batch)
+        if not scores.rows:
+            raise InputError("sample_weight is zero for every row.")
+        return scores.result()["accuracy" if self.loss_.classifies else "r2"]
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write the fitted model to a file that `dprox.load` reads."""
@@ -146,11 +147,10 @@ class LinearModel(Options, BaseEstimator, ABC):
             check_column_count(X.shape[1], self.n_features_in_, type(self).__name__)
             return predict_lazily(X, *self._coefficients(), offset, output)
         features = open_features(fitted_columns(X, self._names))
-        return output(self._margins(open_dataset(features, offset=offset)))
+        dataset = open_dataset(features, offset=offset)
+        with open_for_margins(dataset, self.memory) as session:
+            return output(session.margins(*self._aligned(dataset)))
 
-    def _margins(self, dataset: Dataset) -> Array:
+    def _aligned(self, dataset: Dataset) -> Start:
         coef, intercept = self._coefficients()
-        coef = align(coef, self._names, dataset, type(self).__name__)
-        offsets = {role: vector for role, vector in dataset.vectors.items() if role == "offset"}
-        with Session(Dataset(dataset.matrix, offsets), Settings(memory=self.memory)) as session:
-            return session.margins(coef, intercept)
+        return align(coef, self._names, dataset, type(self).__name__), intercept

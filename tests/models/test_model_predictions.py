@@ -1,3 +1,5 @@
+import tracemalloc
+
 import dask
 import dask.array as da
 import numpy as np
@@ -80,6 +82,36 @@ def test_stores_are_fitted_predicted_and_scored_with_their_own_target(tmp_path):
     score = r2_score(y, expected, sample_weight=weights)
     assert model.score(tmp_path / "store") == pytest.approx(score)
     assert model.score(da.from_array(X, 50), da.from_array(y, 7), weights) == pytest.approx(score)
+
+
+def test_a_score_holds_neither_all_margins_nor_the_whole_target(tmp_path):
+    X = np.random.default_rng(0).normal(size=(2**17, 2))
+    y = X[:, 0] + np.arange(len(X)) % 2
+    model = dprox.Lasso(0.05, memory="16MB").fit(X, y)
+    expected = r2_score(y, model.predict(X))
+    many = np.tile(X, (24, 1)), np.tile(y, 24)
+    tracemalloc.start()
+    try:
+        assert model.score(*many) == pytest.approx(expected)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < many[1].nbytes
+
+
+@pytest.mark.parametrize("place", ["threads", "cluster"])
+def test_scores_in_batches_equal_scikit_learns(request, place):
+    if place == "cluster":
+        request.getfixturevalue("client")
+    model, X = fitted("tasks")
+    X, weights = np.tile(X, (10, 1)), np.arange(1200) % 3
+    y = np.column_stack([1e6 + X[:, 0], np.full(len(X), 0.1)])
+    expected = r2_score(y[:, 0], model.predict(X)[:, 0], sample_weight=weights) / 2
+    chunked = da.from_array(X, 300)
+    assert model.set_params(memory="70kB").score(chunked, y, weights) == pytest.approx(expected)
+    y[1000, 0] = np.nan
+    with pytest.raises(dprox.InputError, match="row 1000"):
+        model.score(chunked, y)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])

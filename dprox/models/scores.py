@@ -1,18 +1,20 @@
 """Scores of predictions, summed a batch at a time."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.cli.margins import Margins
+from dprox.engine.rows import check_labels, read_weight
 from dprox.errors import InputError
+from dprox.models.margins import Margins
 from dprox.models.outputs import Outputs, chosen_class, has_link
 
 
 class Scores:
-    """Weighted means over the rows that have a target."""
+    """Weighted means over the rows that have a target and a weight."""
 
     def __init__(self, outputs: Outputs) -> None:
         self.outputs, self.rows, self.weight = outputs, 0, 0.0
@@ -23,7 +25,7 @@ class Scores:
         if batch.y is None:
             return
         weights = np.ones(len(batch.y)) if batch.weights is None else batch.weights
-        known = _is_known(batch.y) & (weights > 0)
+        known = _is_known(batch.y, self.outputs.classes) & (weights > 0)
         if not known.any():
             return
         y, margins, weights = batch.y[known], batch.values[known], weights[known]
@@ -36,16 +38,18 @@ class Scores:
         means: dict[str, Any] = {name: total / self.weight for name, total in self.sums.items()}
         if "shifted" in means:
             variance = means.pop("shifted_square") - means.pop("shifted") ** 2
-            if np.all(variance > 0):
-                means["r2"] = 1 - means["mse"] / variance
+            # As in scikit-learn, a constant target scores 1 if it is met, and otherwise 0.
+            unexplained = means["mse"] / np.where(variance > 0, variance, 1)
+            means["r2"] = 1 - np.where(variance > 0, unexplained, means["mse"] > 0)
         return {name: float(np.mean(value)) for name, value in means.items()}
 
     def _errors(self, y: Array, margins: Array) -> dict[str, Array]:
         predicted = self.outputs.predictions(margins)
-        if y.dtype.kind not in "biuf" or y.shape != predicted.shape:
+        if _is_text(y) or y.shape != predicted.shape:
             raise InputError("The data's target is not of the kind that the model predicts.")
+        y = y.astype(np.float64)
         if self.shift is None:  # keeps the variance from cancelling
-            self.shift = np.asarray(y[0], float)
+            self.shift = y[0]
         error, shifted = predicted - y, y - self.shift
         return {
             "mse": error**2,
@@ -56,7 +60,7 @@ class Scores:
 
     def _hits(self, y: Array, margins: Array) -> dict[str, Array]:
         classes = np.asarray(self.outputs.classes)
-        if (y.dtype.kind in "biuf") != (classes.dtype.kind in "biuf"):
+        if _is_text(y) != _is_text(classes):
             raise InputError("The data's target is not of the kind that the model predicts.")
         truth = y[:, None] == classes
         hits = {"accuracy": truth[np.arange(len(y)), chosen_class(margins)]}
@@ -66,6 +70,23 @@ class Scores:
         return hits
 
 
-def _is_known(y: Array) -> Array:
+def require_targets(batches: Iterator[Margins]) -> Iterator[Margins]:
+    """Refuse, as a fit does, the rows that `Scores` would pass over."""
+    start = 0
+    for batch in batches:
+        check_labels(np.asarray(batch.y), start)
+        if batch.weights is not None:
+            read_weight({"weight": batch.weights}, start, start + len(batch.values))
+        start += len(batch.values)
+        yield batch
+
+
+def _is_text(y: Array) -> bool:
+    return isinstance(y.flat[0], str | bytes)
+
+
+def _is_known(y: Array, classes: Array | None) -> Array:
+    """Empty text is a gap, unless it is one of the classes."""
     known = np.isfinite(y) if y.dtype.kind in "biuf" else y != ""
+    known |= classes is not None and "" in classes.tolist()
     return known if y.ndim == 1 else np.asarray(known.all(axis=1))
