@@ -11,6 +11,7 @@ from dprox.data.numpy_files import open_npy, open_npz
 from dprox.data.phenotypes import bare
 from dprox.data.plink import open_plink
 from dprox.data.source import Dataset
+from dprox.data.tables.files import needs_conversion
 from dprox.data.vcf import is_vcf, open_vcf
 from dprox.data.zarr_stores import node_name, open_node
 from dprox.errors import InputError
@@ -53,6 +54,10 @@ def _open_file(path: str, target: str | None, labelled: bool) -> Dataset | None:
         return open_plink(prefix, target, labelled)
     if not os.path.exists(path) and os.path.isfile(path + ".bed"):
         return open_plink(path, target, labelled)
+    if os.path.isdir(path) and needs_conversion(path):
+        raise InputError(
+            f"cannot open {path} as a Zarr store: `dprox convert` makes one from a folder of tables"
+        )
     if not os.path.isfile(path) or (suffix != ".npz" and zipfile.is_zipfile(path)):
         return None
     if suffix == ".npy":

@@ -15,6 +15,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from dprox import convert
+from dprox.data.opening import open_dataset
 from dprox.data.store import open_store
 from dprox.data.tables import base, columns, duck, libsvm
 from dprox.data.tables.opening import open_table
@@ -279,6 +280,16 @@ def test_partition_folders_are_columns(converted, tmp_path):
     assert (store.names, store.X.tolist()) == (["a", "site=v"], [[1, 0], [2, 0], [3, 1], [4, 1]])
 
 
+def test_a_folders_name_is_no_feature_of_all_its_files_and_replaces_no_column(converted, tmp_path):
+    frame = pd.DataFrame({"a": [1, 2, 3, 4], "site": ["u'=/", "u'=/", "v", None], "y": range(4)})
+    (folder := tmp_path / "run=7" / "y=9").mkdir(parents=True)
+    frame.to_parquet(folder, partition_cols=["site"], index=False)
+    store = converted(folder, missing="drop")
+    assert (store.names, store.y.tolist()) == (["a", "site=v"], [0, 1, 2])
+    with pytest.raises(InputError, match="dprox convert"):
+        open_dataset(folder)
+
+
 def test_parquet_faults_are_named(converted, tmp_path):
     pd.DataFrame({"a": [1, None], "y": [1, 2]}).to_parquet(tmp_path / "gap.parquet")
     with pytest.raises(InputError, match="data row 2, column 'a': the value is missing"):
@@ -309,7 +320,7 @@ def test_the_budget_limits_the_readers_threads_and_columns(converted, tmp_path, 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak size from /proc")
 def test_a_parquet_row_group_larger_than_the_budget_converts_within_it(tmp_path):
-    values = np.arange(2_000_000) / 7
+    values = np.arange(1_500_000.0) % 100
     table = pa.table({str(i): values for i in range(12)})
     options = {"row_group_size": len(values), "compression": "none", "use_dictionary": False}
     pq.write_table(table, tmp_path / "data.parquet", **options)

@@ -53,6 +53,8 @@ class Cells(NamedTuple):
 class Table(ABC):
     """One file. `names` maps its columns' names to their positions."""
 
+    folder_columns: Sequence[str] = ()  # whose value is in the file's path
+
     def __init__(self, path: Path, names: dict[str, int]) -> None:
         self.path, self.names = path, names
         self._by_folded_name = defaultdict(list)

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 
 from dprox.arrays import Array
 from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows, by_name, tidy
-from dprox.data.tables.files import is_gzipped
+from dprox.data.tables.files import is_gzipped, partitions
 from dprox.data.tables.header import MAX_LINE_BYTES, Header, read_header
 from dprox.errors import InputError
 
@@ -53,6 +53,7 @@ def _connect(path: Path, threads: int = 1) -> Iterator[duckdb.DuckDBPyConnection
     with _database(threads).cursor() as connection:
         connection.execute("SET enable_progress_bar = false")
         connection.execute("SET VARIABLE path = ?", [glob.escape(str(path.absolute()))])
+        connection.execute("SET VARIABLE folders = ?::VARCHAR[]", [[*partitions(path).values()]])
         try:
             yield connection
         except (duckdb.Error, pa.ArrowException, OSError) as error:
@@ -181,21 +182,24 @@ class TextTable(_DuckTable):
 
 
 class ParquetTable(_DuckTable):
-    """Folders named key=value are columns too, as Spark and Arrow write them."""
+    """Folders named key=value are columns too, unless the file has one of that name."""
 
     def __init__(self, path: Path, memory: int) -> None:
-        reader = "read_parquet(getvariable('path'), hive_types_autocast = false)"
+        reader = "read_parquet(getvariable('path'), hive_partitioning = false)"
         with _connect(path) as connection:
-            relation = connection.sql(f"FROM {reader}")
-            names, self.types = relation.columns, [str(kind) for kind in relation.types]
+            self.types = [str(kind) for kind in connection.sql(f"FROM {reader}").types]
             layout = pq.read_metadata(path)
             # DuckDB renames a column whose name differs from another's only in case.
             written = layout.schema.to_arrow_schema().names
-        names[: len(written)] = written
-        kept = ["" if _PANDAS_INDEX.fullmatch(name) else tidy(name) for name in names]
-        super().__init__(path, by_name(path, kept))
+        own = ["" if _PANDAS_INDEX.fullmatch(name) else tidy(name) for name in written]
+        keys = ["" if key.casefold() in map(str.casefold, own) else key for key in partitions(path)]
+        super().__init__(path, by_name(path, [*own, *keys]))
+        self.types += ["VARCHAR"] * len(keys)
+        self.folder_columns = keys
         self.threads = _affordable_threads(path, _page_bytes(layout), memory)
-        self.source = f"{reader} AS t({', '.join(f'c{i}' for i in range(len(names)))})"
+        values = "".join(f", getvariable('folders')[{i + 1}]" for i in range(len(keys)))
+        aliases = ", ".join(f"c{i}" for i in range(len(self.types)))
+        self.source = f"(SELECT *{values} FROM {reader}) AS t({aliases})"
 
 
 def _page_bytes(layout: pq.FileMetaData) -> int:

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TypeAlias
+from urllib.parse import unquote
 
+from dprox.data.tables.base import tidy
 from dprox.errors import InputError
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -24,6 +26,7 @@ _KINDS = {
 }
 _FITTED_IN_PLACE = (".zip", ".zarr", ".vcz", ".npz", ".bed", ".bim", ".fam")
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
+_NULL_FOLDERS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 _LIBSVM_LINE = re.compile(r"\s*[-+\d.eE,]+\s+(qid:\d+\s+)?\d+:[-+\d.eE]+(\s|$)")
 
 
@@ -70,6 +73,13 @@ def open_text(path: Path) -> Iterator[IO[str]]:
         raise InputError(f"{path} is damaged: {error}.") from None
 
 
+def partitions(path: Path) -> dict[str, str]:
+    """The folders above a file that are named key=value, as Spark and Arrow write them."""
+    pairs = (folder.split("=") for folder in Path(os.path.abspath(path)).parent.parts)
+    named = {tidy(unquote(pair[0])): unquote(pair[1]) for pair in pairs if len(pair) == 2}
+    return {key: "" if value in _NULL_FOLDERS else value for key, value in named.items()}
+
+
 def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
@@ -104,7 +114,7 @@ def _inside(folder: Path) -> list[Path]:
         and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
     ]
     if not files:
-        raise InputError(f"{folder} is no store, and holds no {', '.join(_KINDS)} files.")
+        raise InputError(f"{folder} holds no tables: no {', '.join(_KINDS)} files.")
     return sorted(files, key=_natural_order)
 
 

@@ -11,6 +11,7 @@ from dprox.data.store_writing import Batch
 from dprox.data.tables.base import Table
 from dprox.data.tables.columns import Levels, find_text_columns
 from dprox.data.tables.encoding import Coded, Encoding
+from dprox.data.tables.files import partitions
 from dprox.data.tables.opening import open_table
 from dprox.data.tables.precision import FLOAT32, FLOAT64, INT8, widen
 from dprox.data.tables.rows import Rows, read_rows
@@ -107,7 +108,7 @@ class TableSurvey:
         unused = {self.first.spelling(name) for name in self.options.drop}
         if unused.intersection(vectors) or target in weight:
             raise InputError("The target, the weight and the dropped columns must all differ.")
-        taken = unused.union(vectors)
+        taken = unused.union(vectors, self._shared_folders())
         features = [name for name in self.first.names if name not in taken]
         if not features:
             raise InputError(f"{self.files[0]} has no column left to use as a feature.")
@@ -121,6 +122,11 @@ class TableSurvey:
             weight=weight[0] if weight else None,
             missing=self.options.missing,
         )
+
+    def _shared_folders(self) -> list[str]:
+        """A folder such as run=7 that holds all the files is their location, not a feature."""
+        paths = [partitions(path) for path in self.files]
+        return [key for key in self.first.folder_columns if len({p.get(key) for p in paths}) == 1]
 
     def _tables(self) -> Iterator[Table]:
         yield self.first
