@@ -71,6 +71,11 @@ def reference(weights):
     return Lasso(ALPHA, tol=1e-12).fit(X.astype(float), Y, sample_weight=weights)
 
 
+@pytest.fixture(scope="module")
+def expected():
+    return reference(WEIGHTS)
+
+
 @pytest.fixture(params=["threads", "cluster"])
 def executor(request):
     if request.param == "cluster":
@@ -78,8 +83,8 @@ def executor(request):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_same_model(tmp_path, executor, form):
-    data, expected = FORMS[form](tmp_path / "data"), reference(WEIGHTS)
+def test_every_form_gives_the_same_model(tmp_path, executor, expected, form):
+    data = FORMS[form](tmp_path / "data")
     y = zarr.create_array(tmp_path / "y", data=Y, chunks=(250,))
     model = dprox.Lasso(ALPHA, tol=1e-12).fit(data, y, sample_weight=WEIGHTS.tolist())
     assert len(open_matrix(data).bounds) > 2

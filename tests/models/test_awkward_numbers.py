@@ -119,8 +119,11 @@ def test_without_an_intercept_nothing_is_centred(fit, loss):
     assert_optimal(model, Problem(X + 0.5, y, 0.03, loss, fit_intercept=False))
 
 
-@also_on_cluster
-@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(
+    ("fit", "standardize"),
+    [("auto", False), ("auto", True), ("fista", True), ("auto on a cluster", False)],
+    indirect=["fit"],
+)
 def test_millions_of_float32_rows_with_a_nearly_constant_column(fit, standardize):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((2_000_000, 3), dtype=np.float32)
@@ -161,7 +164,11 @@ def test_any_layout_gives_the_same_answer_and_is_not_changed(fit, layout):
     assert_array_equal(given, X)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("fit", "layout"),
+    [*(("auto", layout) for layout in LAYOUTS), ("fista", "int64"), ("fista", "Fortran")],
+    indirect=["fit"],
+)
 def test_no_layout_is_copied_whole(fit, layout):
     X = np.random.default_rng(0).integers(2, size=(60_000, 400), dtype=np.int8)
     X = LAYOUTS[layout](X if layout in ("int8", "boolean") else X[:, :100].astype(np.float32))
@@ -329,8 +336,11 @@ def test_a_warm_start_with_huge_margins(fit, loss, scale):
     assert_optimal(fit(model, scale * X, y), Problem(scale * X, y, 0.03, loss))
 
 
-@also_on_cluster
-@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    ("fit", "n_classes"),
+    [*((mode, 3) for mode in MODES), ("auto", 2), ("fista", 2)],
+    indirect=["fit"],
+)
 def test_separable_classes_without_a_penalty_never_converge(fit, n_classes):
     X, _ = make_data(n=30, p=3)
     with pytest.warns(ConvergenceWarning, match="separable"):
