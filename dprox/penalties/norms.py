@@ -20,6 +20,8 @@ from dprox.penalties.common import (
     store,
 )
 
+_UNEVEN = 100  # a column whose step is this much above its group's least keeps its own
+
 
 @dataclass(frozen=True, eq=False)
 class GroupL1(ByValue, Adjustable):
@@ -51,13 +53,16 @@ class GroupL1(ByValue, Adjustable):
         return float(self._holds()[norms != 0] @ norms[norms != 0])
 
     def prox(self, v: Array, step: Array | float) -> Array:
+        if np.ndim(step) and self._uneven(np.ravel(step)):
+            return self._prox_unevenly(v, np.ravel(step))
         shrinkage = entry_ratio(self._holds(), self._norms(v))[self.groups]
         return v * np.maximum(1 - step * per_column(shrinkage, v), 0) + 0.0  # no negative zeros
 
     def allowed_steps(self, steps: Array) -> Array:
         least = np.full(len(self._weights), np.inf)
         np.minimum.at(least, self.groups, steps.ravel())
-        return least[self.groups].reshape(steps.shape)
+        shared = least[self.groups].reshape(steps.shape)
+        return np.where(steps > _UNEVEN * shared, steps, shared)  # equal steps make a cheaper prox
 
     def conjugate(self, v: Array) -> float | None:
         return 0.0 if self.strength else None
@@ -86,6 +91,27 @@ class GroupL1(ByValue, Adjustable):
         if self.strength:
             return self.strength * self._weights
         return np.where(np.isinf(self._weights), np.inf, 0.0)
+
+    def _uneven(self, steps: Array) -> bool:
+        one_of_each = np.empty(len(self._weights))
+        one_of_each[self.groups] = steps
+        return bool((one_of_each[self.groups] != steps).any())
+
+    def _prox_unevenly(self, v: Array, steps: Array) -> Array:
+        """A group's norm r solves `||v / (r + step * hold)|| = 1`; Newton's method rises to it."""
+        holds, squares = steps * self._holds()[self.groups], (v.reshape(len(v), -1) ** 2).sum(1)
+        norms = np.zeros(len(self._weights))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            for _ in range(100):
+                divisors = norms[self.groups] + holds
+                terms = squares / divisors**2
+                total, fall = (np.bincount(self.groups, t) for t in (terms, terms / divisors))
+                rise = np.fmax((np.sqrt(total) - 1) * total / fall, 0)
+                norms += rise
+                if (rise <= 1e-14 * norms).all():
+                    break
+            kept = np.where(holds > 0, norms[self.groups] / (norms[self.groups] + holds), 1.0)
+        return v * per_column(kept, v) + 0.0
 
     def _norms(self, x: Array) -> Array:
         squares = np.square(x).sum(axis=tuple(range(1, x.ndim)))

@@ -9,7 +9,7 @@ from sklearn.linear_model import LassoCV
 from sklearn.model_selection import TimeSeriesSplit
 
 import dprox
-from dprox.penalties import ElasticNet
+from dprox.penalties import ElasticNet, GroupL1
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -139,3 +139,17 @@ def test_stray_values_in_the_first_rows_leave_the_fold_without_them_exact():
     ours = dprox.LassoCV(alphas=[0.01], cv=splits, tol=1e-10).fit(X, y)
     theirs = LassoCV(alphas=[0.01], cv=splits, tol=1e-10).fit(X, y)
     np.testing.assert_allclose(ours.mse_path_.ravel(), theirs.mse_path_.ravel(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("alpha", [0.1, 1e-5])
+def test_groups_of_columns_on_very_different_scales_converge(alpha):
+    X, y = correlated(1_000, 30)
+    X, groups = X * 10 ** np.tile([-4.0, 0, 4], 10), np.arange(30) // 3
+    weights = np.array([0, np.inf, *np.ones(8)])
+    penalty = GroupL1(groups, weights=weights)
+    model = dprox.GeneralizedLinearModel(penalty=penalty, alpha=alpha, tol=1e-9).fit(X, y)
+    pulls = (X.T @ (y - model.predict(X)) / len(y)).reshape(10, 3)[2:]
+    coef = model.coef_.reshape(10, 3)
+    directions = coef[2:] / np.linalg.norm(coef[2:], axis=1, keepdims=True)
+    np.testing.assert_allclose(pulls, alpha * directions, atol=1e-2 * alpha)
+    assert not coef[1].any()
