@@ -24,7 +24,8 @@ def open_npy(path: str) -> Source:
 
 def open_npz(path: str, target: str | None) -> Dataset:
     """A sparse matrix that SciPy saved, or the members of a store, of which `target` is y."""
-    with _reading(path), np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+    with _reading(path), open(path, "rb") as file:
+        archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
         if "format" in archive and "X" not in archive:
             return bare(SparseSource(load_npz(path)), target)
         for name in ("X", target or "X"):

@@ -87,7 +87,7 @@ def _matrix(batch: pa.RecordBatch, start: int, group: Numbers, raw: dict[int, in
     fields = batch.select(range(start, start + len(group.columns)))
     matrix = fields.to_tensor(null_to_nan=True).to_numpy()
     if group.mark_text:
-        for at in np.flatnonzero(np.isnan(matrix).any(axis=0)):
+        for at in np.flatnonzero(np.isnan(matrix).any(axis=0)).tolist():
             if (field := raw.get(group.columns[at])) is not None:
                 gaps = np.flatnonzero(np.isnan(matrix[:, at]))
                 matrix[gaps[_is_present(batch.column(field).take(gaps))], at] = np.inf

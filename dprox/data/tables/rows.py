@@ -121,7 +121,7 @@ class _Reader:
         if faults.any():
             row, column = divmod(int(faults.argmax()), len(names))
             raise self._fault(row, names[column])
-        return ~finite.all(axis=1)
+        return np.asarray(~finite.all(axis=1))
 
     def _text_gaps(self, text: Coded, name: str, allowed: bool) -> Array:
         empty = _empty(text)
