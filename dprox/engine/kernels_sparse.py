@@ -15,8 +15,7 @@ Csr: TypeAlias = tuple[Array, Array, Array]  # data, indices, indptr
 _AHEAD = 40  # entries: about as long as a read from memory takes
 
 
-@intrinsic
-def _prefetch(typing: Any, array: Any, index: Any) -> tuple[Any, Any]:
+def _emit_prefetch(typing: Any, array: Any, index: Any) -> tuple[Any, Any]:
     """Start loading `array[index]`. With a million columns, most of the time goes on such loads."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -27,6 +26,9 @@ def _prefetch(typing: Any, array: Any, index: Any) -> tuple[Any, Any]:
         builder.call(function, [address, *map(cgutils.int32_t, (1, 3, 1))])  # to write, as data
 
     return types.void(array, index), emit
+
+
+_prefetch: Any = intrinsic(_emit_prefetch)
 
 
 @kernel

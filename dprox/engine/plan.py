@@ -125,7 +125,7 @@ class Plan:
     def _candidates(self) -> int:
         if self.in_memory or self.source.transposed or not self.fetches:
             return 0
-        count = min(int(0.95 * self.cache_bytes / self.column_bytes), self.shape[1] // 6)
+        count = min(int(0.98 * self.cache_bytes / self.column_bytes), self.shape[1] // 6)
         return count if count >= 512 else 0
 
     def _pilot_rows(self) -> int:

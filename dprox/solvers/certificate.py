@@ -90,7 +90,10 @@ def _cancelling_weights(tilts: Array, tilt: Array) -> Array | None:
     units[units == 0] = 1.0
     if not (np.isfinite(units).all() and np.isfinite(tilt).all()):
         return None
-    weights = nnls(tilts / units[:, None], -tilt / units)[0]
+    # Without the ridge, anchors that cancel each other get large weights to fit rounding errors.
+    ridge = _ROUNDING * np.eye(tilts.shape[1])
+    wanted = np.append(-tilt / units, np.zeros(len(ridge)))
+    weights = nnls(np.vstack([tilts / units[:, None], ridge]), wanted)[0]
     left = np.abs(tilts @ weights + tilt).max()
     return weights if left <= _ROUNDING * np.abs(tilts).max() else None
 

@@ -59,14 +59,13 @@ def by_working_sets(
     opening = _open(design, task, baseline, alphas, n_goals, start, journal)
     problem, goals, starts = _prepare(opening.survey, opening.start, journal)
     if goals:
-        search = Search(design, problem, goals, starts, opening.ranking, journal)
-        space = opening.request() if opening.request else search.grown(None)
-        trusted = search.covers(space)
+        search = Search(design, problem, goals, starts, opening.ranking, journal, opening.request)
+        trusted = bool(opening.forecast) or not search.missing()
         if opening.forecast:
             with closing(opening.forecast):
-                space, trusted = search.anticipate(space, opening.forecast), True
-        del opening  # its gradients take memory
-        search.run(space, trusted)
+                search.anticipate(opening.forecast)
+        del opening  # its gradients and its first set take memory
+        search.run(trusted)
     return _solution(problem, baseline, journal)
 
 

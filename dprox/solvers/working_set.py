@@ -42,8 +42,7 @@ class _Nested:
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         search = Search(self.candidates.design, problem, goals, starts, self.candidates.ranking)
-        space = search.grown(None)
-        return search.run(space, trusted=bool(starts) and search.covers(space))
+        return search.run(trusted=bool(starts) and not search.missing())
 
 
 class Round(NamedTuple):
@@ -63,7 +62,9 @@ class Search:
         starts: Starts,
         ranking: Array,
         journal: Journal | None = None,
+        first: Request | None = None,
     ) -> None:
+        """Without a `first` set, one is gathered by the ranking."""
         self._design = design
         self._problem = problem
         self._open = list(goals)
@@ -73,38 +74,32 @@ class Search:
         self._checked: dict[Goal, Certificate] = {}
         self._solved: list[Goal] | None = None  # on the present set, for a forecast
         self._margin = 0.5  # the share of the tolerance to which working sets are solved
+        self._space = first() if first else self._grown(None)
 
-    def grown(self, space: Space | None) -> Space:
-        """With the columns that are known to be missing, at the cost of a pass."""
-        return self._gatherer().grown(space, self._support(), self._ranking)
-
-    def covers(self, space: Space) -> bool:
-        """Whether it holds every column that is known to be missing."""
-        return not selection.count_outside(self._ranking, 1, space.columns)
-
-    def anticipate(
-        self, space: Space, forecast: Callable[[list[Goal], list[Estimate]], Array]
-    ) -> Space:
+    def anticipate(self, forecast: Callable[[list[Goal], list[Estimate]], Array]) -> None:
         """Gather what a forecast says is missing, rather than spend a check to find it."""
         path = [goal for goal in self._open if goal.fold == 0]
         goals = [path[place] for place in selection.spread(len(path), 2 * _PROBES)]
         for _ in range(_FORECASTS):
-            if len(space.columns) == self._problem.n_columns:
+            if self._whole:
                 break
-            self._solve(space, goals, whole=False, scouting=False)
+            self._solve(goals, scouting=False)
             self._ranking = forecast(goals, [self._estimates[goal] for goal in goals])
-            missing = selection.count_outside(self._ranking, 1, space.columns)
-            held, space = space, self.grown(space)
-            self._solved = goals if space is held else None
-            if missing < len(space.columns) / 4:
+            missing = self.missing()
+            self._solved = None if missing else goals
+            self._space = self._grown(self._space) if missing else self._space
+            if missing < len(self._space.columns) / 4:
                 break
-        return space
 
-    def run(self, space: Space, trusted: bool) -> Starts:
+    def missing(self) -> int:
+        """How many columns the set is known to lack."""
+        return selection.count_outside(self._ranking, 1, self._space.columns)
+
+    def run(self, trusted: bool) -> Starts:
         """Close every goal. `trusted` says that the first set is likely to be complete."""
         journal = self._journal
         run(
-            self._rounds(space, trusted),
+            self._rounds(trusted),
             lambda state: state.certificate,
             max_iter=np.iinfo(int).max,  # each goal counts its own iterations
             patience=np.inf,
@@ -112,30 +107,28 @@ class Search:
         )
         return self._estimates
 
-    def _rounds(self, space: Space, thorough: bool) -> Iterator[Round]:
+    @property
+    def _whole(self) -> bool:
+        return len(self._space.columns) == self._problem.n_columns
+
+    def _rounds(self, thorough: bool) -> Iterator[Round]:
         while True:
-            whole = len(space.columns) == self._problem.n_columns
-            goals = self._open if thorough or whole else _probes(self._open)
+            thorough |= self._whole
+            goals = self._open if thorough else _probes(self._open)
             if self._solved != goals:
-                self._solve(space, goals, whole, scouting=not (thorough or whole))
+                self._solve(goals, scouting=not thorough)
             self._solved = None
-            ahead, missing = None, 0
-            if not whole:
-                ahead = self._gather_ahead(space) if thorough else None
-                estimates = [self._estimates[goal] for goal in goals]
-                certificates, self._ranking = check(self._design, self._problem, goals, estimates)
-                self._checked.update(zip(goals, certificates, strict=True))
-                missing = selection.count_outside(self._ranking, 1, space.columns)
-            self._close(goals, complete=not missing, final=whole)
+            missing = 0 if self._whole else self._check(goals, gathering=thorough)
             yield Round(self._worst())
             if not self._open:
                 return
-            space = self.grown(ahead() if ahead else space)
-            thorough = self._settled(missing) and self.covers(space)
+            self._space = self._grown(self._space)
+            thorough = self._settled(missing) and not self.missing()
 
-    def _solve(self, space: Space, goals: Sequence[Goal], whole: bool, scouting: bool) -> None:
-        problem = self._problem
-        if not whole:
+    def _solve(self, goals: Sequence[Goal], scouting: bool) -> None:
+        """On all columns, that also certifies and closes the goals."""
+        problem, space = self._problem, self._space
+        if not self._whole:
             rough = _SCOUTING * self._relative_gap() if scouting else 0.0
             problem = replace(problem, tol=max(problem.tol * self._margin, rough))
         elif self._journal and isinstance(space, Kept):
@@ -144,8 +137,22 @@ class Search:
         for goal, estimate in solve_on(workspace, problem, goals, self._estimates).items():
             self._estimates[goal] = estimate._replace(status=None) if scouting else estimate
             problem.note(goal, estimate)
-            if whole and estimate.certificate:
+            if self._whole and estimate.certificate:
                 self._checked[goal] = estimate.certificate
+        if self._whole:
+            self._close(goals, complete=True, final=True)
+
+    def _check(self, goals: Sequence[Goal], gathering: bool) -> int:
+        """One pass. Gives the number of columns that the set lacked."""
+        ahead = self._gather_ahead(self._space) if gathering else None
+        estimates = [self._estimates[goal] for goal in goals]
+        certificates, self._ranking = check(self._design, self._problem, goals, estimates)
+        self._checked.update(zip(goals, certificates, strict=True))
+        missing = self.missing()
+        self._close(goals, complete=not missing, final=False)
+        if ahead and self._open:
+            self._space = ahead()
+        return missing
 
     def _relay(self, goal: Goal, estimate: Estimate, every_step: bool) -> None:
         """On all columns, the solver's certificates are the true ones, and the only progress."""
@@ -208,6 +215,9 @@ class Search:
     def _settled(self, missing: int) -> bool:
         """Whether so few columns were missing that the next set is likely to be the last."""
         return not self._design.limits.small_steps or missing <= max(len(self._support()) // 5, 8)
+
+    def _grown(self, space: Space | None) -> Space:
+        return self._gatherer().grown(space, self._support(), self._ranking)
 
     def _gatherer(self) -> Gatherer:
         return Gatherer(self._design, self._problem, len(self._open))
