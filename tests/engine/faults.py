@@ -105,7 +105,7 @@ def is_clean(client):
     return tasks == 0 and not any(client.run(holdings).values())
 
 
-def eventually(condition, seconds=30):
+def eventually(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it did not happen"

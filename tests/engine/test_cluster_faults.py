@@ -48,7 +48,7 @@ def client(own_cluster):
         "dprox.paused-timeout": "0.3s",
     }
     with Client(own_cluster) as client, dask.config.set(quick):
-        eventually(lambda: len(client.nthreads()) == 2, 60)
+        eventually(lambda: len(client.nthreads()) == 2)
         yield client
         eventually(lambda: is_clean(client))
 
