@@ -32,7 +32,7 @@ import dprox
 from benchmarks.gap import Judge
 from benchmarks.problem import Solution
 from dprox.data.store import write_store
-from dprox.engine.cluster import worker as held
+from dprox.engine.execution.cluster import worker as held
 
 FORK = multiprocessing.get_context("fork")
 WORKERS = 3

@@ -12,7 +12,7 @@ from dprox.data.tables.encoding import MISSING_RULES
 from dprox.data.tables.files import Location, find_files, kind_of
 from dprox.data.tables.libsvm import LibsvmSurvey
 from dprox.data.tables.survey import Options, TableSurvey
-from dprox.engine.memory import budget
+from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 
 logger = logging.getLogger(__name__)

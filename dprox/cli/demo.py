@@ -13,7 +13,7 @@ from dprox.cli.fit import exit_status, fit_quietly
 from dprox.cli.progress import note, show_record
 from dprox.cli.summary import print_summary, summarize
 from dprox.data.store import open_store, write_store
-from dprox.engine.memory import format_size
+from dprox.engine.execution.memory import format_size
 from dprox.models.regressors import Lasso
 
 ROWS, COLUMNS, TRUE_FEATURES, BATCH_ROWS = 200_000, 500, 10, 10_000

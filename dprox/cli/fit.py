@@ -17,7 +17,7 @@ from dprox.cli.output import check_out, print_json
 from dprox.cli.progress import note, show_record
 from dprox.cli.summary import print_summary, summarize
 from dprox.data.source import Dataset
-from dprox.engine.memory import budget
+from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.models.generalized import GeneralizedLinearModel, GeneralizedLinearModelCV
 

@@ -8,7 +8,7 @@ from dprox.cli.data import raw_files
 from dprox.cli.output import print_fields, print_json
 from dprox.data.opening import open_dataset
 from dprox.data.source import Dataset
-from dprox.engine.memory import format_size
+from dprox.engine.execution.memory import format_size
 from dprox.engine.request import Settings
 from dprox.errors import InputError
 

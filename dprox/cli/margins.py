@@ -16,7 +16,7 @@ from dprox.data.tables.files import kind_of
 from dprox.data.tables.libsvm import read_libsvm, select_columns
 from dprox.data.tables.opening import open_table
 from dprox.data.tables.rows import read_rows
-from dprox.engine.memory import budget
+from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.models.inputs import align
 from dprox.models.margins import Margins, stream_margins

@@ -14,8 +14,8 @@ from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.source import Source, Tile
 from dprox.engine.design_rows import RowDesign
-from dprox.engine.jobs import Block, Executor, Job
-from dprox.solvers.problem import DataSmooth, Problem
+from dprox.engine.execution.jobs import Block, Executor, Job
+from dprox.solvers.fitting.problem import DataSmooth, Problem
 from dprox.solvers.smooth import Evaluation, Smooth
 
 _ENOUGH_BLOCKS = 32

@@ -14,19 +14,20 @@ from dprox.arrays import Array
 from dprox.data.copying import copy_into
 from dprox.data.layout import spans
 from dprox.data.source import Dataset, Source, Tile
-from dprox.engine.collecting import Gathering, Scores, TakeLines, require_finite_entries
 from dprox.engine.design_rows import RowDesign
-from dprox.engine.gradients import (
+from dprox.engine.execution.jobs import Block, Executor
+from dprox.engine.execution.threads import ThreadExecutor
+from dprox.engine.held import Held
+from dprox.engine.plan import Plan
+from dprox.engine.sweeps.collecting import Gathering, Scores, TakeLines, require_finite_entries
+from dprox.engine.sweeps.gradients import (
     BLAS_ROWS,
     SINGLE_ROUNDING,
     Margins,
     point_sums,
     weighted_slopes,
 )
-from dprox.engine.held import Held
-from dprox.engine.jobs import Block, Executor
-from dprox.engine.plan import Plan
-from dprox.engine.products import (
+from dprox.engine.sweeps.products import (
     FEW_VECTORS,
     STRIP,
     Columns,
@@ -35,12 +36,11 @@ from dprox.engine.products import (
     line_moments,
     zero_sums,
 )
-from dprox.engine.rows import Rows
-from dprox.engine.statistics import require_finite
-from dprox.engine.sweep import Totals, in_order, merged
-from dprox.engine.threads import ThreadExecutor
+from dprox.engine.sweeps.rows import Rows
+from dprox.engine.sweeps.statistics import require_finite
+from dprox.engine.sweeps.sweep import Totals, in_order, merged
 from dprox.losses.base import Loss
-from dprox.solvers.design import Limits, Moments, Points, Sums, Targets
+from dprox.solvers.fitting.design import Limits, Moments, Points, Sums, Targets
 
 _LOSS_ENTRIES = 2**17  # margins that go through the loss at once, so that they stay in cache
 
@@ -115,7 +115,7 @@ class Combine:
 
 
 class PanelDesign:
-    """See `solvers.design.Design`. `rows` is the design of the same rows without any column."""
+    """See `solvers.fitting.design.Design`. `rows` is the design of the same rows without any column."""
 
     def __init__(self, executor: Executor, plan: Plan, rows: RowDesign, training: Array) -> None:
         self.executor = executor

@@ -11,7 +11,13 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.source import Dataset, Tile
-from dprox.engine.collecting import (
+from dprox.engine.execution.executors import Capacity
+from dprox.engine.execution.jobs import Executor
+from dprox.engine.execution.memory import return_freed_memory
+from dprox.engine.execution.threads import ThreadExecutor
+from dprox.engine.held import Held
+from dprox.engine.plan import Plan
+from dprox.engine.sweeps.collecting import (
     Collect,
     Keep,
     Scores,
@@ -22,20 +28,14 @@ from dprox.engine.collecting import (
     pick_columns,
     pick_rows,
 )
-from dprox.engine.executors import Capacity
-from dprox.engine.gradients import Gradients, Margins, SharedGradients
-from dprox.engine.held import Held
-from dprox.engine.jobs import Executor
-from dprox.engine.memory import return_freed_memory
-from dprox.engine.plan import Plan
-from dprox.engine.products import FEW_VECTORS, Columns, rough_centre
-from dprox.engine.rows import RowReader
-from dprox.engine.statistics import ColumnMoments, Curvature, Scatter
-from dprox.engine.sweep import Rider, Sweep, Totals, View, stack
-from dprox.engine.threads import ThreadExecutor
+from dprox.engine.sweeps.gradients import Gradients, Margins, SharedGradients
+from dprox.engine.sweeps.products import FEW_VECTORS, Columns, rough_centre
+from dprox.engine.sweeps.rows import RowReader
+from dprox.engine.sweeps.statistics import ColumnMoments, Curvature, Scatter
+from dprox.engine.sweeps.sweep import Rider, Sweep, Totals, View, stack
 from dprox.errors import InputError
 from dprox.losses.base import Loss
-from dprox.solvers.design import Limits, Moments, Points, Sums, Targets
+from dprox.solvers.fitting.design import Limits, Moments, Points, Sums, Targets
 
 Answer = TypeVar("Answer")
 _STRIP = 512
@@ -43,7 +43,7 @@ _SAMPLE_PLACES = 128  # that a sample is drawn from, if the source can be read a
 
 
 class RowDesign:
-    """See `solvers.design.Design`."""
+    """See `solvers.fitting.design.Design`."""
 
     def __init__(
         self,

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from dprox.data.source import Dataset, Source
-from dprox.engine.executors import Capacity, capacity
+from dprox.engine.execution.executors import Capacity, capacity
 from dprox.engine.request import Settings
-from dprox.solvers.design import Limits
+from dprox.solvers.fitting.design import Limits
 
 CACHED_TILE_BYTES = 8 << 20  # a tile this large is still in cache for its second product
 LARGEST_GRAM = 8192  # columns; beyond this, iterating on the columns themselves is quicker

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.solvers.fitting.survey import Grid
 from dprox.solvers.outcome import Certificate, Record, Status
-from dprox.solvers.survey import Grid
 
 __all__ = ["Fit", "Folds", "Grid", "Labels", "Settings"]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from dprox.data.layout import digest
 from dprox.engine.checkpoint import Checkpoint
-from dprox.solvers.journal import Journal
+from dprox.solvers.fitting.journal import Journal
 
 _DEEPEST = 8  # objects may refer to each other in a circle
 

@@ -15,25 +15,25 @@ from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.source import Dataset
 from dprox.engine import streaming
-from dprox.engine.collecting import CountClasses, DigestRows, NameNonFinite
 from dprox.engine.design_panels import PanelDesign, no_columns, rows_alone
 from dprox.engine.design_rows import RowDesign
-from dprox.engine.executors import Capacity, open_executor
+from dprox.engine.execution.executors import Capacity, open_executor
+from dprox.engine.execution.threads import single_threaded_blas
 from dprox.engine.plan import Plan
 from dprox.engine.request import Fit, Folds, Grid, Labels, Settings
 from dprox.engine.resuming import resumed
-from dprox.engine.rows import RowReader
-from dprox.engine.statistics import NotFinite
-from dprox.engine.threads import single_threaded_blas
+from dprox.engine.sweeps.collecting import CountClasses, DigestRows, NameNonFinite
+from dprox.engine.sweeps.rows import RowReader
+from dprox.engine.sweeps.statistics import NotFinite
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
-from dprox.solvers.baseline import Task
-from dprox.solvers.design import Points
-from dprox.solvers.journal import Journal
+from dprox.solvers.fitting.baseline import Task
+from dprox.solvers.fitting.design import Points
+from dprox.solvers.fitting.journal import Journal
+from dprox.solvers.fitting.paths import Solution, by_working_sets
+from dprox.solvers.fitting.problem import Goal
 from dprox.solvers.outcome import Record, Status
-from dprox.solvers.paths import Solution, by_working_sets
-from dprox.solvers.problem import Goal
 
 DEFAULT_TOL = 1e-6
 _ALL_ROWS = Folds()

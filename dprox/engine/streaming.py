@@ -15,16 +15,16 @@ from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
 from dprox.solvers import Method
-from dprox.solvers.baseline import Task
-from dprox.solvers.continuation import Solver, data_solver
-from dprox.solvers.design import Design, Points
-from dprox.solvers.journal import Journal
+from dprox.solvers.fitting.baseline import Task
+from dprox.solvers.fitting.continuation import Solver, data_solver
+from dprox.solvers.fitting.design import Design, Points
+from dprox.solvers.fitting.journal import Journal
+from dprox.solvers.fitting.paths import Solution, by_streaming
+from dprox.solvers.fitting.problem import DataSmooth, Estimate, Goal, Problem
+from dprox.solvers.fitting.smoothing import Smoothing, softened
+from dprox.solvers.fitting.survey import Grid
 from dprox.solvers.loop import State
-from dprox.solvers.paths import Solution, by_streaming
-from dprox.solvers.problem import DataSmooth, Estimate, Goal, Problem
-from dprox.solvers.smoothing import Smoothing, softened
 from dprox.solvers.stochastic import Stochastic
-from dprox.solvers.survey import Grid
 
 
 @dataclass(frozen=True)

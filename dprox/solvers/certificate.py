@@ -91,7 +91,7 @@ def _cancelling_weights(tilts: Array, tilt: Array) -> Array | None:
     if not (np.isfinite(units).all() and np.isfinite(tilt).all()):
         return None
     # Without the ridge, anchors that cancel each other get large weights to fit rounding errors.
-    ridge = _ROUNDING * np.eye(tilts.shape[1])
+    ridge = 100 * _ROUNDING * np.eye(tilts.shape[1])
     wanted = np.append(-tilt / units, np.zeros(len(ridge)))
     weights = nnls(np.vstack([tilts / units[:, None], ridge]), wanted)[0]
     left = np.abs(tilts @ weights + tilt).max()

@@ -13,7 +13,7 @@ import dprox
 from dprox.data import dask_arrays, scratch
 from dprox.data.dask_recipes import cut_graphs
 from dprox.data.opening import open_dataset, open_matrix
-from dprox.engine.executors import open_executor
+from dprox.engine.execution.executors import open_executor
 from dprox.errors import InputError
 
 RANDOM = np.random.default_rng(0)

@@ -93,7 +93,7 @@ def freeze():
 
 def holdings():
     """The fits and the scratch files that this process holds."""
-    from dprox.engine.cluster.worker import _HOSTS
+    from dprox.engine.execution.cluster.worker import _HOSTS
 
     files = [file for file in Path("/proc/self/fd").iterdir() if file.exists()]
     scratch = [name for name in map(os.readlink, files) if "worker-" in name and "deleted" in name]

@@ -19,7 +19,7 @@ from sample_jobs import Correlate, Get, Listing, Put
 
 import dprox
 from dprox.data.opening import open_dataset
-from dprox.engine.executors import open_executor
+from dprox.engine.execution.executors import open_executor
 from dprox.errors import ClusterError, InputError
 
 X, Y = faults.make_problem()

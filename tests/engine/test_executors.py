@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from sample_jobs import Correlate, FailFrom, Get, Listing, Owners, Put, write_zarr
 
 from dprox.data.opening import open_dataset
-from dprox.engine.executors import open_executor
+from dprox.engine.execution.executors import open_executor
 from dprox.errors import InputError
 
 RANDOM = np.random.default_rng(0)

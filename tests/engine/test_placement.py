@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dprox.engine.cluster.placement import Placement
+from dprox.engine.execution.cluster.placement import Placement
 
 
 def placed(blocks, workers):

@@ -17,8 +17,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from dprox.data import scratch
 from dprox.data.dense import ArraySource
 from dprox.data.source import Dataset
-from dprox.engine.memory import budget
-from dprox.engine.threads import ThreadExecutor, split_evenly, usable_threads
+from dprox.engine.execution.memory import budget
+from dprox.engine.execution.threads import ThreadExecutor, split_evenly, usable_threads
 from dprox.errors import InputError
 
 X = np.random.default_rng(0).normal(size=(1000, 10))
@@ -164,7 +164,7 @@ MEASURE = """
 import sys, psutil, numpy as np
 from sample_jobs import Correlate, Put
 from dprox.data.opening import open_dataset
-from dprox.engine.executors import open_executor
+from dprox.engine.execution.executors import open_executor
 
 def peak():
     return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])

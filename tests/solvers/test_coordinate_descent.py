@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 
 from dprox.penalties import L1, ElasticNet
 from dprox.solvers.certificate import duality_gap
-from dprox.solvers.coordinate import Accuracy, descend
-from dprox.solvers.factor import Factor
-from dprox.solvers.quadratic import Quadratic
+from dprox.solvers.restricted.coordinate import Accuracy, descend
+from dprox.solvers.restricted.factor import Factor
+from dprox.solvers.restricted.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
 
 

@@ -1,0 +1,127 @@
+"""A block as a job sees it: read from the cache or the source, and counted."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.pieces import split_tile, tile_bytes
+from dprox.data.source import Dataset, Source, Tile
+from dprox.engine.execution.cache import Cache
+from dprox.engine.execution.jobs import Usage
+
+
+class Stopped(Exception):
+    """The pass was abandoned while this thread was still at work."""
+
+
+@dataclass
+class Reader:
+    """What the blocks of one thread's run share."""
+
+    dataset: Dataset
+    cache: Cache
+    fills_cache: bool
+    stopped: Callable[[], bool]
+    fetcher: ThreadPoolExecutor | None  # reads the upcoming block while this one is used
+    ahead: dict[int, Future[list[Tile]]] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    upcoming: int | None = None  # the block after the current one
+
+
+class CachedBlock:
+    def __init__(self, reader: Reader, index: int) -> None:
+        self._reader = reader
+        self._source = reader.dataset.matrix
+        self._cache = reader.cache
+        self._index = index
+        self.start = int(self._source.bounds[index])
+        self.stop = int(self._source.bounds[index + 1])
+
+    def tiles(self, size: int) -> Iterator[Tile]:
+        began = perf_counter()
+        for tile in self._tiles(size):
+            self._count(tile, began)
+            yield tile
+            began = perf_counter()
+
+    def take(self, lines: Array) -> Tile:
+        began = perf_counter()
+        pieces = self._cache.block(self._index) or []
+        tile = pieces[0][lines - self.start] if len(pieces) == 1 else self._source.take(lines)
+        self._count(tile, began)
+        return tile
+
+    def vectors(self) -> dict[str, Array]:
+        rows = slice(self.start, self.stop)
+        return {name: np.asarray(v[rows]) for name, v in self._reader.dataset.vectors.items()}
+
+    def put(self, name: str, value: Any, nbytes: int) -> None:
+        self._cache.put(self._index, name, value, nbytes)
+
+    def get(self, name: str) -> Any | None:
+        return self._cache.get(self._index, name)
+
+    def _count(self, tile: Tile, began: float) -> None:
+        if self._reader.stopped():
+            raise Stopped
+        usage = self._reader.usage
+        usage.lines_read += tile.shape[0]
+        usage.bytes_read += tile_bytes(tile)
+        usage.reading_seconds += perf_counter() - began
+
+    def _tiles(self, size: int) -> Iterator[Tile]:
+        ahead = self._reader.ahead.pop(self._index, None)
+        self._prefetch_upcoming(size)
+        pieces = self._cache.block(self._index)
+        if pieces is None:
+            pieces = ahead.result() if ahead else self._read_if_cacheable(size)
+            self._keep(pieces)
+        if pieces is None:
+            return self._source.tiles(self.start, self.stop, size)
+        return (tile for piece in pieces for tile in split_tile(piece, size))
+
+    def _prefetch_upcoming(self, size: int) -> None:
+        reader, index = self._reader, self._reader.upcoming
+        if index is None or index in reader.ahead or self._cache.block(index) is not None:
+            return
+        start, stop = self._source.bounds[index : index + 2].tolist()
+        self._source.prefetch(start, stop)
+        if reader.fetcher is not None:
+            reader.ahead = {
+                index: reader.fetcher.submit(read_whole, self._source, start, stop, size)
+            }
+
+    def _read_if_cacheable(self, size: int) -> list[Tile] | None:
+        expected = expected_bytes(self._source, self.stop - self.start)
+        if not (self._reader.fills_cache and self._cache.reserve(expected)):
+            return None
+        try:
+            return read_whole(self._source, self.start, self.stop, size)
+        finally:
+            self._cache.unreserve(expected)
+
+    def _keep(self, pieces: list[Tile] | None) -> None:
+        if pieces is not None and self._reader.fills_cache:
+            self._cache.keep_block(self._index, pieces, sum(map(tile_bytes, pieces)))
+
+
+def expected_bytes(source: Source, lines: int) -> int:
+    """The size of so many lines: exact if they are dense, else that of average lines."""
+    return source.nbytes * lines // max(int(source.bounds[-1]), 1)
+
+
+def read_whole(source: Source, start: int, stop: int, size: int) -> list[Tile]:
+    """A copy of these lines: one array if they are dense, else tiles, whose size is not known."""
+    if source.sparse:
+        return [tile.copy() for tile in source.tiles(start, stop, size)]
+    whole = np.empty((stop - start, source.shape[0 if source.transposed else 1]), source.dtype)
+    filled = 0
+    for tile in source.tiles(start, stop, size):
+        whole[filled : filled + len(tile)] = tile
+        filled += len(tile)
+    return [whole]

@@ -1,0 +1,60 @@
+"""Chooses where jobs run: on the active Dask cluster, or else on this process's threads."""
+
+import sys
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
+
+from dprox.data.source import Dataset, Source
+from dprox.data.vectors import library
+from dprox.engine.execution.jobs import Executor
+from dprox.engine.execution.memory import budget
+from dprox.engine.execution.threads import ThreadExecutor, core_count, usable_threads
+
+
+class Capacity(NamedTuple):
+    """What an executor has to work with; see `Executor`."""
+
+    processes: int
+    threads: int
+    memory: int
+
+
+def open_executor(dataset: Dataset, memory: int | str | None) -> Executor:
+    if (client := active_client()) is not None:
+        from dprox.engine.execution.cluster.executor import ClusterExecutor
+
+        return ClusterExecutor(client, dataset, None if memory is None else budget(memory))
+    _, threads, nbytes = capacity(dataset.matrix, memory)
+    if _uses_dask(dataset):
+        from dprox.engine.execution.dask_threads import open_dask_threads
+
+        return open_dask_threads(dataset, nbytes, threads)
+    return ThreadExecutor(dataset, nbytes, threads)
+
+
+def capacity(source: Source, memory: int | str | None) -> Capacity:
+    """What `open_executor` would have to work with."""
+    if active_client() is not None:
+        with closing(open_executor(Dataset(source, {}), memory)) as executor:
+            return Capacity(executor.processes, executor.threads, executor.memory)
+    nbytes = budget(memory)
+    return Capacity(1, usable_threads(source, nbytes, core_count()), nbytes)
+
+
+def active_client() -> Any | None:
+    """The current `distributed.Client`, found without importing Dask.
+
+    A fit that is itself a task uses its own threads: it would wait for the slot that it occupies.
+    """
+    distributed = sys.modules.get("distributed")
+    if distributed is None or hasattr(distributed.worker.thread_state, "key"):
+        return None
+    with suppress(ValueError):
+        client = distributed.Client.current()
+        return client if client.status == "running" and not client.asynchronous else None
+    return None
+
+
+def _uses_dask(dataset: Dataset) -> bool:
+    parts = (getattr(dataset.matrix, "lines", None), *dataset.vectors.values())
+    return "dask" in sys.modules and any(library(part) == "dask" for part in parts)

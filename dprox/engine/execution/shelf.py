@@ -1,0 +1,152 @@
+"""Blocks that a process cannot read from a store: handed to it, or computed from a Dask graph."""
+
+import weakref
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dprox.arrays import Array
+from dprox.data.pieces import as_tile, split_tile, stack_tiles, tile_bytes
+from dprox.data.source import Dataset, Source, Tile
+from dprox.engine.execution.cache import Cache
+from dprox.engine.execution.memory import format_size
+from dprox.errors import DproxError
+
+if TYPE_CHECKING:
+    from dprox.data.dask_recipes import Recipe
+
+MATRIX = "X"
+_LAYOUT = ("shape", "dtype", "bounds", "nbytes", "transposed", "sparse", "read_bytes")
+
+
+class Lost(Exception):
+    """This process lacks something that it was given."""
+
+
+class Shelf:
+    """Holds such blocks in up to half of a cache, and the rest in scratch."""
+
+    cache: Cache  # given by the process that uses the shelf
+
+    def __init__(self, source: Source) -> None:
+        self.matrix = ShelvedSource(self, source)
+        self._recipes: dict[int, Recipe] = {}
+        self._borrowed: dict[int, weakref.ref[Any]] = {}
+
+    def stand_in(self, dataset: Dataset, names: Collection[str]) -> Dataset:
+        """The dataset with the parts of these names read from the shelf."""
+        vectors = {
+            name: ShelvedVector(self, name, vector.shape) if name in names else vector
+            for name, vector in dataset.vectors.items()
+        }
+        return Dataset(self.matrix if MATRIX in names else dataset.matrix, vectors)
+
+    def store(self, index: int, values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            if not self._keep(index, name, self._normal(name, value)):
+                raise DproxError(
+                    f"X ({format_size(self.matrix.nbytes)}) fits neither in memory nor in the "
+                    "scratch folder: free some disk, or write X to a Zarr store and fit that"
+                )
+
+    def add_recipe(self, index: int, recipe: "Recipe") -> None:
+        self._recipes[index] = recipe
+
+    def cook(self, index: int, inputs: Sequence[Any] = (), borrow: bool = False) -> None:
+        """Compute and store a block. To `borrow` is to use a persisted chunk where it lies."""
+        if index not in self._recipes:
+            raise Lost
+        values = self._recipes.pop(index).cook(inputs)
+        if borrow and any(values.get(MATRIX) is chunk for chunk in inputs):
+            self._borrowed[index] = weakref.ref(values.pop(MATRIX))  # Dask may still spill it
+        self.store(index, values)
+
+    def fetch(self, index: int, name: str) -> Any:
+        if (value := self.cache.get(index, _key(name))) is not None:
+            return value
+        if index in self._recipes:
+            return self._cook_on_demand(index, name)
+        chunk = self._borrowed[index]() if name == MATRIX and index in self._borrowed else None
+        if chunk is None:
+            raise Lost
+        return as_tile(chunk, self.matrix)
+
+    def forget(self, indices: Collection[int]) -> None:
+        for index in indices:
+            self._recipes.pop(index, None)
+            self._borrowed.pop(index, None)
+
+    def _cook_on_demand(self, index: int, wanted: str) -> Any:
+        """What cannot be kept is computed again when it is next read."""
+        recipe = self._recipes[index]
+        if in_memory := recipe.ready_made(wanted):
+            return self._normal(wanted, in_memory.cook()[wanted])
+        values = {name: self._normal(name, value) for name, value in recipe.cook().items()}
+        for name, value in values.items():
+            if not recipe.ready_made(name):
+                self._keep(index, name, value)
+        return values[wanted]
+
+    def _normal(self, name: str, value: Any) -> Any:
+        return as_tile(value, self.matrix) if name == MATRIX else np.ascontiguousarray(value)
+
+    def _keep(self, index: int, name: str, value: Any) -> bool:
+        put = partial(self.cache.put, index, _key(name), value, tile_bytes(value))
+        return put(spare=self.cache.capacity // 2) or put()
+
+
+class ShelvedSource(Source):
+    """Has the layout of another source, and none of its data."""
+
+    resident = True
+
+    def __init__(self, shelf: Shelf, original: Source) -> None:
+        self._shelf = shelf
+        vars(self).update({name: getattr(original, name) for name in _LAYOUT})
+
+    def block_of(self, line: int) -> int:
+        return int(np.searchsorted(self.bounds, line, side="right")) - 1
+
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[Tile]:
+        for index in range(self.block_of(start), self.block_of(stop - 1) + 1):
+            first, last = self.bounds[index : index + 2].tolist()
+            block = self._shelf.fetch(index, MATRIX)
+            yield from split_tile(block, size, max(start, first) - first, min(stop, last) - first)
+
+    def take(self, lines: Array) -> Tile:
+        if len(lines) == 0:
+            nothing = np.empty((0, self.shape[0 if self.transposed else 1]), self.dtype)
+            return csr_array(nothing) if self.sparse else nothing
+        blocks = np.searchsorted(self.bounds, lines, side="right") - 1
+        return stack_tiles(
+            [
+                self._shelf.fetch(index, MATRIX)[lines[blocks == index] - self.bounds[index]]
+                for index in np.unique(blocks).tolist()
+            ]
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": "blocks held by this process"}
+
+    def fingerprint(self) -> str:
+        raise NotImplementedError("only the original source knows its data")
+
+
+@dataclass(frozen=True)
+class ShelvedVector:
+    """A vector that is read a whole block at a time."""
+
+    shelf: Shelf
+    name: str
+    shape: tuple[int, ...]
+
+    def __getitem__(self, rows: slice) -> Any:
+        return self.shelf.fetch(self.shelf.matrix.block_of(rows.start), self.name)
+
+
+def _key(name: str) -> str:
+    return f"shelf/{name}"

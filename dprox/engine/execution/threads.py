@@ -1,0 +1,188 @@
+"""Runs jobs on this process's threads: alone, or as one worker's share of a cluster."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import fields
+from functools import reduce
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from dprox.data.source import Dataset, Source
+from dprox.engine.execution.blocks import CachedBlock, Reader, Stopped, expected_bytes
+from dprox.engine.execution.cache import Cache
+from dprox.engine.execution.jobs import Job, Total, Usage
+from dprox.engine.execution.memory import format_size
+from dprox.errors import InputError
+
+THREAD_BYTES = 2**23  # the least working memory that makes one more thread useful
+GRACE_SECONDS = 1.0  # after an error, for earlier blocks to find one that comes before it
+
+
+class ThreadExecutor:
+    """Gives each thread one contiguous run of blocks and one total."""
+
+    processes = 1
+
+    def __init__(
+        self, dataset: Dataset, memory: int, threads: int, scratch: str | None = None
+    ) -> None:
+        self.usage = Usage()
+        self.memory = memory
+        self.threads = threads
+        self.cache_blocks = False
+        self.dataset = dataset
+        source = dataset.matrix
+        ahead = 2 * threads * _largest_block(source) if source.remote else 0
+        reads_ahead = 0 < ahead <= memory // 2
+        # Reading may use a quarter of the memory; what it needs beyond that, the cache gives up.
+        reading = threads * source.read_bytes + ahead * reads_ahead
+        self.cache = Cache(memory // 2 - max(0, reading - memory // 4), scratch)
+        self._fetcher = ThreadPoolExecutor(threads, "dprox-read") if reads_ahead else None
+        self._pool = ThreadPoolExecutor(threads, "dprox") if threads > 1 else None
+
+    def run(
+        self,
+        job: Job[Total],
+        blocks: Sequence[int] | None = None,
+        stopped: Callable[[], bool] = lambda: False,
+    ) -> Total:
+        source = self.dataset.matrix
+        order = range(len(source.bounds) - 1) if blocks is None else sorted(map(int, blocks))
+        if self._pool is not None and len(order) > 1:
+            runs = split_evenly(source, order, self.threads)
+            return self._run_together(self._pool, job, runs, stopped)
+        reader = self._reader(stopped)
+        try:
+            return _add_blocks(job, reader, order)
+        finally:
+            add_usage(self.usage, reader.usage)
+
+    def drop(self, name: str) -> None:
+        self.cache.drop(name)
+
+    def close(self) -> None:
+        for pool in filter(None, (self._pool, self._fetcher)):
+            pool.shutdown(wait=False, cancel_futures=True)
+        self.cache.clear()
+
+    def _reader(self, stopped: Callable[[], bool]) -> Reader:
+        fills_cache = self.cache_blocks and not self.dataset.matrix.resident
+        return Reader(self.dataset, self.cache, fills_cache, stopped, self._fetcher)
+
+    def _run_together(
+        self,
+        pool: ThreadPoolExecutor,
+        job: Job[Total],
+        runs: list[list[int]],
+        stopped: Callable[[], bool],
+    ) -> Total:
+        abandoned = threading.Event()
+        readers = [self._reader(lambda: abandoned.is_set() or stopped()) for _ in runs]
+        with single_threaded_blas():
+            try:
+                futures = [
+                    pool.submit(_add_blocks, job, reader, run)
+                    for reader, run in zip(readers, runs, strict=True)
+                ]
+                _raise_earliest_error(futures)
+            finally:
+                abandoned.set()
+                for reader in readers:
+                    add_usage(self.usage, reader.usage)
+        return reduce(job.merge, [future.result() for future in futures])
+
+
+def usable_threads(source: Source, memory: int, cores: int) -> int:
+    """As many threads as have a core, a block, and room to read outside the cache."""
+    if source.read_bytes > memory:
+        raise InputError(
+            f"reading one chunk of X needs {format_size(source.read_bytes)} but memory is "
+            f"{format_size(memory)}: allow more memory, or store X in smaller chunks"
+        )
+    affordable = memory // 2 // (THREAD_BYTES + source.read_bytes)
+    return max(1, min(cores, len(source.bounds) - 1, affordable))
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def split_evenly(source: Source, blocks: Sequence[int], count: int) -> list[list[int]]:
+    """At most `count` contiguous runs of these blocks, with about as many lines in each."""
+    indices = np.asarray(blocks)
+    lines = source.bounds[indices + 1] - source.bounds[indices]
+    middles = np.cumsum(lines) - lines / 2
+    cuts = np.searchsorted(middles, np.arange(1, count) * lines.sum() / count)
+    return [run.tolist() for run in np.split(indices, cuts) if len(run)]
+
+
+def add_usage(usage: Usage, more: Usage) -> None:
+    for field in fields(Usage):
+        setattr(usage, field.name, getattr(usage, field.name) + getattr(more, field.name))
+
+
+def _largest_block(source: Source) -> int:
+    return expected_bytes(source, int(np.diff(source.bounds).max()))
+
+
+def _add_blocks(job: Job[Total], reader: Reader, blocks: Sequence[int]) -> Total:
+    began = perf_counter()
+    total = job.start()
+    for position, index in enumerate(blocks):
+        if reader.stopped():
+            raise Stopped
+        reader.upcoming = blocks[position + 1] if position + 1 < len(blocks) else None
+        total = job.add(total, CachedBlock(reader, index))
+    reader.usage.tasks += 1
+    reader.usage.computing_seconds += perf_counter() - began - reader.usage.reading_seconds
+    return total
+
+
+def _raise_earliest_error(futures: list[Future[Any]]) -> None:
+    def failures() -> list[Future[Any]]:
+        return [future for future in futures if future.done() and future.exception()]
+
+    wait(futures, return_when=FIRST_EXCEPTION)
+    if failures():
+        wait(futures[: futures.index(failures()[0])], timeout=GRACE_SECONDS)
+        failures()[0].result()
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread while any pass runs on several; passes of two fits may overlap."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._passes = 0
+        self._controller: ThreadpoolController | None = None
+        self._limit: Any = None
+
+    @contextmanager
+    def single_threaded(self) -> Iterator[None]:
+        with self._lock:
+            if self._passes == 0:
+                self._limit = self._libraries().limit(limits=1, user_api="blas")
+            self._passes += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._passes -= 1
+                if self._passes == 0:
+                    self._limit.restore_original_limits()
+
+    def _libraries(self) -> ThreadpoolController:
+        if self._controller is None:  # finding them takes many milliseconds
+            import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
+
+            self._controller = ThreadpoolController()
+        return self._controller
+
+
+single_threaded_blas = _BlasLimit().single_threaded

@@ -1,0 +1,1 @@
+"""What one pass computes: the sweep, its riders and their kernels."""

@@ -1,0 +1,168 @@
+"""Compiled loops over CSR tiles, each given as its three arrays."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from dprox.arrays import Array
+from dprox.engine.sweeps.kernels import kernel
+
+Csr: TypeAlias = tuple[Array, Array, Array]  # data, indices, indptr
+_AHEAD = 40  # entries: about as long as a read from memory takes
+
+
+def _emit_prefetch(typing: Any, array: Any, index: Any) -> tuple[Any, Any]:
+    """Start loading `array[index]`. With a million columns, most of the time goes on such loads."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        builder.call(function, [address, *map(cgutils.int32_t, (1, 3, 1))])  # to write, as data
+
+    return types.void(array, index), emit
+
+
+_prefetch: Any = intrinsic(_emit_prefetch)
+
+
+@kernel
+def _later(indices: Array, entry: int) -> np.uintp:
+    return np.uintp(indices[min(np.uintp(entry) + np.uintp(_AHEAD), np.uintp(len(indices) - 1))])
+
+
+@kernel
+def _is_set(bits: Array, j: np.uintp) -> np.uintp:
+    return (bits[j >> np.uintp(3)] >> (j & np.uintp(7))) & np.uintp(1)
+
+
+@kernel
+def multiply(tile: Csr, xs: Array, out: Array) -> None:
+    """`out = (tile @ xs).T`."""
+    data, indices, indptr = tile
+    sums = np.empty(len(out))
+    for i in range(len(indptr) - 1):
+        sums[:] = 0.0
+        for entry in range(indptr[i], indptr[i + 1]):
+            value, j = np.float64(data[entry]), np.uintp(indices[entry])
+            for k in range(len(sums)):
+                sums[k] += value * xs[j, k]
+        for k in range(len(sums)):
+            out[k, i] = sums[k]
+
+
+@kernel
+def multiply_vector(tile: Csr, x: Array, out: Array) -> None:
+    """`out = tile @ x`."""
+    data, indices, indptr = tile
+    for i in range(len(indptr) - 1):
+        total = 0.0
+        for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
+            total += data[entry] * x[np.uintp(indices[entry])]
+        out[i] = total
+
+
+@kernel
+def add_transposed(tile: Csr, factors: Array, out: Array) -> None:
+    """`out += tile.T @ factors.T`."""
+    data, indices, indptr = tile
+    factor = np.empty(len(factors))
+    for i in range(len(indptr) - 1):
+        for k in range(len(factor)):
+            factor[k] = factors[k, i]
+        for entry in range(indptr[i], indptr[i + 1]):
+            _prefetch(out, _later(indices, entry) * np.uintp(len(factor)))
+            value, j = np.float64(data[entry]), np.uintp(indices[entry])
+            for k in range(len(factor)):
+                out[j, k] += value * factor[k]
+
+
+@kernel
+def add_transposed_vector(tile: Csr, factors: Array, out: Array) -> None:
+    """`out += tile.T @ factors` for one vector."""
+    data, indices, indptr = tile
+    for i in range(len(indptr) - 1):
+        factor = factors[i]
+        for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
+            _prefetch(out, _later(indices, entry))
+            out[np.uintp(indices[entry])] += data[entry] * factor
+
+
+@kernel
+def gather(tile: Csr, bits: Array, positions: Array) -> Csr:
+    """The columns whose bit is set, numbered by their positions. The arrays have spare room."""
+    data, indices, indptr = tile
+    values = np.empty(indptr[-1] - indptr[0] + 1, data.dtype)
+    columns = np.empty(len(values), np.int32)
+    ends = np.zeros(len(indptr), np.int32)
+    count = np.uintp(0)
+    for i in range(len(indptr) - 1):
+        for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
+            j = np.uintp(indices[entry])
+            values[count], columns[count] = data[entry], j
+            count += _is_set(bits, j)  # no branch: it could not be predicted
+        ends[i + 1] = count
+    for entry in range(count):
+        columns[entry] = positions[np.uintp(columns[entry])]
+    return values[:count], columns[:count], ends
+
+
+@kernel
+def add_moments(tile: Csr, weight: Array, part: Array, sums: Array) -> None:
+    """Add the weighted entries, their squares and their sizes to `sums`: parts x columns x 3."""
+    data, indices, indptr = tile
+    for i in range(len(indptr) - 1):
+        of_part, own = sums[part[i]], weight[i]
+        for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
+            _prefetch(of_part, np.uintp(3) * _later(indices, entry) + np.uintp(1))
+            j, value = np.uintp(indices[entry]), np.float64(data[entry])
+            of_part[j, 0] += own * value
+            of_part[j, 1] += own * value * value
+            of_part[j, 2] += own * abs(value)
+
+
+@kernel
+def line_moments(tile: Csr, weight: Array, part: Array, shift: Array, sums: Array) -> None:
+    """The same sums along each line of a transposed tile. Only full lines may have a shift."""
+    data, indices, indptr = tile
+    for j in range(len(indptr) - 1):
+        for entry in range(np.uintp(indptr[j]), np.uintp(indptr[j + 1])):
+            i, value = np.uintp(indices[entry]), data[entry] - shift[j]
+            sums[0, part[i], j] += weight[i] * value
+            sums[1, part[i], j] += weight[i] * value * value
+            sums[2, part[i], j] += weight[i] * abs(value)
+
+
+@kernel
+def add_half_scatter(
+    tile: Csr, rows: Array, weight: Array, lead: Array, known: int, out: Array
+) -> None:
+    """Add the weighted products of `z = [lead, tile]` to `out`, whose rows are `z[known:]`.
+
+    A pair of new entries goes to one side of the diagonal only, whichever is at hand.
+    """
+    data, indices, indptr = tile
+    n_lead = lead.shape[1]
+    places, values = np.empty(out.shape[1], np.uintp), np.empty(out.shape[1])
+    for i in rows:
+        count = n_known = 0
+        for entry in range(indptr[i] - n_lead, indptr[i + 1]):
+            if entry < indptr[i]:
+                place, value = count, lead[i, count]
+            else:
+                place, value = n_lead + indices[entry], np.float64(data[entry])
+            places[count], values[count] = place, value
+            if place < known:  # the known entries go first
+                places[count], values[count] = places[n_known], values[n_known]
+                places[n_known], values[n_known] = place, value
+                n_known += 1
+            count += 1
+        for a in range(n_known, count):
+            sums, weighted = out[places[a] - np.uintp(known)], weight[i] * values[a]
+            for b in range(a + 1):
+                sums[places[b]] += weighted * values[b]

@@ -1,0 +1,136 @@
+"""Riders that take statistics of the columns: moments, Gram matrices and Hessians."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.source import Tile
+from dprox.engine.execution.jobs import Block
+from dprox.engine.sweeps.gradients import BLAS_ROWS, Margins, by_row, leading_columns
+from dprox.engine.sweeps.products import Columns, MomentSums, Scatterer
+from dprox.engine.sweeps.rows import Rows
+from dprox.engine.sweeps.sweep import Rider, Totals
+from dprox.losses.base import Loss
+from dprox.solvers.fitting.design import Moments, Points
+
+
+class NotFinite(Exception):
+    """A sum over the data is NaN or infinite. The session looks for the entry, to name it."""
+
+
+def require_finite(sums: Array) -> None:
+    if not np.isfinite(sums.sum()):
+        raise NotFinite
+
+
+class ColumnMoments(Rider):
+    def __init__(self, shift: Array, n_parts: int, sparse: bool) -> None:
+        self._shift = shift
+        self._n_parts = n_parts
+        self._sparse = sparse
+        self._sums = MomentSums(shift, sparse)
+
+    def start(self) -> Totals:
+        return (self._sums.zeros(self._n_parts),)
+
+    def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
+        self._sums.add(tile, rows.weight, rows.part, totals[0])
+
+    def end_block(self, totals: Totals, block: Block) -> None:
+        if not self._sparse:  # sparse sums can be far longer than a block
+            require_finite(totals[0])
+
+    def finish(self, totals: Totals) -> Moments:
+        require_finite(totals[0])
+        return Moments(self._shift, *totals[0])
+
+
+class Scatter(Rider):
+    """See `Design.scatter`."""
+
+    def __init__(
+        self,
+        columns: Columns,
+        shift: Array,
+        target_shift: Array,
+        known: int,
+        n_parts: int,
+        sparse: bool,
+    ) -> None:
+        self._scatterer = Scatterer(columns, shift, known)
+        self._target_shift = target_shift
+        self._sparse = sparse
+        size = 1 + len(target_shift) + len(columns)
+        self._shape = (n_parts, size - known, size)
+        self.tile_rows = _product_rows(size) * min(n_parts, 4)
+        self.row_bytes = 0 if sparse else 8 * size // n_parts
+
+    def start(self) -> Totals:
+        return (np.zeros(self._shape),)
+
+    def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
+        parts = range(len(totals[0]))
+        groups = [(np.flatnonzero(rows.part == part), rows.weight) for part in parts]
+        self._scatterer.add(tile, leading_columns(rows, self._target_shift), groups, totals[0])
+
+    def end_block(self, totals: Totals, block: Block) -> None:
+        require_finite(totals[0][:, :, 0])
+
+    def finish(self, totals: Totals) -> Array:
+        require_finite(totals[0])
+        return self._scatterer.complete(totals[0], self._sparse)
+
+
+class Curvature(Rider):
+    """See `Design.hessian`. It only steers the search, so float32 products will do."""
+
+    def __init__(
+        self,
+        loss: Loss,
+        point: Points,
+        shares: Array,
+        columns: Columns,
+        shift: Array,
+        stride: int,
+        sparse: bool,
+        single: bool,
+    ) -> None:
+        self._loss = loss
+        self._margins = Margins(point, columns.width)
+        self._share = shares[point.folds[0]] * stride
+        self._scatterer = Scatterer(columns, shift, 0, single)
+        self._stride = stride
+        self._sparse = sparse
+        self._width = point.intercepts.shape[1]
+        pairs = combinations_with_replacement(range(self._width), 2)
+        self._pairs = [(c, d) for c, d in pairs if c == d or loss.coupled]
+        self._size = 1 + len(columns)
+        self.tile_rows = _product_rows(self._size) * stride
+        self.row_bytes = 8 * (self._size * (not sparse) // stride + 4 * self._width**2)
+
+    def start(self) -> Totals:
+        return (np.zeros((len(self._pairs), self._size, self._size)),)
+
+    def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
+        weight = rows.weight * self._share[rows.part]
+        chosen = np.arange(-rows.start % self._stride, len(weight), self._stride)
+        chosen = chosen[weight[chosen] > 0]
+        bends = np.asarray(by_row(self._loss.curvature, rows, self._margins(tile, rows)))[:, 0]
+        groups = [
+            (chosen, weight * np.abs(bends[:, c, d] if self._loss.coupled else bends[:, c]))
+            for c, d in self._pairs
+        ]
+        self._scatterer.add(tile, np.ones((len(weight), 1)), groups, totals[0])
+
+    def finish(self, totals: Totals) -> Array:
+        hessian = np.zeros((self._width, self._width, self._size, self._size))
+        products = self._scatterer.complete(totals[0], self._sparse)
+        for (c, d), product in zip(self._pairs, products, strict=True):
+            hessian[c, d] = hessian[d, c] = product if c == d else -product  # classes compete
+        return hessian
+
+
+def _product_rows(size: int) -> int:
+    """Rows for which multiplying outweighs adding the product to its total."""
+    return min(max(2 * BLAS_ROWS, 2 * size), 8 * BLAS_ROWS)

@@ -1,0 +1,111 @@
+"""The sweep: one read of each block of rows, which serves every rider while a tile is in cache."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import numpy as np
+from scipy.sparse import vstack
+
+from dprox.data.layout import spans
+from dprox.data.source import Tile
+from dprox.data.sparse import line_range
+from dprox.engine.execution.blocks import tile_bytes
+from dprox.engine.execution.jobs import Block
+from dprox.engine.sweeps.products import Columns
+from dprox.engine.sweeps.rows import RowReader, Rows
+
+_SERIAL = count()
+Totals = tuple[Any, ...]  # arrays or lists: `+` merges both
+
+
+class Rider:
+    """One thing that a sweep computes."""
+
+    tile_rows = 0  # the fewest rows at a time with which it works at full speed
+    row_bytes = 0  # the memory that it needs for each of them
+
+    def start(self) -> Totals:
+        return ([],)
+
+    def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
+        raise NotImplementedError
+
+    def end_block(self, totals: Totals, block: Block) -> None:
+        """Called after the block's last tile."""
+
+
+@dataclass(frozen=True)
+class View:
+    """Some of the source's columns, kept with each block under a name."""
+
+    columns: Columns
+    name: str = field(default_factory=lambda: f"columns-{next(_SERIAL)}")
+
+    def tiles(self, block: Block, size: int, read_size: int) -> Iterator[Tile]:
+        n_rows = block.stop - block.start
+        kept = block.get(self.name) if len(self.columns) else np.empty((n_rows, 0))
+        if kept is None:
+            kept = self.keep(block, [self.columns.gather(tile) for tile in block.tiles(read_size)])
+        return (line_slice(kept, first, last) for first, last in spans(0, n_rows, size))
+
+    def keep(self, block: Block, pieces: list[Tile]) -> Tile:
+        kept = stack(pieces)
+        block.put(self.name, kept, tile_bytes(kept))
+        return kept
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The job that carries riders over a source, or over a view of it."""
+
+    riders: Sequence[Rider]
+    read_rows: RowReader
+    view: View | None
+    tile_rows: int
+    source_tile_rows: int  # for reading a view's columns again, if they were lost
+
+    def start(self) -> list[Totals]:
+        return [rider.start() for rider in self.riders]
+
+    def add(self, total: list[Totals], block: Block) -> list[Totals]:
+        rows, done = self.read_rows(block), 0
+        with np.errstate(all="ignore"):  # the totals show it, and the driver finds the cause
+            for tile in self._tiles(block):
+                piece = rows.piece(done, done + tile.shape[0])
+                done += tile.shape[0]
+                for rider, totals in zip(self.riders, total, strict=True):
+                    rider.add(totals, tile, piece)
+            for rider, totals in zip(self.riders, total, strict=True):
+                rider.end_block(totals, block)
+        return total
+
+    def merge(self, earlier: list[Totals], later: list[Totals]) -> list[Totals]:
+        with np.errstate(all="ignore"):
+            return [merged(*pair) for pair in zip(earlier, later, strict=True)]
+
+    def _tiles(self, block: Block) -> Iterator[Tile]:
+        if self.view is None:
+            return block.tiles(self.tile_rows)
+        return self.view.tiles(block, self.tile_rows, self.source_tile_rows)
+
+
+def merged(earlier: Totals, later: Totals) -> Totals:
+    return tuple(first + second for first, second in zip(earlier, later, strict=True))
+
+
+def in_order(pieces: list[tuple[int, Any]]) -> list[Any]:
+    """Pieces that were collected with their first line's number, as the source orders them."""
+    return [piece for _, piece in sorted(pieces, key=lambda pair: pair[0])]
+
+
+def stack(tiles: list[Tile]) -> Tile:
+    """One tile that takes no more memory than it needs."""
+    if isinstance(tiles[0], np.ndarray):
+        return tiles[0] if len(tiles) == 1 else np.concatenate(tiles)
+    return tiles[0].copy() if len(tiles) == 1 else vstack(tiles, "csr")
+
+
+def line_slice(tile: Tile, first: int, last: int) -> Tile:
+    return tile[first:last] if isinstance(tile, np.ndarray) else line_range(tile, first, last)

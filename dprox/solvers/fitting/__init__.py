@@ -1,0 +1,1 @@
+"""The problem that a data set poses, from its first pass to its solutions."""

@@ -1,0 +1,157 @@
+"""The models without any penalised column, from which paths start and `tol` takes its scale."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from dprox.arrays import Array
+from dprox.losses.base import Loss
+from dprox.penalties import Zero
+from dprox.penalties.base import Penalty
+from dprox.solvers.fitting.design import Design, Moments, Points, Sums
+from dprox.solvers.fitting.frame import Frame
+from dprox.solvers.fitting.problem import Fold, Goal, Problem
+from dprox.solvers.outcome import Status
+from dprox.solvers.smooth import Evaluation
+from dprox.solvers.working_sets.workspaces import Kept
+
+_NO_COLUMNS = np.empty(0, np.intp)
+_TOL = 1e-10
+_ANCHOR_DISTANCE = 0.1  # of a fold's reach: near enough for gradients to be almost linear
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is to be fitted, before anything is known of the data."""
+
+    loss: Loss
+    penalty: Penalty
+    width: int
+    fit_intercept: bool
+    standardize: bool
+    tol: float
+    max_iter: int
+
+    def restrict(self, columns: Array) -> "Task":
+        return replace(self, penalty=self.penalty.restrict(columns))
+
+
+class Baseline(NamedTuple):
+    """Each of these has one point for each fold, but for `anchors`, which has none or several."""
+
+    null: Points  # the intercept alone
+    origin: Points  # with the unpenalised columns
+    anchors: Points
+    null_sums: list[Sums] | None = None  # unless there was no need to take them
+    unbounded: bool = False
+
+
+def fit_baseline(design: Design, task: Task) -> Baseline:
+    """Reads X only if some columns are not penalised."""
+    rows, free = design.restrict(_NO_COLUMNS)(), task.penalty.free(design.shape[1])
+    null = _first_guess(rows, task)
+    if isinstance(task.penalty, Zero):
+        free = _NO_COLUMNS
+    if not len(free) and (task.loss.quadratic or not task.fit_intercept):
+        return Baseline(null, null, null[:0])
+    no_moments = Moments(np.empty(0), *np.empty((2, design.shares.shape[1], 0)))
+    sums = list(rows.evaluate(task.loss, null))
+    if task.fit_intercept and not (task.loss.quadratic or all(map(_is_level, sums))):
+        null, _ = _fit_freely(rows, task, make_folds(rows, task, no_moments, null, sums), Zero())
+        sums = list(rows.evaluate(task.loss, null))
+    if not len(free):
+        anchors = _anchors(task, make_folds(rows, task, no_moments, null, sums), null)
+        return Baseline(null, null, anchors, sums)
+    view = design.restrict(free)()
+    folds = make_folds(view, task, view.moments()(), null, sums)
+    origin, unbounded = centre, _ = _fit_freely(view, task, folds, Zero())
+    if not np.isfinite(task.penalty.restrict(free).value(origin.coefs.min(axis=(0, 2)))):
+        origin, unbounded = _fit_freely(view, task, folds, task.penalty.restrict(free))
+    anchors = _anchors(task, folds, centre)
+    return Baseline(null, origin.renumbered(free), anchors.renumbered(free), sums, unbounded)
+
+
+def make_folds(
+    design: Design, task: Task, moments: Moments, origin: Points, null_sums: Iterable[Sums]
+) -> list[Fold]:
+    folds, varies = [], task.fit_intercept and not task.loss.quadratic
+    constant = task.fit_intercept and design.targets.constant
+    floor = 1e-13 * (1 + float(np.abs(design.target_shift).max())) if constant else 0.0
+    for index, (shares, sums) in enumerate(zip(design.shares, null_sums, strict=True)):
+        frame = Frame.of(moments, shares, task.fit_intercept, task.standardize, varies)
+        x = frame.encode(origin, index)
+        folds.append(Fold(frame, x, max(sums.value, 0.0), sums.spread, floor, sums.tail))
+    return folds
+
+
+def anchored(folds: list[Fold], anchors: Points, sums: Iterator[Sums]) -> list[Fold]:
+    """The folds with their anchors, given the sums at those points on all columns."""
+    folds = list(folds)
+    for index, (number, own) in enumerate(zip(anchors.folds, sums, strict=False)):
+        fold = folds[number]
+        x, slope = fold.frame.encode(anchors, index), fold.frame.gradient(own)
+        # The same tangent, told by its height at zero: that point takes no memory.
+        centring = float(np.abs(own.intercept_gradient).max())
+        anchor = Evaluation(np.broadcast_to(0.0, x.shape), own.value - np.vdot(slope, x), slope)
+        folds[number] = replace(
+            fold, anchors=(*fold.anchors, anchor), tail=max(fold.tail, own.tail + centring)
+        )
+    return folds
+
+
+def _is_level(sums: Sums) -> bool:
+    return bool(np.abs(sums.intercept_gradient).max() <= _TOL * sums.spread < np.inf)
+
+
+def _first_guess(rows: Design, task: Task) -> Points:
+    """The mean target or its log-odds, which are often exact; else the best of a few guesses."""
+    n_folds = len(rows.shares)
+
+    def at(intercepts: Array) -> Points:
+        folds = np.arange(len(intercepts)) % n_folds
+        return Points(_NO_COLUMNS, np.empty((len(folds), 0, task.width)), intercepts, folds)
+
+    zeros = np.zeros((n_folds, task.width))
+    if not task.fit_intercept or task.loss.coupled:
+        return at(zeros)
+    means = zeros + rows.targets.means(rows.shares)
+    if task.loss.quadratic:
+        return at(means)
+    if task.loss.classifies:
+        return at(np.where((means > 0) & (means < 1), logit(means), 0.0))
+    guesses = np.stack([zeros, means, np.log(np.where(means > 0, means, 1.0))])
+    values = [sums.value for sums in rows.evaluate(task.loss, at(np.concatenate(guesses)))]
+    chosen = np.nan_to_num(np.reshape(values, (3, n_folds)), nan=np.inf).argmin(axis=0)
+    return at(guesses[chosen, np.arange(n_folds)])
+
+
+def _fit_freely(
+    design: Design, task: Task, folds: list[Fold], constraint: Penalty
+) -> tuple[Points, bool]:
+    """The unpenalised fit of each fold, and whether one has no minimum."""
+    problem = Problem(task.loss, constraint, folds, _TOL, max_iter=200)
+    goals = [Goal(index, 0.0) for index in range(len(folds))]
+    columns = np.arange(design.shape[1])
+    estimates = list(Kept(design, columns).solve(problem, goals, {}).values())
+    unbounded = any(estimate.status is Status.UNBOUNDED for estimate in estimates)
+    return problem.points(goals, estimates).on(columns), unbounded
+
+
+def _anchors(task: Task, folds: list[Fold], centres: Points) -> Points:
+    """A small step to each side of each fold's optimum, along every unpenalised coordinate.
+
+    A coupled loss needs one side only, since a step in all classes at once changes nothing.
+    """
+    groups = []
+    for index, fold in enumerate(folds):
+        x, variance = fold.frame.encode(centres, index), fold.frame.variance
+        lengths = np.append(variance, float(fold.frame.intercept_varies))
+        lengths[lengths > 0] = _ANCHOR_DISTANCE * fold.reach / np.sqrt(lengths[lengths > 0])
+        steps = np.diag(np.repeat(lengths, task.width))
+        steps = steps[steps.any(axis=1)].reshape(-1, *x.shape)
+        steps = steps if task.loss.coupled else np.concatenate([steps, -steps])
+        groups.append(fold.frame.decode(x + steps, index))
+    return Points.joined(*groups)

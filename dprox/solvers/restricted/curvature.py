@@ -1,0 +1,101 @@
+"""The Hessian that Newton steps use: on the columns in play, and renewed only when that pays."""
+
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+from scipy.linalg.blas import dger
+
+from dprox.arrays import Array
+from dprox.solvers.fitting.design import Design
+from dprox.solvers.fitting.problem import Problem
+from dprox.solvers.restricted.factor import Factor
+from dprox.solvers.smooth import Evaluation
+
+USUAL_STEPS = 3  # that a solve takes with a good Hessian
+_ROWS_PER_COLUMN = 32  # that estimate a Hessian well
+_FAR = 0.02  # of a fold's reach: after the margins move this far, the curvature has changed
+
+
+class Curvature:
+    """For one fold. `factor` holds the Hessian on `columns` and the intercept, if there is one."""
+
+    def __init__(self, design: Design, problem: Problem, fold: int) -> None:
+        self.factor: Factor | None = None
+        self.columns = np.arange(design.shape[1] if design.limits.takes_all(design.shape[1]) else 0)
+        self.wasted = 0  # steps that a newer Hessian might have saved
+        self.thoroughness = 1  # raised when a sample of the rows keeps proving too small
+        self._design = design
+        self._problem = problem
+        self._number = fold
+        self._fold = problem.folds[fold]
+        self._far = _FAR * self._fold.reach * (1 if design.limits.cheap_passes else 0.1)
+
+    @property
+    def rows(self) -> Array:
+        return np.append(self.columns, -1)
+
+    def serves(self, needed: Array) -> bool:
+        """Renew once the steps wasted have cost as much as a renewal does."""
+        if self.factor is None or self.wasted >= 1 + self._cost(self.columns):
+            return False
+        return bool(np.isin(needed, self.columns, kind="table").all())
+
+    def request(self, x: Array, columns: Array) -> Callable[[], None]:
+        """Ask for the Hessian at x. Calling the result puts it in use."""
+        stride, model = self._stride(columns), self._fold.frame.decode(x[None], self._number)
+        answer = self._design.hessian(self._problem.loss, model, columns, stride)
+        return lambda: self._install(answer(), columns, sampled=stride > 1)
+
+    def anticipate(self, x: Array, move: Array | None) -> Callable[[], None] | None:
+        """Have a cheap Hessian taken in the pass that evaluates x, if a new one will be wanted."""
+        size = len(self.columns) + 1
+        unknown = self.factor is None and size < len(x)
+        too_large = size * self._problem.width > self._design.limits.hessian
+        if unknown or too_large or self._cost(self.columns) > 2 * USUAL_STEPS:
+            return None
+        if self.factor is not None:
+            spreads = np.append(self._fold.frame.variance, 1.0)[:, None]
+            far = move is not None and np.vdot(spreads * move, move) > self._far**2
+            if self._problem.loss.quadratic or not far:
+                return None
+        return self.request(x, self.columns)
+
+    def learn(self, before: Evaluation, after: Evaluation) -> None:
+        """The BFGS update, which makes the Hessian right along the step just taken."""
+        if self.factor is None:
+            return
+        move = (after.x - before.x)[self.rows].ravel()
+        seen = (after.gradient - before.gradient)[self.rows].ravel()
+        expected = self.factor.hessian @ move
+        bend, expected_bend = move @ seen, move @ expected
+        if 0.05 * expected_bend < bend < 20 * expected_bend:
+            for vector, weight in ((seen, 1 / bend), (expected, -1 / expected_bend)):
+                dger(weight, vector, vector, a=self.factor.hessian.T, overwrite_a=True)
+
+    def _full_cost(self, columns: Array) -> float:
+        """Of a Hessian from every row, in evaluations of the loss."""
+        return ((len(columns) + 1) * self._problem.width) ** 2 / (60 * (self._design.shape[1] + 16))
+
+    def _cost(self, columns: Array) -> float:
+        return self._full_cost(columns) / self._stride(columns)
+
+    def _stride(self, columns: Array) -> int:
+        """Rows are left out only to bring the cost down to that of a step."""
+        enough = self._design.shape[0] // max(_ROWS_PER_COLUMN * len(columns), 32768)
+        return max(min(enough, int(self._full_cost(columns) + 1)) // self.thoroughness, 1)
+
+    def _install(self, raw: Array, columns: Array, sampled: bool) -> None:
+        width, size = self._problem.width, len(columns) + 1
+        frame = self._fold.frame.restrict(columns)
+        shift = self._design.shift[columns] if len(columns) else np.empty(0)
+        hessian = np.empty((size, width, size, width))
+        for c, d in product(range(width), repeat=2):
+            frame.products(raw[c, d][None], np.ones(1), shift, hessian[:, c, :, d])
+        self.factor = Factor(hessian.reshape(size * width, -1))
+        self.columns, self.wasted = columns, 0
+        live = np.append(frame.variance > 0, frame.intercept_varies)
+        typical = np.repeat(live / self._fold.scaling[self.rows], width)
+        diagonal = np.einsum("ii->i", self.factor.hessian)
+        # A sample can miss a rare column, and a loss can be flat where the margins are now.
+        diagonal[:] = np.maximum(diagonal * (1 + 1e-6), (0.02 if sampled else 1e-9) * typical)

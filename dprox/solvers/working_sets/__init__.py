@@ -1,0 +1,1 @@
+"""Choosing a few columns, and checking the choice on all of them."""

@@ -1,0 +1,239 @@
+"""Working sets: solve on a few columns, then check all of them in one pass.
+
+While many columns are missing, a few goals scout for the rest. A check of them all also gathers the
+columns most likely to fail it, so that a failure costs one more pass rather than two.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.solvers.fitting.continuation import Starts
+from dprox.solvers.fitting.design import Design
+from dprox.solvers.fitting.journal import Journal
+from dprox.solvers.fitting.problem import Estimate, Goal, Problem
+from dprox.solvers.loop import run
+from dprox.solvers.outcome import Certificate, Record, Status
+from dprox.solvers.working_sets import selection
+from dprox.solvers.working_sets.checking import check
+from dprox.solvers.working_sets.gathering import Candidates, Gatherer, Request
+from dprox.solvers.working_sets.workspaces import Kept, Workspace, solve_on
+
+_PROBES = 4  # goals that stand in for the rest while the set is far from complete
+_SCOUTING = 0.02  # while it is, sets are solved to this share of the gap that the last check found
+_FORECASTS = 3
+Space = Workspace | Candidates
+
+
+@dataclass(frozen=True)
+class _Nested:
+    """Candidates as a workspace: a search of its own runs among them."""
+
+    candidates: Candidates
+
+    @property
+    def columns(self) -> Array:
+        return self.candidates.columns
+
+    def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
+        search = Search(self.candidates.design, problem, goals, starts, self.candidates.ranking)
+        return search.run(trusted=bool(starts) and not search.missing())
+
+
+class Round(NamedTuple):
+    """Where the search stands: the worst of its goals."""
+
+    certificate: Certificate
+    step: float | None = None
+    restarted: bool = False
+
+
+class Search:
+    def __init__(
+        self,
+        design: Design,
+        problem: Problem,
+        goals: Sequence[Goal],
+        starts: Starts,
+        ranking: Array,
+        journal: Journal | None = None,
+        first: Request | None = None,
+    ) -> None:
+        """Without a `first` set, one is gathered by the ranking."""
+        self._design = design
+        self._problem = problem
+        self._open = list(goals)
+        self._estimates = dict(starts)
+        self._ranking = ranking
+        self._journal = journal
+        self._checked: dict[Goal, Certificate] = {}
+        self._solved: list[Goal] | None = None  # on the present set, for a forecast
+        self._margin = 0.5  # the share of the tolerance to which working sets are solved
+        self._space = first() if first else self._grown(None)
+
+    def anticipate(self, forecast: Callable[[list[Goal], list[Estimate]], Array]) -> None:
+        """Gather what a forecast says is missing, rather than spend a check to find it."""
+        path = [goal for goal in self._open if goal.fold == 0]
+        goals = [path[place] for place in selection.spread(len(path), 2 * _PROBES)]
+        for _ in range(_FORECASTS):
+            if self._whole:
+                break
+            self._solve(goals, scouting=False)
+            self._ranking = forecast(goals, [self._estimates[goal] for goal in goals])
+            missing = self.missing()
+            self._solved = None if missing else goals
+            self._space = self._grown(self._space) if missing else self._space
+            if missing < len(self._space.columns) / 4:
+                break
+
+    def missing(self) -> int:
+        """How many columns the set is known to lack."""
+        return selection.count_outside(self._ranking, 1, self._space.columns)
+
+    def run(self, trusted: bool) -> Starts:
+        """Close every goal. `trusted` says that the first set is likely to be complete."""
+        journal = self._journal
+        run(
+            self._rounds(trusted),
+            lambda state: state.certificate,
+            max_iter=np.iinfo(int).max,  # each goal counts its own iterations
+            patience=np.inf,
+            callback=(lambda record, state: journal.report(record)) if journal else None,
+        )
+        return self._estimates
+
+    @property
+    def _whole(self) -> bool:
+        return len(self._space.columns) == self._problem.n_columns
+
+    def _rounds(self, thorough: bool) -> Iterator[Round]:
+        while True:
+            thorough |= self._whole
+            goals = self._open if thorough else _probes(self._open)
+            if self._solved != goals:
+                self._solve(goals, scouting=not thorough)
+            self._solved = None
+            missing = 0 if self._whole else self._check(goals, gathering=thorough)
+            yield Round(self._worst())
+            if not self._open:
+                return
+            self._space = self._grown(self._space)
+            thorough = self._settled(missing) and not self.missing()
+
+    def _solve(self, goals: Sequence[Goal], scouting: bool) -> None:
+        """On all columns, that also certifies and closes the goals."""
+        problem, space = self._problem, self._space
+        if not self._whole:
+            rough = _SCOUTING * self._relative_gap() if scouting else 0.0
+            problem = replace(problem, tol=max(problem.tol * self._margin, rough))
+        elif self._journal and isinstance(space, Kept):
+            problem = replace(problem, note=partial(self._relay, every_step=len(goals) == 1))
+        workspace = _Nested(space) if isinstance(space, Candidates) else space
+        for goal, estimate in solve_on(workspace, problem, goals, self._estimates).items():
+            self._estimates[goal] = estimate._replace(status=None) if scouting else estimate
+            problem.note(goal, estimate)
+            if self._whole and estimate.certificate:
+                self._checked[goal] = estimate.certificate
+        if self._whole:
+            self._close(goals, complete=True, final=True)
+
+    def _check(self, goals: Sequence[Goal], gathering: bool) -> int:
+        """One pass. Gives the number of columns that the set lacked."""
+        ahead = self._gather_ahead(self._space) if gathering else None
+        estimates = [self._estimates[goal] for goal in goals]
+        certificates, self._ranking = check(self._design, self._problem, goals, estimates)
+        self._checked.update(zip(goals, certificates, strict=True))
+        missing = self.missing()
+        self._close(goals, complete=not missing, final=False)
+        if ahead and self._open:
+            self._space = ahead()
+        return missing
+
+    def _relay(self, goal: Goal, estimate: Estimate, every_step: bool) -> None:
+        """On all columns, the solver's certificates are the true ones, and the only progress."""
+        assert self._journal and estimate.certificate
+        self._problem.note(goal, estimate)
+        if estimate.status:
+            self._journal.close(goal, estimate)
+        if every_step != bool(estimate.status):
+            self._journal.report(Record(0, 0.0, 0.0, *estimate.certificate[:3]))
+
+    def _close(self, goals: Sequence[Goal], complete: bool, final: bool) -> None:
+        """Set aside the goals that are certified, and those for which nothing more can be done."""
+        closed, inaccurate = set(), False
+        for goal in goals:
+            estimate, certificate = self._estimates[goal], self._checked[goal]
+            status = estimate.status if final else self._verdict(estimate, certificate, complete)
+            if status is None:
+                inaccurate |= complete and estimate.status is not None
+                continue
+            closed.add(goal)
+            if not final:
+                estimate = estimate._replace(certificate=certificate, status=status)
+                self._estimates[goal] = estimate
+            if self._journal:
+                self._journal.close(goal, estimate)
+        self._margin *= 0.1 if inaccurate else 1.0
+        self._open = [goal for goal in self._open if goal not in closed]
+        if self._journal:
+            self._journal.mark(None if final else self._ranking)
+
+    def _verdict(self, estimate: Estimate, proof: Certificate, complete: bool) -> Status | None:
+        if proof.converged:
+            return Status.CONVERGED
+        if not np.isfinite(proof.objective):
+            return Status.NON_FINITE
+        if estimate.iterations >= self._problem.max_iter:
+            return Status.MAX_ITER
+        stuck = estimate.status is Status.STALLED or self._margin < 1e-4
+        return Status.STALLED if complete and stuck else None
+
+    def _relative_gap(self) -> float:
+        if not self._checked:
+            return 1.0
+        gap, fold = self._worst().gap or 0.0, self._problem.folds[0]
+        return min(gap / (fold.null_objective or 1.0), 1.0)
+
+    def _worst(self) -> Certificate:
+        certificates = self._checked.values()
+        gaps = [c.gap for c in certificates if c.gap is not None]
+        residuals = [c.stationarity for c in certificates if c.stationarity is not None]
+        objective = float(np.nan_to_num(self._checked[min(self._checked)].objective))
+        worst = max(gaps, default=None), max(residuals, default=None)
+        return Certificate(objective, *worst, converged=not self._open)
+
+    def _gather_ahead(self, space: Space) -> Request | None:
+        sets = [self._estimates[goal].columns for goal in _probes(self._open)]
+        worked_on = np.unique(np.concatenate([self._support(), *sets]))
+        return self._gatherer().ahead(space, worked_on, self._ranking)
+
+    def _settled(self, missing: int) -> bool:
+        """Whether so few columns were missing that the next set is likely to be the last."""
+        return not self._design.limits.small_steps or missing <= max(len(self._support()) // 5, 8)
+
+    def _grown(self, space: Space | None) -> Space:
+        return self._gatherer().grown(space, self._support(), self._ranking)
+
+    def _gatherer(self) -> Gatherer:
+        return Gatherer(self._design, self._problem, len(self._open))
+
+    def _support(self) -> Array:
+        used = np.zeros(self._problem.n_columns, bool)
+        for goal in self._open:
+            if goal in self._estimates:
+                used[self._estimates[goal].support] = True
+        return np.flatnonzero(used)
+
+
+def _probes(goals: Sequence[Goal]) -> list[Goal]:
+    """A few goals spread along each fold's path, always with its smallest alpha."""
+    paths = [list(path) for _, path in groupby(goals, lambda goal: goal.fold)]
+    count = max(_PROBES // len(paths), 1)
+    if len(goals) <= 2 * count * len(paths):
+        return list(goals)
+    return [path[place] for path in paths for place in selection.spread(len(path), count)]
