@@ -115,7 +115,7 @@ class Combine:
 
 
 class PanelDesign:
-    """See `solvers.fitting.design.Design`. `rows` is the design of the same rows without any column."""
+    """See `solvers.fitting.design.Design`. `rows` has the same rows and no column."""
 
     def __init__(self, executor: Executor, plan: Plan, rows: RowDesign, training: Array) -> None:
         self.executor = executor

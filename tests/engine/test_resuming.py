@@ -1,6 +1,7 @@
 """A driver that is killed or interrupted resumes from its checkpoint."""
 
 import json
+import math
 import os
 import shutil
 import signal
@@ -18,8 +19,11 @@ from faults import ALPHA, eventually, is_clean, relative_gap
 import dprox
 from dprox.engine import checkpoint
 from dprox.engine.checkpoint import FILE_NAME
-from dprox.engine.resuming import signature
+from dprox.engine.signatures import signature
 from dprox.errors import InputError
+from dprox.solvers.fitting.journal import Journal
+from dprox.solvers.fitting.problem import Estimate, Goal
+from dprox.solvers.outcome import Certificate, Status
 
 X, Y = faults.make_problem()
 ONE_ENTRY_CHANGED = X.copy()
@@ -118,6 +122,9 @@ def test_a_dask_array_is_known_by_its_values_and_not_by_its_name(tmp_path):
         lambda n: partial(np.add, n),
         lambda n: {n, "a"},
         lambda n: range(n),
+        lambda n: (math.exp, math.log)[n % 2],
+        lambda n: eval(f"lambda x, *, by={n}: x * by"),
+        lambda n: dprox.penalties.L1(n).value,
         lambda n: sp.eye_array(3, format="csr") * n,
     ],
 )
@@ -128,6 +135,73 @@ def test_whatever_a_users_own_part_holds_tells_it_apart(make):
 
     assert json.dumps(signature(Part(make(2)))) == json.dumps(signature(Part(make(2))))
     assert signature(Part(make(2))) != signature(Part(make(3)))
+
+
+OWN_LOSS = """
+SCALE, FLOOR = 1.0, 0.0
+def bend():
+    return 2.0
+class Own(dprox.losses.Loss):
+    shift = 3.0
+    def value(self, target, margin):
+        return self.steepness * self.error(target + self.shift, margin) ** 2 / 2 + FLOOR
+    def derivative(self, target, margin):
+        return self.steepness * self.error(target + self.shift, margin)
+    @property
+    def steepness(self):
+        return 4.0 * SCALE * bend()
+    @staticmethod
+    def error(target, margin):
+        return margin - 5.0 * target
+"""
+
+
+def fit_own_loss(source, folder):
+    script = {"__name__": "script", "dprox": dprox}
+    exec(source, script)
+    model = dprox.GeneralizedLinearModel(loss=script["Own"](), alpha=ALPHA, checkpoint=folder)
+    return model.fit(X[:200, :5], Y[:200])
+
+
+@pytest.mark.parametrize("edited", ["1.0", "2.0", "3.0", "4.0", "5.0"])
+def test_an_own_loss_whose_code_was_edited_is_another_fit(tmp_path, edited):
+    first, again = (fit_own_loss(OWN_LOSS, tmp_path) for _ in range(2))
+    np.testing.assert_allclose(again.coef_, first.coef_)
+    with pytest.raises(InputError, match="different loss"):
+        fit_own_loss(OWN_LOSS.replace(edited, "6.0"), tmp_path)
+
+
+def test_a_refused_result_is_refused_again_from_its_checkpoint(tmp_path):
+    below_zero = OWN_LOSS.replace("0.0", "-least")
+    rows = np.column_stack([X[:200, :5], np.ones(200)])
+    residual = np.linalg.lstsq(rows, 5 * Y[:200])[1].item() / 200
+    least = 4 * (residual + 25 * Y[:200].var()) / 2  # between the best and the null objective
+    for _ in range(2):
+        with pytest.raises(InputError, match="Own is negative"):
+            fit_own_loss(below_zero.replace("least", str(least)), tmp_path)
+
+
+def test_each_goal_is_restored_with_its_own_proof_and_losses():
+    def solved(number):
+        proof = Certificate(number, number, None, True)
+        point = np.arange(1), np.full((2, 1), number)
+        return Estimate(*point, number, None, np.array([number]), proof, Status.CONVERGED)
+
+    journal, restored = Journal(lambda now: None, alphas=np.array([2.0, 1.0])), Journal()
+    for alpha in (2.0, 1.0):
+        journal.close(Goal(0, alpha), solved(alpha))
+    journal.note(Goal(0, 1.0), solved(1.0))  # as a search does just before it closes a goal again
+    restored.restore(journal.as_arrays())
+    np.testing.assert_equal(restored.closed, journal.closed)
+
+
+def test_a_path_saved_between_two_alphas_goes_on_from_the_last():
+    journal, restored = Journal(alphas=np.array([3.0, 2.0, 1.0])), Journal()
+    proof = Certificate(1.0, 0.0, None, True)
+    solved = Estimate(np.arange(1), np.ones((2, 1)), 1.0, None, np.ones(1), proof, Status.CONVERGED)
+    journal.close(Goal(0, 3.0), solved)
+    restored.restore(journal.as_arrays())
+    np.testing.assert_equal(restored.latest, {Goal(0, 2.0): Estimate(solved.columns, solved.x)})
 
 
 ENDLESS = """

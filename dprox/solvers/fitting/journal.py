@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -42,7 +42,8 @@ class Journal:
     def as_arrays(self) -> dict[str, Array]:
         """Goals that were closed without converging are tried again."""
         entries = self.latest | self.closed
-        done = [e for e in self.closed.values() if e.status is Status.CONVERGED]
+        is_done = [g in self.closed and e.status is Status.CONVERGED for g, e in entries.items()]
+        done = list(compress(entries.values(), is_done))
         if not entries or self.alphas is None:
             return {}
         return {
@@ -53,9 +54,8 @@ class Journal:
             "columns": np.concatenate([e.columns for e in entries.values()]),
             "x": np.concatenate([e.x for e in entries.values()]),
             "iterations": np.array([e.iterations for e in entries.values()]),
-            "done": np.array(
-                [g in self.closed and e.status is Status.CONVERGED for g, e in entries.items()]
-            ),
+            "done": np.array(is_done),
+            "values": np.array([e.value for e in done]),
             "certificates": np.array(
                 [e.certificate[:3] for e in done if e.certificate], np.float64
             ),
@@ -72,18 +72,19 @@ class Journal:
         ends = np.cumsum(saved["sizes"])
         columns = np.split(saved["columns"], ends[:-1])
         xs = np.split(saved["x"], (ends + np.arange(len(ends)) + 1)[:-1])
-        proofs = zip(saved["certificates"].tolist(), saved["part_losses"], strict=True)
+        values = saved["values"].tolist()
+        proofs = zip(saved["certificates"].tolist(), values, saved["part_losses"], strict=True)
         for index, (fold, alpha) in enumerate(saved["goals"].tolist()):
             goal, start = Goal(int(fold), alpha), (columns[index], xs[index])
             if not saved["done"][index]:
                 self.latest[goal] = Estimate(*start)
                 continue
-            numbers, losses = next(proofs)
+            numbers, value, losses = next(proofs)
             objective, gap, residual = (None if np.isnan(n) else n for n in numbers)
             proof = Certificate(objective, gap, residual, True)  # type: ignore[arg-type]
             spent = int(saved["iterations"][index])
             self.closed[goal] = Estimate(
-                *start, np.nan, None, losses, proof, Status.CONVERGED, spent
+                *start, value, None, losses, proof, Status.CONVERGED, spent
             )
         self._seed_next_goals()
 
