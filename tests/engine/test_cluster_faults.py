@@ -43,12 +43,12 @@ def own_cluster():
 @pytest.fixture
 def client(own_cluster):
     """Two workers that a test may harm. Whatever happened, they must hold nothing afterwards."""
-    own_cluster.scale(2)
     quick = {
         "dprox.paused-timeout": "0.3s",
     }
     with Client(own_cluster) as client, dask.config.set(quick):
-        eventually(lambda: len(client.nthreads()) == 2)
+        # The cluster may drop a worker that an earlier test killed at any time, so keep asking.
+        eventually(lambda: own_cluster.scale(2) or len(client.nthreads()) == 2)
         yield client
         eventually(lambda: is_clean(client))
 

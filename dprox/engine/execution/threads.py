@@ -21,6 +21,7 @@ from dprox.engine.execution.memory import format_size
 from dprox.errors import InputError
 
 THREAD_BYTES = 2**23  # the least working memory that makes one more thread useful
+_POLL_SECONDS = 0.1
 GRACE_SECONDS = 1.0  # after an error, for earlier blocks to find one that comes before it
 
 
@@ -148,7 +149,9 @@ def _raise_earliest_error(futures: list[Future[Any]]) -> None:
     def failures() -> list[Future[Any]]:
         return [future for future in futures if future.done() and future.exception()]
 
-    wait(futures, return_when=FIRST_EXCEPTION)
+    # A signal that lands on another thread does not wake this one, so it looks up now and then.
+    while wait(futures, _POLL_SECONDS, FIRST_EXCEPTION).not_done and not failures():
+        pass
     if failures():
         wait(futures[: futures.index(failures()[0])], timeout=GRACE_SECONDS)
         failures()[0].result()

@@ -20,17 +20,21 @@ _CLOSE = 0.2  # alphas within this share of each other have much the same soluti
 
 
 def along_paths(
-    problem: Problem, goals: Sequence[Goal], starts: Starts, solver_for: Callable[[int], Solver]
+    problem: Problem,
+    goals: Sequence[Goal],
+    starts: Starts,
+    solver_for: Callable[[int], Solver],
+    closed: Starts | None = None,
 ) -> Iterator[tuple[Goal, Estimate]]:
-    """Solve the goals, which come fold by fold with decreasing alphas."""
+    """Solve the goals, which come fold by fold with decreasing alphas, after those `closed`."""
     for fold, own_goals in groupby(goals, lambda goal: goal.fold):
-        solve, solved = solver_for(fold), list[_Solved]()
-        for goal in own_goals:
+        solve, solved = solver_for(fold), _last_closed(problem, closed or {}, fold)
+        for position, goal in enumerate(own_goals):
             start = starts.get(goal)
             given, spent = (
                 (start.padded(problem.n_columns), start.iterations) if start else (None, 0)
             )
-            x = _predict(problem, goal, given, solved)
+            x = _predict(problem, goal, given, [] if start and position == 0 else solved)
             estimate = solve(goal, x, max(problem.max_iter - spent, 1))
             solved = [*solved[-1:], _Solved(goal.alpha, given, estimate.x)]
             yield goal, estimate._replace(iterations=spent + max(estimate.iterations, 1))
@@ -40,6 +44,11 @@ class _Solved(NamedTuple):
     alpha: float
     given: Array | None
     x: Array
+
+
+def _last_closed(problem: Problem, closed: Starts, fold: int) -> list[_Solved]:
+    goals = sorted((goal for goal in closed if goal.fold == fold), reverse=True)[-2:]
+    return [_Solved(goal.alpha, None, closed[goal].padded(problem.n_columns)) for goal in goals]
 
 
 def _predict(problem: Problem, goal: Goal, given: Array | None, solved: list[_Solved]) -> Array:

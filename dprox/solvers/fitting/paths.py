@@ -44,7 +44,8 @@ def by_streaming(
     """Solve each goal in turn on all the data, with the solver made for its fold."""
     baseline = fit_baseline(design, task)
     problem, goals, starts = _prepare(survey(design, task, baseline, alphas), start, journal)
-    for goal, estimate in along_paths(problem, goals, starts, lambda f: solver_for(problem, f)):
+    solvers = partial(solver_for, problem)
+    for goal, estimate in along_paths(problem, goals, starts, solvers, journal.closed):
         journal.close(goal, estimate)
         journal.mark()
     return _solution(problem, baseline, journal)
