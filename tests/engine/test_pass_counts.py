@@ -140,3 +140,14 @@ def test_the_folds_of_a_logistic_path_share_their_passes():
     model = dprox.SparseLogisticRegressionCV(alphas=10, eps=0.05, cv=5).fit(X, y > 0)
     assert model.n_passes_ <= 1.5 * path.n_passes
     assert len(model.result_.history) >= 60  # progress is reported for every alpha and fold
+
+
+def test_rounding_in_a_long_sum_does_not_stall_newton_steps():
+    class Noisy(dprox.losses.Logistic):
+        def value_and_derivative(self, target, margin):
+            value, slope = super().value_and_derivative(target, margin)
+            return value * (1 + 1e-12 * np.sin(1e13 * margin[:1])), slope
+
+    X, y = correlated(2_000, 20)
+    model = dprox.GeneralizedLinearModel(alpha=1e-3, loss=Noisy(), tol=1e-10).fit(X, y > 0)
+    assert model.n_passes_ <= 20

@@ -23,6 +23,7 @@ _FORCING = 0.01  # how far each model is solved, relative to its start
 _SMALL_MODEL = 400  # coefficients, up to which it costs little to go much further
 _MODEL_ITERATIONS = 1000
 _ROUNDING = 1e-14
+_LONG_SUM = 1e4  # how much worse a sum over millions of rows may round
 
 
 def largest_model(design: Design, objective: Objective) -> float:
@@ -119,6 +120,9 @@ class Newton:
         while length > 1e-30 and move.any():
             (trial,) = self._smooth([proposal if length == 1 else point.x + length * move])
             rise = trial.value + penalty.value(trial.x) - objective
+            if abs(rise) < _LONG_SUM * noise:  # too small to trust: the gradients measure it
+                climb = np.vdot(point.gradient + trial.gradient, trial.x - point.x) / 2
+                rise = float(climb) + penalty.value(trial.x) - held
             if rise <= 1e-4 * length * slope + noise:
                 return trial, length
             best = -slope * length / (2 * (rise - slope * length))  # of the parabola through both
