@@ -39,6 +39,7 @@ from dprox.solvers.fitting.design import Limits, Moments, Points, Sums, Targets
 
 Answer = TypeVar("Answer")
 _STRIP = 512
+_COMMON = 3  # entries in a sample
 _SAMPLE_PLACES = 128  # that a sample is drawn from, if the source can be read anywhere
 
 
@@ -211,6 +212,13 @@ class RowDesign:
         if not vectors["weight"].any():
             return None
         return RowDesign.on_driver(tile, vectors, self.plan, np.ones((1, 1)))
+
+    def common_columns(self) -> Array:
+        source = self.plan.source
+        assert isinstance(source, Held)
+        if isinstance(source.tile, np.ndarray):
+            return np.arange(self.shape[1])
+        return np.flatnonzero(np.bincount(source.tile.indices) >= _COMMON)
 
     def scores(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
         rider = Scores(function, Margins(points, self.shape[1]), self.plan.n_parts)

@@ -20,7 +20,6 @@ CACHED_TILE_BYTES = 8 << 20  # a tile this large is still in cache for its secon
 LARGEST_GRAM = 8192  # columns; beyond this, iterating on the columns themselves is quicker
 _FIRST_SET = 256
 _SMALL_BUDGET = 1 << 30
-_PILOT_BYTES = 200  # for each column, whatever the number of rows
 _ROW_BYTES = 24  # of a row's target, weight and fold
 
 
@@ -131,8 +130,6 @@ class Plan:
     def _pilot_rows(self) -> int:
         n_rows = self.shape[0]
         if self.source.transposed or (self.in_memory and self.fetches):
-            return 0
-        if self.source.sparse and _PILOT_BYTES * self.shape[1] > self.working_bytes:
             return 0
         affordable = self.working_bytes // 3 // (self.nbytes // n_rows + _ROW_BYTES)
         rows = min(max(n_rows // 32, 2048), n_rows // 8, 32768, affordable)

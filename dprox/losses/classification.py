@@ -7,6 +7,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.losses.base import JointLoss, is_binary
+from dprox.losses.logistic_kernel import logistic
 
 
 @dataclass(frozen=True)
@@ -17,15 +18,11 @@ class Logistic(JointLoss):
     valid_targets = "two classes, 0 and 1"
 
     def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
-        sign = 1.0 - 2.0 * target
-        error = sign * margin  # positive on the wrong side; this form has no cancellation
-        odds = _smaller_odds(error)
-        slope = np.maximum(odds, error > 0)
-        value = np.log1p(odds)
-        value += np.maximum(error, 0, out=error)
-        odds += 1
-        slope /= odds
-        slope *= sign
+        shape = np.broadcast_shapes(np.shape(target), np.shape(margin))
+        margin = np.broadcast_to(np.asarray(margin, np.float64), shape)
+        value, slope = np.empty_like(margin), np.empty_like(margin)
+        value[...], slope[...] = margin, target
+        logistic(value.ravel("K"), slope.ravel("K"))
         return value, slope
 
     def curvature(self, target: Array, margin: Array) -> Array:

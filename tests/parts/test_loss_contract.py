@@ -118,3 +118,17 @@ def test_a_pickled_loss_is_equal(loss):
 def test_bad_parameters_are_refused(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_the_compiled_logistic_loss_is_right_to_rounding():
+    from scipy.special import expit
+
+    sizes = np.append(np.geomspace(1e-300, 699, 20_000), np.linspace(0, 40, 20_001))
+    margin = np.stack([sizes, -sizes]).T
+    value, slope = losses.Logistic().value_and_derivative(np.zeros((len(sizes), 1)), margin)
+    np.testing.assert_allclose(value, np.logaddexp(0, margin), rtol=2e-15)
+    np.testing.assert_allclose(slope, expit(margin), rtol=2e-15)
+    extremes = np.array([-np.inf, -1e4, 1e4, np.inf, np.nan])
+    value, slope = losses.Logistic().value_and_derivative(np.ones(5), extremes)
+    np.testing.assert_array_equal(value, [np.inf, 1e4, 0, 0, np.nan])
+    np.testing.assert_array_equal(slope[:4], [-1, -1, 0, 0])

@@ -149,7 +149,7 @@ def _raise_earliest_error(futures: list[Future[Any]]) -> None:
     def failures() -> list[Future[Any]]:
         return [future for future in futures if future.done() and future.exception()]
 
-    # A signal that lands on another thread does not wake this one, so it looks up now and then.
+    # An endless wait can miss Ctrl-C: Polars, for one, makes interrupted system calls restart.
     while wait(futures, _POLL_SECONDS, FIRST_EXCEPTION).not_done and not failures():
         pass
     if failures():

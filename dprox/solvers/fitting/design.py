@@ -183,8 +183,15 @@ class Design(Protocol):
     def restrict(self, columns: Array) -> Callable[[], "Design"]:
         """Request a view of these columns, which replaces the previous one."""
 
-    def sample(self, n_rows: int) -> "Design | None":
+    def sample(self, n_rows: int) -> "Sample | None":
         """About this many rows from all over the data, as one fold; None if they weigh nothing."""
 
     def close(self) -> None:
         """Free what this design, and its views, keep."""
+
+
+class Sample(Design, Protocol):
+    """Some rows, which the driver holds."""
+
+    def common_columns(self) -> Array:
+        """All of them or, in sparse data, those with more than an entry or two."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ _SIGNIFICANT = 2.0  # standard errors; at a smaller alpha the sample would mostl
 
 class Pilot(NamedTuple):
     sample: Design
+    view: Design  # of the sample's `columns`: those that it holds enough of to tell
+    columns: Array
     points: Points  # a few along the path, for the first pass to take the gradient at
     places: Array  # their positions among the alphas
     support: Array
@@ -30,41 +33,62 @@ class Pilot(NamedTuple):
 
 def fit_pilot(design: Design, task: Task, alphas: Array | Grid) -> Pilot | None:
     sample = design.sample(design.limits.pilot_rows) if design.limits.pilot_rows else None
-    return _fit(sample, replace(task, tol=1e-3, max_iter=100), alphas) if sample else None
+    if sample is None or not len(common := sample.common_columns()):
+        return None
+    columns = task.penalty.closure(np.union1d(common, task.penalty.free(design.shape[1])))
+    view, rough = sample.restrict(columns)(), replace(task, tol=1e-3, max_iter=100)
+    points, places, support, ranks = _fit(view, rough.restrict(columns), alphas)
+    ranking = np.zeros(design.shape[1])
+    ranking[columns] = ranks
+    points = points.renumbered(columns[points.columns])
+    return Pilot(sample, view, columns, points, places, columns[support], ranking)
 
 
 class Forecast:
     """Predicts a check from the sample, whose error at the pilot's points the first pass showed.
 
-    What remains is the sampling error of the small move from those points.
+    What remains is the sampling error of the small move from those points. Columns that the sample
+    says nothing of keep the ranks that they had there.
     """
 
     def __init__(self, pilot: Pilot, surveyed: Survey, n_rows: int) -> None:
-        self._sample, self._problem = pilot.sample, surveyed.problem
-        self._n_rows = n_rows
+        self._pilot, self._n_rows = pilot, n_rows
+        self._problem = problem = surveyed.problem.restrict(pilot.columns)
         self._alphas = surveyed.alphas[pilot.places]
-        frame = self._problem.folds[0].frame
-        sampled = map(frame.gradient, pilot.sample.evaluate(self._problem.loss, pilot.points))
-        self._errors = [own - exact for own, exact in zip(sampled, surveyed.gradients, strict=True)]
+        self._ranking = reduce(
+            np.maximum, map(surveyed.problem.pulls, self._alphas, surveyed.gradients)
+        )
+        self._positions = np.full(len(self._ranking), -1)
+        self._positions[pilot.columns] = np.arange(len(pilot.columns))
+        points, rows = (
+            pilot.points.renumbered(self._positions[pilot.points.columns]),
+            np.append(pilot.columns, -1),
+        )
+        sampled = map(problem.folds[0].frame.gradient, pilot.view.evaluate(problem.loss, points))
+        self._errors = [
+            own - exact[rows] for own, exact in zip(sampled, surveyed.gradients, strict=True)
+        ]
 
     def close(self) -> None:
-        self._sample.close()
+        self._pilot.sample.close()
 
     def __call__(self, goals: Sequence[Goal], estimates: Sequence[Estimate]) -> Array:
         """The columns' ranks, for goals of fold 0."""
-        problem, ranking = self._problem, np.zeros(self._problem.n_columns)
-        sampled = self._sample.evaluate(problem.loss, problem.points(goals, estimates))
-        for goal, sums in zip(goals, sampled, strict=True):
+        problem, ranks = self._problem, np.zeros(self._problem.n_columns)
+        points = problem.points(goals, [estimate.within(self._positions) for estimate in estimates])
+        for goal, sums in zip(goals, self._pilot.view.evaluate(problem.loss, points), strict=True):
             gradient = problem.folds[0].frame.gradient(sums)
             gradient -= self._errors[np.abs(np.log(self._alphas / goal.alpha)).argmin()]
-            np.maximum(ranking, problem.pulls(goal.alpha, gradient), out=ranking)
+            np.maximum(ranks, problem.pulls(goal.alpha, gradient), out=ranks)
         if len(problem.folds) > 1:  # leaving rows out moves a gradient by a known standard error
             moves = _standard_errors(problem, self._n_rows * (len(problem.folds) - 2 or 1))
-            ranking += _SIGNIFICANT * sums.spread * moves / goals[-1].alpha
-        return np.nan_to_num(ranking)
+            ranks += _SIGNIFICANT * sums.spread * moves / goals[-1].alpha
+        self._ranking[self._pilot.columns] = np.nan_to_num(ranks)
+        return self._ranking
 
 
-def _fit(sample: Design, task: Task, alphas: Array | Grid) -> Pilot:
+def _fit(sample: Design, task: Task, alphas: Array | Grid) -> tuple[Points, Array, Array, Array]:
+    """The last four fields of a `Pilot`."""
     problem, alphas, (gradient,) = survey(sample, task, fit_baseline(sample, task), alphas)
     places = selection.spread(len(alphas), _PROBES)
     noise, spread = _SIGNIFICANT * _noise(problem, sample.shape[0]), problem.folds[0].spread
@@ -89,7 +113,7 @@ def _fit(sample: Design, task: Task, alphas: Array | Grid) -> Pilot:
         goal, space = Goal(0, alphas[-1]), gather(sample, task, columns, 1, space)()
         found[-1] = solve_on(space, problem, [goal], {goal: found[-1]})[goal]
     shown = selection.spread(len(goals), _SHOWN)
-    return Pilot(sample, problem.points(goals, found)[shown], places[shown], support, ranking)
+    return problem.points(goals, found)[shown], places[shown], support, ranking
 
 
 def _rank(
