@@ -151,3 +151,11 @@ def test_rounding_in_a_long_sum_does_not_stall_newton_steps():
     X, y = correlated(2_000, 20)
     model = dprox.GeneralizedLinearModel(alpha=1e-3, loss=Noisy(), tol=1e-10).fit(X, y > 0)
     assert model.n_passes_ <= 20
+
+
+def test_a_support_as_large_as_the_rows_takes_few_epochs():
+    X, y = correlated(300, 1_500, support=30)
+    model = dprox.Lasso(1e-3 * largest_alpha(X, y)).fit(X, y)
+    assert np.count_nonzero(model.coef_) > 280
+    assert model.n_iter_ < 2_000
+    assert model_gap(X, y, model) <= 1e-6

@@ -14,7 +14,9 @@ from dprox.solvers.smooth import Evaluation
 _NEWTON_OVERHEAD = 3e5
 _CHOLESKY_SPEEDUP = 8
 _POLISHED = 512  # coefficients, up to which a last Newton step costs next to nothing
-_MOST_SOLVES = 8
+_MOST_SOLVES = 12
+_EASY_SOLVES = 2
+_DAMPED_FROM = 100  # coordinates; with fewer, dropping one at a time is cheap
 _SINGULAR = 1e4  # a step this much larger than the point runs along a flat direction
 
 
@@ -168,15 +170,19 @@ def _newton_step(model: Quadratic, x: Array, gradient: Array, form: CoordinateFo
 
     first = step = factor.minimiser(forward, np.flatnonzero(held), targets[held])
     singular = np.abs(first).max() > _SINGULAR * np.abs(x).max() > 0
-    for _ in range(0 if singular else _MOST_SOLVES):
+    for solves in range(0 if singular else _MOST_SOLVES):
         passing = (step < least) | (step > most)
         if not passing.any():
             if take(step):
+                if solves < _EASY_SOLVES:
+                    factor.relax()
                 return True
             break
         held |= passing
         targets[passing] = np.clip(step, least, most)[passing]
         step = factor.minimiser(forward, np.flatnonzero(held), targets[held])
+    if len(members) > _DAMPED_FROM:
+        factor.stiffen()
     with np.errstate(divide="ignore", invalid="ignore"):
         length = np.fmin.reduce(
             np.where(first > 0, most, least) / first, where=first != 0, initial=1

@@ -6,7 +6,8 @@ from scipy.linalg.lapack import dposv, dpotrf, dtrtrs
 
 from dprox.arrays import Array
 
-_DAMPING = (1e-13, 1e-7)  # makes a singular system, as of duplicated columns, solvable
+_LEAST_DAMPING = 1e-13  # makes a singular system, as of duplicated columns, solvable
+_MOST_DAMPING = 0.1
 _PANEL = 512  # coordinates added at once, so that there is never a second copy of the factor
 _RIDGE_DRIFT = 0.2  # the factor of a slightly different ridge term still gives a good step
 
@@ -22,6 +23,7 @@ class Factor:
         self.credit = 0.0  # work that coordinate descent has spent for want of this factor
         self.hessian = hessian
         self._lower = np.empty(hessian.shape, order="F")  # takes memory only as it is filled
+        self._damping = _LEAST_DAMPING
         self._ridge = np.empty(0)
         self._held: dict[int, Array] = {}  # by position: its unit vector, solved with the factor
 
@@ -32,16 +34,26 @@ class Factor:
         if size > 100 and left < 16 + size // 16 and not drifted:
             entering = in_support.copy()
             entering[self.members] = False
-            if self._extend(np.flatnonzero(entering), ridge, _DAMPING[0]):
+            if self._extend(np.flatnonzero(entering), ridge, self._damping):
                 return True
         support = np.flatnonzero(in_support)
-        for damping in _DAMPING:
+        for damping in (self._damping, max(self._damping, 1e-7)):
             self.reset()
             panels = (support[start : start + _PANEL] for start in range(0, len(support), _PANEL))
             if all(self._extend(panel, ridge, damping) for panel in panels):
                 return True
         self.reset()
         return False
+
+    def stiffen(self) -> None:
+        """Damp more. On a support with more columns than rows, many can then leave in one step."""
+        self._damping = min(max(10 * self._damping, 1e-3), _MOST_DAMPING)
+        self.reset()
+
+    def relax(self) -> None:
+        if self._damping > _LEAST_DAMPING:
+            self._damping = self._damping / 10 if self._damping > 1e-6 else _LEAST_DAMPING
+            self.reset()
 
     def reset(self) -> None:
         self.members, self._ridge, self._held = self.members[:0], self._ridge[:0], {}
