@@ -206,6 +206,8 @@ def test_a_path_saved_between_two_alphas_goes_on_from_the_last():
 
 ENDLESS = """
 import sys, time, distributed, dprox, faults
+from dprox.engine import checkpoint
+checkpoint.TIME_SHARE = float("inf")  # every iteration is saved, however slow the disk
 address, store, folder = sys.argv[1:]
 client = distributed.Client(address)
 def stall(folder, start):
