@@ -79,7 +79,7 @@ def _open_values(frame: Any) -> Source:
     types = _polars_types(frame) if kind == "polars" else _pandas_types(frame)
     dtype = tile_dtype(np.result_type(*types))
     if kind == "dask":
-        from dprox.data.dask_arrays import open_dask
+        from dprox.data.dask.arrays import open_dask
 
         return open_dask(frame.astype(dtype).to_dask_array())
     if kind == "pandas" and _is_one_array(frame):

@@ -6,14 +6,16 @@ from typing import Any
 
 import zarr
 
-from dprox.data.annotated import is_anndata, open_anndata, open_zarr_matrix, split_member
-from dprox.data.numpy_files import open_npy, open_npz
-from dprox.data.phenotypes import bare
-from dprox.data.plink import open_plink
+from dprox.data.files.numpy_formats import open_npy, open_npz
+from dprox.data.genotypes.plink import open_plink
+from dprox.data.genotypes.vcf import is_vcf, open_vcf
 from dprox.data.source import Dataset
+from dprox.data.store import is_store, open_store_group
 from dprox.data.tables.files import needs_conversion
-from dprox.data.vcf import is_vcf, open_vcf
-from dprox.data.zarr_stores import node_name, open_node
+from dprox.data.vectors import bare
+from dprox.data.zarr.anndata import is_anndata, open_anndata, split_member
+from dprox.data.zarr.arrays import open_zarr_matrix
+from dprox.data.zarr.nodes import open_node
 from dprox.errors import InputError
 
 _PLINK = (".bed", ".bim", ".fam")
@@ -26,16 +28,12 @@ def open_location(location: str, target: str | None, labelled: bool) -> Dataset:
         return dataset
     if (parts := split_member(location)) and (root := _anndata_at(parts[0])) is not None:
         return open_anndata(root, parts[1], target)
-    from dprox.data.store import is_store, open_store
-
-    if is_store(location):
-        return open_store(location, target)
     return open_zarr_node(open_node(location), target)
 
 
 def open_zarr_node(node: Any, target: str | None) -> Dataset:
-    if isinstance(node, zarr.Group) and "X" in node and ("y" in node or "dprox" in node.attrs):
-        return open_location(node_name(node), target, labelled=True)
+    if is_store(node):
+        return open_store_group(node, target)
     if is_vcf(node):
         return open_vcf(node, target)
     if is_anndata(node):

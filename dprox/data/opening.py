@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from dprox.data.files.mapped import open_array
 from dprox.data.frames import open_frame
-from dprox.data.mapped import open_array
-from dprox.data.phenotypes import bare
 from dprox.data.source import Dataset, Source
 from dprox.data.sparse import SparseSource
-from dprox.data.vectors import as_dask_array, as_numpy, library, open_vector
+from dprox.data.vectors import as_dask_array, as_numpy, bare, library, open_vector
 
 
 def open_matrix(X: Any) -> Source:
@@ -70,7 +69,7 @@ def _open_array(X: Any) -> Source:
     if issparse(X):
         return SparseSource(X)
     if library(X) == "dask":
-        from dprox.data.dask_arrays import open_dask
+        from dprox.data.dask.arrays import open_dask
 
         return open_dask(as_dask_array(X))
     return open_array(as_numpy(X, "X"))

@@ -11,28 +11,30 @@ from dprox.arrays import Array
 from dprox.data.source import Dataset, Vector
 from dprox.data.store_writing import VERSION, write_store
 from dprox.data.vectors import open_vector
-from dprox.data.zarr_arrays import open_zarr
-from dprox.data.zarr_sparse import open_sparse_zarr
-from dprox.data.zarr_stores import StoredArray, open_node
+from dprox.data.zarr.arrays import open_zarr_matrix
+from dprox.data.zarr.nodes import node_name, open_node
+from dprox.data.zarr.stored import StoredArray
 from dprox.errors import InputError
 
-__all__ = ["is_store", "open_store", "write_store"]
+__all__ = ["is_store", "open_store", "open_store_group", "write_store"]
 
 _ROLES = {"y": "target", "weights": "weight"}
 
 
-def is_store(location: str | os.PathLike[str]) -> bool:
-    node = open_node(os.fspath(location))
+def is_store(node: Any) -> bool:
     return isinstance(node, zarr.Group) and ("dprox" in node.attrs or ("X" in node and "y" in node))
 
 
-def open_store(location: str | os.PathLike[str], target: str | None = None) -> Dataset:
+def open_store(location: str | os.PathLike[str]) -> Dataset:
+    return open_store_group(open_node(os.fspath(location)), None)
+
+
+def open_store_group(group: Any, target: str | None) -> Dataset:
     """dprox writes every chunk, so in its own stores an absent one is damage.
 
     A store has one target: `target`, if given, must be its name.
     """
-    group = open_node(os.fspath(location))
-    own = "dprox" in group.attrs
+    location, own = node_name(group), "dprox" in group.attrs
     header = _checked_header(group.attrs["dprox"], location) if own else {}
     for name in header.get("members", ["X"]):
         if name not in group:
@@ -40,9 +42,7 @@ def open_store(location: str | os.PathLike[str], target: str | None = None) -> D
     stored = (header.get("encoding") or {}).get("target", "y")
     if target is not None and target.strip().casefold() not in ("y", stored.casefold()):
         raise InputError(f"The target of the store {location} is {stored!r}, not {target!r}.")
-    matrix = (open_zarr if isinstance(group["X"], zarr.Array) else open_sparse_zarr)(
-        group["X"], own
-    )
+    matrix = open_zarr_matrix(group["X"], own)
     vectors = {
         role: _open_vector(group[name], role, matrix.shape[0], own)
         for name, role in _ROLES.items()
@@ -51,7 +51,7 @@ def open_store(location: str | os.PathLike[str], target: str | None = None) -> D
     return Dataset(matrix, vectors, _names(group, matrix.shape[1], own), header.get("encoding"))
 
 
-def _checked_header(header: Any, location: object) -> dict[str, Any]:
+def _checked_header(header: Any, location: str) -> dict[str, Any]:
     version = header.get("version") if isinstance(header, dict) else None
     if version != VERSION:
         raise InputError(f"{location} has format {version!r}; this dprox reads format {VERSION}.")

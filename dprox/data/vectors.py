@@ -1,11 +1,14 @@
 """Targets, weights and offsets, in whatever form they are given."""
 
+import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
-from dprox.data.source import Vector
+from dprox.arrays import Array
+from dprox.data.source import Dataset, Source, Vector
 from dprox.errors import InputError
 
 _PARAMETERS = {"target": "y", "weight": "sample_weight", "offset": "offset", "part": "cv"}
@@ -37,6 +40,30 @@ def open_vector(values: Any, role: str, rows: int) -> Vector:
     return vector
 
 
+def bare(matrix: Source, target: str | None) -> Dataset:
+    """A matrix that comes with no traits."""
+    if target is not None:
+        raise InputError(f"X has no named columns, so it has no target {target!r}")
+    return Dataset(matrix, {})
+
+
+def with_target(dataset: Dataset, values: Array, present: Array, name: str) -> Dataset:
+    """Samples without a value keep their row, so that they can be predicted, at weight zero."""
+    rows = dataset.matrix.shape[0]
+    if len(values) != rows:
+        raise InputError(f"{name} has {len(values)} values for {rows} samples")
+    if present.all():
+        return replace(dataset, vectors={"target": values})
+    if not present.any():
+        raise InputError(f"{name} has no value for any sample")
+    absent = rows - np.count_nonzero(present)
+    message = f"{absent} of {rows} samples have no value in {name}: fits and scores leave them out"
+    warnings.warn(message, stacklevel=2)
+    target = np.where(present, values, values[present.argmax()])
+    weight = present.astype(np.float64)
+    return replace(dataset, vectors={"target": target, "weight": weight}, labelled=present)
+
+
 class _OnlyColumn:
     def __init__(self, matrix: Any) -> None:
         self._matrix, self.shape, self.dtype = matrix, matrix.shape[:1], matrix.dtype
@@ -47,11 +74,11 @@ class _OnlyColumn:
 
 def _as_array(values: Any, name: str) -> Any:
     if library(values) == "zarr":
-        from dprox.data.zarr_stores import StoredArray
+        from dprox.data.zarr.stored import StoredArray
 
         return StoredArray(values)
     if library(values) == "dask":
-        from dprox.data.dask_arrays import open_dask_vector
+        from dprox.data.dask.arrays import open_dask_vector
 
         array = as_dask_array(values)
         return open_dask_vector(array[:, 0] if array.shape[1:] == (1,) else array)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from dprox.arrays import Array
-from dprox.data.dask_recipes import is_sparse
+from dprox.data.dask.recipes import is_sparse
 from dprox.data.layout import tile_dtype
 from dprox.data.vectors import as_numpy
 from dprox.errors import InputError

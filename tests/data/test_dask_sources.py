@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dprox
-from dprox.data import dask_arrays, scratch
-from dprox.data.dask_recipes import cut_graphs
+from dprox.data import scratch
+from dprox.data.dask import arrays as dask_arrays
+from dprox.data.dask.recipes import cut_graphs
 from dprox.data.opening import open_dataset, open_matrix
 from dprox.engine.execution.executors import open_executor
 from dprox.errors import InputError

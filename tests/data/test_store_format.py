@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from dprox.data.store import is_store, open_store, write_store
+from dprox.data.opening import open_dataset
+from dprox.data.store import open_store, write_store
 from dprox.errors import InputError
 
 RANDOM = np.random.default_rng(0)
@@ -50,13 +51,13 @@ def test_names_weights_text_targets_and_encoding_come_back(tmp_path):
     labels, names = np.where(Y > 0, "yes", "nö"), [f"é {i}" for i in range(7)]
     batches = in_batches(X, labels, np.abs(Y))
     path = write_store(tmp_path / "s", batches, feature_names=names, encoding={"target": "answer"})
-    dataset = pickle.loads(pickle.dumps(open_store(path, "Answer")))
+    dataset = pickle.loads(pickle.dumps(open_dataset(path, target="Answer")))
     assert dataset.feature_names.tolist() == names
     assert dataset.encoding == {"target": "answer"}
     np.testing.assert_array_equal(dataset.vectors["target"][3:9], labels[3:9])
     np.testing.assert_array_equal(dataset.vectors["weight"][:], np.abs(Y))
     with pytest.raises(InputError, match="is 'answer', not 'age'"):
-        open_store(path, "age")
+        open_dataset(path, target="age")
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
@@ -64,9 +65,9 @@ def test_a_plain_group_opens_and_may_omit_chunks(tmp_path, zarr_format):
     values = np.where(np.arange(50)[:, None] < 20, 0, X)
     group = zarr.open_group(tmp_path / "s", mode="w", zarr_format=zarr_format)
     group.create_array("X", data=values, chunks=(10, 4))
-    assert not is_store(tmp_path / "s")
+    with pytest.raises(InputError, match="not a dprox, AnnData or VCF store"):
+        open_dataset(tmp_path / "s")
     group.create_array("y", data=Y[:, None])
-    assert is_store(tmp_path / "s")
     matrix, vectors = read_all(open_store(tmp_path / "s"))
     np.testing.assert_array_equal(matrix, values)
     np.testing.assert_array_equal(vectors["target"], Y)
@@ -81,9 +82,8 @@ def test_a_store_is_refused_until_it_is_complete(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_store(tmp_path / "s", batches())
     assert not (tmp_path / "s").exists()
-    assert is_store(tmp_path / "killed")
     with pytest.raises(InputError, match="interrupted"):
-        open_store(tmp_path / "killed")
+        open_dataset(tmp_path / "killed")
 
 
 @pytest.mark.parametrize("harm", [lambda p: p.unlink(), lambda p: p.write_bytes(b"short")])
@@ -134,3 +134,11 @@ def test_batches_that_do_not_fit_together_are_refused(tmp_path, batches, message
     with pytest.raises(InputError, match=message):
         write_store(tmp_path / "s", batches)
     assert not (tmp_path / "s").exists()
+
+
+def test_an_open_group_is_read_through_its_own_store():
+    group, values = zarr.group(), np.arange(6.0).reshape(3, 2)
+    group["X"], group["y"] = values, values[:, 1]
+    dataset = open_dataset(group)
+    np.testing.assert_array_equal(dataset.matrix.take(np.arange(3)), values)
+    np.testing.assert_array_equal(dataset.vectors["target"][:], values[:, 1])

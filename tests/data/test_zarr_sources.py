@@ -15,10 +15,11 @@ from scipy import sparse
 from source_checks import check_source, read_all, write_anndata, write_sparse
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
-from dprox.data import retrying, zarr_sparse
+from dprox.data.files import retrying
 from dprox.data.opening import open_dataset, open_matrix
-from dprox.data.zarr_arrays import open_zarr
-from dprox.data.zarr_stores import StoredArray
+from dprox.data.zarr import sparse as zarr_sparse
+from dprox.data.zarr.arrays import open_zarr
+from dprox.data.zarr.stored import StoredArray
 from dprox.errors import InputError
 
 RAW = {"compressors": None}

@@ -7,32 +7,21 @@ import zict
 from dask.sizeof import sizeof
 from dask.task_spec import List, Task, TaskRef
 
-from dprox.data.dask_arrays import DaskSource
-from dprox.data.dask_recipes import Cookbook, cut_graphs
+from dprox.data.dask.recipes import Cookbook, cut_graphs
 from dprox.data.scratch import Parked, ScratchFile
 from dprox.data.source import Dataset
-from dprox.data.vectors import library
-from dprox.engine.execution.shelf import MATRIX, Shelf
+from dprox.engine.execution.shelf import Shelf, dask_parts
 from dprox.engine.execution.threads import ThreadExecutor
-
-
-def dask_parts(dataset: Dataset) -> dict[str, Any]:
-    """The Dask arrays that blocks are cut from. Blocks of columns have no vectors."""
-    source = dataset.matrix
-    vectors = {} if source.transposed else dataset.vectors
-    parts = {name: vector for name, vector in vectors.items() if library(vector) == "dask"}
-    return parts | {MATRIX: source.lines} if isinstance(source, DaskSource) else parts
 
 
 def open_dask_threads(dataset: Dataset, memory: int, threads: int) -> ThreadExecutor:
     arrays, shelf = dask_parts(dataset), Shelf(dataset.matrix)
     executor = ThreadExecutor(shelf.stand_in(dataset, arrays), memory, threads)
-    if arrays:
-        shelf.cache = executor.cache
-        cookbook = cut_graphs(arrays, dataset.matrix.bounds)
-        for index, recipe in enumerate(cookbook.recipes):
-            shelf.add_recipe(index, recipe)
-        _cook_with_shared_inputs(cookbook, shelf, memory // 8, threads)
+    shelf.cache = executor.cache
+    cookbook = cut_graphs(arrays, dataset.matrix.bounds)
+    for index, recipe in enumerate(cookbook.recipes):
+        shelf.add_recipe(index, recipe)
+    _cook_with_shared_inputs(cookbook, shelf, memory // 8, threads)
     return executor
 
 

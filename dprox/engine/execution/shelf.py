@@ -12,12 +12,13 @@ from scipy.sparse import csr_array
 from dprox.arrays import Array
 from dprox.data.pieces import as_tile, split_tile, stack_tiles, tile_bytes
 from dprox.data.source import Dataset, Source, Tile
+from dprox.data.vectors import library
 from dprox.engine.execution.cache import Cache
 from dprox.engine.execution.memory import format_size
 from dprox.errors import DproxError
 
 if TYPE_CHECKING:
-    from dprox.data.dask_recipes import Recipe
+    from dprox.data.dask.recipes import Recipe
 
 MATRIX = "X"
 _LAYOUT = ("shape", "dtype", "bounds", "nbytes", "transposed", "sparse", "read_bytes")
@@ -25,6 +26,15 @@ _LAYOUT = ("shape", "dtype", "bounds", "nbytes", "transposed", "sparse", "read_b
 
 class Lost(Exception):
     """This process lacks something that it was given."""
+
+
+def dask_parts(dataset: Dataset) -> dict[str, Any]:
+    """The Dask arrays that blocks are cut from. Blocks of columns have no vectors."""
+    source = dataset.matrix
+    parts = ({} if source.transposed else dataset.vectors) | {
+        MATRIX: getattr(source, "lines", None)
+    }
+    return {name: part for name, part in parts.items() if library(part) == "dask"}
 
 
 class Shelf:

@@ -8,14 +8,14 @@ import numpy as np
 from dask.task_spec import TaskRef
 from distributed import Client, futures_of
 
-from dprox.data.dask_recipes import cut_graphs
+from dprox.data.dask.recipes import cut_graphs
 from dprox.data.source import Dataset
 from dprox.engine.execution.blocks import expected_bytes
+from dprox.engine.execution.cluster.line import Line
 from dprox.engine.execution.cluster.roster import Member
-from dprox.engine.execution.cluster.tasks import Batch, Line
+from dprox.engine.execution.cluster.tasks import Batch
 from dprox.engine.execution.cluster.worker import sighting
-from dprox.engine.execution.dask_threads import dask_parts
-from dprox.engine.execution.shelf import MATRIX, Shelf
+from dprox.engine.execution.shelf import MATRIX, Shelf, dask_parts
 
 WAVE_BYTES = 2**26  # in flight at once
 
@@ -41,12 +41,12 @@ class Supply:
         dataset = shelf.stand_in(Dataset(self._source, self._vectors), {*self._lazy, *self._sliced})
         return bytes(cloudpickle.dumps((dataset, shelf, sighting(dataset))))
 
-    def homes(self, members: list[Member]) -> dict[int, Member]:
+    def homes(self, members: list[Member], line: Line) -> dict[int, Member]:
         """For blocks that are made from persisted chunks, the member that has the first of them."""
         if self._cookbook is None or not self._persisted:
             return {}
         by_address = {member.address: member for member in members}
-        holders = self._client.who_has(list(self._persisted.values()))
+        holders = line.holders(list(self._persisted.values()))
         return {
             block: by_address[address]
             for block, recipe in enumerate(self._cookbook.recipes)
@@ -102,7 +102,7 @@ class Supply:
         """Compute the blocks that need the scheduler, all in one graph so that they share work."""
         if self._cookbook is None or not blocks:
             return
-        homes = self.homes([member for _, member in blocks]) if self.borrows else {}
+        homes = self.homes([member for _, member in blocks], line) if self.borrows else {}
         batch = Batch(self._client, self._cookbook.shared)
         tasks = [
             batch.add(one.address, "cook", one.ticket, at, homes.get(at) is one, *self._inputs(at))

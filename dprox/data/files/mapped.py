@@ -9,8 +9,8 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.dense import ArraySource
+from dprox.data.files.raw import RawSource
 from dprox.data.layout import SMALL_BYTES, checked_shape, digest
-from dprox.data.raw_files import RawSource
 from dprox.data.source import Source
 from dprox.errors import InputError
 

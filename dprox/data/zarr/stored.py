@@ -1,4 +1,4 @@
-"""Finding Zarr arrays, and reading them through the library with faults named."""
+"""Reading a region of a Zarr array, with faults named."""
 
 import os
 from functools import cached_property
@@ -6,32 +6,17 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.core.sync import collect_aiterator, sync
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, WrapperStore, ZipStore
+from zarr.core.sync import sync
+from zarr.storage import LocalStore, MemoryStore, StorePath, WrapperStore, ZipStore
 
 from dprox.arrays import Array
+from dprox.data.files.raw import missing
+from dprox.data.files.retrying import retry
 from dprox.data.layout import digest
-from dprox.data.raw_files import missing
-from dprox.data.retrying import retry
-from dprox.data.zarr_chunks import Region, check_visible, codec_name, damaged, local_chunks, touched
-from dprox.errors import DproxError, InputError
-
-
-def open_node(location: str) -> Any:
-    """The array or group in a folder, in a zip file or at an fsspec URL."""
-    store: Any = location
-    if "://" not in location:
-        path = os.path.abspath(location)
-        store = ZipStore(path, mode="r") if os.path.isfile(path) else path
-    try:
-        return zarr.open(store, mode="r", use_consolidated=False)
-    except ImportError as error:
-        remedy = (
-            'run `pip install ".[s3]"` in the dprox checkout' if "s3fs" in str(error) else error
-        )
-        raise InputError(f"cannot open {location} without another package: {remedy}") from error
-    except Exception as error:
-        raise InputError(f"cannot open {location} as a Zarr store: {error}") from error
+from dprox.data.zarr.chunks import Region, check_visible, codec_name, damaged, local_chunks, touched
+from dprox.data.zarr.listing import list_files
+from dprox.data.zarr.nodes import name_of
+from dprox.errors import DproxError
 
 
 def load(array: Any) -> Array:
@@ -89,7 +74,8 @@ class StoredArray:
             self.local.prefetch(self._region(index))
 
     def describe(self) -> dict[str, Any]:
-        files, places = self._files(), touched(self._region(()), self.file_shape)
+        files = list_files(self.store, self.path)
+        places = touched(self._region(()), self.file_shape)
         keys = [self.metadata.encode_chunk_key(place) for place in places]
         return {
             "format": f"Zarr v{self.metadata.zarr_format}",
@@ -104,7 +90,8 @@ class StoredArray:
         }
 
     def fingerprint(self) -> str:
-        return digest(self.shape, self.dtype.name, self.chunks, sorted(self._files().items()))
+        files = sorted(list_files(self.store, self.path).items())
+        return digest(self.shape, self.dtype.name, self.chunks, files)
 
     def _region(self, index: tuple[slice, ...]) -> Region:
         parts = zip(index + (slice(None),) * len(self.shape), self.shape, strict=False)
@@ -117,23 +104,6 @@ class StoredArray:
             except Exception as error:
                 key = self.metadata.encode_chunk_key(place)
                 raise damaged(f"{self.name}/{key}", error) from error
-
-    def _files(self) -> dict[str, tuple[int, object]]:
-        """By key within the array, each file's size and a mark that changes when it is written."""
-        if self.folder is not None:
-            return _local_files(self.folder)
-        if isinstance(self.store, FsspecStore):
-            return _remote_files(self.store, self.path)
-        prefix = f"{self.path}/" if self.path else ""
-        keys = collect_aiterator(self.store.list_prefix(prefix))
-        return {key.removeprefix(prefix): self._content_mark(key) for key in keys}
-
-    def _content_mark(self, key: str) -> tuple[int, object]:
-        if isinstance(self.store, ZipStore):
-            entry = self.store._zf.getinfo(key)
-            return entry.file_size, entry.CRC
-        content: Any = sync(StorePath(self.store, key).get())
-        return len(content), digest(content.as_numpy_array())
 
 
 class _CheckedStore(WrapperStore[Any]):
@@ -155,16 +125,6 @@ class _CompleteStore(_CheckedStore):
     absence_is_damage = True
 
 
-def node_name(node: Any) -> str:
-    return name_of(node.store, node.path)
-
-
-def name_of(store: Any, path: str) -> str:
-    """The path or URL of a node or chunk, as a user would write it."""
-    root = store.fs.unstrip_protocol(store.path) if isinstance(store, FsspecStore) else str(store)
-    return f"{root.removeprefix('file://').removeprefix('zip://').rstrip('/')}/{path}".rstrip("/")
-
-
 def _portable(store: Any) -> Any:
     """The store, read-only and independent of the working directory."""
     if type(store) is LocalStore:
@@ -172,23 +132,3 @@ def _portable(store: Any) -> Any:
     if isinstance(store, ZipStore) and store.read_only:
         return sync(ZipStore.open(os.path.abspath(store.path), mode="r"))
     return store
-
-
-def _local_files(folder: str) -> dict[str, tuple[int, object]]:
-    files: dict[str, tuple[int, object]] = {}
-    for parent, _, names in os.walk(folder, followlinks=True):
-        for path in (os.path.join(parent, name) for name in names):
-            status = os.stat(path)
-            files[os.path.relpath(path, folder)] = status.st_size, status.st_mtime_ns
-    return files
-
-
-def _remote_files(store: Any, path: str) -> dict[str, tuple[int, object]]:
-    root = f"{store.path.rstrip('/')}/{path}".rstrip("/")
-    store.fs.invalidate_cache()
-    found: Any = sync(store.fs._find(root, detail=True))
-    marks = ("ETag", "etag", "LastModified", "mtime", "created")
-    return {
-        name.removeprefix(f"{root}/"): (entry["size"], [str(entry.get(mark)) for mark in marks])
-        for name, entry in found.items()
-    }

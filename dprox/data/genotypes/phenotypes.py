@@ -1,44 +1,19 @@
-"""Traits that are stored beside a matrix, and that some of its samples lack."""
+"""Phenotype tables, and how their rows are matched to the genotyped samples."""
 
 import os
-import warnings
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.source import Dataset, Source
+from dprox.data.source import Dataset
+from dprox.data.vectors import with_target
 from dprox.errors import InputError
 
 _MISSING = ("", ".", "na", "nan", "none", "n/a")
 _ID_NAMES = ("iid", "sample_id")
 _SUFFIXES = (".pheno", ".pheno.txt", ".phe")
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-
-
-def bare(matrix: Source, target: str | None) -> Dataset:
-    """A matrix that comes with no traits."""
-    if target is not None:
-        raise InputError(f"X has no named columns, so it has no target {target!r}")
-    return Dataset(matrix, {})
-
-
-def with_target(dataset: Dataset, values: Array, present: Array, name: str) -> Dataset:
-    """Samples without a value keep their row, so that they can be predicted, at weight zero."""
-    rows = dataset.matrix.shape[0]
-    if len(values) != rows:
-        raise InputError(f"{name} has {len(values)} values for {rows} samples")
-    if present.all():
-        return replace(dataset, vectors={"target": values})
-    if not present.any():
-        raise InputError(f"{name} has no value for any sample")
-    absent = rows - np.count_nonzero(present)
-    message = f"{absent} of {rows} samples have no value in {name}: fits and scores leave them out"
-    warnings.warn(message, stacklevel=2)
-    target = np.where(present, values, values[present.argmax()])
-    vectors = {"target": target, "weight": present.astype(np.float64)}
-    return replace(dataset, vectors=dict(vectors), labelled=present)
 
 
 def read_fields(path: str) -> Array:

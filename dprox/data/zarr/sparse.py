@@ -9,9 +9,9 @@ from scipy.sparse import csr_array, vstack
 
 from dprox.arrays import Array
 from dprox.data.layout import digest, spans
-from dprox.data.source import Source
 from dprox.data.sparse import CompressedSource, check_indices, csr_tile, has_duplicates
-from dprox.data.zarr_stores import StoredArray, node_name
+from dprox.data.zarr.nodes import node_name
+from dprox.data.zarr.stored import StoredArray
 from dprox.errors import InputError
 
 _MEMBERS = ("data", "indices", "indptr")
@@ -22,16 +22,13 @@ def is_sparse_group(node: Any) -> bool:
     return node.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix")
 
 
-def open_sparse_zarr(group: Any, complete: bool = False) -> Source:
-    """If the group is `complete`, dprox wrote it: no chunk is absent and no entry repeats."""
-    for name in _MEMBERS:
-        if name not in group:
-            raise InputError(f"{node_name(group)} is damaged: it has no `{name}`")
-    return SparseZarrSource(group, complete)
-
-
 class SparseZarrSource(CompressedSource):
+    """If the group is `complete`, dprox wrote it: no chunk is absent and no entry repeats."""
+
     def __init__(self, group: Any, complete: bool) -> None:
+        for name in _MEMBERS:
+            if name not in group:
+                raise InputError(f"{node_name(group)} is damaged: it has no `{name}`")
         self._members = [StoredArray(group[name], complete) for name in _MEMBERS]
         self._data, self._indices, self._indptr = self._members
         transposed = group.attrs["encoding-type"] == "csc_matrix"

@@ -1,4 +1,4 @@
-"""Dask arrays as sources. Executors compute each block once, from `dask_recipes`, and keep it."""
+"""Dask arrays as sources. Executors compute each block once, from `recipes`, and keep it."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
-from dprox.data.dask_recipes import is_sparse
+from dprox.data.dask.recipes import is_sparse
 from dprox.data.layout import BLOCK_BYTES, block_count, checked_shape, digest, tile_dtype
 from dprox.data.pieces import as_tile, split_tile, stack_tiles
 from dprox.data.source import Source, Tile
@@ -21,7 +21,7 @@ _UNWIELDY_BYTES = 4 * BLOCK_BYTES
 
 def open_dask(array: Any) -> Source:
     if (stored := _plain_zarr(array)) is not None:
-        from dprox.data.zarr_arrays import open_zarr
+        from dprox.data.zarr.arrays import open_zarr
 
         return open_zarr(stored)
     return DaskSource(_with_known_sizes(array))
@@ -29,7 +29,7 @@ def open_dask(array: Any) -> Source:
 
 def open_dask_vector(array: Any) -> Any:
     if (stored := _plain_zarr(array)) is not None and array.ndim == 1:
-        from dprox.data.zarr_stores import StoredArray
+        from dprox.data.zarr.stored import StoredArray
 
         return StoredArray(stored)
     return _with_known_sizes(array)

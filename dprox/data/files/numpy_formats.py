@@ -8,11 +8,10 @@ from contextlib import contextmanager
 import numpy as np
 from scipy.sparse import load_npz
 
-from dprox.data.mapped import open_array
-from dprox.data.phenotypes import bare
+from dprox.data.files.mapped import open_array
 from dprox.data.source import Dataset, Source
 from dprox.data.sparse import SparseSource
-from dprox.data.vectors import open_vector
+from dprox.data.vectors import bare, open_vector
 from dprox.errors import InputError
 
 

@@ -7,12 +7,13 @@ import zarr
 from numba import njit
 
 from dprox.arrays import Array
-from dprox.data.genotypes import MISSING, GenotypeSource, variant_names
+from dprox.data.genotypes.panels import MISSING, GenotypeSource, variant_names
+from dprox.data.genotypes.phenotypes import with_table_trait
 from dprox.data.layout import spans
-from dprox.data.phenotypes import with_table_trait, with_target
 from dprox.data.slabs import SlabSource
 from dprox.data.source import Dataset
-from dprox.data.zarr_stores import StoredArray, load
+from dprox.data.vectors import with_target
+from dprox.data.zarr.stored import StoredArray, load
 from dprox.errors import InputError
 
 _NAMING = ("variant_id", "contig_id", "variant_contig", "variant_position", "variant_allele")

@@ -6,11 +6,11 @@ from typing import Any
 import zarr
 
 from dprox.arrays import Array
-from dprox.data.phenotypes import with_target
-from dprox.data.source import Dataset, Source
-from dprox.data.zarr_arrays import open_zarr
-from dprox.data.zarr_sparse import is_sparse_group, open_sparse_zarr
-from dprox.data.zarr_stores import load, node_name
+from dprox.data.source import Dataset
+from dprox.data.vectors import with_target
+from dprox.data.zarr.arrays import open_zarr_matrix
+from dprox.data.zarr.nodes import node_name
+from dprox.data.zarr.stored import load
 from dprox.errors import InputError
 
 _MATRIX = re.compile(r"(?:^|/)(raw/X|X|layers/[^/]+|obsm/[^/]+)/?$")
@@ -29,7 +29,8 @@ def split_member(path: str) -> tuple[str, str] | None:
 def open_anndata(root: Any, member: str, target: str | None) -> Dataset:
     """The matrix at `member`, such as "X" or "layers/counts"."""
     if member not in root:
-        layers = [f"layers/{name}" for name in root.get("layers", {}).keys()]  # noqa: SIM118
+        names = root["layers"].keys() if "layers" in root else ()
+        layers = [f"layers/{name}" for name in names]
         raise InputError(f"{node_name(root)} has no matrix {member!r}; its layers are {layers}")
     matrix = open_zarr_matrix(root[member])
     dataset = Dataset(matrix, {}, _gene_names(root, member))
@@ -39,17 +40,6 @@ def open_anndata(root: Any, member: str, target: str | None) -> Dataset:
     if target not in columns:
         raise InputError(f"{node_name(root)} has no column {target!r} in obs, only {columns}")
     return with_target(dataset, *_column(root["obs"], target), f"column {target!r} of obs")
-
-
-def open_zarr_matrix(node: Any) -> Source:
-    if isinstance(node, zarr.Array):
-        return open_zarr(node)
-    if is_sparse_group(node):
-        return open_sparse_zarr(node)
-    raise InputError(
-        f"{node_name(node)} is a Zarr group, but not a dprox, AnnData or VCF store. "
-        f"Name one of its arrays: {sorted(node.keys())}"
-    )
 
 
 def _gene_names(root: Any, member: str) -> Array | None:

@@ -8,11 +8,12 @@ import numpy as np
 from numba import njit
 
 from dprox.arrays import Array
-from dprox.data.genotypes import MISSING, GenotypeSource, variant_names
+from dprox.data.files.mapped import FileSource
+from dprox.data.genotypes.panels import MISSING, GenotypeSource, variant_names
+from dprox.data.genotypes.phenotypes import parse_trait, read_fields, with_table_trait
 from dprox.data.layout import even_bounds
-from dprox.data.mapped import FileSource
-from dprox.data.phenotypes import parse_trait, read_fields, with_table_trait, with_target
 from dprox.data.source import Dataset, Source
+from dprox.data.vectors import with_target
 from dprox.errors import InputError
 
 _HEADER = b"\x6c\x1b\x01"  # the last byte says that each variant's calls lie together
@@ -21,7 +22,7 @@ _COUNTS = np.array([2, MISSING, 1, 0], np.int8)
 _FOUR_CALLS = _COUNTS[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3].view(np.uint32).ravel()
 
 
-def open_plink(prefix: str, target: str | None, labelled: bool = True) -> Dataset:
+def open_plink(prefix: str, target: str | None, labelled: bool) -> Dataset:
     """Counts of allele A1. If `labelled`, the target is by default the fam file's phenotype."""
     family, variants = (_six_columns(prefix + suffix) for suffix in (".fam", ".bim"))
     calls = BedSource(os.path.abspath(prefix + ".bed"), len(family), len(variants))

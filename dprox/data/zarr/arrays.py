@@ -1,23 +1,38 @@
-"""Dense Zarr arrays as sources."""
+"""Zarr arrays as sources."""
 
 import os
 from typing import Any
 
 import numpy as np
+import zarr
 
 from dprox.arrays import Array
+from dprox.data.files.raw import RawSource
 from dprox.data.layout import BLOCK_BYTES, checked_shape, is_wide
-from dprox.data.raw_files import RawSource
 from dprox.data.slabs import SlabSource
 from dprox.data.source import Source
-from dprox.data.zarr_chunks import LocalChunks
-from dprox.data.zarr_stores import StoredArray
+from dprox.data.zarr.chunks import LocalChunks
+from dprox.data.zarr.nodes import node_name
+from dprox.data.zarr.sparse import SparseZarrSource, is_sparse_group
+from dprox.data.zarr.stored import StoredArray
+from dprox.errors import InputError
 
 _LONG_LINE_BYTES = 2 << 10  # a file with shorter lines is too slow to read a tile at a time
 
 
+def open_zarr_matrix(node: Any, complete: bool = False) -> Source:
+    """A dense array or a sparse group. If it is `complete`, an absent chunk is damage."""
+    if isinstance(node, zarr.Array):
+        return open_zarr(node, complete)
+    if is_sparse_group(node):
+        return SparseZarrSource(node, complete)
+    raise InputError(
+        f"{node_name(node)} is a Zarr group, but not a dprox, AnnData or VCF store. "
+        f"Name one of its arrays: {sorted(node.keys())}"
+    )
+
+
 def open_zarr(array: Any, complete: bool = False) -> Source:
-    """A source on a `zarr.Array`. If it is `complete`, an absent chunk is damage."""
     shape = checked_shape(array.shape)
     stored = StoredArray(array, complete)
     files = stored.local

@@ -1,0 +1,1 @@
+"""Dask arrays, and their graphs cut into blocks."""

@@ -1,0 +1,1 @@
+"""PLINK sets and VCF Zarr, with their phenotypes."""
