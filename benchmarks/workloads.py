@@ -39,6 +39,7 @@ class Workload:
 
 
 TALL, WIDE, SPARSE = Workload("tall"), Workload("wide"), Workload("sparse")
+GENOTYPES = Workload("genotypes", storage="plink")
 WORKLOADS = {
     "tall": TALL,
     "tall-store": replace(TALL, storage="store", budget=0.25),
@@ -64,10 +65,13 @@ WORKLOADS = {
     "tall-group": replace(TALL, group_size=8),
     "wide-group": replace(WIDE, group_size=8),
     "sparse": SPARSE,
+    "sparse-enet": replace(SPARSE, l1_ratio=0.5),
     "sparse-logistic": replace(SPARSE, loss="logistic"),
     "sparse-store": replace(SPARSE, storage="store", budget=0.25),
     "sparse-logistic-store": replace(SPARSE, loss="logistic", storage="store", budget=0.25),
-    "genotypes": Workload("genotypes", storage="plink"),
+    "genotypes": GENOTYPES,
+    "genotypes-enet": replace(GENOTYPES, l1_ratio=0.5),
+    "genotypes-logistic": replace(GENOTYPES, loss="logistic"),
 }
 
 

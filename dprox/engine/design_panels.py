@@ -28,17 +28,17 @@ from dprox.engine.sweeps.gradients import (
     weighted_slopes,
 )
 from dprox.engine.sweeps.products import (
-    FEW_VECTORS,
+    KERNEL_VECTORS,
     STRIP,
-    Columns,
     Multiplier,
     add_transposed,
-    line_moments,
     zero_sums,
 )
 from dprox.engine.sweeps.rows import Rows
+from dprox.engine.sweeps.squares import line_moments
 from dprox.engine.sweeps.statistics import require_finite
 from dprox.engine.sweeps.sweep import Totals, in_order, merged
+from dprox.engine.sweeps.tiles import Columns
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Limits, Moments, Points, Sums, Targets
 
@@ -160,7 +160,7 @@ class PanelDesign:
             points = points.renumbered(columns[points.columns])
         size = self.plan.points_per_pass(len(Columns(columns, self.shape[1])))
         for batch in points.batches(size):
-            single = rough and not self._sparse and batch.intercepts.size > FEW_VECTORS
+            single = rough and not self._sparse
             shares, slopes = self.shares[batch.folds], self._margins(batch)
             sums = np.zeros((len(batch), self.plan.n_parts + slopes.shape[1] + 2))
             for margins, rows in self._pieces(slopes):
@@ -168,7 +168,9 @@ class PanelDesign:
                 margins[:] = weighted.reshape(margins.shape)
             every_row = Columns(None, self.shape[0])
             multiply = Multiplier(every_row, slopes.reshape(-1, self.shape[0]), single)
-            (gradients,) = self._pass([multiply], BLAS_ROWS * (len(batch) > FEW_VECTORS), columns)
+            (gradients,) = self._pass(
+                [multiply], BLAS_ROWS * (len(batch) > KERNEL_VECTORS), columns
+            )
             yield from point_sums(sums, gradients, shares, (STRIP + 4) * SINGLE_ROUNDING * single)
 
     def moments(self) -> Callable[[], Moments]:
@@ -238,7 +240,7 @@ class PanelDesign:
         margins = Margins(points, self.shape[1])
         order = np.argsort(margins.columns.indices)
         lines, vectors = margins.columns.indices[order], margins.vectors[:, order]
-        tile_lines = self.plan.tile_lines(BLAS_ROWS * (len(vectors) > FEW_VECTORS))
+        tile_lines = self.plan.tile_lines(BLAS_ROWS * (len(vectors) > KERNEL_VECTORS))
         job = Combine(lines, vectors, self.shape[0], self._sparse, tile_lines, check_all)
         products = self.executor.run(job) if len(lines) or check_all else job.start()
         return margins.complete(np.ascontiguousarray(products[0]), self._rows)

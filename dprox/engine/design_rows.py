@@ -29,10 +29,12 @@ from dprox.engine.sweeps.collecting import (
     pick_rows,
 )
 from dprox.engine.sweeps.gradients import Gradients, Margins, SharedGradients
-from dprox.engine.sweeps.products import FEW_VECTORS, Columns, rough_centre
+from dprox.engine.sweeps.products import FEW_VECTORS
 from dprox.engine.sweeps.rows import RowReader
+from dprox.engine.sweeps.squares import rough_centre
 from dprox.engine.sweeps.statistics import ColumnMoments, Curvature, Scatter
 from dprox.engine.sweeps.sweep import Rider, Sweep, Totals, View, stack
+from dprox.engine.sweeps.tiles import Columns
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Limits, Moments, Points, Sums, Targets

@@ -13,10 +13,11 @@ from dprox.engine.execution.blocks import tile_bytes
 from dprox.engine.execution.jobs import Block
 from dprox.engine.sweeps import kernels
 from dprox.engine.sweeps.gradients import BLAS_ROWS, Margins, by_point, by_row
-from dprox.engine.sweeps.products import HEAD_ROWS, Columns, entries, first_non_finite, head_rows
 from dprox.engine.sweeps.rows import RowReader, Rows, check_labels, read_weight
+from dprox.engine.sweeps.squares import HEAD_ROWS, head_rows
 from dprox.engine.sweeps.statistics import NotFinite
 from dprox.engine.sweeps.sweep import Rider, Totals, View, in_order, merged, stack
+from dprox.engine.sweeps.tiles import Columns, entries, first_non_finite
 from dprox.errors import InputError
 from dprox.solvers.fitting.design import Targets
 

@@ -8,15 +8,15 @@ from dprox.arrays import Array
 from dprox.data.source import Tile
 from dprox.engine.sweeps import kernels
 from dprox.engine.sweeps.products import (
-    FEW_VECTORS,
-    Columns,
+    KERNEL_VECTORS,
     Multiplier,
     add_transposed,
-    centred,
     zero_sums,
 )
 from dprox.engine.sweeps.rows import Rows
+from dprox.engine.sweeps.squares import centred
 from dprox.engine.sweeps.sweep import Rider, Totals
+from dprox.engine.sweeps.tiles import Columns
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Points, Sums
 
@@ -102,7 +102,7 @@ class Gradients(Rider):
         self._single = single
         one_dense_vector = self._n_vectors == 1 and not (sparse or self._margins.multiply.scattered)
         self._fused = loss.quadratic and one_dense_vector and n_columns > 0
-        self.tile_rows = BLAS_ROWS if self._n_vectors > FEW_VECTORS else 0
+        self.tile_rows = BLAS_ROWS if single or self._n_vectors > KERNEL_VECTORS else 0
         self.row_bytes = 8 * (5 * self._n_vectors + len(self._margins.columns) * (not sparse))
 
     def start(self) -> Totals:

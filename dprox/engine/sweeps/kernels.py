@@ -1,8 +1,11 @@
-"""Compiled loops over dense tiles. Whatever the tile's type, sums are in float64.
+"""Compiled loops over dense tiles. Whatever the tile's type, sums are in float64 unless stated.
 
 They take four rows at a time, one from each quarter of the tile: the processor prefetches four long
-streams twice as well as it does neighbouring short rows.
+streams twice as well as it does neighbouring short rows. Two vectors at a time share the
+conversion of each entry.
 """
+
+from typing import TypeAlias
 
 import numpy as np
 from numba import njit
@@ -11,18 +14,22 @@ from dprox.arrays import Array
 
 # Sums may be reordered, which vectorises them, but NaN and infinity must still show.
 kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+Four: TypeAlias = tuple[Array, Array, Array, Array]
 
 
 @kernel
-def _dot4(tile: Array, i: int, apart: int, x: Array) -> tuple[float, float, float, float]:
-    a, b, c, d = tile[i], tile[i + apart], tile[i + 2 * apart], tile[i + 3 * apart]
-    sum_a = sum_b = sum_c = sum_d = 0.0
-    for j in range(len(x)):
-        sum_a += a[j] * x[j]
-        sum_b += b[j] * x[j]
-        sum_c += c[j] * x[j]
-        sum_d += d[j] * x[j]
-    return sum_a, sum_b, sum_c, sum_d
+def _four_rows(tile: Array, i: int, apart: int, first: int, last: int) -> Four:
+    return (
+        tile[i, first:last],
+        tile[i + apart, first:last],
+        tile[i + 2 * apart, first:last],
+        tile[i + 3 * apart, first:last],
+    )
+
+
+@kernel
+def _four_entries(values: Array, i: int, apart: int) -> tuple[float, float, float, float]:
+    return values[i], values[i + apart], values[i + 2 * apart], values[i + 3 * apart]
 
 
 @kernel
@@ -34,16 +41,24 @@ def _dot(row: Array, x: Array) -> float:
 
 
 @kernel
-def _add4(tile: Array, i: int, apart: int, factors: Array, out: Array) -> None:
-    a, b, c, d = tile[i], tile[i + apart], tile[i + 2 * apart], tile[i + 3 * apart]
-    for_a, for_b, for_c, for_d = (
-        factors[i],
-        factors[i + apart],
-        factors[i + 2 * apart],
-        factors[i + 3 * apart],
-    )
-    for j in range(len(out)):
-        out[j] += for_a * a[j] + for_b * b[j] + for_c * c[j] + for_d * d[j]
+def _dot4(rows: Four, x: Array) -> tuple[float, ...]:
+    (a, b, c, d), real = rows, x.dtype.type
+    ax = bx = cx = dx = real(0)
+    for j in range(len(x)):
+        ax, bx = ax + real(a[j]) * x[j], bx + real(b[j]) * x[j]
+        cx, dx = cx + real(c[j]) * x[j], dx + real(d[j]) * x[j]
+    return ax, bx, cx, dx
+
+
+@kernel
+def _dot4_twice(rows: Four, x: Array, y: Array) -> tuple[float, ...]:
+    (a, b, c, d), real = rows, x.dtype.type
+    ax = bx = cx = dx = ay = by = cy = dy = real(0)
+    for j in range(len(x)):
+        e, f, g, h = real(a[j]), real(b[j]), real(c[j]), real(d[j])
+        ax, bx, cx, dx = ax + e * x[j], bx + f * x[j], cx + g * x[j], dx + h * x[j]
+        ay, by, cy, dy = ay + e * y[j], by + f * y[j], cy + g * y[j], dy + h * y[j]
+    return ax, bx, cx, dx, ay, by, cy, dy
 
 
 @kernel
@@ -53,25 +68,54 @@ def _add(row: Array, factor: float, out: Array) -> None:
 
 
 @kernel
-def multiply(tile: Array, xs: Array, out: Array) -> None:
-    """`out[k] = tile @ xs[k]`."""
-    apart = len(tile) // 4
-    for i in range(apart):
-        for k in range(len(xs)):
-            for quarter, product in enumerate(_dot4(tile, i, apart, xs[k])):
-                out[k, i + quarter * apart] = product
-    for i in range(4 * apart, len(tile)):
-        for k in range(len(xs)):
-            out[k, i] = _dot(tile[i], xs[k])
+def _add4(rows: Four, by: tuple[float, ...], x: Array) -> None:
+    a, b, c, d = rows
+    for j in range(len(x)):
+        x[j] += by[0] * a[j] + by[1] * b[j] + by[2] * c[j] + by[3] * d[j]
 
 
 @kernel
-def add_transposed(tile: Array, factors: Array, out: Array) -> None:
+def _add4_twice(rows: Four, by: tuple[float, ...], x: Array, y: Array) -> None:
+    a, b, c, d = rows
+    for j in range(len(x)):
+        e, f, g, h = np.float64(a[j]), np.float64(b[j]), np.float64(c[j]), np.float64(d[j])
+        x[j] += by[0] * e + by[1] * f + by[2] * g + by[3] * h
+        y[j] += by[4] * e + by[5] * f + by[6] * g + by[7] * h
+
+
+@kernel
+def multiply(tile: Array, xs: Array, strip: int, out: Array) -> None:
+    """`out[k] += tile @ xs[k]`. The sums within a strip of columns have the type of `xs`."""
+    apart = len(tile) // 4
+    for first in range(0, tile.shape[1], strip):
+        last = first + strip
+        for i in range(apart):
+            rows = _four_rows(tile, i, apart, first, last)
+            for k in range(0, len(xs) - 1, 2):
+                both = _dot4_twice(rows, xs[k, first:last], xs[k + 1, first:last])
+                for place, product in enumerate(both):
+                    out[k + place // 4, i + place % 4 * apart] += product
+            if len(xs) % 2:
+                for quarter, product in enumerate(_dot4(rows, xs[-1, first:last])):
+                    out[-1, i + quarter * apart] += product
+    for i in range(4 * apart, len(tile)):
+        for k in range(len(xs)):
+            out[k, i] += _dot(tile[i], xs[k])
+
+
+@kernel
+def add_transposed(tile: Array, factors: Array, strip: int, out: Array) -> None:
     """`out[k] += factors[k] @ tile`."""
     apart = len(tile) // 4
-    for i in range(apart):
-        for k in range(len(out)):
-            _add4(tile, i, apart, factors[k], out[k])
+    for first in range(0, tile.shape[1], strip):
+        last = first + strip
+        for i in range(apart):
+            rows = _four_rows(tile, i, apart, first, last)
+            for k in range(0, len(out) - 1, 2):
+                by = _four_entries(factors[k], i, apart) + _four_entries(factors[k + 1], i, apart)
+                _add4_twice(rows, by, out[k, first:last], out[k + 1, first:last])
+            if len(out) % 2:
+                _add4(rows, _four_entries(factors[-1], i, apart), out[-1, first:last])
     for i in range(4 * apart, len(tile)):
         for k in range(len(out)):
             _add(tile[i], factors[k, i], out[k])
@@ -94,11 +138,12 @@ def add_least_squares(
         residual[i], factors[i] = intercept - target[i], weight[i] * shares[0, part[i]]
     apart = len(tile) // 4
     for i in range(apart):
-        for quarter, product in enumerate(_dot4(tile, i, apart, x)):
+        rows = _four_rows(tile, i, apart, 0, len(x))
+        for quarter, product in enumerate(_dot4(rows, x)):
             row = i + quarter * apart
             residual[row] += product
             factors[row] *= residual[row]
-        _add4(tile, i, apart, factors, out)
+        _add4(rows, _four_entries(factors, i, apart), out)
     for i in range(4 * apart, len(tile)):
         residual[i] += _dot(tile[i], x)
         _add(tile[i], factors[i] * residual[i], out)

@@ -8,9 +8,10 @@ from dprox.arrays import Array
 from dprox.data.source import Tile
 from dprox.engine.execution.jobs import Block
 from dprox.engine.sweeps.gradients import BLAS_ROWS, Margins, by_row, leading_columns
-from dprox.engine.sweeps.products import Columns, MomentSums, Scatterer
 from dprox.engine.sweeps.rows import Rows
+from dprox.engine.sweeps.squares import MomentSums, Scatterer
 from dprox.engine.sweeps.sweep import Rider, Totals
+from dprox.engine.sweeps.tiles import Columns
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Moments, Points
 

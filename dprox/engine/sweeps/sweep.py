@@ -13,8 +13,8 @@ from dprox.data.source import Tile
 from dprox.data.sparse import line_range
 from dprox.engine.execution.blocks import tile_bytes
 from dprox.engine.execution.jobs import Block
-from dprox.engine.sweeps.products import Columns
 from dprox.engine.sweeps.rows import RowReader, Rows
+from dprox.engine.sweeps.tiles import Columns
 
 _SERIAL = count()
 Totals = tuple[Any, ...]  # arrays or lists: `+` merges both

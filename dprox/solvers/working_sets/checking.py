@@ -46,7 +46,7 @@ def _check(
     columns: Array | None,
 ) -> tuple[list[Certificate], Array, bool]:
     """Also whether the rows' derivatives stayed as small as `_suspects` takes them to be."""
-    rough = len(goals) * problem.width > 1 and _rough_will_do(problem, goals)
+    rough = _rough_will_do(problem, goals)
     passing = design.evaluate(problem.loss, problem.points(goals, estimates), rough, columns)
     certificates, ranking, bounded = [], np.zeros(problem.n_columns), True
     for goal, estimate, sums in zip(goals, estimates, passing, strict=True):
