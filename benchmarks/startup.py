@@ -1,15 +1,26 @@
-"""What a user waits for before the work starts, and the speed of prediction."""
+"""What a user waits for before the work starts, and the fixed cost of a fit or a prediction.
+
+    python -m benchmarks.startup [processes | calls]
+
+Processes run as after `pip install`: with their bytecode cached, whatever this shell says.
+"""
 
 import argparse
 import os
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from sklearn import linear_model
+from sklearn.datasets import load_diabetes
 
 import dprox
 from benchmarks.measuring import timed
+from dprox.data.store import write_store
 
 FIT = """
 import numpy as np
@@ -17,46 +28,85 @@ from {module} import Lasso
 X = np.random.default_rng(0).standard_normal((500, 50))
 Lasso(0.1).fit(X, X[:, 0])
 """
+PROCESSES = {
+    "python -c pass": ["-c", "pass"],
+    "dprox --help": ["-m", "dprox", "--help"],
+    "a small Lasso": ["-c", FIT.format(module="dprox")],
+    "the same with scikit-learn": ["-c", FIT.format(module="sklearn.linear_model")],
+    "dprox fit STORE": [
+        "-m",
+        "dprox",
+        "fit",
+        "store",
+        "--alpha",
+        "0.1",
+        "--out",
+        "model",
+        "--overwrite",
+    ],
+    "dprox predict MODEL STORE": [
+        "-m",
+        "dprox",
+        "predict",
+        "model",
+        "store",
+        "--out",
+        "new.csv",
+        "--overwrite",
+    ],
+}
 
 
-def process_seconds(*arguments: str, repeats: int = 2, **environment: str) -> float:
-    def run() -> None:
-        command = [sys.executable, *arguments]
-        subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
-
-    return min(timed(run)[0] for _ in range(repeats))
+def best_seconds(call: Callable[[], object], repeats: int) -> float:
+    """A first call, which fills the caches, is not counted."""
+    call()
+    return min(timed(call)[0] for _ in range(repeats))
 
 
-def start_times() -> dict[str, float]:
-    fit, peer_fit = FIT.format(module="dprox"), FIT.format(module="sklearn.linear_model")
-    with TemporaryDirectory() as cache:
-        return {
-            "python -c pass": process_seconds("-c", "pass"),
-            "import dprox": process_seconds("-c", "import dprox"),
-            "from dprox import Lasso": process_seconds("-c", "from dprox import Lasso"),
-            "dprox --help": process_seconds("-m", "dprox", "--help"),
-            "first fit ever": process_seconds("-c", fit, repeats=1, NUMBA_CACHE_DIR=cache),
-            "fit in a new process": process_seconds("-c", fit, NUMBA_CACHE_DIR=cache),
-            "the same with scikit-learn": process_seconds("-c", peer_fit),
+def time_processes() -> None:
+    with TemporaryDirectory() as folder:
+        X = np.random.default_rng(0).standard_normal((500, 50))
+        write_store(Path(folder, "store"), [(X, X[:, 0])])
+        environment = os.environ | {
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": os.environ.get("PYTHONPYCACHEPREFIX", f"{folder}/bytecode"),
         }
 
+        def run(arguments: list[str], **more: str) -> None:
+            command, variables = [sys.executable, *arguments], environment | more
+            subprocess.run(command, check=True, capture_output=True, cwd=folder, env=variables)
 
-def prediction_times(rows: int, columns: int) -> tuple[float, float]:
-    X = np.random.default_rng(0).random((max(rows, 1_000), columns), np.float32)
-    model = dprox.Lasso(1e-3).fit(X[:1_000], X[:1_000, :20].sum(1))
-    X, coef = X[:rows], model.coef_.astype(np.float32)
-    calls = (lambda: model.predict(X), lambda: X @ coef + model.intercept_)
-    own, plain = (min(timed(call)[0] for _ in range(5)) for call in calls)
-    return own, plain
+        for name, arguments in PROCESSES.items():
+            print(f"{name:34} {best_seconds(partial(run, arguments), 1):6.2f} s", flush=True)
+        first, _ = timed(
+            partial(run, PROCESSES["a small Lasso"], NUMBA_CACHE_DIR=f"{folder}/numba")
+        )
+        print(f"{'the small Lasso after an install':34} {first:6.2f} s")
+
+
+def time_calls() -> None:
+    def compare(
+        name: str, ours: Callable[..., object], theirs: Callable[..., object], *data
+    ) -> None:
+        own, peer = (1000 * best_seconds(partial(call, *data), 10) for call in (ours, theirs))
+        print(f"{name:34} {own:6.2f} ms, scikit-learn {peer:.2f} ms")
+
+    ours, theirs = dprox.Lasso(0.1), linear_model.Lasso(0.1)
+    compare("fit 442 x 10", ours.fit, theirs.fit, *load_diabetes(return_X_y=True))
+    X = np.random.default_rng(0).random((200_000, 512), np.float32)
+    for model in ours, theirs:
+        model.set_params(alpha=1e-3).fit(X[:1_000], X[:1_000, :20].sum(1))
+    for rows in 1, 1_000, len(X):
+        compare(f"predict {rows:,} x 512, float32", ours.predict, theirs.predict, X[:rows])
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    for name, seconds in start_times().items():
-        print(f"{name:28} {seconds:6.2f} s")
-    for rows in (1, 1_000, 200_000):
-        own, plain = prediction_times(rows, 512)
-        print(f"predict {rows:,} x 512: {1000 * own:.3g} ms, NumPy float32 {1000 * plain:.3g} ms")
+    parts = {"processes": time_processes, "calls": time_calls}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", nargs="?", choices=parts)
+    chosen = parser.parse_args().part
+    for part in [chosen] if chosen else parts:
+        parts[part]()
 
 
 if __name__ == "__main__":

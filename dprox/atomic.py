@@ -17,6 +17,8 @@ def check_output(path: str | os.PathLike[str], overwrite: bool) -> None:
         raise InputError(f"{path} already exists: choose another name, or ask to overwrite it")
     if not Path(path).parent.is_dir():
         raise InputError(f"cannot write {path}: its folder does not exist")
+    if not os.access(Path(path).parent, os.W_OK):
+        raise InputError(f"cannot write {path}: its folder is read-only")
 
 
 @contextmanager

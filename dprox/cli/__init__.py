@@ -1,5 +1,7 @@
 """The `dprox` command. Each command's module, and its libraries, load only when it runs."""
 
+import atexit
+import gc
 import signal
 import sys
 import threading
@@ -17,6 +19,7 @@ FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     arguments = build_parser().parse_args(argv)
+    atexit.register(gc.freeze)  # collecting the libraries' objects would only delay the exit
     try:
         with _cleaning_up_on_signals(), reporting():
             return int(import_module(f"dprox.cli.{arguments.command}").run(arguments))
@@ -41,7 +44,7 @@ def _fail(message: str) -> int:
 @contextmanager
 def _cleaning_up_on_signals() -> Iterator[None]:
     """A batch system's SIGTERM or a closed terminal unwinds like Ctrl-C, removing scratch files."""
-    fatal = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+    fatal = (signal.SIGTERM, signal.SIGHUP)
     in_main = threading.current_thread() is threading.main_thread()
     caught = [each for each in fatal if in_main and signal.getsignal(each) is signal.SIG_DFL]
     for each in caught:

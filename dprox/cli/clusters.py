@@ -17,9 +17,8 @@ def connect(workers: int | None, scheduler: str | None = None) -> Iterator[None]
         return
     from distributed import Client
 
-    with (
-        _local_cluster(workers) if workers and not scheduler else nullcontext(scheduler) as address
-    ):
+    place = _local_cluster(workers) if workers and not scheduler else nullcontext(scheduler)
+    with place as address:
         try:
             client = Client(address, timeout=10)
         except (OSError, ValueError) as error:

@@ -2,10 +2,8 @@
 
 import warnings
 from argparse import Namespace
-from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from dprox import losses, solvers
 from dprox.arrays import Array
@@ -19,6 +17,8 @@ from dprox.cli.summary import print_summary, summarize
 from dprox.data.source import Dataset
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
+from dprox.models.base import LinearModel
+from dprox.models.files import write_model
 from dprox.models.generalized import GeneralizedLinearModel, GeneralizedLinearModelCV
 
 
@@ -26,44 +26,40 @@ def run(arguments: Namespace) -> int:
     files = raw_files(arguments.data)
     if arguments.out is not None:
         check_out(arguments, files or arguments.data)
-    model = _estimator(arguments)
+    model = _model(arguments)
     with (
         connect(arguments.workers, arguments.scheduler),
         training_data(files, arguments) as dataset,
     ):
         targets = _first_targets(dataset, arguments.data[0])
-        if arguments.loss is None and targets.dtype.kind not in "iuf":
-            model.set_params(loss="logistic")
-        elif arguments.loss is None and len(np.unique(targets)) == 2:
-            note(
-                "The loss is squared. If the target's two values are classes, use --loss logistic."
-            )
+        if arguments.loss is None:
+            model.loss = _default_loss(targets)
         if model.standardize:
             note("Columns are standardised for the penalty; coefficients are in the data's units.")
         fit_quietly(model, dataset)
     try:
         if arguments.out is not None:
-            model.save(arguments.out, arguments.overwrite)
+            write_model(model, arguments.out, arguments.overwrite)
     finally:  # A full disk must not cost the result of a long fit.
         (print_json if arguments.json else print_summary)(summarize(model))
     return exit_status(model)
 
 
-def fit_quietly(model: Any, dataset: Dataset) -> None:
+def fit_quietly(model: LinearModel, dataset: Dataset) -> None:
     """`exit_status` reports a fit that did not converge."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The fit did not converge")
         model.fit(dataset)
 
 
-def exit_status(model: Any) -> int:
+def exit_status(model: LinearModel) -> int:
     if model.result_.converged:
         return 0
     note(f"dprox: the fit did not converge. {model.result_.status.message}")
     return NOT_CONVERGED
 
 
-def _estimator(arguments: Namespace) -> Any:
+def _model(arguments: Namespace) -> GeneralizedLinearModel | GeneralizedLinearModelCV:
     # Refuse these now, not after a long conversion.
     budget(arguments.memory)
     if arguments.solver != "auto":
@@ -94,6 +90,14 @@ def _loss(arguments: Namespace) -> losses.Loss:
     if arguments.loss != "quantile":
         raise InputError("--quantile goes with --loss quantile.")
     return losses.Quantile(arguments.quantile)
+
+
+def _default_loss(targets: Array) -> losses.Loss:
+    if targets.dtype.kind not in "iuf":
+        return losses.Logistic()
+    if len(np.unique(targets)) == 2:
+        note("The loss is squared. If the target's two values are classes, use --loss logistic.")
+    return losses.Squared()
 
 
 def _first_targets(dataset: Dataset, location: str) -> Array:

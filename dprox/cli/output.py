@@ -16,8 +16,6 @@ def check_out(arguments: Namespace, inputs: Iterable[str | os.PathLike[str]]) ->
     """Refuse a bad `--out` before the work, not after it."""
     out = arguments.out
     check_output(out, arguments.overwrite)
-    if not os.access(os.path.dirname(out) or ".", os.W_OK):
-        raise InputError(f"Cannot write {out}: its folder is read-only.")
     if os.path.exists(out) and any(os.path.exists(p) and os.path.samefile(p, out) for p in inputs):
         raise InputError(f"{out} is an input of this command, so it cannot be the output.")
 

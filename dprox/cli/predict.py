@@ -3,7 +3,8 @@
 import re
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +13,13 @@ import pyarrow.csv
 from dprox.arrays import Array
 from dprox.atomic import replacing
 from dprox.cli.data import raw_files
-from dprox.cli.margins import Predictor
 from dprox.cli.output import check_out, print_fields, print_json
 from dprox.cli.progress import logger, note
 from dprox.cli.summary import class_labels
 from dprox.data.opening import open_dataset
 from dprox.errors import InputError
-from dprox.models.files import load
+from dprox.models.files import read_fitted
+from dprox.models.fitted import Fitted, Predictor
 from dprox.models.margins import Margins
 from dprox.models.outputs import Outputs, chosen_class, has_link
 from dprox.models.scores import Scores
@@ -29,13 +30,9 @@ _FORMULA = re.compile(r"(?![-+]?\d+(\.\d*)?$)\s*[-+=@]")
 def run(arguments: Namespace) -> int:
     files = raw_files(arguments.data)
     check_out(arguments, [arguments.model, *(files or arguments.data)])
-    model = load(arguments.model)
-    outputs = Outputs(model.loss_, getattr(model, "classes_", None), model.coef_.ndim == 1)
-    predictor, scores = Predictor(model, arguments.target), Scores(outputs)
-    if files:
-        batches = predictor.on_files(files)
-    else:
-        batches = predictor.on_dataset(open_dataset(arguments.data[0], target=arguments.target))
+    model = read_fitted(arguments.model)
+    outputs = Predictor(model).outputs
+    batches, scores = _margins(model, files, arguments), Scores(outputs)
     with replacing(arguments.out, arguments.overwrite) as partial, partial.open("wb") as file:
         rows = _write(file, batches, _Columns(model, outputs), scores)
     result = {"n_samples": rows, "n_scored": scores.rows, **scores.result()}
@@ -43,7 +40,19 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _write(file: Any, batches: Iterator[Margins], columns: "_Columns", scores: Scores) -> int:
+def _margins(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator[Margins]:
+    if files:
+        from dprox.cli.raw_margins import FilePredictor
+
+        return FilePredictor(model, arguments.target).on_files(files)
+    dataset = open_dataset(arguments.data[0], target=arguments.target)
+    first = (dataset.encoding or {}).get("first_index")
+    if first is not None and first != (model.encoding_ or {}).get("first_index", first):
+        raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
+    return Predictor(model).stream(dataset)
+
+
+def _write(file: BinaryIO, batches: Iterator[Margins], columns: "_Columns", scores: Scores) -> int:
     rows = predicted = 0
     for batch in batches:
         table = columns.of(batch)
@@ -66,7 +75,7 @@ def _inert(label: Any) -> str:
 class _Columns:
     """The output's columns. It has a row for each row of the data, predicted or not."""
 
-    def __init__(self, model: Any, outputs: Outputs) -> None:
+    def __init__(self, model: Fitted, outputs: Outputs) -> None:
         self.outputs = outputs
         self.labels = [] if outputs.classes is None else class_labels(model)
         as_text = any(isinstance(label, str | bool) for label in self.labels)

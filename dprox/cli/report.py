@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dprox import __version__, plots
@@ -18,7 +19,8 @@ from dprox.atomic import replacing
 from dprox.cli.output import as_text, check_out
 from dprox.cli.progress import printable
 from dprox.cli.summary import feature_name, headline, summarize
-from dprox.models.files import load
+from dprox.models.files import read_fitted
+from dprox.models.fitted import Fitted
 
 LISTED, LEGEND_WIDTH = 1000, 32
 
@@ -30,14 +32,14 @@ class Plot(NamedTuple):
 
 def run(arguments: Namespace) -> int:
     check_out(arguments, [arguments.model])
-    page = render(load(arguments.model))
+    page = render(read_fitted(arguments.model))
     with replacing(arguments.out, arguments.overwrite) as draft:
         draft.write_text(page, encoding="utf-8")
     print(f"Wrote {printable(arguments.out)}")
     return 0
 
 
-def render(model: Any) -> str:
+def render(model: Fitted) -> str:
     environment = Environment(loader=PackageLoader("dprox.cli", ""), autoescape=True)
     environment.filters["text"] = lambda value: printable(as_text(value))
     summary = summarize(model)
@@ -60,7 +62,7 @@ def _headings(summary: dict[str, Any]) -> list[Any]:
     return summary.get("classes") or [f"Task {task}" for task in range(width)]
 
 
-def _plots(model: Any) -> Iterator[Plot]:
+def _plots(model: Fitted) -> Iterator[Plot]:
     if hasattr(model, "path_"):
         names = [
             printable(feature_name(model, i))[:LEGEND_WIDTH] for i in range(model.n_features_in_)
@@ -72,7 +74,7 @@ def _plots(model: Any) -> Iterator[Plot]:
         yield _plot("Convergence", _convergence, model)
 
 
-def _convergence(model: Any, ax: Any) -> Any:
+def _convergence(model: Fitted, ax: Axes) -> Axes:
     """On a path the gaps belong to different alphas and folds, so they have no line or slope."""
     plots.convergence(model.result_, against="passes", ax=ax)
     if hasattr(model, "path_"):

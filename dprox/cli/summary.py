@@ -5,18 +5,19 @@ from typing import Any
 import numpy as np
 
 from dprox.cli.output import print_fields
+from dprox.models.fitted import Fitted
 
 SHOWN = 20
 
 
-def class_labels(model: Any) -> list[Any]:
+def class_labels(model: Fitted) -> list[Any]:
     """Tables hold numeric labels as floats, but users wrote them as whole numbers."""
     return [
         int(c) if isinstance(c, float) and c.is_integer() else c for c in model.classes_.tolist()
     ]
 
 
-def feature_name(model: Any, column: int) -> str:
+def feature_name(model: Fitted, column: int) -> str:
     """Unnamed columns go by their number, which for LIBSVM is the index in the file."""
     if hasattr(model, "feature_names_in_"):
         return str(model.feature_names_in_[column])
@@ -24,7 +25,7 @@ def feature_name(model: Any, column: int) -> str:
     return f"x{column}" if first is None else str(column + first)
 
 
-def coefficients(model: Any) -> dict[str, Any]:
+def coefficients(model: Fitted) -> dict[str, Any]:
     """The non-zero ones, largest first. With several classes or tasks, each is a list."""
     table = np.atleast_2d(model.coef_).T
     size = np.abs(table).max(axis=1)
@@ -35,7 +36,7 @@ def coefficients(model: Any) -> dict[str, Any]:
     return named
 
 
-def summarize(model: Any) -> dict[str, Any]:
+def summarize(model: Fitted) -> dict[str, Any]:
     result = model.result_
     summary = {
         "loss": type(model.loss_).__name__.lower(),
@@ -84,15 +85,15 @@ def headline(summary: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def print_summary(summary: dict[str, Any], shown: int = SHOWN) -> None:
+def print_summary(summary: dict[str, Any]) -> None:
     coef = summary["coef"]
-    title = f"largest {shown} coefficients" if len(coef) > shown else "coefficients"
+    title = f"largest {SHOWN} coefficients" if len(coef) > SHOWN else "coefficients"
     print_fields(headline(summary))
     if coef:
-        print_fields({title: dict(list(coef.items())[:shown])})
+        print_fields({title: dict(list(coef.items())[:SHOWN])})
 
 
-def _validation(model: Any) -> dict[str, Any]:
+def _validation(model: Fitted) -> dict[str, Any]:
     curve = model.curve_
     chosen = int(np.abs(curve.alphas - model.alpha_).argmin())
     return {

@@ -43,3 +43,7 @@ def tile_bytes(tile: Tile) -> int:
     if isinstance(tile, csr_array):
         return int(tile.data.nbytes + tile.indices.nbytes + tile.indptr.nbytes)
     return int(tile.nbytes)
+
+
+def is_finite(tile: Tile) -> bool:
+    return bool(np.isfinite(tile.data if isinstance(tile, csr_array) else tile).all())

@@ -1,13 +1,13 @@
 """Values as JSON and plain arrays. Decoding builds only the classes that are listed here."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from dprox import losses, penalties
+from dprox import losses, penalties, restarts, solvers, steps
 from dprox.arrays import Array
 from dprox.errors import InputError
 from dprox.losses.base import Loss
@@ -51,11 +51,12 @@ class NotSavedLink(NotSavedLoss):
         raise self._refusal()
 
 
-_PARTS = [getattr(module, name) for module in (losses, penalties) for name in module.__all__]
+_MODULES = (losses, penalties, solvers, steps, restarts)
+_PARTS = [value for module in _MODULES for value in vars(module).values()]
 _CLASSES = {
     kind.__name__: kind
     for kind in [*_PARTS, Result, Record, Path, Curve, NotSaved, NotSavedLoss, NotSavedLink]
-    if hasattr(kind, "__dataclass_fields__")
+    if isinstance(kind, type) and is_dataclass(kind)
 }
 
 
@@ -65,6 +66,8 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
         return value.item()
     if isinstance(value, bool | int | float | str | None):
         return value
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
     if isinstance(value, Status):
         return {"status": value.value}
     if isinstance(value, csr_array):
@@ -78,7 +81,13 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
     if _CLASSES.get(type(value).__name__) is not type(value):
         return encode(_stand_in(value), arrays)
     given = {each.name: encode(getattr(value, each.name), arrays) for each in fields(value)}
+    if foreign := next(filter(_is_stand_in, given.values()), None):
+        return foreign  # a method cannot be built without its step rule
     return {"object": [type(value).__name__, given]}
+
+
+def _is_stand_in(encoded: Any) -> bool:
+    return isinstance(encoded, dict) and encoded.get("object", [""])[0] == NotSaved.__name__
 
 
 def _encode_array(array: Array, arrays: dict[str, Any]) -> Any:
@@ -103,6 +112,8 @@ def decode(value: Any, arrays: Mapping[str, Array]) -> Any:
     match value:
         case list():
             return [decode(item, arrays) for item in value]
+        case {"bytes": digits}:
+            return bytes.fromhex(digits)
         case {"status": status}:
             return Status(status)
         case {"array": name}:

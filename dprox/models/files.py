@@ -2,38 +2,26 @@
 
 import json
 import zlib
+from collections.abc import Callable
+from dataclasses import fields
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 from zipfile import BadZipFile
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from dprox import __version__
 from dprox.atomic import replacing
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.models.base import LinearModel
-from dprox.models.classifiers import SparseLogisticRegression, SparseLogisticRegressionCV
-from dprox.models.codec import NotSaved, NotSavedLoss, decode, encode
-from dprox.models.generalized import GeneralizedLinearModel, GeneralizedLinearModelCV
-from dprox.models.regressors import ElasticNet, ElasticNetCV, Lasso, LassoCV
+from dprox.models.codec import NotSaved, decode, encode
+from dprox.models.fitted import Fitted, Predictor
 from dprox.models.results import Result
 
+Model = TypeVar("Model", bound=Fitted)
+
 FORMAT, VERSION = "dprox-model", 1
-_ESTIMATORS: dict[str, type[LinearModel]] = {
-    kind.__name__: kind
-    for kind in (
-        Lasso,
-        LassoCV,
-        ElasticNet,
-        ElasticNetCV,
-        SparseLogisticRegression,
-        SparseLogisticRegressionCV,
-        GeneralizedLinearModel,
-        GeneralizedLinearModelCV,
-    )
-}
 _OF_ONE_RUN = ("checkpoint", "memory", "verbose")  # options that belong to a machine, not a model
 _DAMAGE = (
     AttributeError,
@@ -49,10 +37,9 @@ _DAMAGE = (
 )
 
 
-def save(model: LinearModel, path: str | PathLike[str], overwrite: bool = False) -> None:
-    """Write a fitted estimator, whole or not at all. A subclass is saved as its dprox class."""
-    check_is_fitted(model)
-    kind = next(kind for kind in type(model).__mro__ if kind in _ESTIMATORS.values())
+def write_model(model: LinearModel, path: str | PathLike[str], overwrite: bool) -> None:
+    """Write a fitted model, whole or not at all. A user's subclass is saved as its dprox class."""
+    kind = next(kind for kind in type(model).__mro__ if kind.__module__.startswith("dprox."))
     arrays: dict[str, Any] = {}
     header = {
         "format": FORMAT,
@@ -67,28 +54,35 @@ def save(model: LinearModel, path: str | PathLike[str], overwrite: bool = False)
         np.savez_compressed(file, **arrays)
 
 
-def load(path: str | PathLike[str], loss: Loss | None = None) -> LinearModel:
-    """The estimator in a model file. If it was fitted with a loss of your own, pass that too."""
+def read_model(path: str | PathLike[str], build: Callable[[str, dict[str, Any]], Model]) -> Model:
+    """`build` makes an object from the estimator's name and options, to take the fitted values."""
     try:
-        file = open(path, "rb")  # noqa: SIM115
-    except OSError as error:
-        raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
-    try:
-        with file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes())
             version = {FORMAT: header["version"]}[header["format"]]
-            model = _rebuild(header, arrays) if version == VERSION else None
+            if version == VERSION:
+                return _rebuild(header, arrays, build)
     except _DAMAGE as error:
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
         raise InputError(f"{path} is not a dprox model file, or it is damaged.") from error
-    if model is None:
-        raise InputError(f"{path} has format {version!r}; this dprox reads format {VERSION}.")
-    return model if loss is None else _with_loss(model, loss)
+    raise InputError(f"{path} has format {version!r}; this dprox reads format {VERSION}.")
+
+
+def read_fitted(path: str | PathLike[str]) -> Fitted:
+    """What predictions and reports need of a model file, whatever its estimator."""
+
+    def build(_: str, options: dict[str, Any]) -> Fitted:
+        model = Fitted()
+        model.standardize = options["standardize"]
+        return model
+
+    return read_model(path, build)
 
 
 def _options(model: LinearModel, kind: type[LinearModel]) -> dict[str, Any]:
-    options = {
-        name: getattr(model, name) for name in kind().get_params() if name not in _OF_ONE_RUN
-    }
+    names = [field.name for field in fields(kind) if field.name not in _OF_ONE_RUN]
+    options = {name: getattr(model, name) for name in names}
     if not np.isscalar(cv := options.get("cv")) and cv is not None:
         options["cv"] = NotSaved(type(cv).__name__)  # it describes the training rows
     return options
@@ -98,35 +92,29 @@ def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _rebuild(header: dict[str, Any], arrays: Any) -> LinearModel:
+def _rebuild(
+    header: dict[str, Any], arrays: Any, build: Callable[[str, dict[str, Any]], Model]
+) -> Model:
     options, fitted = decode(header["options"], arrays), decode(header["fitted"], arrays)
     if any(name in options for name in _OF_ONE_RUN) or not all(map(_is_fitted_name, fitted)):
         raise ValueError("unexpected entries")
-    model = _ESTIMATORS[header["estimator"]](**options)
+    model = build(header["estimator"], options)
     model.__dict__.update(fitted)
     if not _is_consistent(model):
         raise ValueError("the parts of the model do not fit together")
     return model
 
 
-def _is_consistent(model: LinearModel) -> bool:
-    coef, intercept = model._coefficients()
+def _is_consistent(model: Fitted) -> bool:
+    predictor = Predictor(model)
+    coef, intercept, names = predictor.coef, predictor.intercept, predictor.names
     n_columns, width = coef.shape
     return bool(
         isinstance(model.loss_, Loss)
         and isinstance(model.result_, Result)
         and coef.dtype == intercept.dtype == np.float64
         and (model.n_features_in_, intercept.shape) == (n_columns, (width,))
-        and (model._names is None or model._names.shape == (n_columns,))
+        and (names is None or names.shape == (n_columns,))
         and model.loss_.classifies == hasattr(model, "classes_")
         and (not model.loss_.classifies or model.classes_.shape == (max(width, 2),))
     )
-
-
-def _with_loss(model: Any, loss: Loss) -> LinearModel:
-    saved = model.loss_
-    expected = saved.name if isinstance(saved, NotSavedLoss) else type(saved).__name__
-    if type(loss).__name__ != expected:
-        raise InputError(f"The model's loss is {expected!r}, not {type(loss).__name__!r}.")
-    model.loss_ = loss
-    return model.set_params(loss=loss) if hasattr(model, "loss") else model

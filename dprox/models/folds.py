@@ -1,12 +1,10 @@
 """From `cv` to batches of splits. The splits of a batch share their passes over the data."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import FitFailedWarning
 
 from dprox.arrays import Array
 from dprox.data.source import Vector
@@ -14,6 +12,7 @@ from dprox.data.vectors import open_vector
 from dprox.engine.request import Folds
 from dprox.errors import InputError
 from dprox.models.strata import Strata, row_slices
+from dprox.models.warning import warn
 from dprox.parts import require_count
 
 MAX_PARTS = 32  # the engine keeps sums for each part, and a solution for each split
@@ -54,7 +53,7 @@ def plan_batches(cv: Any, strata: Strata, seed: int) -> Iterator[Batch]:
         raise InputError(f"cv has no usable split: each of its {n_splits} lacks {lack}.")
     if n_usable < n_splits:
         message = f"{n_splits - n_usable} of the {n_splits} splits were left out: they lack {lack}."
-        warnings.warn(message, FitFailedWarning, stacklevel=2)
+        warn("FitFailedWarning", message, stacklevel=2)
 
 
 def _usable(batch: Batch, strata: Strata) -> Array:

@@ -1,4 +1,4 @@
-"""Any loss with any penalty."""
+"""Any loss with any penalty: the models that the command line fits."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,14 +23,9 @@ class _GeneralizedModel(LinearModel):
 
 @dataclass(eq=False, repr=False)
 class GeneralizedLinearModel(_GeneralizedModel, GivenAlpha):
-    """Minimises `mean(loss(y, X @ coef + intercept + offset)) + alpha * penalty(coef)`.
-
-    `loss` and `penalty` are names or objects from `dprox.losses` and `dprox.penalties`, or your
-    own. By default it is the Lasso, or the elastic net if `l1_ratio` is given. A loss for
-    classes makes the model a classifier. The other options are those of `Lasso`.
-    """
+    """The estimator of this name, without scikit-learn's interface."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class GeneralizedLinearModelCV(_GeneralizedModel, CrossValidated):
-    """`GeneralizedLinearModel` with alpha chosen as in `LassoCV`, by default on the loss."""
+    """The estimator of this name, without scikit-learn's interface."""

@@ -1,16 +1,15 @@
 """Opening what a user passes to `fit`, `predict` and `score`."""
 
-import warnings
 from collections import Counter
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import DataConversionWarning
 
 from dprox.arrays import Array
 from dprox.data.opening import open_dataset
 from dprox.data.source import Dataset
 from dprox.errors import InputError
+from dprox.models.warning import warn
 
 
 def open_labelled(X: Any, y: Any, sample_weight: Any, offset: Any, classifies: bool) -> Dataset:
@@ -28,7 +27,7 @@ def _require_one_label_per_row(y: Any, shape: tuple[int, ...]) -> None:
         raise InputError(f"y must hold one class label per row, but has shape {shape}.")
     if len(getattr(y, "shape", ())) > 1:
         message = "A column-vector y was passed when a 1d array was expected."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warn("DataConversionWarning", message, stacklevel=4)
 
 
 def fitted_columns(X: Any, names: Array | None) -> Any:

@@ -10,6 +10,7 @@ from scipy.sparse import coo_array, csr_array
 from dprox.arrays import Array
 from dprox.data.dask.recipes import is_sparse
 from dprox.data.layout import tile_dtype
+from dprox.data.pieces import is_finite
 from dprox.data.vectors import as_numpy
 from dprox.errors import InputError
 
@@ -47,7 +48,7 @@ def _starts(chunks: tuple[float, ...]) -> da.Array:
 def _product(block: Any, coef: Array, first_row: Array, first_column: Array) -> Array:
     block = csr_array(block.tocsr()) if is_sparse(block) else as_numpy(block, "A chunk of X")
     block = block.astype(tile_dtype(block.dtype), copy=False)
-    if not np.isfinite(block.data if is_sparse(block) else block).all():
+    if not is_finite(block):
         raise InputError(f"X has NaN or infinity at {_bad_place(block, first_row, first_column)}.")
     used = np.flatnonzero(coef.any(axis=1))
     return (block[:, used] @ coef[used])[:, None, :]

@@ -8,7 +8,6 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from dprox import penalties
 from dprox.arrays import Array
@@ -90,7 +89,7 @@ def alpha_grid(alphas: Any, eps: Any) -> Array | Grid:
 
 def _seed(random_state: Any) -> int:
     if random_state is None or isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**31))
+        return int((random_state or np.random).randint(2**31))
     require_count("random_state", random_state, least=0)
     return int(random_state)
 

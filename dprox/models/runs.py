@@ -1,7 +1,6 @@
 """One call of `fit` or `path`: the sessions that it opens, and what they add up to."""
 
 import os
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,7 +9,6 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from dprox.arrays import Array
 from dprox.data.source import Dataset, Vector
@@ -21,6 +19,7 @@ from dprox.losses import Multinomial
 from dprox.losses.base import Loss
 from dprox.models.labels import loss_for, weigh_classes
 from dprox.models.results import Path, Result, dense_row
+from dprox.models.warning import warn
 from dprox.penalties.base import Penalty
 from dprox.solvers.outcome import Record, Status
 
@@ -152,7 +151,7 @@ def warn_unless_converged(result: Result) -> None:
     """For public functions to call: the warning points at their caller."""
     if not result.converged:
         message = f"The fit did not converge ({result.status.value}). {result.status.message}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn("ConvergenceWarning", message, stacklevel=3)
 
 
 def solution(fit: Fit, index: int) -> Start:

@@ -10,10 +10,11 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.errors import InputError
 from dprox.models.base import LinearModel
+from dprox.models.fitted import Predictor
 from dprox.models.folds import plan_batches
+from dprox.models.metrics import choose_metric
 from dprox.models.options import alpha_grid, flag
 from dprox.models.runs import Run, Start
-from dprox.models.scoring import choose_metric
 from dprox.models.strata import Strata
 from dprox.models.validation import Trial, cross_validate
 from dprox.penalties.base import Penalty
@@ -33,10 +34,10 @@ class GivenAlpha(LinearModel):
     def _start(self, run: Run) -> Start | None:
         if not flag("warm_start", self.warm_start) or not hasattr(self, "coef_"):
             return None
-        coef, intercept = self._coefficients()
-        if coef.shape != (run.dataset.matrix.shape[1], prod(run.task_shape)):
+        last = Predictor(self)
+        if last.coef.shape != (run.dataset.matrix.shape[1], prod(run.task_shape)):
             return None
-        return coef, intercept if self.fit_intercept else np.zeros_like(intercept)
+        return last.coef, last.intercept if self.fit_intercept else np.zeros_like(last.intercept)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

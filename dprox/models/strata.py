@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.layout import spans
 from dprox.data.source import Dataset, Vector
 from dprox.engine.request import Labels
 
@@ -13,8 +15,7 @@ ROWS_AT_ONCE = 1 << 20
 
 
 def row_slices(n_rows: int) -> Iterator[slice]:
-    for start in range(0, n_rows, ROWS_AT_ONCE):
-        yield slice(start, min(start + ROWS_AT_ONCE, n_rows))
+    return starmap(slice, spans(0, n_rows, ROWS_AT_ONCE))
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from scipy.sparse import vstack
 from dprox.arrays import Array
 from dprox.engine.request import Fit, Grid
 from dprox.models.folds import Batch
+from dprox.models.metrics import Metric
 from dprox.models.results import Curve
 from dprox.models.runs import Run, Start, solution
-from dprox.models.scoring import Metric
 from dprox.penalties.base import Penalty
 
 STAGES = (0.4, 0.6, 0.8, 1.0)  # shares of the path after which it may end

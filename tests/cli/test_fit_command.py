@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -185,6 +186,20 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "scipy", "dask", "zarr", "duckdb", "sklearn", "matplotlib"}
 
 
+def test_fitting_and_predicting_a_store_import_no_needless_library(dprox, houses):
+    assert dprox("convert houses.csv store --target price").status == 0
+    script = (
+        "import sys; from dprox.cli import main;"
+        "assert not main('fit store --alpha 0.3 --out model'.split());"
+        "assert not main('predict model store --out new.csv'.split());"
+        "print(*sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    imported = set(done.stdout.decode().splitlines()[-1].split())
+    assert "zarr" in imported
+    assert not imported & {"sklearn", "dask", "distributed", "duckdb", "matplotlib"}
+
+
 def test_a_scheduler_gives_the_same_model(dprox, houses, cluster):
     here = dprox(f"{FIT} --alpha 0.3 --tol 1e-12 --json").json
     there = dprox(f"{FIT} --alpha 0.3 --tol 1e-12 --json --scheduler", cluster.scheduler_address)
@@ -195,8 +210,11 @@ def test_the_demo_finds_its_features_on_workers_that_listen_on_loopback(
     dprox, monkeypatch, scratch
 ):
     def listening():
-        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        return {c.laddr for p in family for c in p.net_connections() if c.status == "LISTEN"}
+        addresses = set()
+        for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                addresses |= {c.laddr for c in process.net_connections() if c.status == "LISTEN"}
+        return addresses
 
     def watched(model, dataset):
         opened.update(listening() - before)

@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
 
 import dprox
-from dprox import losses, penalties
+from dprox import losses, penalties, restarts, solvers, steps
 from dprox.data.opening import open_dataset
 
 NAMES = ["a", "<b>", "größe", "d e"]
@@ -117,6 +117,43 @@ def test_own_classes_are_never_rebuilt_from_a_file(file):
     assert not isinstance(loaded.loss, OwnRobust)
     with pytest.raises(dprox.InputError, match=r"penalty.*NotSaved\(name='L1'\)"):
         loaded.fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [
+        *(make() for make in solvers.BY_NAME.values()),
+        solvers.Fista(steps.PowerIteration(), steps.OffNearOptimum(), restarts.Stall(patience=3)),
+        solvers.Fista(0.01, restart="none"),
+        solvers.Subgradient(steps.Staged(large=0.5, hold=7)),
+        solvers.SGD(step=0.1, adaptive=steps.Adam()),
+    ],
+    ids=lambda solver: type(solver).__name__,
+)
+def test_a_solver_object_is_kept_with_its_parts(file, solver):
+    dprox.Lasso().fit(*make_data()).set_params(solver=solver).save(file)
+    assert dprox.load(file).solver == solver
+
+
+class OwnRestart(restarts.Gradient):
+    pass
+
+
+def test_a_solver_with_an_own_part_loads_and_names_that_part(file):
+    X, y = make_data()
+    model = dprox.Lasso(0.1, solver=solvers.Fista(restart=OwnRestart())).fit(X, y)
+    model.save(file)
+    loaded = dprox.load(file)
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    with pytest.raises(dprox.InputError, match=r"NotSaved\(name='OwnRestart'\)"):
+        loaded.fit(X, y)
+
+
+def test_classes_of_bytes_stay_bytes(file):
+    X, y = make_data("logistic")
+    model = dprox.SparseLogisticRegression().fit(X, np.array([b"no", b"\xffyes"], object)[y])
+    model.save(file)
+    assert_array_equal(dprox.load(file).predict(X), model.predict(X), strict=True)
 
 
 def test_an_own_link_must_be_passed_to_load(file):

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import dask
 import dask.array as da
 import numpy as np
@@ -14,6 +12,7 @@ from sklearn.metrics import r2_score
 
 import dprox
 from dprox.data.store import write_store
+from dprox.models import margins
 
 NAMES = list("abcd")
 
@@ -84,18 +83,14 @@ def test_stores_are_fitted_predicted_and_scored_with_their_own_target(tmp_path):
     assert model.score(da.from_array(X, 50), da.from_array(y, 7), weights) == pytest.approx(score)
 
 
-def test_a_score_holds_neither_all_margins_nor_the_whole_target(tmp_path):
+def test_a_score_holds_neither_all_margins_nor_the_whole_target(traced_peak):
     X = np.random.default_rng(0).normal(size=(2**17, 2))
     y = X[:, 0] + np.arange(len(X)) % 2
     model = dprox.Lasso(0.05, memory="16MB").fit(X, y)
     expected = r2_score(y, model.predict(X))
     many = np.tile(X, (24, 1)), np.tile(y, 24)
-    tracemalloc.start()
-    try:
-        assert model.score(*many) == pytest.approx(expected)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    score, peak = traced_peak(lambda: model.score(*many))
+    assert score == pytest.approx(expected)
     assert peak < many[1].nbytes
 
 
@@ -159,3 +154,16 @@ def test_lazy_predictions_refuse_what_a_fit_refuses(spoil, pattern):
     model, X = fitted("squared")
     with pytest.raises(dprox.InputError, match=pattern):
         model.predict(da.from_array(spoil(X), chunks=50, asarray=False)).compute()
+
+
+@pytest.mark.parametrize("form", [np.float32, np.int8, np.asfortranarray, csr_array, pd.DataFrame])
+def test_small_data_is_predicted_alike_with_and_without_a_session(form, monkeypatch):
+    X, y = make_data()
+    model, X = dprox.Lasso(0.05).fit(X, y), np.round(4 * X)
+    monkeypatch.setattr(margins, "_TILE_VALUES", 100)
+    with monkeypatch.context() as patch:
+        patch.delattr(margins, "Session")
+        direct = model.predict(form(X))
+    monkeypatch.setattr(margins, "_SESSION_PAYS_BYTES", 0)
+    for predicted in direct, model.predict(form(X)):
+        np.testing.assert_allclose(predicted, X @ model.coef_ + model.intercept_, rtol=1e-12)

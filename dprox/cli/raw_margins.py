@@ -1,15 +1,11 @@
-"""A model's margins on new data, a batch of rows at a time."""
+"""A model's margins on raw files, a batch of rows at a time."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from dprox.cli.progress import note
-from dprox.data.source import Dataset
 from dprox.data.tables.base import Table
 from dprox.data.tables.encoding import Encoding
 from dprox.data.tables.files import kind_of
@@ -18,23 +14,16 @@ from dprox.data.tables.opening import open_table
 from dprox.data.tables.rows import read_rows
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
-from dprox.models.inputs import align
-from dprox.models.margins import Margins, stream_margins
+from dprox.models.fitted import Fitted, Predictor
+from dprox.models.margins import Margins
 
 
-class Predictor:
-    def __init__(self, model: Any, target: str | None) -> None:
-        self.model, self.target = model, target
-        self.coef, self.intercept = np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_)
-        self.names = getattr(model, "feature_names_in_", None)
-        self.origin = model.encoding_ or {}
+class FilePredictor(Predictor):
+    """Encodes raw files as the training data was. `target` names a column to score against."""
 
-    def on_dataset(self, dataset: Dataset) -> Iterator[Margins]:
-        first = (dataset.encoding or {}).get("first_index")
-        if first is not None and first != self.origin.get("first_index", first):
-            raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
-        coef = align(self.coef, self.names, dataset, "the model")
-        return stream_margins(dataset, coef, self.intercept, memory=None)
+    def __init__(self, model: Fitted, target: str | None) -> None:
+        super().__init__(model)
+        self.origin, self.target = model.encoding_ or {}, target
 
     def on_files(self, files: list[Path]) -> Iterator[Margins]:
         unseen: Counter[str] = Counter()
@@ -69,8 +58,9 @@ class Predictor:
         if self.origin.get("kind") == "table":
             return Encoding.from_json(self.origin)
         names = range(len(self.coef)) if self.names is None else self.names
-        classes = getattr(self.model, "classes_", np.empty(0))
-        return Encoding([str(name) for name in names], text_target=classes.dtype.kind not in "iuf")
+        classes = self.outputs.classes
+        text_target = classes is not None and classes.dtype.kind not in "iuf"
+        return Encoding([str(name) for name in names], text_target=text_target)
 
     def _with_vectors(self, encoding: Encoding, table: Table) -> Encoding:
         """New data may lack the target and the weights."""

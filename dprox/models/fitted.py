@@ -1,0 +1,63 @@
+"""A fitted model, and its predictions."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.opening import open_dataset, open_features
+from dprox.data.source import Dataset
+from dprox.data.vectors import library
+from dprox.losses.base import Loss
+from dprox.models.inputs import align, check_column_count, fitted_columns
+from dprox.models.margins import Margins, all_margins, stream_margins
+from dprox.models.outputs import Outputs
+from dprox.models.results import Curve, Path, Result
+
+
+class Fitted:
+    """What a fit leaves behind. As in scikit-learn, an attribute that does not apply is absent."""
+
+    standardize: bool
+    coef_: Array
+    intercept_: Any
+    alpha_: float
+    loss_: Loss
+    result_: Result
+    n_features_in_: int
+    encoding_: dict[str, Any] | None
+    feature_names_in_: Array  # if the columns have names
+    classes_: Array  # if the loss classifies
+    path_: Path  # after cross-validation
+    curve_: Curve  # after cross-validation
+
+
+class Predictor:
+    """A fitted model in the engine's shapes: `coef` is columns x width, `intercept` a vector."""
+
+    def __init__(self, model: Fitted, memory: int | str | None = None) -> None:
+        self.coef, self.intercept = np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_)
+        self.names: Array | None = getattr(model, "feature_names_in_", None)
+        self.outputs = Outputs(model.loss_, getattr(model, "classes_", None), model.coef_.ndim == 1)
+        self._title = "the model" if type(model) is Fitted else type(model).__name__
+        self._memory = memory
+
+    def apply(self, output: Callable[[Outputs, Array], Array], X: Any, offset: Any) -> Any:
+        """One of the `Outputs` for every row. Lazy for a Dask array."""
+        if library(X) == "dask" and hasattr(type(X), "chunks") and X.ndim == 2:
+            from dprox.models.lazy import predict_lazily
+
+            check_column_count(X.shape[1], len(self.coef), self._title)
+            finish = partial(output, self.outputs)
+            return predict_lazily(X, self.coef, self.intercept, offset, finish)
+        dataset = open_dataset(open_features(fitted_columns(X, self.names)), offset=offset)
+        margins = all_margins(dataset, self._aligned(dataset), self.intercept, self._memory)
+        return output(self.outputs, margins)
+
+    def stream(self, dataset: Dataset) -> Iterator[Margins]:
+        return stream_margins(dataset, self._aligned(dataset), self.intercept, self._memory)
+
+    def _aligned(self, dataset: Dataset) -> Array:
+        return align(self.coef, self.names, dataset, self._title)

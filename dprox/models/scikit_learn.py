@@ -1,0 +1,82 @@
+"""scikit-learn's interface to a model: parameters, tags, predictions and scores."""
+
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from dprox.errors import InputError
+from dprox.models.base import LinearModel
+from dprox.models.files import write_model
+from dprox.models.fitted import Predictor
+from dprox.models.inputs import fitted_columns, open_labelled
+from dprox.models.labels import takes_many_classes
+from dprox.models.outputs import Outputs, has_link
+from dprox.models.scores import Scores, require_targets
+
+
+def _classifies(model: LinearModel) -> bool:
+    return model._loss().classifies
+
+
+def _gives_probabilities(model: LinearModel) -> bool:
+    return _classifies(model) and has_link(model._loss())
+
+
+class Estimator(LinearModel, BaseEstimator):
+    """List it last among a class's bases, or its fields' defaults would override theirs."""
+
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """The class, or the expected target, of each row. Lazy for a Dask array."""
+        return self._predictor().apply(Outputs.predictions, X, offset)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """The probability of each of `classes_`, for each row."""
+        return self._predictor().apply(Outputs.probabilities, X, offset)
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
+        """The logarithm of `predict_proba`."""
+        return self._predictor().apply(Outputs.log_probabilities, X, offset)
+
+    @available_if(_classifies)
+    def decision_function(self, X: Any, offset: Any = None) -> Any:
+        """The margins: one per row for two classes, else one per row and class."""
+        return self._predictor().apply(Outputs.decisions, X, offset)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+        """The accuracy of a classifier, or the R^2 of a regressor. Rows are streamed."""
+        predictor = self._predictor()
+        scores, X = Scores(predictor.outputs), fitted_columns(X, predictor.names)
+        dataset = open_labelled(X, y, sample_weight, offset, self.loss_.classifies)
+        for batch in require_targets(predictor.stream(dataset)):
+            scores.add(batch)
+        if not scores.rows:
+            raise InputError("sample_weight is zero for every row.")
+        return scores.result()["accuracy" if self.loss_.classifies else "r2"]
+
+    def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write the fitted model to a file that `dprox.load` reads."""
+        check_is_fitted(self)
+        write_model(self, path, overwrite)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.required = True
+        if _classifies(self):
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags(multi_class=takes_many_classes(self._loss()))
+        else:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+            tags.target_tags.multi_output = True
+            tags.target_tags.positive_only = not self._loss().accepts(np.array([-1.0])).all()
+        return tags
+
+    def _predictor(self) -> Predictor:
+        check_is_fitted(self)
+        return Predictor(self, self.memory)
