@@ -1,6 +1,5 @@
 import gzip
 import shutil
-import subprocess
 import sys
 import unicodedata
 
@@ -298,6 +297,26 @@ def test_parquet_faults_are_named(converted, tmp_path):
         converted((tmp_path / "gap.parquet").read_bytes()[:-9], name="cut.parquet")
 
 
+@pytest.mark.parametrize("gap", [None, np.nan])
+@pytest.mark.parametrize("statistics", [True, False])
+def test_a_parquet_column_of_gaps_is_refused_despite_its_type(converted, tmp_path, gap, statistics):
+    table = pa.table({"a": [1, 2], "b": pa.array([gap, gap], pa.float64()), "y": [3.0, 4.0]})
+    pq.write_table(table, tmp_path / "t.parquet", write_statistics=statistics)
+    with pytest.raises(InputError, match="'b' has no values"):
+        converted(tmp_path / "t.parquet", missing="mean")
+    assert converted(tmp_path / "t.parquet", drop="b").X.tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize("target", [0, 1, 3])
+@pytest.mark.parametrize(("dtype", "order"), [("f4", "C"), (">f8", "F"), ("i2", "F")])
+def test_npy_in_any_order_with_its_target_anywhere(converted, tmp_path, target, dtype, order):
+    values = np.arange(20).reshape(5, 4)
+    np.save(tmp_path / "m.npy", values.astype(dtype, order=order))
+    result = converted(tmp_path / "m.npy", target=target)
+    np.testing.assert_array_equal(result.X, np.delete(values, target, axis=1))
+    np.testing.assert_array_equal(result.y, values[:, target])
+
+
 def test_parquet_names_that_differ_in_case_or_padding(converted, tmp_path):
     frame = pd.DataFrame({"y": [1, 2], "Y": [3, 4]})
     frame.to_parquet(path := tmp_path / "data.parquet")
@@ -319,7 +338,7 @@ def test_the_budget_limits_the_readers_threads_and_columns(converted, tmp_path, 
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak size from /proc")
-def test_a_parquet_row_group_larger_than_the_budget_converts_within_it(tmp_path):
+def test_a_parquet_row_group_larger_than_the_budget_converts_within_it(tmp_path, run_python):
     values = np.arange(1_500_000.0) % 100
     table = pa.table({str(i): values for i in range(12)})
     options = {"row_group_size": len(values), "compression": "none", "use_dictionary": False}
@@ -331,7 +350,7 @@ before = peak()
 dprox.convert("data.parquet", "store", "0", memory="120MB")
 print(peak() - before)
 """
-    grown = int(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path))
+    grown = int(run_python(script, cwd=tmp_path))
     assert grown < 120e6 < table.nbytes
     assert open_store(tmp_path / "store").matrix.shape == (len(values), 11)
     shutil.rmtree(tmp_path)

@@ -1,7 +1,7 @@
 """Genotypes as panels of variants, with each missing call taken as its variant's mean."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -47,17 +47,20 @@ class GenotypeSource(Source):
         return self._calls.fingerprint()
 
 
-def variant_names(ids: Iterable[str], places: Iterable[str], alleles: Iterable[str]) -> Array:
-    """Distinct names such as "rs3683945_A". A variant without an identifier goes by its place.
+def variant_names(ids: Iterable[str], place: Callable[[int], str], alleles: Iterable[str]) -> Array:
+    """Distinct names such as "rs3683945_A". A variant without an identifier goes by its `place`.
 
     The counted allele is part of the name, so a model cannot be applied to the other one.
     """
-    seen: Counter[str] = Counter()
-    names = []
-    for label, place, allele in zip(ids, places, alleles, strict=True):
-        name = f"{place if label in ('.', '') else label}_{allele}"
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    names = [
+        f"{place(at) if label in ('.', '') else label}_{allele}"
+        for at, (label, allele) in enumerate(zip(ids, alleles, strict=True))
+    ]
+    if len(set(names)) < len(names):
+        seen: Counter[str] = Counter()
+        for at, name in enumerate(names):
+            seen[name] += 1
+            names[at] = name if seen[name] == 1 else f"{name}#{seen[name]}"
     return np.array(names, object)
 
 

@@ -17,14 +17,14 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
 def read_fields(path: str) -> Array:
-    """The fields of a text table, as strings."""
+    """The fields of a text table, as objects: in a string array each is as long as the longest."""
     delimiter = _DELIMITERS.get(os.path.splitext(path)[1].lower())
     try:
         with open(path, encoding="utf-8-sig") as file:
             lines = [line for line in file if line.strip(" ,\t\n")]
         if not lines:
             raise ValueError("it is empty")
-        return np.strings.strip(np.loadtxt(lines, str, None, delimiter, ndmin=2, quotechar='"'))
+        return np.loadtxt(lines, object, None, delimiter, ndmin=2, quotechar='"')
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {str(error).partition('; use')[0]}") from error
 
@@ -54,7 +54,7 @@ def with_table_trait(dataset: Dataset, target: str, prefix: str, samples: Array)
     `samples` has a row of identifiers for each sample: its own, after its family's if any.
     """
     path, column = _locate(target, prefix)
-    header, rows = _split_header(read_fields(path), samples)
+    header, rows = _split_header(np.strings.strip(read_fields(path).astype(str)), samples)
     ids = _id_columns(header, rows, samples)
     traits = [at for at in range(rows.shape[1]) if at not in ids]
     names = [header[at] if header else str(number) for number, at in enumerate(traits, 1)]

@@ -17,17 +17,15 @@ from dprox.data.vectors import with_target
 from dprox.errors import InputError
 
 _HEADER = b"\x6c\x1b\x01"  # the last byte says that each variant's calls lie together
-# Two bits a call, the first sample lowest: both alleles A1, missing, one A1, none.
-_COUNTS = np.array([2, MISSING, 1, 0], np.int8)
-_FOUR_CALLS = _COUNTS[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3].view(np.uint32).ravel()
+_LOW_BITS = np.uint32(0x01010101)  # of four bytes
 
 
 def open_plink(prefix: str, target: str | None, labelled: bool) -> Dataset:
     """Counts of allele A1. If `labelled`, the target is by default the fam file's phenotype."""
-    family, variants = (_six_columns(prefix + suffix) for suffix in (".fam", ".bim"))
+    family, variants = _six_columns(prefix + ".fam").astype(str), _six_columns(prefix + ".bim")
     calls = BedSource(os.path.abspath(prefix + ".bed"), len(family), len(variants))
-    chromosomes, ids, _, positions, alleles = variants.T[:5].tolist()
-    names = variant_names(ids, map("{}:{}".format, chromosomes, positions), alleles)
+    chromosomes, ids, _, positions, alleles = variants.T[:5]
+    names = variant_names(ids, lambda at: f"{chromosomes[at]}:{positions[at]}", alleles)
     dataset = Dataset(GenotypeSource(calls), {}, names)
     if target is not None:
         return with_table_trait(dataset, target, prefix, family[:, :2])
@@ -88,16 +86,25 @@ def _check_file(path: str, expected: int) -> None:
 
 
 def _unpack(packed: Array, calls: Array) -> Array:
-    _look_up(packed, _FOUR_CALLS, calls)
+    _spread(packed, calls)
     return calls
 
 
 @njit(cache=True, nogil=True)
-def _look_up(packed: Array, table: Array, calls: Array) -> None:
+def _spread(packed: Array, calls: Array) -> None:
     whole, rest = divmod(calls.shape[1], 4)
     for variant in range(len(packed)):
         line, fours = packed[variant], calls[variant, : 4 * whole].view(np.uint32)
         for at in range(whole):
-            fours[at] = table[line[at]]
+            fours[at] = _four_calls(line[at])
         for at in range(rest):
-            calls[variant, 4 * whole + at] = _COUNTS[line[whole] >> 2 * at & 3]
+            calls[variant, 4 * whole + at] = np.int8(_four_calls(line[whole]) >> 8 * at)
+
+
+@njit(cache=True, nogil=True)
+def _four_calls(byte: int) -> np.uint32:
+    """Two bits a call, the first sample lowest: both alleles A1, missing, one A1, none."""
+    word = np.uint32(byte)
+    apart = np.uint32(word | word << 6 | word << 12 | word << 18)
+    low, high = np.uint32(apart & _LOW_BITS), np.uint32(apart >> 1 & _LOW_BITS)
+    return np.uint32(2 * _LOW_BITS - high - low | np.uint32(low & ~high) * (MISSING & 0xFF))

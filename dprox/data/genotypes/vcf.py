@@ -67,9 +67,10 @@ def _names(root: Any) -> Array | None:
     if not all(name in root for name in _NAMING):
         return None
     ids, contigs, numbers, positions, alleles = (load(root[at]) for at in _NAMING)
-    places = map("{}:{}".format, contigs[numbers].tolist(), positions.tolist())
-    counted = (",".join(filter(None, others)) or "." for others in alleles[:, 1:].tolist())
-    return variant_names(ids.tolist(), places, counted)
+    counted = [",".join(filter(None, others)) or "." for others in alleles[:, 1:].tolist()]
+    return variant_names(
+        ids.tolist(), lambda at: f"{contigs[numbers[at]]}:{positions[at]}", counted
+    )
 
 
 @njit(cache=True, nogil=True)

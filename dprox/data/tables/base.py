@@ -3,7 +3,7 @@
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,6 +54,7 @@ class Table(ABC):
     """One file. `names` maps its columns' names to their positions."""
 
     folder_columns: Sequence[str] = ()  # whose value is in the file's path
+    known_numeric: Collection[int] = ()  # columns whose metadata shows that they hold numbers
 
     def __init__(self, path: Path, names: dict[str, int]) -> None:
         self.path, self.names = path, names

@@ -28,19 +28,21 @@ def find_text_columns(tables: Iterable[Table], names: Sequence[str]) -> set[str]
     text: set[str] = set()
     undecided = list(names)
     for table in tables:
-        columns, open_question = undecided, np.ones(len(undecided), bool)
-        for cells in table.scan([Numbers(table.positions(columns))], []) if columns else ():
+        pairs = zip(undecided, table.positions(undecided), strict=True)
+        columns = [name for name, position in pairs if position not in table.known_numeric]
+        if not columns:
+            return text
+        open_question = np.ones(len(columns), bool)
+        for cells in table.scan([Numbers(table.positions(columns))], []):
             numbers, others = (test(cells.numbers[0]).sum(0) for test in (np.isfinite, np.isinf))
             text.update(compress(columns, open_question & (others > numbers)))
             open_question &= numbers + others == 0
             if not open_question.any():
                 return text
         undecided = list(compress(columns, open_question))
-    if len(undecided) == len(names) > 0:
+    if len(undecided) == len(names):
         raise InputError(f"{table.path} has no rows of data.")
-    if undecided:
-        raise InputError(f"{table.path}: column {undecided[0]!r} has no values; --drop it.")
-    return text
+    raise InputError(f"{table.path}: column {undecided[0]!r} has no values; --drop it.")
 
 
 def _essence(level: str) -> str:

@@ -196,10 +196,19 @@ class ParquetTable(_DuckTable):
         super().__init__(path, by_name(path, [*own, *keys]))
         self.types += ["VARCHAR"] * len(keys)
         self.folder_columns = keys
+        self.known_numeric = set(filter(self._is_numeric, _columns_with_values(layout, len(own))))
         self.threads = _affordable_threads(path, _page_bytes(layout), memory)
         values = "".join(f", getvariable('folders')[{i + 1}]" for i in range(len(keys)))
         aliases = ", ".join(f"c{i}" for i in range(len(self.types)))
         self.source = f"(SELECT *{values} FROM {reader}) AS t({aliases})"
+
+
+def _columns_with_values(layout: pq.FileMetaData, count: int) -> list[int]:
+    """By the first row group's statistics. Nested columns would shift their numbers."""
+    if not layout.num_row_groups or layout.num_columns != count:
+        return []
+    statistics = (chunk.statistics for chunk in map(layout.row_group(0).column, range(count)))
+    return [column for column, each in enumerate(statistics) if each and each.has_min_max]
 
 
 def _page_bytes(layout: pq.FileMetaData) -> int:
