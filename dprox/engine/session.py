@@ -31,7 +31,7 @@ from dprox.penalties.base import Penalty
 from dprox.solvers.fitting.baseline import Task
 from dprox.solvers.fitting.design import Points
 from dprox.solvers.fitting.journal import Journal
-from dprox.solvers.fitting.paths import Solution, by_working_sets
+from dprox.solvers.fitting.paths import Solution
 from dprox.solvers.fitting.problem import Goal
 from dprox.solvers.outcome import Record, Status
 
@@ -98,12 +98,7 @@ class Session(ExitStack):
             self._checkpointed(journal, task, alphas, labels, folds),
         ):
             self._executor.cache_blocks = design.plan.caches_blocks(streaming=method is not None)
-            if method is None:
-                solution = by_working_sets(design, task, alphas, first, journal)
-            else:
-                solution = streaming.solve(
-                    design, task, alphas, first, journal, method, settings.seed
-                )
+            solution = streaming.solve(design, task, alphas, first, journal, method, settings.seed)
             _require_no_negative_loss(solution, loss)
             return self._assemble(solution, design.targets.part_weights, history)
 

@@ -1,16 +1,19 @@
-"""Solvers that sweep the data in every iteration, and which of them suit which loss."""
+"""Which solver suits which loss, and the running of those that sweep the data many times."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from dprox import solvers
 from dprox.arrays import Array
+from dprox.data.source import Tile
 from dprox.engine.batches import BlockSmooth
 from dprox.engine.design_rows import RowDesign
+from dprox.engine.outliers import with_fences
+from dprox.engine.sweeps.collecting import TakeLines
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
@@ -19,7 +22,8 @@ from dprox.solvers.fitting.baseline import Task
 from dprox.solvers.fitting.continuation import Solver, data_solver
 from dprox.solvers.fitting.design import Design, Points
 from dprox.solvers.fitting.journal import Journal
-from dprox.solvers.fitting.paths import Solution, by_streaming
+from dprox.solvers.fitting.near_rows import NearRows
+from dprox.solvers.fitting.paths import Solution, by_streaming, by_working_sets
 from dprox.solvers.fitting.problem import DataSmooth, Estimate, Goal, Problem
 from dprox.solvers.fitting.smoothing import Smoothing, softened
 from dprox.solvers.fitting.survey import Grid
@@ -61,29 +65,66 @@ def solve(
     alphas: Array | Grid,
     start: Points | None,
     journal: Journal,
-    method: Method | BySmoothing,
+    method: Method | BySmoothing | None,
     seed: int,
 ) -> Solution:
-    """Every fold and alpha in turn."""
+    """Every fold and alpha, by what `choose_method` gave."""
+    if isinstance(alphas, Grid) and not task.loss.smooth:
+        # At the largest useful alpha itself, zero is only one of a kinked loss's solutions.
+        alphas = alphas._replace(headroom=1.05)
     if isinstance(method, Stochastic) and not isinstance(design, RowDesign):
         raise InputError(
             'stochastic methods draw rows, but this data is stored by columns: use solver="auto"'
         )
+    held = cache(lambda: design.restrict(np.arange(design.shape[1]))())
 
-    if isinstance(alphas, Grid) and not task.loss.smooth:
-        # At the largest useful alpha itself, zero is only one of a kinked loss's solutions.
-        alphas = alphas._replace(headroom=1.05)
+    def attempt(task: Task, start: Points | None) -> Solution:
+        if method is None:
+            return by_working_sets(design, task, alphas, start, journal)
 
-    def solver_for(surveyed: Problem, fold: int) -> Solver:
-        problem = replace(surveyed, loss=task.loss)
-        if isinstance(method, BySmoothing):
-            return Smoothing(design, problem, fold, journal.report)
-        smooth = DataSmooth(design, problem, fold)
-        if isinstance(method, Stochastic) and isinstance(design, RowDesign):
-            smooth = BlockSmooth(design, problem, fold, seed)
-        return partial(_solve_goal, problem, smooth, method, journal)
+        def solver_for(surveyed: Problem, fold: int) -> Solver:
+            problem = replace(surveyed, loss=task.loss)
+            if isinstance(method, BySmoothing):
+                return _smoothing(held(), problem, fold, journal)
+            smooth = DataSmooth(design, problem, fold)
+            if isinstance(method, Stochastic) and isinstance(design, RowDesign):
+                smooth = BlockSmooth(design, problem, fold, seed)
+            return partial(_solve_goal, problem, smooth, method, journal)
 
-    return by_streaming(design, softened(design, task), alphas, start, journal, solver_for)
+        return by_streaming(design, softened(design, task), alphas, start, journal, solver_for)
+
+    return with_fences(design, task, start, attempt)
+
+
+def _smoothing(design: Design, problem: Problem, fold: int, journal: Journal) -> Solver:
+    near_rows = None
+    if isinstance(design, RowDesign) and NearRows.suit(design, problem, fold):
+        near_rows = NearRows(_RowAccess(design), problem, fold)
+    return Smoothing(design, problem, fold, journal.report, near_rows)
+
+
+@dataclass(frozen=True)
+class _RowAccess:
+    """See `solvers.fitting.near_rows.RowAccess`."""
+
+    design: RowDesign
+
+    @property
+    def row_entries(self) -> float:
+        source = self.design.plan.source
+        stored = source.nbytes / source.shape[0] / source.dtype.itemsize
+        return stored if source.sparse else source.shape[1]
+
+    def vectors(self) -> dict[str, Array]:
+        return self.design.vectors
+
+    def margins(self, point: Points) -> Array:
+        return self.design.margins(point)[0, 0]
+
+    def take(self, rows: Array) -> Tile:
+        job, bounds = TakeLines(rows), self.design.plan.source.bounds
+        tile, _ = job.finish(self.design.executor.run(job, job.blocks(bounds)))
+        return tile.astype(np.float64, copy=False)
 
 
 def _solve_goal(

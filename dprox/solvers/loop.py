@@ -38,6 +38,12 @@ class State(NamedTuple):
     inertia: tuple[float | Array, ...] = ()  # end to end, what `Method.resume` carries on from
 
 
+def above(plane: Evaluation, point: Evaluation) -> State:
+    """The state at this point, whose gap is to come from a plane below the function."""
+    slack = point.value - plane.value - float(np.vdot(plane.gradient, point.x - plane.x))
+    return State(point._replace(gradient=plane.gradient), slack=max(slack, 0.0))
+
+
 S = TypeVar("S", bound=Reportable)
 
 

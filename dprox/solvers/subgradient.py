@@ -9,7 +9,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.penalties.base import Penalty
-from dprox.solvers.loop import State
+from dprox.solvers.loop import State, above
 from dprox.solvers.method import Method
 from dprox.solvers.metric import Metric
 from dprox.solvers.smooth import Evaluation, Smooth
@@ -90,5 +90,5 @@ class _Average:
         self.height += share * (point.value - float(np.vdot(point.gradient, point.x)) - self.height)
 
     def state(self, point: Evaluation, step: float) -> State:
-        slack = point.value - self.height - float(np.vdot(self.slope, point.x))
-        return State(point._replace(gradient=self.slope), step, slack=max(slack, 0.0))
+        plane = Evaluation(np.zeros_like(point.x), self.height, self.slope)
+        return above(plane, point)._replace(step=step)

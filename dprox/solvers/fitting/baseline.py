@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from dprox.arrays import Array
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.losses.base import Loss
 from dprox.penalties import Zero
 from dprox.penalties.base import Penalty
@@ -18,7 +18,6 @@ from dprox.solvers.outcome import Status
 from dprox.solvers.smooth import Evaluation
 from dprox.solvers.working_sets.workspaces import Kept
 
-_NO_COLUMNS = np.empty(0, np.intp)
 _TOL = 1e-10
 _ANCHOR_DISTANCE = 0.1  # of a fold's reach: near enough for gradients to be almost linear
 
@@ -34,6 +33,7 @@ class Task:
     standardize: bool
     tol: float
     max_iter: int
+    excess: tuple[float, ...] = ()  # for a `Fenced` loss: each fold's `Fold.excess`
 
     def restrict(self, columns: Array) -> "Task":
         return replace(self, penalty=self.penalty.restrict(columns))
@@ -51,10 +51,10 @@ class Baseline(NamedTuple):
 
 def fit_baseline(design: Design, task: Task) -> Baseline:
     """Reads X only if some columns are not penalised."""
-    rows, free = design.restrict(_NO_COLUMNS)(), task.penalty.free(design.shape[1])
+    rows, free = design.restrict(NO_COLUMNS)(), task.penalty.free(design.shape[1])
     null = _first_guess(rows, task)
     if isinstance(task.penalty, Zero):
-        free = _NO_COLUMNS
+        free = NO_COLUMNS
     if not len(free) and (task.loss.quadratic or not task.fit_intercept):
         return Baseline(null, null, null[:0])
     no_moments = Moments(np.empty(0), *np.empty((2, design.shares.shape[1], 0)))
@@ -83,7 +83,10 @@ def make_folds(
     for index, (shares, sums) in enumerate(zip(design.shares, null_sums, strict=True)):
         frame = Frame.of(moments, shares, task.fit_intercept, task.standardize, varies)
         x = frame.encode(origin, index)
-        folds.append(Fold(frame, x, max(sums.value, 0.0), sums.spread, floor, sums.tail))
+        excess = task.excess[index] if task.excess else 0.0
+        whole = max(sums.value + excess, 0.0)
+        null = min(abs(sums.value), whole)  # a fenced loss can be negative
+        folds.append(Fold(frame, x, null, sums.spread, floor, sums.tail, (), excess, whole))
     return folds
 
 
@@ -112,7 +115,7 @@ def _first_guess(rows: Design, task: Task) -> Points:
 
     def at(intercepts: Array) -> Points:
         folds = np.arange(len(intercepts)) % n_folds
-        return Points(_NO_COLUMNS, np.empty((len(folds), 0, task.width)), intercepts, folds)
+        return Points(NO_COLUMNS, np.empty((len(folds), 0, task.width)), intercepts, folds)
 
     zeros = np.zeros((n_folds, task.width))
     if not task.fit_intercept or task.loss.coupled:

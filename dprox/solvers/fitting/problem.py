@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -34,6 +35,11 @@ class Goal(NamedTuple):
 
     fold: int
     alpha: float
+
+
+def by_fold(goals: Sequence[Goal]) -> dict[int, list[Goal]]:
+    """Each fold's path. Goals come fold by fold, with decreasing alphas."""
+    return {fold: list(path) for fold, path in groupby(goals, lambda goal: goal.fold)}
 
 
 class Estimate(NamedTuple):
@@ -79,6 +85,8 @@ class Fold:
     gap_floor: float = 0.0  # for a constant target, whose objective is all rounding error
     tail: float = np.inf  # the largest `Sums.tail` there and at the anchors
     anchors: tuple[Evaluation, ...] = ()  # see `duality_gap`
+    excess: float = 0.0  # the constant that a `Fenced` loss leaves out of every value
+    whole_null: float = 0.0  # the null objective with it
 
     @property
     def reach(self) -> float:
@@ -150,13 +158,31 @@ class Problem:
             point, penalty, least_squares=self.loss.quadratic and not slack, anchors=anchors
         )
         if gap is not None:
-            gap += slack
-            return Certificate(objective, gap, None, gap <= self.allowed_gap(fold))
+            if fold.excess:
+                return self._with_excess(fold, penalty, point, slack, objective, gap + slack)
+            return Certificate(objective, gap + slack, None, gap + slack <= self.allowed_gap(fold))
         steps = Metric(penalty, point.x, fold.scaling).scaling
         residual = stationarity(point, penalty, steps, natural=fold.scaling[:, None])
         residual /= np.sqrt(fold.null_objective + fold.gap_floor / SMALLEST_TOL) or 1.0
         residual += slack / (fold.null_objective or 1.0)
-        return Certificate(objective, None, residual, residual <= max(self.tol, SMALLEST_TOL))
+        converged = residual <= max(self.tol, SMALLEST_TOL)
+        return Certificate(objective + fold.excess, None, residual, converged)
+
+    def _with_excess(
+        self,
+        fold: Fold,
+        penalty: Penalty,
+        point: Evaluation,
+        slack: float,
+        objective: float,
+        gap: float,
+    ) -> Certificate:
+        """The gap of the fenced loss is the stricter test; only that of the true one is a proof."""
+        whole, *anchors = (p._replace(value=p.value + fold.excess) for p in (point, *fold.anchors))
+        proved = max((duality_gap(whole, penalty, anchors=anchors) or 0.0) + slack, gap)
+        tol, scale = max(self.tol, SMALLEST_TOL), max(fold.null_objective, -point.value)
+        converged = gap <= tol * scale and proved <= tol * fold.whole_null
+        return Certificate(objective + fold.excess, proved, None, converged)
 
     def pulls(self, alpha: float, gradient: Array) -> Array:
         """How hard a gradient pulls each column from zero, where 1 is just enough."""

@@ -5,21 +5,24 @@ slope lies `width * u^2 / 2` above the smoothed loss, and meets the true one at 
 not in the rounded part. So the gap falls faster than the width.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.losses.base import Loss
+from dprox.losses.fenced import Fenced
 from dprox.penalties.base import Penalty
 from dprox.solvers.fista import fista
 from dprox.solvers.fitting.baseline import Task
 from dprox.solvers.fitting.continuation import data_solver
 from dprox.solvers.fitting.design import Design, Points
+from dprox.solvers.fitting.near_rows import Budget, NearRows
 from dprox.solvers.fitting.problem import DataSmooth, Estimate, Goal, Problem
-from dprox.solvers.loop import Outcome, State, run
+from dprox.solvers.loop import Outcome, State, above, run
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.restricted.newton import Newton
 from dprox.solvers.smooth import Evaluation
@@ -29,6 +32,7 @@ _BASELINE_WIDTH = 0.01  # of a typical residual, as are the next two
 _FIRST_WIDTH = 0.3
 _LAST_WIDTH = 1e-13
 _SHRINK = 0.35
+_MOST_FAILURES = 3  # stages that are lost in rounding
 
 
 def smoothed(loss: Loss, width: float) -> Loss:
@@ -41,7 +45,7 @@ def softened(design: Design, task: Task) -> Task:
     if task.loss.smooth:
         return task
     level = np.zeros(task.width)
-    if task.fit_intercept and not task.loss.classifies:
+    if task.fit_intercept and not (task.loss.classifies or isinstance(task.loss, Fenced)):
         level += design.target_shift
     guess = Points(_NO_COLUMNS, np.empty((1, 0, task.width)), level[None], np.zeros(1, np.intp))
     (sums,) = design.restrict(_NO_COLUMNS)().evaluate(task.loss, guess)
@@ -50,65 +54,83 @@ def softened(design: Design, task: Task) -> Task:
 
 
 class Smoothing:
-    """The `Solver` of one fold. Its history has a record for each width."""
+    """The `Solver` of one fold. Its history has a record for each width, and for each finish."""
 
     def __init__(
-        self, design: Design, problem: Problem, fold: int, report: Callable[[Record], None]
+        self,
+        design: Design,
+        problem: Problem,
+        fold: int,
+        report: Callable[[Record], None],
+        near_rows: NearRows | None,
     ) -> None:
         self._design = design
         self._problem = problem
         self._fold = problem.folds[fold]
         self._exact = DataSmooth(design, problem, fold)
         self._report = report
-        self._spent = 0
+        self._near_rows = near_rows
+        self._scale = self._fold.reach / (self._fold.spread or 1.0)
+        self._first_width = _FIRST_WIDTH * self._scale
 
     def __call__(self, goal: Goal, x: Array, max_iter: int) -> Estimate:
-        self._spent = 0
-        stages = partial(self._stages, goal, max_iter)
-        solve = data_solver(self._problem, self._exact, stages, self._report)
-        return solve(goal, x, max_iter)._replace(iterations=self._spent)
+        budget = Budget(max_iter)
+        states = partial(self._improving, goal, budget)
+        solve = data_solver(self._problem, self._exact, states, self._report)
+        return solve(goal, x, max_iter)._replace(iterations=max_iter - budget.left)
 
-    def _stages(
-        self, goal: Goal, max_iter: int, penalty: Penalty, x: Array
+    def _improving(
+        self, goal: Goal, budget: Budget, penalty: Penalty, x: Array
     ) -> Generator[State, None, Status]:
-        problem, fold = self._problem, self._fold
-        scale = fold.reach / (fold.spread or 1.0)
-        width, tol, guesses = _FIRST_WIDTH * scale, 1e-2, [x]
-        wider, error = None, np.inf
-        while width > _LAST_WIDTH * scale:
+        """The states that prove more than those before them."""
+        least = None
+        for state in chain(
+            self._at_once(goal, budget, penalty, x), self._stages(goal, budget, penalty, x)
+        ):
+            proof = self._problem.certify(goal, penalty, state.point, state.slack)
+            error = proof.gap or proof.stationarity or 0.0
+            if least is None or proof.converged or error < least:
+                least = error
+                yield state
+            if budget.left <= 0:
+                return Status.MAX_ITER
+        return Status.STALLED
+
+    def _at_once(self, goal: Goal, budget: Budget, penalty: Penalty, x: Array) -> Iterator[State]:
+        """With few rows, all of them are near enough."""
+        if self._near_rows and self._near_rows.takes_all(penalty, x):
+            width = _BASELINE_WIDTH * self._scale
+            stage = replace(self._problem, loss=smoothed(self._problem.loss, width))
+            plane = _plane(DataSmooth(self._design, stage, goal.fold), x, width)
+            yield from self._near_rows.states(penalty, plane, width, budget)
+
+    def _stages(self, goal: Goal, budget: Budget, penalty: Penalty, x: Array) -> Iterator[State]:
+        problem, null = self._problem, self._fold.null_objective or 1.0
+        width, tol, guesses, wider, failures = self._first_width, 1e-2, [x], None, 0
+        while width > _LAST_WIDTH * self._scale and failures < _MOST_FAILURES:
             tol = max(tol, problem.tol / 2)
             stage = replace(problem, loss=smoothed(problem.loss, width), tol=tol)
             smooth = DataSmooth(self._design, stage, goal.fold)
             start = _lowest(smooth, penalty, guesses).x
-            outcome = self._solve(stage, goal, smooth, penalty, start, max_iter - self._spent)
-            self._spent += max(outcome.n_iter, 1)
-            x = outcome.x
+            outcome = self._solve(stage, goal, smooth, penalty, start, budget.left)
+            budget.left -= max(outcome.n_iter, 1)
+            x, failed = outcome.x, outcome.status is not Status.CONVERGED
+            plane = _plane(smooth, x, width)
             # Once the rows at the kink have settled, the solution is linear in the width.
             drift = 0.0 if wider is None else (x - wider) * (x != 0) * _SHRINK / (1 - _SHRINK)
-            state = self._unsmoothed(smooth, penalty, outcome.state.point, width, x + drift)
-            proof = problem.certify(goal, penalty, state.point, state.slack)
-            before, error = error, proof.gap or proof.stationarity or 0.0
-            if outcome.status is not Status.CONVERGED and error >= before:
-                return outcome.status  # cut short, or lost in rounding: the last stage stands
+            state = above(plane, _lowest(self._exact, penalty, [x, x + drift]))
             yield state
-            if self._spent >= max_iter:
-                return Status.MAX_ITER
-            guesses, share = [x], state.slack / (fold.null_objective or 1.0)
+            for finished in (
+                self._near_rows.states(penalty, plane, width, budget) if self._near_rows else ()
+            ):
+                self._first_width = width  # the next alpha need not start any wider
+                yield finished
+            guesses, share, failures = [x], state.slack / null, failures + failed
             # The wider problem is the easier one: leave it only once its smoothing is the error.
-            if tol <= max(share, problem.tol / 2) or outcome.status is not Status.CONVERGED:
+            if tol <= max(share, problem.tol / 2) or failed:
                 guesses.append(x + (1 - _SHRINK) * drift)
                 wider, width, share = x, _SHRINK * width, _SHRINK * share
             tol = min(tol, _SHRINK * share)
-        return Status.STALLED
-
-    def _unsmoothed(
-        self, smooth: DataSmooth, penalty: Penalty, point: Evaluation, width: float, sharp: Array
-    ) -> State:
-        """The better of this point and a guess at width zero, over the plane from this point."""
-        height = point.value + width * smooth.sums(point.x).spread ** 2 / 2
-        best = _lowest(self._exact, penalty, [point.x, sharp])
-        slack = best.value - height - float(np.vdot(point.gradient, best.x - point.x))
-        return State(best._replace(gradient=point.gradient), slack=max(slack, 0.0))
 
     def _solve(
         self, stage: Problem, goal: Goal, smooth: DataSmooth, penalty: Penalty, x: Array, most: int
@@ -124,6 +146,12 @@ class Smoothing:
             max_iter=most,
             patience=50,
         )
+
+
+def _plane(smooth: DataSmooth, x: Array, width: float) -> Evaluation:
+    """The smoothed loss's tangent at x, raised until it touches the true loss's lines."""
+    (point,) = smooth([x])
+    return point._replace(value=point.value + width * smooth.sums(x).spread ** 2 / 2)
 
 
 def _lowest(smooth: DataSmooth, penalty: Penalty, points: list[Array]) -> Evaluation:

@@ -1,0 +1,109 @@
+"""Robust losses on targets that are far from zero, or of which a few are far from the rest.
+
+One vast target inflates the objective, and with it `tol` and the rounding error, until any model
+passes. Such a fit is solved with the `Fenced` loss, and then told in terms of the true one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.engine.design_rows import RowDesign
+from dprox.engine.execution.jobs import Block
+from dprox.engine.sweeps.collecting import Gathering
+from dprox.engine.sweeps.rows import hashed_parts, read_weight
+from dprox.engine.sweeps.sweep import Totals, in_order
+from dprox.losses import Absolute, Huber, Quantile
+from dprox.losses.fenced import Fenced
+from dprox.solvers.fitting.baseline import Task
+from dprox.solvers.fitting.design import Design, Points
+from dprox.solvers.fitting.paths import Solution
+from dprox.solvers.fitting.problem import Estimate, Fold
+
+_NO_COLUMNS = np.empty(0, np.intp)
+_SAMPLE_ROWS = 1024
+_FENCE = 50  # typical deviations from the median
+_FLAT = 1e100  # the scale of a sample of equal targets, so that nothing is fenced
+_LARGEST_EXCESS = 1e9  # times the null objective: more would round away what alpha changes
+
+
+def with_fences(
+    design: Design,
+    task: Task,
+    start: Points | None,
+    solve: Callable[[Task, Points | None], Solution],
+) -> Solution:
+    """`solve(task, start)`, through the fenced loss if this one is robust and needs it."""
+    if type(task.loss) not in (Absolute, Huber, Quantile) or design.targets.constant:
+        return solve(task, start)
+    rows = design.restrict(_NO_COLUMNS)()
+    assert isinstance(rows, RowDesign)
+    if (loss := _fenced(rows, task)) is None:
+        return solve(task, start)
+    shape, fold = (1, 0, task.width), np.zeros(1, np.intp)
+    anywhere = Points(_NO_COLUMNS, np.empty(shape), np.zeros((1, task.width)), fold)
+    (excess,) = rows.scores(loss.excess, anywhere)
+    problem, alphas, estimates = solve(
+        replace(task, loss=loss, excess=tuple(design.shares @ excess)),
+        start and replace(start, intercepts=start.intercepts - loss.centre),
+    )
+    most = _LARGEST_EXCESS * problem.folds[0].null_objective * design.targets.part_weights
+    estimates = [
+        [_unfenced(estimate, fold, loss.centre, np.minimum(excess, most)) for estimate in path]
+        for fold, path in zip(problem.folds, estimates, strict=True)
+    ]
+    folds = [replace(fold, null_objective=fold.whole_null) for fold in problem.folds]
+    return Solution(replace(problem, loss=task.loss, folds=folds), alphas, estimates)
+
+
+def _unfenced(estimate: Estimate, fold: Fold, centre: Array, part_excess: Array) -> Estimate:
+    return estimate._replace(
+        x=np.vstack([estimate.x[:-1], estimate.x[-1] + centre]),
+        value=estimate.value + fold.excess,
+        part_losses=estimate.part_losses + part_excess,
+    )
+
+
+def _fenced(rows: RowDesign, task: Task) -> Fenced | None:
+    """None if zero and all the targets lie within the fences."""
+    job = _SampleTargets(max(rows.shape[0] // _SAMPLE_ROWS, 1))
+    targets, net = np.concatenate(in_order(rows.executor.run(job)[0]), axis=1)
+    if not len(targets):
+        return None
+    bend = task.loss.delta if isinstance(task.loss, Huber) else 0.0
+    median, middle = _median(targets), _median(net)
+    room = _FENCE * np.array([_typical(own) for own in np.abs(targets - median).T]) + bend
+    extremes = np.array([rows.targets.lowest, rows.targets.highest, 0 * middle])
+    if (np.abs(extremes - middle) <= room).all():
+        return None
+    centre = middle * task.fit_intercept
+    return Fenced(task.loss, centre, median - centre - room, median - centre + room, room)
+
+
+def _median(values: Array) -> Array:
+    return np.quantile(values, 0.5, axis=0, method="lower")
+
+
+def _typical(deviations: Array) -> float:
+    """Ties at the median say nothing of the targets' scale."""
+    return float(_median(deviations[deviations > 0])) if deviations.any() else _FLAT
+
+
+@dataclass(frozen=True)
+class _SampleTargets(Gathering):
+    """One row of every `stride`, whatever the blocks: its target, and that net of its offset."""
+
+    stride: int
+
+    def add(self, total: Totals, block: Block) -> Totals:
+        vectors, rows = block.vectors(), np.arange(block.start, block.stop)
+        chosen = read_weight(vectors, block.start, block.stop) > 0
+        chosen &= hashed_parts(rows, self.stride, seed=0) == 0
+        target, offset = (
+            np.reshape(vectors.get(name, 0 * rows), (len(rows), -1))[chosen].astype(np.float64)
+            for name in ("target", "offset")
+        )
+        total[0].append((block.start, np.stack([target, target - offset])))
+        return total
