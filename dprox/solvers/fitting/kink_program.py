@@ -32,9 +32,10 @@ class KinkProgram:
         self.x, self.plane = plane.x, plane
         self._fold = fold
         self._far = self._tilted(plane, -fetched.slopes)
+        self._scale = max(fold.null_objective, plane.value - self._far.value)
 
-    def solve(self, columns: Array, tol: float, max_steps: int) -> int:
-        """On these columns, which include those in use at the plane's point. Gives the steps."""
+    def solve(self, columns: Array, tol: float, most: int) -> int:
+        """On these columns, which include those in use at the plane's point. Gives the steps taken."""
         frame, form = self._fold.frame, self.penalty.coordinate_form(len(self.x))
         assert form is not None
         live = np.append(frame.variance > 0, frame.intercept_varies) & (form.lower < form.upper)
@@ -43,8 +44,8 @@ class KinkProgram:
         if not len(moving):
             return 1
         program = self._program(moving, CoordinateForm(*(values[moving] for values in form)))
-        x, scale = self._far.x.copy(), self._fold.null_objective
-        x[moving, 0], shares, steps = interior.solve(program, x[moving, 0], scale, tol, max_steps)
+        x = self._far.x.copy()
+        x[moving, 0], shares, steps = interior.solve(program, x[moving, 0], self._scale, tol, most)
         left, right = self.fetched.left, self.fetched.right
         self.plane = self._tilted(self._far, left + (right - left) * shares[: len(left)])
         self.x = self._snapped(x, form)
@@ -56,7 +57,7 @@ class KinkProgram:
         at = matrix @ self._far.x[moving, 0] - rows.past
         of_rows = at, rows.weights * rows.left, rows.weights * rows.right
         at, left, right = map(np.concatenate, zip(of_rows, own, strict=True))
-        sizes = np.sqrt(fold.scaling[moving] * fold.null_objective)
+        sizes = np.sqrt(fold.scaling[moving] / fold.null_objective) * self._scale
         linear = self._far.gradient[moving, 0]
         return interior.Program(matrix, axes, at, left, right, linear, form.l2, sizes)
 

@@ -28,7 +28,7 @@ _ROWS_PER_COLUMN = 5  # in use; about one of them ends on its kink
 _FEWEST_COLUMNS = 64
 _LIKELY = 0.6  # the pull from which a column is worth its place in a program
 _VECTORS = 8  # as long as the data, which the driver holds meanwhile
-_FARTHEST = 1e4  # times a fold's reach: rows beyond would only spoil the program's rounding
+_FARTHEST = 1e4  # times a fold's reach: rows beyond spoil the rounding, so they are tried last
 _ROUGH = 1e-2  # how far a program is solved that is known to lack many columns
 _EXACT = 1e-4  # of the tolerance: then the coefficients that should be zero can be told
 _SMALL_STEP = 1e9  # multiply-adds, which a step of the program may always take
@@ -100,8 +100,8 @@ class NearRows:
         slopes = np.clip(past / width, left, right)
         if count < min(2 * np.count_nonzero((left < slopes) & (slopes < right)), len(past)):
             return
-        near = np.argpartition(np.abs(past), count - 1)[:count]
-        near = np.sort(near[np.abs(past[near]) < _FARTHEST * self._fold.reach])
+        nearest = np.sort(np.argpartition(np.abs(past), count - 1)[:count])
+        near = nearest[np.abs(past[nearest]) < _FARTHEST * self._fold.reach]
         while len(near):
             vectors = (values[near] for values in (self._weights, left, right, past, slopes))
             fetched = Fetched(self._access.take(self._rows[near]), *vectors)
@@ -112,7 +112,7 @@ class NearRows:
             value = self._weights @ self._problem.loss.value(self._target, margins[:, None])
             yield above(program.plane, Evaluation(program.x, value.item(), plane.gradient))
             crossed = np.flatnonzero(slopes != np.where(margins > kinks, right, left))
-            before, near = len(near), np.union1d(near, crossed)
+            before, near = len(near), np.unique(np.concatenate([near, nearest, crossed]))
             if not before < len(near) <= 1.25 * count:
                 return
 
