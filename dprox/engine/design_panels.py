@@ -184,8 +184,8 @@ class PanelDesign:
 
         return answer
 
-    def scatter(self, columns: Array, known: int) -> Callable[[], Array]:
-        return lambda: self._fetch(columns).whole_scatter(known)
+    def scatter(self, columns: Array, known: int, fold: int | None = None) -> Callable[[], Array]:
+        return lambda: self._fetch(columns).whole_scatter(known, fold)
 
     def hessian(
         self, loss: Loss, point: Points, columns: Array, stride: int

@@ -144,21 +144,22 @@ class RowDesign:
         rider = ColumnMoments(self.shift, self.plan.n_parts, self._sparse)
         return self._ride(rider, rider.finish)
 
-    def scatter(self, columns: Array, known: int) -> Callable[[], Array]:
+    def scatter(self, columns: Array, known: int, fold: int | None = None) -> Callable[[], Array]:
         if self._fetches(columns):
             fetched = self.restrict(columns)
-            return lambda: self._scatter_once(fetched(), known)
+            return lambda: self._scatter_once(fetched(), known, fold)
         chosen, shift = Columns(columns, self.shape[1]), self.shift[columns]
-        rider = Scatter(chosen, shift, self.target_shift, known, self.plan.n_parts, self._sparse)
+        shares = np.eye(self.plan.n_parts) if fold is None else self.shares[[fold]]
+        rider = Scatter(chosen, shift, self.target_shift, known, shares, self._sparse)
         return self._ride(rider, rider.finish)
 
-    def whole_scatter(self, known: int) -> Array:
+    def whole_scatter(self, known: int, fold: int | None) -> Array:
         """Of all columns, in strips: a pass over fetched columns costs less than a large total."""
         lead = 1 + len(self.target_shift)
         size = lead + self.shape[1]
-        out = np.empty((self.plan.n_parts, size - known, size))
+        out = np.empty((self.plan.n_parts if fold is None else 1, size - known, size))
         for first, last in spans(known, size, max(_STRIP, lead)):
-            strip = self.scatter(np.arange(last - lead), first)()
+            strip = self.scatter(np.arange(last - lead), first, fold)()
             out[:, first - known : last - known, :last] = strip
             out[:, : first - known, first:last] = strip[:, :, known:first].transpose(0, 2, 1)
         return out
@@ -266,9 +267,9 @@ class RowDesign:
         if self.plan.tight:
             return_freed_memory()
 
-    def _scatter_once(self, fetched: "RowDesign", known: int) -> Array:
+    def _scatter_once(self, fetched: "RowDesign", known: int, fold: int | None) -> Array:
         try:
-            return fetched.whole_scatter(known)
+            return fetched.whole_scatter(known, fold)
         finally:
             self._adopt(None)
 

@@ -109,7 +109,14 @@ class Plan:
             points=self.points_per_pass(n_columns),
             pilot_rows=self._pilot_rows(),
             cheap_passes=self.in_memory or self.source.transposed,
+            interpolation=self._interpolation(),
         )
+
+    def _interpolation(self) -> float:
+        """A column left in doubt costs another pass: little for wide data, and much from disk."""
+        if self.source.transposed or (self.in_memory and self.fetches):
+            return 0.35
+        return 0.12 if self.in_memory or self.source.sparse else 0.0
 
     def _square(self, n_matrices: int) -> int:
         """The side of so many matrices, as threads' totals, or beside a fold's and its factor."""

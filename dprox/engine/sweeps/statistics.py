@@ -56,9 +56,12 @@ class Scatter(Rider):
         shift: Array,
         target_shift: Array,
         known: int,
-        n_parts: int,
+        shares: Array,
         sparse: bool,
     ) -> None:
+        """Each row of `shares` gives one matrix: what each part of the rows counts in it."""
+        n_parts = len(shares)
+        self._shares = shares
         self._scatterer = Scatterer(columns, shift, known)
         self._target_shift = target_shift
         self._sparse = sparse
@@ -71,8 +74,8 @@ class Scatter(Rider):
         return (np.zeros(self._shape),)
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
-        parts = range(len(totals[0]))
-        groups = [(np.flatnonzero(rows.part == part), rows.weight) for part in parts]
+        weights = (rows.weight * share[rows.part] for share in self._shares)
+        groups = [(np.flatnonzero(weight), weight) for weight in weights]
         self._scatterer.add(tile, leading_columns(rows, self._target_shift), groups, totals[0])
 
     def end_block(self, totals: Totals, block: Block) -> None:
@@ -116,12 +119,11 @@ class Curvature(Rider):
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
         weight = rows.weight * self._share[rows.part]
         chosen = np.arange(-rows.start % self._stride, len(weight), self._stride)
-        chosen = chosen[weight[chosen] > 0]
         bends = np.asarray(by_row(self._loss.curvature, rows, self._margins(tile, rows)))[:, 0]
-        groups = [
-            (chosen, weight * np.abs(bends[:, c, d] if self._loss.coupled else bends[:, c]))
-            for c, d in self._pairs
-        ]
+        chosen, groups = chosen[weight[chosen] > 0], []
+        for c, d in self._pairs:
+            bend = weight * np.abs(bends[:, c, d] if self._loss.coupled else bends[:, c])
+            groups.append((chosen[bend[chosen] != 0], bend))
         self._scatterer.add(tile, np.ones((len(weight), 1)), groups, totals[0])
 
     def finish(self, totals: Totals) -> Array:

@@ -1,14 +1,13 @@
 """Solving goal after goal, each from the solutions before it on its fold's path."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.penalties.base import Penalty
-from dprox.solvers.fitting.problem import DataSmooth, Estimate, Goal, Problem
+from dprox.solvers.fitting.problem import DataSmooth, Estimate, Goal, Problem, by_fold
 from dprox.solvers.loop import State, run
 from dprox.solvers.metric import Metric
 from dprox.solvers.outcome import Certificate, Record, Status
@@ -26,8 +25,8 @@ def along_paths(
     solver_for: Callable[[int], Solver],
     closed: Starts | None = None,
 ) -> Iterator[tuple[Goal, Estimate]]:
-    """Solve the goals, which come fold by fold with decreasing alphas, after those `closed`."""
-    for fold, own_goals in groupby(goals, lambda goal: goal.fold):
+    """Solve the goals, after those `closed`."""
+    for fold, own_goals in by_fold(goals).items():
         solve, solved = solver_for(fold), _last_closed(problem, closed or {}, fold)
         for position, goal in enumerate(own_goals):
             start = starts.get(goal)

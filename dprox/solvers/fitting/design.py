@@ -116,6 +116,7 @@ class Limits(NamedTuple):
     points: int  # whose exact gradients one pass can take
     pilot_rows: int  # 0 for no pilot
     cheap_passes: bool  # the data is in memory, so arithmetic counts for more than passes
+    interpolation: float  # what it may add to any pull in a check; 0 for none
 
     @property
     def small_steps(self) -> bool:
@@ -162,11 +163,12 @@ class Design(Protocol):
     def moments(self) -> Callable[[], Moments]:
         """Request the column statistics, which also check that every entry is finite."""
 
-    def scatter(self, columns: Array, known: int) -> Callable[[], Array]:
+    def scatter(self, columns: Array, known: int, fold: int | None = None) -> Callable[[], Array]:
         """Request, per part, the weighted products of `z = [1, target, columns - shift]`.
 
         The target is taken net of the offset and of `target_shift`. The result has the shape
         parts x (len(z) - known) x len(z): the first `known` entries of z are not paired again.
+        Given a fold, there is one part: the mean over its training rows.
         """
 
     @property
@@ -179,6 +181,9 @@ class Design(Protocol):
 
         The shape is width x width x (1 + len(columns)) x (1 + len(columns)).
         """
+
+    def scores(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
+        """The weighted sums of `function(target, margin)`, as points x parts."""
 
     def restrict(self, columns: Array) -> Callable[[], "Design"]:
         """Request a view of these columns, which replaces the previous one."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dprox.arrays import Array
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.penalties.common import zeroing_strength
 from dprox.solvers.fitting.baseline import Baseline, Task, anchored, make_folds
 from dprox.solvers.fitting.design import Design, Moments, Points
@@ -32,6 +32,9 @@ class Survey(NamedTuple):
     alphas: Array
     gradients: list[Array]  # of fold 0, at the probes if there were any, else at its origin
 
+    def ranking(self, gradient: Array) -> Array:
+        return self.problem.pulls(self.alphas[-1], gradient)
+
 
 def survey(
     design: Design,
@@ -50,7 +53,7 @@ def survey(
         null_sums = gram.evaluate(baseline.null)
     else:
         moments, sums = design.moments(), design.evaluate(task.loss, points)
-        rows = design.restrict(np.empty(0, np.intp))()
+        rows = design.restrict(NO_COLUMNS)()
         null_sums = rows.evaluate(task.loss, baseline.null)
     sums = chain([next(sums)], sums)  # makes the pass, with all that was requested aboard
     folds = make_folds(design, task, moments(), baseline.origin, baseline.null_sums or null_sums)

@@ -27,18 +27,21 @@ class Gram:
     design: Design
     columns: Array
     scatter: Array
+    fold: int | None = None  # if given, the only part is this fold's mean
 
     @classmethod
-    def request(cls, design: Design, columns: Array, old: "Gram | None") -> Callable[[], "Gram"]:
+    def request(
+        cls, design: Design, columns: Array, old: "Gram | None", fold: int | None = None
+    ) -> Callable[[], "Gram"]:
         """Ask for the Gram matrix of these columns; what `old` holds is not computed again."""
         if old is None:
-            answer = design.scatter(columns, 0)
-            return lambda: cls(design, columns, answer())
+            answer = design.scatter(columns, 0, fold)
+            return lambda: cls(design, columns, answer(), fold)
         staying = np.flatnonzero(np.isin(old.columns, columns))
         ordered = np.append(old.columns[staying], np.setdiff1d(columns, old.columns))
         rows = np.append(np.arange(old.lead), old.lead + staying)
-        answer = design.scatter(ordered, len(rows))
-        return lambda: cls(design, ordered, _bordered(old.scatter, rows, answer()))
+        answer = design.scatter(ordered, len(rows), fold)
+        return lambda: cls(design, ordered, _bordered(old.scatter, rows, answer()), fold)
 
     @property
     def lead(self) -> int:
@@ -55,7 +58,7 @@ class Gram:
     def evaluate(self, points: Points) -> Iterator[Sums]:
         """Like the design's, for points numbered within these columns."""
         for fold, mix in zip(points.folds, self._mixes(points), strict=True):
-            products, shares = self.scatter @ mix, self.design.shares[fold]
+            products, shares = self.scatter @ mix, self._shares(fold)
             losses = np.maximum(np.einsum("pkm,km->p", products, mix) / 2, 0)
             sums, value = np.tensordot(shares, products, 1), float(shares @ losses)
             gradient = sums[self.lead :] + self.shift[:, None] * sums[0]
@@ -64,6 +67,8 @@ class Gram:
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         polish = len(goals) <= 8
         pairs = along_paths(problem, goals, starts, lambda f: self._solver(problem, f, polish))
+        if self.fold is not None:
+            return dict(pairs)
         solved = {}
         for fold, own in groupby(pairs, lambda pair: pair[0].fold):
             own_goals, estimates = zip(*own, strict=True)
@@ -72,6 +77,9 @@ class Gram:
             for goal, estimate, part_losses in zip(own_goals, estimates, losses, strict=True):
                 solved[goal] = estimate._replace(part_losses=part_losses)
         return solved
+
+    def _shares(self, fold: int) -> Array:
+        return self.design.shares[fold] if self.fold is None else np.ones(1)
 
     def _mixes(self, points: Points) -> Array:
         """For each point, the combination of the scatter's columns that gives its residuals."""
@@ -92,7 +100,7 @@ class Gram:
     def _model(self, problem: Problem, index: int) -> Quadratic:
         fold = problem.folds[index]
         hessian = np.empty((len(fold.origin), len(fold.origin)))
-        fold.frame.products(self.scatter, self.design.shares[index], self.shift, hessian)
+        fold.frame.products(self.scatter, self._shares(index), self.shift, hessian)
         (sums,) = self.evaluate(fold.frame.decode(fold.origin[None], index))
         centre = Evaluation(fold.origin, sums.value, fold.frame.gradient(sums))
         return Quadratic(centre, Factor(hessian))

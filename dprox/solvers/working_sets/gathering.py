@@ -9,6 +9,7 @@ from dprox.arrays import Array
 from dprox.solvers.fitting.design import Design
 from dprox.solvers.fitting.problem import Objective
 from dprox.solvers.working_sets import selection
+from dprox.solvers.working_sets.fold_sets import FoldSets
 from dprox.solvers.working_sets.workspaces import Kept, Workspace, gather
 
 Request = Callable[[], "Workspace | Candidates"]
@@ -70,12 +71,24 @@ class Gatherer:
         assert not isinstance(space, Candidates)
         if space and not (missing or limits.small_steps):
             return space
-        room = max(limits.first_set, (1 if limits.small_steps else 6) * len(support))
-        lean = isinstance(space, Kept) and self.n_goals > 1  # every step reads every column
-        columns = selection.grown(
-            held, support, ranking, room, self.objective.penalty, limits, lean
-        )
+        columns = self._wanted(held, support, ranking, kept=isinstance(space, Kept))
         return space if space and np.isin(columns, held).all() else self._gather(columns, space)()
+
+    def grown_apart(self, space: object, supports: dict[int, Array], ranks: Array) -> FoldSets:
+        """The same for each of these folds, given a ranking for each."""
+        old = space if isinstance(space, FoldSets) else FoldSets(self.design, supports, {})
+        kept = not self.objective.loss.quadratic
+        sets = {
+            fold: self._wanted(old.sets[fold], support, ranks[fold], kept)
+            for fold, support in supports.items()
+        }
+        return FoldSets(self.design, sets, {k: old.grams.pop(k) for k in sets if k in old.grams})
+
+    def _wanted(self, held: Array, support: Array, ranking: Array, kept: bool) -> Array:
+        limits = self.design.limits
+        room = max(limits.first_set, (1 if limits.small_steps else 6) * len(support))
+        lean = kept and self.n_goals > 1  # every step reads every column
+        return selection.grown(held, support, ranking, room, self.objective.penalty, limits, lean)
 
     def _best(self, held: Array, ranking: Array, count: int) -> Array:
         columns = np.append(held, selection.best(ranking, count, held))

@@ -6,28 +6,28 @@ columns most likely to fail it, so that a failure costs one more pass rather tha
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import groupby
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from dprox.arrays import Array
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.fitting.continuation import Starts
 from dprox.solvers.fitting.design import Design
 from dprox.solvers.fitting.journal import Journal
-from dprox.solvers.fitting.problem import Estimate, Goal, Problem
+from dprox.solvers.fitting.problem import Estimate, Goal, Problem, by_fold
 from dprox.solvers.loop import run
 from dprox.solvers.outcome import Certificate, Record, Status
 from dprox.solvers.working_sets import selection
-from dprox.solvers.working_sets.checking import check
+from dprox.solvers.working_sets.checking import Check
+from dprox.solvers.working_sets.fold_sets import FoldSets
 from dprox.solvers.working_sets.gathering import Candidates, Gatherer, Request
 from dprox.solvers.working_sets.workspaces import Kept, Workspace, solve_on
 
 _PROBES = 4  # goals that stand in for the rest while the set is far from complete
 _SCOUTING = 0.02  # while it is, sets are solved to this share of the gap that the last check found
 _FORECASTS = 3
-Space = Workspace | Candidates
+Space = Workspace | Candidates | FoldSets
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Search:
         self._problem = problem
         self._open = list(goals)
         self._estimates = dict(starts)
-        self._ranking = ranking
+        self._ranks = ranking[None]  # one ranking for all folds, or one for each
         self._journal = journal
         self._checked: dict[Goal, Certificate] = {}
         self._solved: list[Goal] | None = None  # on the present set, for a forecast
@@ -84,7 +84,7 @@ class Search:
             if self._whole:
                 break
             self._solve(goals, scouting=False)
-            self._ranking = forecast(goals, [self._estimates[goal] for goal in goals])
+            self._ranks = forecast(goals, [self._estimates[goal] for goal in goals])[None]
             missing = self.missing()
             self._solved = None if missing else goals
             self._space = self._grown(self._space) if missing else self._space
@@ -93,6 +93,9 @@ class Search:
 
     def missing(self) -> int:
         """How many columns the set is known to lack."""
+        if isinstance(self._space, FoldSets):
+            sets = self._space.sets.items()
+            return max(selection.count_outside(self._ranks[k], 1, own) for k, own in sets)
         return selection.count_outside(self._ranking, 1, self._space.columns)
 
     def run(self, trusted: bool) -> Starts:
@@ -108,13 +111,18 @@ class Search:
         return self._estimates
 
     @property
+    def _ranking(self) -> Array:
+        return reduce(np.maximum, self._ranks)
+
+    @property
     def _whole(self) -> bool:
-        return len(self._space.columns) == self._problem.n_columns
+        apart = isinstance(self._space, FoldSets)
+        return not apart and len(self._space.columns) == self._problem.n_columns
 
     def _rounds(self, thorough: bool) -> Iterator[Round]:
         while True:
             thorough |= self._whole
-            goals = self._open if thorough else _probes(self._open)
+            goals = self._open if thorough else _probes(self._open, self._design.limits.small_steps)
             if self._solved != goals:
                 self._solve(goals, scouting=not thorough)
             self._solved = None
@@ -134,7 +142,8 @@ class Search:
         elif self._journal and isinstance(space, Kept):
             problem = replace(problem, note=partial(self._relay, every_step=len(goals) == 1))
         workspace = _Nested(space) if isinstance(space, Candidates) else space
-        for goal, estimate in solve_on(workspace, problem, goals, self._estimates).items():
+        solve = space.solve if isinstance(space, FoldSets) else partial(solve_on, workspace)
+        for goal, estimate in solve(problem, goals, self._estimates).items():
             self._estimates[goal] = estimate._replace(status=None) if scouting else estimate
             problem.note(goal, estimate)
             if self._whole and estimate.certificate:
@@ -145,9 +154,9 @@ class Search:
     def _check(self, goals: Sequence[Goal], gathering: bool) -> int:
         """One pass. Gives the number of columns that the set lacked."""
         ahead = self._gather_ahead(self._space) if gathering else None
-        estimates = [self._estimates[goal] for goal in goals]
-        certificates, self._ranking = check(self._design, self._problem, goals, estimates)
-        self._checked.update(zip(goals, certificates, strict=True))
+        check = Check(self._design, self._problem, goals, self._estimates, self._ranking).run()
+        self._checked.update(check.certificates)
+        self._ranks = check.ranks
         missing = self.missing()
         self._close(goals, complete=not missing, final=False)
         if ahead and self._open:
@@ -165,23 +174,32 @@ class Search:
 
     def _close(self, goals: Sequence[Goal], complete: bool, final: bool) -> None:
         """Set aside the goals that are certified, and those for which nothing more can be done."""
-        closed, inaccurate = set(), False
+        statuses, inaccurate = {}, False
         for goal in goals:
             estimate, certificate = self._estimates[goal], self._checked[goal]
             status = estimate.status if final else self._verdict(estimate, certificate, complete)
             if status is None:
                 inaccurate |= complete and estimate.status is not None
-                continue
-            closed.add(goal)
-            if not final:
-                estimate = estimate._replace(certificate=certificate, status=status)
-                self._estimates[goal] = estimate
+            else:
+                statuses[goal] = status
+        self._take_losses([g for g in statuses if self._estimates[g].part_losses is None])
+        for goal, status in statuses.items():
+            closed = self._estimates[goal]._replace(certificate=self._checked[goal], status=status)
+            self._estimates[goal] = closed
             if self._journal:
-                self._journal.close(goal, estimate)
+                self._journal.close(goal, closed)
         self._margin *= 0.1 if inaccurate else 1.0
-        self._open = [goal for goal in self._open if goal not in closed]
+        self._open = [goal for goal in self._open if goal not in statuses]
         if self._journal:
             self._journal.mark(None if final else self._ranking)
+
+    def _take_losses(self, goals: Sequence[Goal]) -> None:
+        """On every part of the rows, which a Gram matrix of one fold knows nothing of."""
+        if goals:
+            points = self._problem.points(goals, [self._estimates[goal] for goal in goals])
+            losses = self._design.scores(self._problem.loss.value, points)
+            for goal, own in zip(goals, losses, strict=True):
+                self._estimates[goal] = self._estimates[goal]._replace(part_losses=own)
 
     def _verdict(self, estimate: Estimate, proof: Certificate, complete: bool) -> Status | None:
         if proof.converged:
@@ -208,32 +226,42 @@ class Search:
         return Certificate(objective, *worst, converged=not self._open)
 
     def _gather_ahead(self, space: Space) -> Request | None:
+        if isinstance(space, FoldSets):
+            return None
         sets = [self._estimates[goal].columns for goal in _probes(self._open)]
-        worked_on = np.unique(np.concatenate([self._support(), *sets]))
+        worked_on = np.unique(np.concatenate([*self._supports().values(), *sets]))
         return self._gatherer().ahead(space, worked_on, self._ranking)
 
     def _settled(self, missing: int) -> bool:
         """Whether so few columns were missing that the next set is likely to be the last."""
-        return not self._design.limits.small_steps or missing <= max(len(self._support()) // 5, 8)
+        support = max(map(len, self._supports().values()))
+        return not self._design.limits.small_steps or missing <= max(support // 5, 8)
 
     def _grown(self, space: Space | None) -> Space:
-        return self._gatherer().grown(space, self._support(), self._ranking)
+        supports = self._supports()
+        if len(self._ranks) > 1:
+            apart = self._gatherer().grown_apart(space, supports, self._ranks)
+            if isinstance(space, FoldSets) or apart.pay:
+                return apart
+        support = np.unique(np.concatenate(list(supports.values())))
+        return self._gatherer().grown(space, support, self._ranking)
 
     def _gatherer(self) -> Gatherer:
         return Gatherer(self._design, self._problem, len(self._open))
 
-    def _support(self) -> Array:
-        used = np.zeros(self._problem.n_columns, bool)
-        for goal in self._open:
-            if goal in self._estimates:
-                used[self._estimates[goal].support] = True
-        return np.flatnonzero(used)
+    def _supports(self) -> dict[int, Array]:
+        """The columns that each fold's open goals use."""
+        supports = {}
+        for fold, path in by_fold(self._open).items():
+            used = [self._estimates[goal].support for goal in path if goal in self._estimates]
+            supports[fold] = np.flatnonzero(np.bincount(np.concatenate([NO_COLUMNS, *used])))
+        return supports
 
 
-def _probes(goals: Sequence[Goal]) -> list[Goal]:
+def _probes(goals: Sequence[Goal], cheap: bool = False) -> list[Goal]:
     """A few goals spread along each fold's path, always with its smallest alpha."""
-    paths = [list(path) for _, path in groupby(goals, lambda goal: goal.fold)]
-    count = max(_PROBES // len(paths), 1)
+    paths = list(by_fold(goals).values())
+    count = max(_PROBES // len(paths), 3 if cheap else 1)
     if len(goals) <= 2 * count * len(paths):
         return list(goals)
     return [path[place] for path in paths for place in selection.spread(len(path), count)]

@@ -88,11 +88,16 @@ def uses_gram(design: Design, objective: Objective, n_columns: int, n_goals: int
 
 
 def gather(
-    design: Design, objective: Objective, columns: Array, n_goals: int, old: Workspace | None = None
+    design: Design,
+    objective: Objective,
+    columns: Array,
+    n_goals: int,
+    old: Workspace | None = None,
+    fold: int | None = None,
 ) -> Callable[[], Workspace]:
-    """Request the workspace that suits these columns, reusing what the old one holds."""
+    """Request the workspace that suits these columns, for one fold or all, reusing the old one."""
     if uses_gram(design, objective, len(columns), n_goals):
-        return cache(Gram.request(design, columns, old if isinstance(old, Gram) else None))
+        return cache(Gram.request(design, columns, old if isinstance(old, Gram) else None, fold))
     view = design.restrict(columns)
     return cache(lambda: Kept(view(), columns))
 
