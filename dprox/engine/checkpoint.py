@@ -67,9 +67,6 @@ class Checkpoint:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         self._next_save = began + (monotonic() - began) / TIME_SHARE
 
-    def clear(self) -> None:
-        self._file.unlink(missing_ok=True)
-
     def _prepare_directory(self) -> None:
         try:
             self._directory.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,6 @@
 """What one process keeps between passes: values put by jobs first, then whole blocks."""
 
 import threading
-import weakref
 from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -27,22 +26,17 @@ class Cache:
     def __init__(self, capacity: int, scratch: str | None = None) -> None:
         self.capacity = capacity
         self.used = 0
-        self.scratch = scratch
+        self.used_by_others = 0  # by other fits on the same worker, which counts against capacity
+        self._scratch = scratch
         self._values: defaultdict[str, dict[int, _Entry]] = defaultdict(dict)
         self._files: dict[str, ScratchFile] = {}
         self._blocks: dict[int, _Entry] = {}
         self._freed = 0
         self._lock = threading.RLock()
-        self._peers: Collection[Cache] = ()
-
-    def share_room(self, peers: "weakref.WeakSet[Cache]") -> None:
-        """Count what these caches hold against the capacity, as for fits that share a worker."""
-        peers.add(self)
-        self._peers = peers
 
     @property
     def room(self) -> int:
-        return self.capacity - sum(cache.used for cache in list(self._peers) or [self])
+        return self.capacity - self.used - self.used_by_others
 
     def reserve(self, nbytes: int) -> bool:
         with self._lock:
@@ -103,7 +97,7 @@ class Cache:
 
     def _discard(self, entries: dict[int, _Entry], index: int) -> None:
         if index in entries:
-            nbytes = entries.pop(index).nbytes
+            nbytes = entries.pop(index).nbytes  # the value must be gone before the heap is trimmed
             self._free(nbytes)
 
     def _free(self, nbytes: int) -> None:
@@ -127,7 +121,7 @@ class Cache:
     def _park(self, name: str, value: Any) -> Parked | None:
         try:
             with self._lock:
-                file = self._files.get(name) or ScratchFile(self.scratch)
+                file = self._files.get(name) or ScratchFile(self._scratch)
                 self._files[name] = file
             return file.park(value)
         except OSError:  # the job reads the source again instead

@@ -10,6 +10,7 @@ from dask.task_spec import List, Task, TaskRef
 from dprox.data.dask.recipes import Cookbook, cut_graphs
 from dprox.data.scratch import Parked, ScratchFile
 from dprox.data.source import Dataset
+from dprox.engine.execution.memory import return_freed_memory
 from dprox.engine.execution.shelf import Shelf, dask_parts
 from dprox.engine.execution.threads import ThreadExecutor
 
@@ -37,3 +38,4 @@ def _cook_with_shared_inputs(cookbook: Cookbook, shelf: Shelf, memory: int, thre
         waiting = zict.Buffer({}, scratch, memory, weight=lambda _, value: sizeof(value))
         graph = cookbook.shared | {task.key: task for task in tasks}
         dask.threaded.get(graph, [task.key for task in tasks], cache=waiting, num_workers=threads)
+        return_freed_memory()

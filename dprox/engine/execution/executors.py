@@ -5,9 +5,9 @@ from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from dprox.data.source import Dataset, Source
-from dprox.data.vectors import library
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.memory import budget
+from dprox.engine.execution.shelf import dask_parts
 from dprox.engine.execution.threads import ThreadExecutor, core_count, usable_threads
 
 
@@ -18,6 +18,10 @@ class Capacity(NamedTuple):
     threads: int
     memory: int
 
+    @classmethod
+    def of(cls, executor: Executor) -> "Capacity":
+        return cls(executor.processes, executor.threads, executor.memory)
+
 
 def open_executor(dataset: Dataset, memory: int | str | None) -> Executor:
     if (client := active_client()) is not None:
@@ -25,7 +29,7 @@ def open_executor(dataset: Dataset, memory: int | str | None) -> Executor:
 
         return ClusterExecutor(client, dataset, None if memory is None else budget(memory))
     _, threads, nbytes = capacity(dataset.matrix, memory)
-    if _uses_dask(dataset):
+    if dask_parts(dataset):
         from dprox.engine.execution.dask_threads import open_dask_threads
 
         return open_dask_threads(dataset, nbytes, threads)
@@ -36,7 +40,7 @@ def capacity(source: Source, memory: int | str | None) -> Capacity:
     """What `open_executor` would have to work with."""
     if active_client() is not None:
         with closing(open_executor(Dataset(source, {}), memory)) as executor:
-            return Capacity(executor.processes, executor.threads, executor.memory)
+            return Capacity.of(executor)
     nbytes = budget(memory)
     return Capacity(1, usable_threads(source, nbytes, core_count()), nbytes)
 
@@ -53,8 +57,3 @@ def active_client() -> Any | None:
         client = distributed.Client.current()
         return client if client.status == "running" and not client.asynchronous else None
     return None
-
-
-def _uses_dask(dataset: Dataset) -> bool:
-    parts = (getattr(dataset.matrix, "lines", None), *dataset.vectors.values())
-    return "dask" in sys.modules and any(library(part) == "dask" for part in parts)

@@ -55,6 +55,10 @@ class Usage:
     reading_seconds: float = 0.0
     computing_seconds: float = 0.0
 
+    def add(self, more: "Usage") -> None:
+        for name, amount in vars(more).items():
+            setattr(self, name, getattr(self, name) + amount)
+
 
 class Executor(Protocol):
     """Runs jobs over one dataset's blocks, and owns the caches until it is closed."""

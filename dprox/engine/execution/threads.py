@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import fields
 from functools import reduce
 from time import perf_counter
 from typing import Any
@@ -62,7 +61,7 @@ class ThreadExecutor:
         try:
             return _add_blocks(job, reader, order)
         finally:
-            add_usage(self.usage, reader.usage)
+            self.usage.add(reader.usage)
 
     def drop(self, name: str) -> None:
         self.cache.drop(name)
@@ -95,7 +94,7 @@ class ThreadExecutor:
             finally:
                 abandoned.set()
                 for reader in readers:
-                    add_usage(self.usage, reader.usage)
+                    self.usage.add(reader.usage)
         return reduce(job.merge, [future.result() for future in futures])
 
 
@@ -121,11 +120,6 @@ def split_evenly(source: Source, blocks: Sequence[int], count: int) -> list[list
     middles = np.cumsum(lines) - lines / 2
     cuts = np.searchsorted(middles, np.arange(1, count) * lines.sum() / count)
     return [run.tolist() for run in np.split(indices, cuts) if len(run)]
-
-
-def add_usage(usage: Usage, more: Usage) -> None:
-    for field in fields(Usage):
-        setattr(usage, field.name, getattr(usage, field.name) + getattr(more, field.name))
 
 
 def _largest_block(source: Source) -> int:

@@ -11,15 +11,16 @@ import cloudpickle
 from distributed import Client, Future
 
 from dprox.data.source import Dataset
+from dprox.engine.execution.cluster.line import DISRUPTIONS, linger
 from dprox.engine.execution.cluster.placement import Placement
 from dprox.engine.execution.cluster.roster import Member, Roster
 from dprox.engine.execution.cluster.supply import Supply
-from dprox.engine.execution.cluster.tasks import DISRUPTIONS, Batch, linger
+from dprox.engine.execution.cluster.tasks import Batch
 from dprox.engine.execution.cluster.worker import Report, merge_reports
 from dprox.engine.execution.jobs import Job, Total, Usage
 from dprox.engine.execution.memory import budget
 from dprox.engine.execution.shelf import Lost
-from dprox.engine.execution.threads import GRACE_SECONDS, add_usage
+from dprox.engine.execution.threads import GRACE_SECONDS
 from dprox.errors import ClusterError
 
 FAN_IN = 4
@@ -100,6 +101,8 @@ class ClusterExecutor:
                 losses.update(self._recover(cause, shares))
                 if max(losses.values(), default=0) >= MOST_LOSSES:
                     raise _gave_up(cause) from cause
+            except ClusterError:
+                raise
             except Exception as error:
                 raise _earliest_error(shares, error) from None
 
@@ -108,7 +111,7 @@ class ClusterExecutor:
         members = self._roster.engage()
         self._discard_broken(shares)
         orphaned = not set(members).issuperset(self._placement.owners)
-        self._placement.settle(members, self._supply.homes(members) if orphaned else {})
+        self._placement.settle(members, self._supply.homes(members, self._line) if orphaned else {})
         if not shares:
             for member, moved in self._placement.rebalance(members).items():
                 member.forget(moved)  # or it could serve old values if they ever came back
@@ -168,7 +171,7 @@ class ClusterExecutor:
         return broken
 
     def _conclude(self, report: Report, shares: list[_Share], is_full: bool) -> None:
-        add_usage(self.usage, report.usage)
+        self.usage.add(report.usage)
         self._spent += [share.report for share in shares if share.report is not None]
         members = {share.member.ticket.lease: share.member for share in shares}
         for member in members.values():

@@ -1,4 +1,4 @@
-"""When a worker counts as lost, although the scheduler still lists it."""
+"""How long a fit waits, and when a worker that the scheduler still lists counts as lost."""
 
 from dataclasses import dataclass
 from time import monotonic
@@ -11,6 +11,7 @@ DEFAULTS = {
     "wait-for-workers": "2 minutes",  # with no worker at all, before the fit fails
     "paused-timeout": "2s",  # before a paused worker's blocks go to the others
     "silent-timeout": "15s",  # the same for a worker without a heartbeat
+    "scheduler-timeout": "2 minutes",  # without an answer from the scheduler, before the fit fails
 }
 
 

@@ -12,7 +12,7 @@ Owner = TypeVar("Owner", bound=Hashable)
 
 LOPSIDED = 1.3  # a pass's time over what it would take if all workers finished together
 # Moving blocks empties caches, so it waits until this much time was lost:
-PATIENCE_SECONDS = 1.0  # in two or more lopsided passes in a row,
+PATIENCE_SECONDS = 1.0  # in lopsided passes in a row besides the worst, which may be a hiccup,
 ONE_PASS_PATIENCE_SECONDS = 30.0  # or in one.
 
 
@@ -67,8 +67,8 @@ class Placement(Generic[Owner]):
             self._speeds |= speeds
 
     def _is_overdue(self) -> bool:
-        patience = PATIENCE_SECONDS if len(self._delays) > 1 else ONE_PASS_PATIENCE_SECONDS
-        return sum(self._delays) > patience
+        worst = max(self._delays, default=0.0)
+        return sum(self._delays) - worst > PATIENCE_SECONDS or worst > ONE_PASS_PATIENCE_SECONDS
 
     def _room(self, workers: Sequence[Owner]) -> dict[Owner, float]:
         """The lines that each worker lacks of its fair share."""

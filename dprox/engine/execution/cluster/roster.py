@@ -13,15 +13,10 @@ from distributed import Client, Future, KilledWorker
 
 import dprox
 from dprox.engine.execution.cluster.health import Health, setting
-from dprox.engine.execution.cluster.tasks import (
-    DISRUPTIONS,
-    POLL_SECONDS,
-    Batch,
-    Disrupted,
-    Line,
-    linger,
-)
-from dprox.engine.execution.cluster.worker import Offer, Ticket
+from dprox.engine.execution.cluster.host import Chores, Ticket
+from dprox.engine.execution.cluster.line import DISRUPTIONS, POLL_SECONDS, Disrupted, Line, linger
+from dprox.engine.execution.cluster.tasks import Batch
+from dprox.engine.execution.cluster.worker import Offer
 from dprox.errors import ClusterError, DproxError, InputError
 
 CLOSE_SECONDS = 1.0
@@ -37,7 +32,7 @@ class Member:
     address: str
     lease: Future
     admitted: bool = False
-    chores: dict[int, str | list[int]] = field(default_factory=dict)
+    chores: Chores = field(default_factory=dict)
     _serials: "count[int]" = field(default_factory=lambda: count(1))
 
     @property
@@ -81,9 +76,7 @@ class Roster:
                 return offers
 
     def refresh(self) -> None:
-        if self._client.status != "running":
-            raise ClusterError("the connection to the Dask scheduler was lost")
-        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        workers = self.line.workers()
         # The answer grows with the cluster, so larger ones are asked less often.
         self._refresh_at = monotonic() + POLL_SECONDS * max(1, len(workers) / WORKERS_PER_POLL)
         healthy = self._health.healthy(workers)

@@ -45,7 +45,7 @@ def time_pass(
     """Each pass takes the gradients at so many points, as the check of a path does."""
     with closing(ClusterExecutor(client, dataset, memory, workers)) as executor:
         executor.cache_blocks = True
-        capacity = Capacity(executor.processes, executor.threads, executor.memory)
+        capacity = Capacity.of(executor)
         design = RowDesign(
             executor, Plan.of(dataset.matrix, capacity), RowReader(), np.ones((1, 1))
         )

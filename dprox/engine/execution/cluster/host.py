@@ -1,0 +1,136 @@
+"""What a worker holds for its fits between their tasks.
+
+A fit's state is tied to a lease: the task that opened it. When the driver lets go of that task, or
+dies, the scheduler forgets it, and the worker frees the state.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from distributed import get_worker
+
+from dprox.engine.execution.blocks import Stopped
+from dprox.engine.execution.memory import (
+    SMALLEST_BUDGET,
+    budget,
+    resident_bytes,
+    restore_allocator,
+    return_freed_memory,
+    reuse_freed_memory,
+)
+from dprox.engine.execution.shelf import Lost, Shelf
+from dprox.engine.execution.threads import ThreadExecutor
+
+SAFE_SHARE = 0.7  # of a worker's limit; Dask pauses it at 0.8
+COMPILER_BYTES = 100 * 2**20  # what loading the kernels adds to a worker
+LEASE_CHECK_SECONDS = 0.5
+
+Chores = dict[int, str | list[int]]  # by serial number: a name to drop, or blocks
+
+
+class Ticket(NamedTuple):
+    """Names a fit on one worker, and lists what it must forget before it does anything else."""
+
+    lease: str
+    chores: Chores
+
+
+@dataclass
+class Guest:
+    """One fit's state on one worker."""
+
+    executor: ThreadExecutor
+    shelf: Shelf
+    closed: bool = False
+    _chores_done: int = 0
+
+    def do_chores(self, chores: Chores) -> None:
+        for serial, chore in chores.items():
+            if serial <= self._chores_done:
+                continue
+            if isinstance(chore, str):
+                self.executor.drop(chore)
+            else:
+                self.executor.cache.forget(chore)
+                self.shelf.forget(chore)
+            self._chores_done = serial
+
+    def close(self) -> None:
+        self.closed = True
+        self.executor.close()
+        self.shelf.forget(range(len(self.shelf.matrix.bounds)))
+        restore_allocator()
+
+
+class Host:
+    """The fits on one worker. They take turns, since each uses all of its threads."""
+
+    def __init__(self, worker: Any) -> None:
+        self.worker = worker
+        self.guests: dict[str, Guest] = {}  # by lease
+        self._turn = threading.Lock()
+        self._least_bytes = 0  # the worker's size before it loaded any kernel
+
+    def budget(self, memory: int | None, neighbours: int) -> int:
+        """For a new fit, if so many workers share this machine."""
+        limit = self.worker.memory_manager.memory_limit
+        if not limit:
+            return memory or budget(None) // neighbours
+        return_freed_memory()
+        now = resident_bytes() - self._cached_bytes()
+        self._least_bytes = min(self._least_bytes or now, now)
+        at_rest = max(now, self._least_bytes + COMPILER_BYTES)
+        safe = max(int(SAFE_SHARE * limit) - at_rest, limit // 20, SMALLEST_BUDGET)
+        return int(min(memory or safe, safe))
+
+    def admit(self, guest: Guest) -> None:
+        """The running task becomes its lease."""
+        lease = str(self.worker.get_current_task())
+        self.guests[lease] = guest
+        self.worker.loop.add_callback(self._watch_lease, lease)
+
+    def dismiss(self, lease: str) -> None:
+        if guest := self.guests.pop(lease, None):
+            guest.close()
+
+    @contextmanager
+    def turn(self, ticket: Ticket) -> Iterator[Guest]:
+        with self._turn:
+            guest = self.guests.get(ticket.lease)
+            if guest is None:
+                raise Lost(ticket.lease)
+            try:
+                self._prepare(guest, ticket.chores)
+                yield guest
+            except (Lost, Stopped):
+                raise Lost(ticket.lease) from None
+            finally:
+                if guest.closed:  # it may have been given more since
+                    guest.close()
+
+    def _prepare(self, guest: Guest, chores: Chores) -> None:
+        guest.do_chores(chores)
+        executor = guest.executor
+        executor.cache.used_by_others = self._cached_bytes(besides=guest)  # can only fall meanwhile
+        reuse_freed_memory(executor.memory // (16 * executor.threads))
+
+    def _cached_bytes(self, besides: Guest | None = None) -> int:
+        guests = self.guests.copy().values()  # other threads admit and dismiss
+        return sum(guest.executor.cache.used for guest in guests if guest is not besides)
+
+    def _watch_lease(self, lease: str) -> None:
+        task = self.worker.state.tasks.get(lease)
+        if task is not None and task.state in ("executing", "memory"):
+            self.worker.loop.call_later(LEASE_CHECK_SECONDS, self._watch_lease, lease)
+        else:
+            self.dismiss(lease)
+
+
+def host_of(worker: Any = None) -> Host:
+    """That of this worker, or of the one that runs the current task."""
+    worker = worker or get_worker()
+    host: Host = vars(worker).setdefault("dprox_host", Host(worker))
+    return host

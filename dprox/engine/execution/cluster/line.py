@@ -1,0 +1,108 @@
+"""Every wait for the cluster. None lasts for ever, whatever freezes or dies."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError, wait
+from functools import partial
+from itertools import count
+from time import monotonic, sleep
+from typing import Any
+
+from distributed import Client, Future, KilledWorker
+from distributed.comm import CommClosedError
+
+from dprox.engine.execution.cluster.health import setting
+from dprox.engine.execution.shelf import Lost
+from dprox.errors import ClusterError
+
+POLL_SECONDS = 0.2
+INLINE_BYTES = 2**18  # larger arguments are sent once, not once for each task
+_NO_SCHEDULER = "the connection to the Dask scheduler was lost"
+
+
+class Disrupted(Exception):
+    """The workers changed, so what was under way has to be planned again."""
+
+
+DISRUPTIONS = (
+    Disrupted,
+    Lost,
+    KilledWorker,
+    CommClosedError,
+    CancelledError,
+    asyncio.CancelledError,
+)
+
+
+class Line:
+    """The driver's connection to the cluster.
+
+    While it waits for workers it calls `watch`, which raises if the wait may never end.
+    """
+
+    def __init__(self, client: Client, watch: Callable[[], None]) -> None:
+        self._client, self._watch = client, watch
+        self._scheduler: Any = client.scheduler
+
+    def workers(self) -> dict[str, Any]:
+        """What the scheduler knows of each, by address."""
+        return dict(self._ask(partial(self._scheduler.identity, n_workers=-1))["workers"])
+
+    def holders(self, futures: list[Future]) -> dict[Any, list[str]]:
+        keys = [future.key for future in futures]
+        return dict(self._ask(partial(self._scheduler.who_has, keys=keys)))
+
+    def gather(self, futures: list[Future]) -> list[Any]:
+        # An abandoned gather ends quietly once its keys are released, so it must not hold them.
+        copies: list[Future] = [Future(future.key, self._client) for future in futures]
+        request = partial(self._client.gather, copies, asynchronous=True)
+        try:
+            return list(self._wait_for(request, self._watch))
+        finally:
+            for copy in copies:
+                copy.release()
+
+    def send(self, payload: bytes, address: str) -> bytes | Future:
+        """The payload as an argument for tasks: itself if small, else its copy on this worker."""
+        if len(payload) <= INLINE_BYTES:
+            return payload
+        request = partial(self._client.scatter, [payload], [address], hash=False, asynchronous=True)
+        try:
+            return self._wait_for(request, self._watch)[0]
+        except (OSError, KeyError) as error:  # the worker left before the copy arrived
+            raise Lost from error
+
+    def _ask(self, question: Callable[[], Awaitable[Any]]) -> Any:
+        patience, polls = setting("scheduler-timeout"), count()
+
+        def check() -> None:
+            if self._client.status != "running":
+                raise ClusterError(_NO_SCHEDULER)
+            if next(polls) * POLL_SECONDS > patience:  # not by the clock: a driver can be suspended
+                raise ClusterError(
+                    f"the Dask scheduler gave no answer for {patience:.0f} s: restart it, "
+                    "or wait longer by setting DASK_DPROX__SCHEDULER_TIMEOUT"
+                )
+
+        check()
+        try:
+            return self._wait_for(question, check)
+        except OSError as error:
+            raise ClusterError(_NO_SCHEDULER) from error
+
+    def _wait_for(self, request: Callable[[], Awaitable[Any]], watch: Callable[[], None]) -> Any:
+        async def call() -> Any:
+            return await request()
+
+        loop: Any = self._client.loop
+        outcome = asyncio.run_coroutine_threadsafe(call(), loop.asyncio_loop)
+        while not (outcome.cancelled() or wait([outcome], POLL_SECONDS).done):
+            watch()
+        return outcome.result()
+
+
+def linger(futures: list[Future], seconds: float) -> None:
+    """Wait until all of these have ended, in whatever way, or the time is up."""
+    deadline = monotonic() + seconds
+    while not all(future.done() for future in futures) and monotonic() < deadline:
+        sleep(0.002)
