@@ -4,12 +4,14 @@
 
 Every fit must end in time, with an answer that NumPy confirms, and leave nothing on the workers.
 The scheduler, the workers and each driver are forked from this process once it has loaded the
-kernels, so replacing one takes milliseconds. Linux only.
+kernels, so replacing one takes milliseconds. With `--repeatable`, faults come before seeded passes
+instead of after seeded delays, so the machine's speed does not matter. Linux only.
 """
 
 import argparse
 import asyncio
 import logging
+import math
 import multiprocessing
 import os
 import signal
@@ -32,7 +34,9 @@ import dprox
 from benchmarks.gap import Judge
 from benchmarks.problem import Solution
 from dprox.data.store import write_store
-from dprox.engine.execution.cluster import worker as held
+from dprox.engine import checkpoint
+from dprox.engine.execution.cluster.executor import ClusterExecutor
+from dprox.engine.execution.cluster.host import host_of
 
 FORK = multiprocessing.get_context("fork")
 WORKERS = 3
@@ -149,9 +153,52 @@ def serve(kind, **options):
     asyncio.run(until_closed())
 
 
-def drive(cluster, problem, case, folder):
+class FreePace:
+    """Lets the driver run for a random time."""
+
+    def install(self):
+        pass
+
+    def advance(self, driver, random, case):
+        time.sleep(random.uniform(0.05, 0.6 if case.solver == "auto" else 1.2))
+
+    def release(self):
+        pass
+
+
+class CountedPace:
+    """Lets the driver make a random number of passes, and holds it before the next."""
+
+    def __init__(self):
+        self.allowed, self.wanted = FORK.RawValue("d"), FORK.RawValue("d")  # a kill leaves no lock
+
+    def install(self):
+        run = ClusterExecutor.run
+
+        def paced(*arguments):
+            self.wanted.value += 1
+            while self.wanted.value > self.allowed.value:
+                time.sleep(0.01)
+            return run(*arguments)
+
+        ClusterExecutor.run, checkpoint.TIME_SHARE = paced, math.inf
+
+    def advance(self, driver, random, case):
+        self.allowed.value += random.integers(2, 6 if case.solver == "auto" else 25)
+        deadline = time.monotonic() + HANG_SECONDS
+        while self.wanted.value <= self.allowed.value and driver.is_alive():
+            assert time.monotonic() < deadline, "the driver hung"
+            time.sleep(0.01)
+
+    def release(self):
+        self.allowed.value = math.inf
+
+
+def drive(cluster, problem, case, folder, pace):
     """Fit and write the answer, then see that no earlier driver left anything behind either."""
     try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a background job
+        pace.install()
         with Client(scheduler_file=cluster.file) as client:
             answer = problem.fit(case, checkpoint=folder)
             signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -163,15 +210,15 @@ def drive(cluster, problem, case, folder):
         sys.exit(130)
 
 
-def fits_held():
-    return sum(len(host.fits) for host in held._HOSTS.values())
+def fits_held(dask_worker):
+    return len(host_of(dask_worker).guests)
 
 
-def disturbed_fit(cluster, problem, case, random, folder, faults):
+def disturbed_fit(cluster, problem, case, random, folder, faults, pace):
     """The answer, or what went wrong."""
-    driver = start(drive, cluster, problem, case, folder)
+    driver = start(drive, cluster, problem, case, folder, pace)
     for fault in random.choice(FAULTS, random.integers(1, 5)):
-        time.sleep(random.uniform(0.05, 0.6 if case.solver == "auto" else 1.2))
+        pace.advance(driver, random, case)
         if (folder / "answer.npz").exists() or not driver.is_alive():
             break
         faults[str(fault)] += 1
@@ -185,7 +232,8 @@ def disturbed_fit(cluster, problem, case, random, folder, faults):
         if driver.is_alive():
             end(driver)
             return "an interrupted driver hung"
-        driver = start(drive, cluster, problem, case, folder)
+        driver = start(drive, cluster, problem, case, folder, pace)
+    pace.release()
     driver.join(HANG_SECONDS)
     if driver.exitcode != 0:
         problem = "hung" if driver.is_alive() else f"failed with status {driver.exitcode}"
@@ -194,17 +242,17 @@ def disturbed_fit(cluster, problem, case, random, folder, faults):
     return dict(np.load(folder / "answer.npz"))
 
 
-def soak(seeds, folder):
+def soak(seeds, folder, new_pace):
     problem, faults, failures = Problem(folder), Counter(), 0
     randoms = {seed: np.random.default_rng(seed) for seed in seeds}
     cases = {seed: Case.draw(random) for seed, random in randoms.items()}
     with dask.config.set(scheduler="synchronous"):  # a pool of threads would not survive a fork
-        undisturbed = {case: problem.fit(case) for case in set(cases.values())}
+        undisturbed = {case: problem.fit(case) for case in dict.fromkeys(cases.values())}
     cluster = Cluster(folder)
     try:
         for seed, case in cases.items():
             began, place = time.perf_counter(), folder / f"seed-{seed}"
-            answer = disturbed_fit(cluster, problem, case, randoms[seed], place, faults)
+            answer = disturbed_fit(cluster, problem, case, randoms[seed], place, faults, new_pace())
             if not isinstance(answer, str):
                 answer = "right" if problem.is_right(case, answer, undisturbed[case]) else "WRONG"
             failures += answer != "right"
@@ -221,12 +269,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--fits", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--repeatable", action="store_true")
     arguments = parser.parse_args()
+    pace = CountedPace if arguments.repeatable else FreePace
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "Sending large graph")  # the "dask" form embeds its data
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.fits)
     with tempfile.TemporaryDirectory(prefix="dprox-soak-") as folder, threadpool_limits(1):
-        return 1 if soak(seeds, Path(folder)) else 0
+        return 1 if soak(seeds, Path(folder), pace) else 0
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -55,12 +54,11 @@ def test_fortran_order_is_swept_by_columns_when_wide(shape, transposed):
 
 
 @pytest.mark.parametrize("dtype", ["?", ">f8", "i8", "f8"])
-def test_no_whole_copy_is_made(dtype):
+def test_no_whole_copy_is_made(dtype, traced_peak):
     X = np.ones((20_000, 100), dtype)
-    tracemalloc.start()
-    total = sum(int(tile.sum()) for tile in open_matrix(X).tiles(0, len(X), 100))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    total, peak = traced_peak(
+        lambda: sum(int(tile.sum()) for tile in open_matrix(X).tiles(0, len(X), 100))
+    )
     assert total == X.size
     assert peak < X.nbytes / 10
 

@@ -1,6 +1,5 @@
 """pandas, Polars and Dask data frames."""
 
-import tracemalloc
 from decimal import Decimal
 
 import dask.dataframe as dd
@@ -95,11 +94,10 @@ def test_large_frames_read_as_themselves(make, shape, transposed):
     check_source(source, X, 700)
 
 
-def test_a_mixed_frame_is_not_copied_whole():
+def test_a_mixed_frame_is_not_copied_whole(traced_peak):
     frame = pd.DataFrame({f"x{at}": np.ones(500_000, "fi"[at % 2]) for at in range(20)})
-    tracemalloc.start()
-    total = sum(tile.sum() for tile in open_matrix(frame).tiles(0, len(frame), 1000))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    total, peak = traced_peak(
+        lambda: sum(tile.sum() for tile in open_matrix(frame).tiles(0, len(frame), 1000))
+    )
     assert total == frame.size
     assert peak < frame.memory_usage().sum() / 3

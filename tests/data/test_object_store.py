@@ -1,11 +1,13 @@
 """Zarr on S3, against SeaweedFS on loopback. Skipped unless `weed` is on the PATH."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import islice
 
 import fsspec
 import numpy as np
@@ -27,15 +29,19 @@ Y = X[:, 0] - 2 * X[:, 3]
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        servers = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [server.getsockname()[1] for server in servers]
+    """Below those that the kernel hands out, and apart from those of a parallel test process."""
+    first = 20_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    return list(islice(filter(is_free, range(first, first + 500)), count))
+
+
+def is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def wait_for(condition, server):
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + 200
     while not condition():
         assert server.poll() is None, "SeaweedFS stopped"
         assert time.monotonic() < deadline, "SeaweedFS did not start"
@@ -45,6 +51,16 @@ def wait_for(condition, server):
 def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def stores_objects():
+    """The port opens before the volumes behind it are ready."""
+    filesystem = fsspec.filesystem("s3")
+    with suppress(OSError):
+        filesystem.makedirs("bucket", exist_ok=True)
+        filesystem.pipe("bucket/probe", bytes(2**16))
+        return filesystem.cat("bucket/probe") == bytes(2**16)
+    return False
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +81,7 @@ def environment(tmp_path_factory):
             "-master.electionTimeout=1s",
             "-master.volumeSizeLimitMB=16",
             "-volume.max=32",
+            "-volume.minFreeSpace=100MiB",  # by default 1% of the disk
         ),
         *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
         *(f"-{name}={port}" for name, port in ports.items()),
@@ -84,15 +101,13 @@ def environment(tmp_path_factory):
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         for name, value in variables.items():
             patch.setenv(name, value)
-        wait_for(lambda: listens(ports["s3.port"]), server)
+        wait_for(lambda: listens(ports["s3.port"]) and stores_objects(), server)
         yield variables
 
 
 @pytest.fixture(scope="module")
 def s3(environment):
-    filesystem = fsspec.filesystem("s3")
-    filesystem.mkdir("bucket")
-    return filesystem
+    return fsspec.filesystem("s3")
 
 
 def upload_store(s3, folder, name):
@@ -134,14 +149,13 @@ def test_faults_are_named(s3, tmp_path):
         open_matrix("s3://bucket/nothing")
 
 
-def test_a_store_is_fitted_on_threads_and_on_workers(s3, environment, tmp_path):
-    from distributed import Client, LocalCluster
+def test_a_store_is_fitted_on_threads_and_on_workers(s3, environment, start_cluster, tmp_path):
+    from distributed import Client
 
     url = upload_store(s3, tmp_path, "fitted")
     model = dprox.Lasso(alpha=0.1, tol=1e-12)
     expected = model.fit(X, Y).coef_
     assert np.count_nonzero(expected) == 2
     np.testing.assert_allclose(model.fit(url).coef_, expected, atol=1e-6)
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, env=environment, **loopback) as workers, Client(workers):
+    with start_cluster(n_workers=1, env=environment) as workers, Client(workers):
         np.testing.assert_allclose(model.fit(url).coef_, expected, atol=1e-6)

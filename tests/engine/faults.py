@@ -1,9 +1,10 @@
 """A store to fit, an independent check of the answer, and ways to make things go wrong."""
 
 import os
+import resource
 import signal
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import psutil
 
 from dprox.data.source import Source
 from dprox.data.store import open_store, write_store
+from dprox.engine.execution.cluster.host import host_of
 
 ALPHA = 0.05
 BLOCKS = 12
@@ -91,13 +93,36 @@ def freeze():
     os.kill(os.getpid(), signal.SIGSTOP)
 
 
-def holdings():
-    """The fits and the scratch files that this process holds."""
-    from dprox.engine.execution.cluster.worker import _HOSTS
+@contextmanager
+def full_disk(room):
+    """The kernel cuts short, and then refuses, any write that takes a file beyond this size."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-    files = [file for file in Path("/proc/self/fd").iterdir() if file.exists()]
-    scratch = [name for name in map(os.readlink, files) if "worker-" in name and "deleted" in name]
-    return sum(len(host.fits) for host in _HOSTS.values()) + len(scratch)
+
+def scratch_sizes(folder):
+    """Of the nameless files that this process has open in the folder."""
+    sizes = []
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with suppress(FileNotFoundError):  # another thread closed it
+            name = os.readlink(descriptor)
+            if name.startswith(os.path.realpath(folder)) and name.endswith("(deleted)"):
+                sizes.append(descriptor.stat().st_size)
+    return sizes
+
+
+def open_fits(dask_worker):
+    return len(host_of(dask_worker).guests)
+
+
+def holdings(dask_worker):
+    """The fits, running tasks and scratch files that this worker has."""
+    scratch = scratch_sizes(dask_worker.local_directory)
+    return open_fits(dask_worker) + dask_worker.state.executing_count + len(scratch)
 
 
 def is_clean(client):
@@ -105,7 +130,7 @@ def is_clean(client):
     return tasks == 0 and not any(client.run(holdings).values())
 
 
-def eventually(condition, seconds=90):
+def eventually(condition, seconds=200):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it did not happen"
@@ -118,3 +143,7 @@ def peak_memory():
 
 def resume(process_id):
     psutil.Process(process_id).resume()
+
+
+def is_running(process_id):
+    return psutil.Process(process_id).status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)

@@ -1,8 +1,8 @@
-import errno
 import os
 
 import numpy as np
 import pytest
+from faults import full_disk
 
 from dprox.engine import checkpoint
 from dprox.engine.checkpoint import FILE_NAME, Checkpoint
@@ -52,13 +52,9 @@ def test_a_pickle_in_the_file_is_not_run(saved):
     assert not (saved / "ran").exists()
 
 
-def test_a_full_disk_keeps_the_last_state(saved, monkeypatch):
-    def full(descriptor):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.warns(RuntimeWarning, match="not updated: No space left"):
-        Checkpoint(saved, IDENTITY).save({"x": np.zeros(3)})
+def test_a_full_disk_keeps_the_last_state(saved):
+    with pytest.warns(RuntimeWarning, match="not updated: File too large"), full_disk(room=2**20):
+        Checkpoint(saved, IDENTITY).save({"x": np.zeros(2**18)})
     assert os.listdir(saved) == [FILE_NAME]
     assert Checkpoint(saved, IDENTITY).load()["x"].tolist() == [0, 1, 2]
 

@@ -1,24 +1,26 @@
 """Workers that die, stall, leave and join, under real fits in real processes."""
 
+import fcntl
 import os
 import shutil
-import threading
-import time
+import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import dask
 import dask.array as da
 import faults
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, Status, get_client, get_worker, wait
+from distributed import Client, Status, get_client, get_worker, wait
 from faults import ALPHA, eventually, is_clean, once, readers, relative_gap, trapped
 from sample_jobs import Correlate, Get, Listing, Put
 
 import dprox
 from dprox.data.opening import open_dataset
+from dprox.engine.execution.cluster import placement, worker
+from dprox.engine.execution.cluster.host import host_of
 from dprox.engine.execution.executors import open_executor
 from dprox.errors import ClusterError, InputError
 
@@ -33,24 +35,31 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def own_cluster():
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster:
+def own_cluster(start_cluster):
+    with start_cluster() as cluster:
         yield cluster
 
 
 @pytest.fixture
 def client(own_cluster):
     """Two workers that a test may harm. Whatever happened, they must hold nothing afterwards."""
-    quick = {
-        "dprox.paused-timeout": "0.3s",
-    }
-    with Client(own_cluster) as client, dask.config.set(quick):
-        # The cluster may drop a worker that an earlier test killed at any time, so keep asking.
-        eventually(lambda: own_cluster.scale(2) or len(client.nthreads()) == 2)
+    with Client(own_cluster) as client, dask.config.set({"dprox.paused-timeout": "0.3s"}):
+        own_cluster.scale(2)
+        eventually(lambda: statuses(client) == ["running"] * 2)
         yield client
         eventually(lambda: is_clean(client))
+
+
+def statuses(client):
+    return sorted(one["status"] for one in client.scheduler_info(-1)["workers"].values())
+
+
+@contextmanager
+def killed(client, address):
+    """The block may begin before the scheduler notices."""
+    os.kill(client.run(os.getpid)[address], signal.SIGKILL)
+    yield
+    eventually(lambda: address not in client.nthreads())
 
 
 def certified_fit(data, y=None, **options):
@@ -60,10 +69,10 @@ def certified_fit(data, y=None, **options):
     return model
 
 
-def set_status(status, worker):
+def set_status(status, dask_worker):
     """As Dask's memory monitor does, but it does not undo it."""
-    worker.memory_manager.memory_pause_fraction = False
-    worker.loop.add_callback(setattr, worker, "status", status)
+    dask_worker.memory_manager.memory_pause_fraction = False
+    dask_worker.loop.add_callback(setattr, dask_worker, "status", status)
 
 
 def victim(folder):
@@ -111,12 +120,9 @@ def test_a_worker_is_retired_and_another_joins(client, own_cluster, store, tmp_p
 
 
 def test_a_new_worker_takes_half_and_moved_blocks_keep_no_old_values(client):
-    def statuses():
-        return [worker["status"] for worker in client.scheduler_info()["workers"].values()]
-
     def change(status):
         client.run(lambda dask_worker: set_status(status, dask_worker), workers=[second])
-        eventually(lambda: statuses().count("paused") == (status is Status.paused))
+        eventually(lambda: statuses(client).count("paused") == (status is Status.paused))
 
     second = sorted(client.nthreads())[1]
     change(Status.paused)
@@ -139,8 +145,8 @@ def test_data_that_only_a_lost_worker_held_is_supplied_again(client, form):
         wait(data)
     with closing(open_executor(open_dataset(*data), None)) as executor:
         before = executor.run(Correlate())
-        os.kill(min(client.run(os.getpid).values()), 9)
-        np.testing.assert_allclose(executor.run(Correlate()), before)
+        with killed(client, min(client.nthreads())):
+            np.testing.assert_allclose(executor.run(Correlate()), before)
     np.testing.assert_allclose(before, (X.T @ Y)[: len(before)])
     client.cancel(data if form == "persisted" else [])
 
@@ -166,20 +172,39 @@ def test_scattered_chunks_that_are_lost_for_good_end_the_fit_clearly(client):
     [chunk] = client.scatter([X[:, :50]], hash=False)
     values = da.from_delayed(dask.delayed(chunk), (len(X), 50), float)
     [holder] = client.who_has(chunk)[chunk.key]
-    with closing(open_executor(open_dataset(values, Y), None)) as executor:
-        os.kill(client.run(os.getpid)[holder], 9)
-        with pytest.raises(ClusterError, match="scattered to them are gone"):
-            executor.run(Correlate())
+    with (
+        closing(open_executor(open_dataset(values, Y), None)) as executor,
+        killed(client, holder),
+        pytest.raises(ClusterError, match="scattered to them are gone"),
+    ):
+        executor.run(Correlate())
 
 
-def test_a_slow_worker_is_left_with_fewer_blocks(client, store, tmp_path):
+def test_a_slow_worker_is_left_with_fewer_blocks(client, store, tmp_path, monkeypatch):
     slow = min(client.run(os.getpid).values())
-    data = trapped(store, tmp_path, lambda *_: time.sleep(0.15 * (os.getpid() == slow)))
-    with closing(open_executor(data, None)) as executor:
-        for _ in range(5):
-            np.testing.assert_allclose(executor.run(Correlate()), X.T @ Y)
-    assert readers(tmp_path)[: faults.BLOCKS].count(slow) == faults.BLOCKS / 2
-    assert readers(tmp_path)[-faults.BLOCKS :].count(slow) <= 2
+
+    def clock():
+        """Moves only when this process reads a block: ten times as far in the slow one."""
+        log = tmp_path / str(os.getpid())
+        return log.stat().st_size * (1 if os.getpid() == slow else 0.1) if log.exists() else 0
+
+    def tick(folder, start):
+        with open(folder / str(os.getpid()), "a") as log:
+            log.write("x")
+
+    def set_clock(clock):
+        worker.perf_counter = clock
+
+    monkeypatch.setattr(placement, "PATIENCE_SECONDS", 1.0)
+    client.run(set_clock, clock)
+    try:
+        with closing(open_executor(trapped(store, tmp_path, tick), None)) as executor:
+            for _ in range(3):
+                np.testing.assert_allclose(executor.run(Correlate()), X.T @ Y)
+    finally:
+        client.run(set_clock, worker.perf_counter)
+    passes = np.reshape(readers(tmp_path), (3, faults.BLOCKS))
+    assert (passes == slow).sum(axis=1).tolist() == [6, 6, 1]
 
 
 def test_without_workers_it_waits_a_stated_time(client, own_cluster, store, caplog):
@@ -193,8 +218,12 @@ def test_without_workers_it_waits_a_stated_time(client, own_cluster, store, capl
     ):
         certified_fit(store, solver="fista", verbose=remove_all)
     assert "waiting up to 1 s" in caplog.text
-    threading.Timer(0.5, own_cluster.scale, [2]).start()
-    certified_fit(store)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(certified_fit, store)
+        eventually(lambda: "waiting up to 120 s" in caplog.text or waiting.done())
+        own_cluster.scale(2)
+        waiting.result()
+    assert "waiting up to 120 s" in caplog.text
 
 
 def test_two_fits_share_the_cluster(client, store):
@@ -204,6 +233,20 @@ def test_two_fits_share_the_cluster(client, store):
     assert (
         relative_gap(-X[:2000], Y[:2000], other.result().coef_, other.result().intercept_) <= 1e-6
     )
+
+
+def test_two_fits_on_a_worker_share_one_caches_room(client, store, tmp_path):
+    def cached(dask_worker):
+        return sorted(guest.executor.cache.used for guest in host_of(dask_worker).guests.values())
+
+    with (
+        closing(open_executor(trapped(store, tmp_path), "8MB")) as first,
+        closing(open_executor(trapped(store, tmp_path), "8MB")) as second,
+    ):
+        for executor in (first, second):
+            executor.run(Put("megabyte", 1.0, 125_000))
+        assert list(client.run(cached).values()) == [[0, 4 * 10**6]] * 2
+        assert set(second.run(Get("megabyte"))) == {1.0}
 
 
 def test_a_fit_that_is_itself_a_task_does_not_wait_for_its_own_worker(client, store):
@@ -231,7 +274,7 @@ def test_a_damaged_chunk_is_named_and_the_workers_are_freed(client, tmp_path):
 def test_a_store_that_workers_cannot_see_is_refused_at_the_start(client, store):
     # The same name is another place in each process.
     descriptor = os.open(store.parent, os.O_RDONLY)
-    hidden = os.dup2(descriptor, 777)
+    hidden = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 777)
     try:
         with pytest.raises(ClusterError, match=r"worker tcp://\S+ cannot read .*/store/"):
             certified_fit(f"/proc/self/fd/{hidden}/store")

@@ -1,13 +1,12 @@
 """Default settings keep workers within their limit, and the driver holds nothing per row."""
 
 import sys
-import tracemalloc
 
 import dask.array as da
 import faults
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import dprox
 from dprox.data.store import write_store
@@ -15,41 +14,30 @@ from dprox.data.store import write_store
 LIMIT = 450 * 10**6
 
 
-@pytest.fixture
-def small_worker():
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=1, threads_per_worker=2, memory_limit=LIMIT, **loopback) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_worker_is_never_paused_by_data_larger_than_its_limit(small_worker, tmp_path):
+def test_a_worker_is_never_paused_by_data_larger_than_its_limit(start_cluster, tmp_path):
     random = np.random.default_rng(0)
     X = random.standard_normal((10_000, 1000), np.float32)
     y = X[:, :10].sum(axis=1) + random.standard_normal(len(X))
     store = write_store(tmp_path / "store", [(X, y)] * 16)
     lazy = da.from_zarr(store / "X") * 1, da.from_zarr(store / "y")
-    before = small_worker.nthreads()
-    for data, solver in [((store,), "auto"), ((store,), "fista"), (lazy, "fista")]:
-        model = dprox.Lasso(alpha=faults.ALPHA, solver=solver).fit(*data)
-        assert faults.relative_gap(X.astype(float), y, model.coef_, model.intercept_) <= 1e-6
-    assert small_worker.nthreads() == before
-    assert max(small_worker.run(faults.peak_memory).values()) < 0.8 * LIMIT
+    fits = [((store,), "auto"), ((store,), "fista"), (lazy, "fista")]
+    with (
+        start_cluster(n_workers=1, threads_per_worker=2, memory_limit=LIMIT) as cluster,
+        Client(cluster) as client,
+    ):
+        before = client.nthreads()
+        for data, solver in fits:
+            model = dprox.Lasso(alpha=faults.ALPHA, solver=solver).fit(*data)
+            assert faults.relative_gap(X.astype(float), y, model.coef_, model.intercept_) <= 1e-6
+        assert client.nthreads() == before
+        assert max(client.run(faults.peak_memory).values()) < 0.8 * LIMIT
 
 
-def test_the_driver_allocates_less_than_a_byte_for_each_row(client, tmp_path):
+def test_the_driver_allocates_less_than_a_byte_for_each_row(client, tmp_path, traced_peak):
     random = np.random.default_rng(0)
     X = random.standard_normal((500_000, 2), np.float32)
     store = write_store(tmp_path / "store", [(X, X[:, 0] + random.standard_normal(len(X)))] * 10)
-    dprox.LassoCV(alphas=5, cv=3).fit(X[:100], X[:100, 0])
-    tracemalloc.start()
-    try:
-        model = dprox.LassoCV(alphas=5, cv=3).fit(store)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    model, peak = traced_peak(lambda: dprox.LassoCV(alphas=5, cv=3).fit(store))
     np.testing.assert_allclose(model.coef_, [1, 0], atol=0.01)
     assert peak < 10 * len(X)

@@ -121,12 +121,14 @@ def test_a_lazy_array_is_computed_once_although_it_exceeds_memory(opened, tmp_pa
 
 
 def test_ten_thousand_chunks_make_a_few_tasks(client):
-    from distributed import get_task_stream
+    def tasks_so_far():
+        return client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
 
     dataset = open_dataset(da.ones((20_000, 3), chunks=(2, 3)), np.ones(20_000))
-    with get_task_stream() as stream, closing(open_executor(dataset, None)) as executor:
+    before = tasks_so_far()
+    with closing(open_executor(dataset, None)) as executor:
         assert executor.run(Correlate()).tolist() == [20_000] * 3
-    assert 0 < len(stream.data) <= 10
+    assert 0 < tasks_so_far() - before <= 10
 
 
 def test_blocks_stay_with_their_workers_and_all_workers_have_some(client):

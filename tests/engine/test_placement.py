@@ -54,6 +54,12 @@ def test_one_hiccup_moves_nothing():
         assert run_pass(placement, {"a": 0.1, "b": slow}) == {}
 
 
+def test_a_slow_first_pass_and_a_little_noise_move_nothing():
+    placement = placed(60, "ab")
+    assert run_pass(placement, {"a": 0.001, "b": 0.5}) == {}  # one of them compiles a kernel
+    assert run_pass(placement, {"a": 0.002, "b": 0.001}) == {}
+
+
 def test_blocks_persisted_on_one_worker_are_shared_once_that_pays():
     placement = Placement(10 * np.arange(9))
     placement.settle("ab", dict.fromkeys(range(8), "a"))

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import shutil
 import signal
 import subprocess
@@ -205,13 +204,16 @@ def test_a_path_saved_between_two_alphas_goes_on_from_the_last():
 
 
 ENDLESS = """
-import sys, time, distributed, dprox, faults
+import signal, sys, distributed, dprox, faults
 from dprox.engine import checkpoint
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 checkpoint.TIME_SHARE = float("inf")  # every iteration is saved, however slow the disk
 address, store, folder = sys.argv[1:]
 client = distributed.Client(address)
 def stall(folder, start):
-    time.sleep(0.3 * (folder / "stall").exists())
+    if (folder / "stall").exists():
+        (folder / "stalled").touch()
+        faults.eventually(lambda: not (folder / "stall").exists())
 def report(record):
     if record.iteration == 5:
         open(f"{folder}/stall", "w").close()
@@ -223,16 +225,18 @@ dprox.Lasso(**options).fit(faults.trapped(store, folder, stall))
 @pytest.mark.parametrize("fatal", [signal.SIGINT, signal.SIGKILL])
 def test_a_driver_that_ends_mid_pass_frees_the_workers_and_resumes(client, store, tmp_path, fatal):
     command = [sys.executable, "-c", ENDLESS, client.scheduler.address, store, tmp_path]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as driver:
-        eventually((tmp_path / "stall").exists, 120)
-        reads = len(faults.readers(tmp_path))
-        eventually(lambda: len(faults.readers(tmp_path)) > reads)
-        driver.send_signal(fatal)
-        complaint = driver.communicate(timeout=60)[1]
+    with subprocess.Popen(command, cwd=Path(__file__).parent) as driver:
+        try:
+            eventually((tmp_path / "stalled").exists)
+            reads = len(faults.readers(tmp_path))
+            driver.send_signal(fatal)
+            assert driver.wait() == -fatal
+            eventually(lambda: not any(client.run(faults.open_fits).values()))
+        finally:
+            driver.kill()
+            (tmp_path / "stall").unlink(missing_ok=True)
     eventually(lambda: is_clean(client))
-    assert len(faults.readers(tmp_path)) - reads < faults.BLOCKS  # the pass was not finished
-    assert fatal is signal.SIGKILL or complaint.endswith("KeyboardInterrupt\n")
+    assert len(faults.readers(tmp_path)) - reads <= 2  # each worker stopped within its block
     objectives = []
     follow = {"solver": "fista", "verbose": lambda record: objectives.append(record.objective)}
     _, [(_, *point)] = lasso(faults.trapped(store, tmp_path), checkpoint=tmp_path, **follow)
@@ -242,7 +246,7 @@ def test_a_driver_that_ends_mid_pass_frees_the_workers_and_resumes(client, store
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_few_seeds_of_the_soak():
-    command = [sys.executable, "-m", "benchmarks.soak", "--fits", "5"]
+    command = [sys.executable, "-m", "benchmarks.soak", "--fits", "5", "--repeatable"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "5 of 5 right" in done.stdout

@@ -1,14 +1,13 @@
-import os
 import signal
-import subprocess
 import sys
 import threading
-import time
+from concurrent.futures import wait
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
+from faults import full_disk, scratch_sizes
 from hypothesis import given
 from hypothesis import strategies as st
 from sample_jobs import Correlate, Get, Listing, Put, write_zarr
@@ -17,6 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from dprox.data import scratch
 from dprox.data.dense import ArraySource
 from dprox.data.source import Dataset
+from dprox.engine.execution import threads
 from dprox.engine.execution.memory import budget
 from dprox.engine.execution.threads import ThreadExecutor, split_evenly, usable_threads
 from dprox.errors import InputError
@@ -41,8 +41,8 @@ class Watched(ArraySource):
         return super().tiles(start, stop, size)
 
 
-def running(source, memory=2**20, threads=1):
-    return closing(ThreadExecutor(Dataset(source, {"target": X[:, 0]}), memory, threads))
+def running(source, memory=2**20, threads=1, scratch=None):
+    return closing(ThreadExecutor(Dataset(source, {"target": X[:, 0]}), memory, threads, scratch))
 
 
 def reads_of_a_pass(executor, source):
@@ -77,17 +77,19 @@ def test_values_are_dropped_when_the_disk_has_no_room(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_scratch_is_freed_when_values_are_replaced_and_on_closing():
-    def scratch_bytes():
-        files = [file for file in Path("/proc/self/fd").iterdir() if file.exists()]
-        return sum(file.stat().st_size for file in files if "(deleted)" in os.readlink(file))
-
-    before = scratch_bytes()
-    with running(Watched(), memory=2) as executor:
+def test_scratch_is_freed_when_values_are_replaced_and_on_closing(tmp_path):
+    with running(Watched(), memory=2, scratch=tmp_path) as executor:
         for value in range(5):
             executor.run(Put("columns", value, length=2**14))
-        assert 10 * 2**17 <= scratch_bytes() - before < 11 * 2**17
-    assert scratch_bytes() - before < 2**17
+        assert scratch_sizes(tmp_path) == [10 * 2**17]
+    assert scratch_sizes(tmp_path) == []
+
+
+def test_values_are_dropped_when_the_disk_fills_during_a_write(tmp_path):
+    with running(Watched(), memory=2, scratch=tmp_path) as executor:
+        with full_disk(room=5 * 2**16):
+            executor.run(Put("columns", 1.0, length=2**14))
+        assert executor.run(Get("columns")) == [1.0] * 2 + [None] * 8
 
 
 def test_a_remote_source_is_read_ahead_on_another_thread_and_only_once():
@@ -96,7 +98,10 @@ def test_a_remote_source_is_read_ahead_on_another_thread_and_only_once():
     assert source.readers.count(threading.current_thread()) == 1
 
 
-def test_blas_has_one_thread_only_while_several_of_ours_run():
+def test_blas_has_one_thread_only_while_several_of_ours_run(monkeypatch):
+    # A new one also finds the libraries that earlier tests have loaded.
+    monkeypatch.setattr(threads, "single_threaded_blas", threads._BlasLimit().single_threaded)
+
     class BlasThreads(Listing):
         def visit(self, block):
             return max(
@@ -110,22 +115,26 @@ def test_blas_has_one_thread_only_while_several_of_ours_run():
             assert executor.run(BlasThreads(), [0]) == [2]
 
 
-def test_an_interrupt_stops_every_thread_at_its_next_block():
-    visited = []
+def test_an_interrupt_stops_every_thread_at_its_next_block(monkeypatch, request):
+    visited, waiting, interrupted = [], threading.Event(), threading.Event()
 
     class Interrupting(Listing):
         def visit(self, block):
             visited.append(block.start)
             if block.start == 0:
-                time.sleep(0.05)
-                os.kill(os.getpid(), signal.SIGINT)
-            interrupted.wait(10)
+                waiting.wait()
+                signal.raise_signal(signal.SIGINT)
+            interrupted.wait()
 
-    interrupted = threading.Event()
-    with running(Watched(), threads=2) as executor, pytest.raises(KeyboardInterrupt):
-        executor.run(Interrupting())
-    interrupted.set()
-    time.sleep(0.1)
+    monkeypatch.setattr(threads, "wait", lambda *given: waiting.set() or wait(*given))
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    request.addfinalizer(interrupted.set)
+    with running(Watched(), threads=2) as executor:
+        with pytest.raises(KeyboardInterrupt):
+            executor.run(Interrupting())
+        interrupted.set()
+        executor._pool.shutdown()
     assert set(visited) <= {0, 500}
 
 
@@ -164,7 +173,8 @@ MEASURE = """
 import sys, psutil, numpy as np
 from sample_jobs import Correlate, Put
 from dprox.data.opening import open_dataset
-from dprox.engine.execution.executors import open_executor
+from dprox.engine.execution import executors
+executors.core_count = lambda: 2
 
 def peak():
     return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
@@ -176,7 +186,7 @@ if sys.argv[2] == "dask":
     dataset = open_dataset(lazy - lazy.mean(axis=0), dataset.vectors["target"])
 import scipy.linalg
 at_rest = psutil.Process().memory_info().rss
-executor = open_executor(dataset, "60MB")
+executor = executors.open_executor(dataset, "60MB")
 executor.cache_blocks = True
 for job in (Correlate(), Put("a", 1, 10**6), Correlate(), Put("a", 2, 5 * 10**5), Correlate()):
     executor.run(job)
@@ -186,10 +196,9 @@ print(peak() - at_rest, "distributed" in sys.modules)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("form", ["zarr", "dask"])
-def test_a_process_stays_within_its_budget(form, tmp_path):
+def test_a_process_stays_within_its_budget(form, tmp_path, run_python):
     write_zarr(tmp_path / "X", np.broadcast_to(np.float32(1), (40_000, 1000)), 2000)
-    command = [sys.executable, "-c", MEASURE, tmp_path / "X", form]
-    output = subprocess.check_output(command, cwd=Path(__file__).parent, text=True)
+    output = run_python(MEASURE, tmp_path / "X", form, cwd=Path(__file__).parent)
     growth, imported_distributed = output.split()
     assert 20e6 < int(growth) <= 60e6
     assert form == "dask" or imported_distributed == "False"

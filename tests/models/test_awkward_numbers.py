@@ -1,7 +1,5 @@
 """Inputs that break other solvers."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from model_oracles import Problem, assert_optimal, make_data
@@ -169,17 +167,11 @@ def test_any_layout_gives_the_same_answer_and_is_not_changed(fit, layout):
     [*(("auto", layout) for layout in LAYOUTS), ("fista", "int64"), ("fista", "Fortran")],
     indirect=["fit"],
 )
-def test_no_layout_is_copied_whole(fit, layout):
+def test_no_layout_is_copied_whole(fit, layout, traced_peak):
     X = np.random.default_rng(0).integers(2, size=(60_000, 400), dtype=np.int8)
     X = LAYOUTS[layout](X if layout in ("int8", "boolean") else X[:, :100].astype(np.float32))
     y = X[:, 0] + np.arange(len(X)) % 2
-    fit(Lasso(0.1), X[:2000], y[:2000])  # compiling takes memory too
-    tracemalloc.start()
-    try:
-        model = fit(Lasso(0.1, memory="16MB"), X, y)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    model, peak = traced_peak(lambda: fit(Lasso(0.1, memory="16MB"), X, y))
     assert model.coef_[0] > 0
     assert peak < 16e6 < X.nbytes
 

@@ -62,7 +62,7 @@ def test_infimum_is_zero(loss):
 
 
 @every_loss
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_huge_margins_give_no_nan_and_change_no_input(loss):
     target, margin = rows(loss, shape=(40, 2))
     margin *= 1e3

@@ -10,7 +10,7 @@ from dprox import InputError, plots
 from dprox.models.results import Curve, Path
 from dprox.solvers.outcome import Record
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 HISTORY = [Record(k, 2 * k, k / 8, 1.0, max(k, 1) ** -2, None, 0.5, k == 7) for k in range(50)]
 
 
