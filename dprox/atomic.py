@@ -14,7 +14,10 @@ def check_output(path: str | os.PathLike[str], overwrite: bool) -> None:
     if os.path.isdir(path):
         raise InputError(f"cannot write {path}: it is a folder")
     if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} already exists: choose another name, or ask to overwrite it")
+        raise InputError(
+            f"{path} already exists: choose another name, or pass --overwrite "
+            "(overwrite=True in Python)"
+        )
     if not Path(path).parent.is_dir():
         raise InputError(f"cannot write {path}: its folder does not exist")
     if not os.access(Path(path).parent, os.W_OK):

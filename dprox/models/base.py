@@ -8,6 +8,7 @@ import numpy as np
 
 from dprox.losses import Squared
 from dprox.losses.base import Loss
+from dprox.models.codec import refuse_stand_ins
 from dprox.models.fitted import Fitted
 from dprox.models.inputs import open_labelled
 from dprox.models.options import Options
@@ -25,6 +26,7 @@ class LinearModel(Options, Fitted, ABC):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit to an array, a data frame or a store; a store may bring its own `y` and weights."""
+        refuse_stand_ins(vars(self))
         loss, settings = self._loss(), self._settings()
         dataset = open_labelled(X, y, sample_weight, offset, loss.classifies)
         with Run(dataset, settings, loss, getattr(self, "class_weight", None)) as run:

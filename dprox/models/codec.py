@@ -51,6 +51,15 @@ class NotSavedLink(NotSavedLoss):
         raise self._refusal()
 
 
+def refuse_stand_ins(options: Mapping[str, Any]) -> None:
+    for option, value in options.items():
+        if isinstance(value, NotSaved):
+            raise InputError(
+                f"{option} held an object of class {value.name}, which the model file did not keep. "
+                f"To fit again, call set_params({option}=...) first."
+            )
+
+
 _MODULES = (losses, penalties, solvers, steps, restarts)
 _PARTS = [value for module in _MODULES for value in vars(module).values()]
 _CLASSES = {

@@ -91,7 +91,7 @@ def test_what_belongs_to_one_run_is_not_saved(file, tmp_path, cv):
     dprox.LassoCV(alphas=2, cv=cv, **options).fit(X, y).save(file)
     loaded = dprox.load(file)
     assert (loaded.verbose, loaded.checkpoint, loaded.memory) == (False, None, None)
-    with pytest.raises(dprox.InputError, match=r"cv must be.*NotSaved"):
+    with pytest.raises(dprox.InputError, match=r"cv held .* (KFold|ndarray).*set_params\(cv="):
         loaded.fit(X, y)
 
 
@@ -115,7 +115,7 @@ def test_own_classes_are_never_rebuilt_from_a_file(file):
     loaded = dprox.load(file)
     assert_array_equal(loaded.predict(X), model.predict(X))
     assert not isinstance(loaded.loss, OwnRobust)
-    with pytest.raises(dprox.InputError, match=r"penalty.*NotSaved\(name='L1'\)"):
+    with pytest.raises(dprox.InputError, match="penalty held .* L1,"):
         loaded.fit(X, y)
 
 
@@ -145,7 +145,7 @@ def test_a_solver_with_an_own_part_loads_and_names_that_part(file):
     model.save(file)
     loaded = dprox.load(file)
     assert_array_equal(loaded.predict(X), model.predict(X))
-    with pytest.raises(dprox.InputError, match=r"NotSaved\(name='OwnRestart'\)"):
+    with pytest.raises(dprox.InputError, match="solver held .* OwnRestart,"):
         loaded.fit(X, y)
 
 
