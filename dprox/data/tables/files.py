@@ -53,7 +53,7 @@ def find_files(sources: Location | Sequence[Location]) -> list[Path]:
 
 
 def kind_of(path: Path) -> str:
-    """ "text", "parquet", "libsvm" or "npy". LIBSVM files often have no telling suffix."""
+    """One of the values of `_KINDS`. LIBSVM files often have no telling suffix."""
     if _suffix(path) in _KINDS:
         return _KINDS[_suffix(path)]
     with open_text(path) as file:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dprox.data.tables.base import Table
-from dprox.data.tables.duck import ParquetTable, TextTable
+from dprox.data.tables.delimited import TextTable
 from dprox.data.tables.files import kind_of
 from dprox.data.tables.npy import NpyTable
+from dprox.data.tables.parquet import ParquetTable
 from dprox.errors import InputError
 
 
