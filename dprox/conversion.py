@@ -1,13 +1,14 @@
 """Converting raw files to a store."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from dprox.data.store_writing import refuse_existing, write_store
+from dprox.data.store_writing import Batch, refuse_existing, write_store
 from dprox.data.tables.encoding import MISSING_RULES
 from dprox.data.tables.files import Location, find_files, kind_of
 from dprox.data.tables.libsvm import LibsvmSurvey
@@ -106,4 +107,14 @@ def _while_unchanged(survey: Survey, batches: Iterator[Any]) -> Iterator[Any]:
 def _write(store: Path, survey: Survey, batches: Iterator[Any]) -> None:
     plan = survey.plan()
     names, encoding = plan.feature_names, plan.encoding
-    write_store(store, map(plan.encode, batches), feature_names=names, encoding=encoding)
+    with closing(_read_ahead(map(plan.encode, batches))) as encoded:
+        write_store(store, encoded, feature_names=names, encoding=encoding)
+
+
+def _read_ahead(batches: Iterator[Batch]) -> Generator[Batch]:
+    """Reads each batch while the one before it is written."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch
