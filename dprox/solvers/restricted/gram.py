@@ -2,20 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.penalties.base import CoordinateForm, Penalty
-from dprox.solvers.fista import fista
-from dprox.solvers.fitting.continuation import Solver, Starts, along_paths, feasible
+from dprox.solvers.fitting.continuation import Starts
 from dprox.solvers.fitting.design import Design, Moments, Points, Sums
-from dprox.solvers.fitting.problem import Estimate, Goal, Problem
-from dprox.solvers.loop import State, run
-from dprox.solvers.outcome import Status
-from dprox.solvers.restricted.coordinate import Accuracy, descend
+from dprox.solvers.fitting.problem import Goal, Problem, by_fold
 from dprox.solvers.restricted.factor import Factor
+from dprox.solvers.restricted.least_squares import LeastSquares
 from dprox.solvers.restricted.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
 
@@ -65,17 +60,19 @@ class Gram:
             yield Sums(losses, value, gradient, sums[0], np.sqrt(2 * value))
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
-        polish = len(goals) <= 8
-        pairs = along_paths(problem, goals, starts, lambda f: self._solver(problem, f, polish))
-        if self.fold is not None:
-            return dict(pairs)
         solved = {}
-        for fold, own in groupby(pairs, lambda pair: pair[0].fold):
-            own_goals, estimates = zip(*own, strict=True)
-            xs = np.stack([estimate.x for estimate in estimates])
-            losses = self._part_losses(problem.folds[fold].frame.decode(xs, fold))
-            for goal, estimate, part_losses in zip(own_goals, estimates, losses, strict=True):
-                solved[goal] = estimate._replace(part_losses=part_losses)
+        for fold, path in by_fold(goals).items():
+            own = LeastSquares(self._model(problem, fold), problem, path).solve(
+                starts, self.design.shape[0]
+            )
+            if self.fold is None:
+                xs = np.stack([estimate.x for estimate in own.values()])
+                losses = self._part_losses(problem.folds[fold].frame.decode(xs, fold))
+                own = {
+                    g: e._replace(part_losses=v)
+                    for (g, e), v in zip(own.items(), losses, strict=True)
+                }
+            solved |= own
         return solved
 
     def _shares(self, fold: int) -> Array:
@@ -104,56 +101,6 @@ class Gram:
         (sums,) = self.evaluate(fold.frame.decode(fold.origin[None], index))
         centre = Evaluation(fold.origin, sums.value, fold.frame.gradient(sums))
         return Quadratic(centre, Factor(hessian))
-
-    def _solver(self, problem: Problem, fold: int, polish: bool) -> Solver:
-        model, columns = self._model(problem, fold), np.arange(problem.n_columns)
-        unit = problem.penalty_at(1.0).coordinate_form(problem.n_columns + 1)
-
-        def solve(goal: Goal, x: Array, max_iter: int) -> Estimate:
-            penalty, epochs = problem.penalty_at(goal.alpha), [0]
-            x = feasible(problem, goal, penalty, x)
-            form = unit and CoordinateForm(goal.alpha * unit.l1, goal.alpha * unit.l2, *unit[2:])
-            if form is None:
-                states = fista(model, penalty, x, scaling=problem.folds[fold].scaling)
-            else:
-                states = _descents(model, problem, goal, penalty, form, x, max_iter, epochs, polish)
-            outcome = run(
-                states,
-                lambda state: problem.certify(goal, penalty, state.point),
-                max_iter=max_iter,
-                check_every=1 if form else 5,
-            )
-            iterations = epochs[0] or outcome.n_iter
-            point = outcome.state.point
-            return Estimate(columns, *point, None, outcome.certificate, outcome.status, iterations)
-
-        return solve
-
-
-def _descents(
-    model: Quadratic,
-    problem: Problem,
-    goal: Goal,
-    penalty: Penalty,
-    form: CoordinateForm,
-    x: Array,
-    max_epochs: int,
-    epochs: list[int],
-    polish: bool,
-) -> Iterator[State]:
-    """Ever more accurate points. A Lasso's gap is about its violation times twice its penalty."""
-    fold, threshold = problem.folds[goal.fold], np.inf
-    allowed, null = problem.allowed_gap(fold), fold.null_objective + fold.gap_floor
-    (point,) = model([x])
-    while threshold > 1e-17:
-        mass = null if fold.anchors or not goal.alpha else np.sqrt(allowed * null)
-        threshold = min(threshold / 10, 0.5 * allowed / (2 * penalty.value(point.x) + mass))
-        accuracy = Accuracy(null, threshold)
-        point, taken = descend(model, form, point, accuracy, max_epochs - epochs[0], polish)
-        epochs[0] += taken
-        yield State(point)
-        if epochs[0] >= max_epochs:
-            return Status.MAX_ITER  # type: ignore[return-value]
 
 
 def _bordered(scatter: Array, rows: Array, border: Array) -> Array:

@@ -40,6 +40,13 @@ class Quadratic:
         rise = np.vdot(self.centre.gradient + gradient, x - self.centre.x) / 2
         return Evaluation(x, self.centre.value + float(rise), gradient)
 
+    def at_each(self, vectors: Array) -> list[Evaluation]:
+        """At many points of one column, given as rows."""
+        moves, slope = vectors - self.centre.x.T, self.centre.gradient.T
+        gradients = slope + moves @ self.hessian
+        values = self.centre.value + ((slope + gradients) * moves).sum(axis=1) / 2
+        return list(map(Evaluation, vectors[..., None], values.tolist(), gradients[..., None]))
+
     def as_vectors(self, x: Array) -> Array:
         """A copy whose rows are the vectors that the Hessian applies to."""
         return x.reshape(len(self.hessian), -1).T.copy()

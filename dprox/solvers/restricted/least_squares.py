@@ -1,0 +1,88 @@
+"""Solving one fold's goals on a quadratic that the driver holds."""
+
+from collections.abc import Generator, Sequence
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.penalties.base import CoordinateForm, Penalty
+from dprox.solvers.fista import fista
+from dprox.solvers.fitting.continuation import Starts, along_paths, feasible
+from dprox.solvers.fitting.problem import Estimate, Goal, Problem
+from dprox.solvers.loop import State, run
+from dprox.solvers.outcome import Status
+from dprox.solvers.restricted import homotopy
+from dprox.solvers.restricted.coordinate import Accuracy, descend
+from dprox.solvers.restricted.quadratic import Quadratic
+from dprox.solvers.smooth import Evaluation
+
+_FEW_GOALS = 8
+_CHEAP_PIVOTS = 1200  # columns, up to which a long path's kinks cost less than its descents
+
+
+class LeastSquares:
+    def __init__(self, model: Quadratic, problem: Problem, path: Sequence[Goal]) -> None:
+        self._model = model
+        self._problem = problem
+        self._path = path
+        self._columns = np.arange(problem.n_columns)
+        self._unit = problem.penalty_at(1.0).coordinate_form(problem.n_columns + 1)
+        self._epochs = 0
+
+    def solve(self, starts: Starts, n_rows: int) -> Starts:
+        size = self._problem.n_columns
+        suits = size > n_rows or (len(self._path) > _FEW_GOALS and size <= _CHEAP_PIVOTS)
+        followed = self._followed() if suits else {}
+        rest = [goal for goal in self._path if goal not in followed or not followed[goal].status]
+        descended = along_paths(self._problem, rest, starts | followed, lambda fold: self._descend)
+        return followed | dict(descended)
+
+    def _followed(self) -> Starts:
+        """Solutions from the homotopy. Those that are not certified have no status."""
+        problem, unit, model = self._problem, self._unit, self._model
+        if not (
+            unit and problem.width == 1 and self._path[-1].alpha > 0 and homotopy.has_kinks(unit)
+        ):
+            return {}
+        xs = homotopy.follow(model, unit, np.array([goal.alpha for goal in self._path]))
+        followed = {}
+        for goal, point in zip(self._path, model.at_each(xs), strict=False):
+            proof = problem.certify(goal, problem.penalty_at(goal.alpha), point)
+            if proof.objective <= model.centre.value or proof.converged:
+                status = Status.CONVERGED if proof.converged else None
+                followed[goal] = Estimate(self._columns, *point, None, proof, status, 1)
+        return followed
+
+    def _descend(self, goal: Goal, x: Array, max_iter: int) -> Estimate:
+        problem, self._epochs = self._problem, 0
+        penalty = problem.penalty_at(goal.alpha)
+        x = feasible(problem, goal, penalty, x)
+        if self._unit is None:
+            states = fista(self._model, penalty, x, scaling=problem.folds[goal.fold].scaling)
+        else:
+            states = self._descents(goal, penalty, *self._model([x]), self._unit, max_iter)
+        outcome = run(
+            states,
+            lambda state: problem.certify(goal, penalty, state.point),
+            max_iter=max_iter,
+            check_every=1 if self._unit else 5,
+        )
+        verdict = outcome.certificate, outcome.status, self._epochs or outcome.n_iter
+        return Estimate(self._columns, *outcome.state.point, None, *verdict)
+
+    def _descents(
+        self, goal: Goal, penalty: Penalty, point: Evaluation, unit: CoordinateForm, most: int
+    ) -> Generator[State, None, Status]:
+        """Ever closer points. A Lasso's gap is about its violation times twice its penalty."""
+        fold, threshold = self._problem.folds[goal.fold], np.inf
+        form = CoordinateForm(goal.alpha * unit.l1, goal.alpha * unit.l2, unit.lower, unit.upper)
+        allowed, null = self._problem.allowed_gap(fold), fold.null_objective + fold.gap_floor
+        mass = null if fold.anchors or not goal.alpha else np.sqrt(allowed * null)
+        polish = len(self._path) <= _FEW_GOALS
+        while threshold > 1e-17 and self._epochs < most:
+            threshold = min(threshold / 10, 0.5 * allowed / (2 * penalty.value(point.x) + mass))
+            accuracy = Accuracy(null, threshold)
+            point, taken = descend(self._model, form, point, accuracy, most - self._epochs, polish)
+            self._epochs += taken
+            yield State(point)
+        return Status.MAX_ITER if self._epochs >= most else Status.STALLED
