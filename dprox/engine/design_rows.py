@@ -11,9 +11,9 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.source import Dataset, Tile
+from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.jobs import Executor
-from dprox.engine.execution.memory import return_freed_memory
 from dprox.engine.execution.threads import ThreadExecutor
 from dprox.engine.held import Held
 from dprox.engine.plan import Plan

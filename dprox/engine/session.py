@@ -17,8 +17,8 @@ from dprox.data.source import Dataset
 from dprox.engine import streaming
 from dprox.engine.design_panels import PanelDesign, no_columns, rows_alone
 from dprox.engine.design_rows import RowDesign
+from dprox.engine.execution.blas import single_threaded_blas
 from dprox.engine.execution.executors import Capacity, open_executor
-from dprox.engine.execution.threads import single_threaded_blas
 from dprox.engine.plan import Plan
 from dprox.engine.request import Fit, Folds, Grid, Labels, Settings
 from dprox.engine.resuming import resumed

@@ -1,15 +1,21 @@
 """Default settings keep workers within their limit, and the driver holds nothing per row."""
 
+import platform
+import resource
 import sys
+from contextlib import closing
 
 import dask.array as da
 import faults
 import numpy as np
 import pytest
 from distributed import Client
+from sample_jobs import Listing
 
 import dprox
+from dprox.data.opening import open_dataset
 from dprox.data.store import write_store
+from dprox.engine.execution.executors import open_executor
 
 LIMIT = 450 * 10**6
 
@@ -41,3 +47,17 @@ def test_the_driver_allocates_less_than_a_byte_for_each_row(client, tmp_path, tr
     model, peak = traced_peak(lambda: dprox.LassoCV(alphas=5, cv=3).fit(store))
     np.testing.assert_allclose(model.coef_, [1, 0], atol=0.01)
     assert peak < 10 * len(X)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="sets glibc's thresholds")
+def test_a_sweep_reuses_the_pages_of_its_temporary_arrays(client):
+    class PageFaults(Listing):
+        def visit(self, block):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            for _ in range(100):
+                np.ones(2**17)
+            return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    with closing(open_executor(open_dataset(np.eye(2)), None)) as executor:
+        [page_faults] = executor.run(PageFaults())
+    assert page_faults < 10 * 2**20 / resource.getpagesize()  # a tenth of what was allocated

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from dprox.data import scratch
 from dprox.data.dense import ArraySource
 from dprox.data.source import Dataset
-from dprox.engine.execution import threads
+from dprox.engine.execution import blas, threads
 from dprox.engine.execution.memory import budget
 from dprox.engine.execution.threads import ThreadExecutor, split_evenly, usable_threads
 from dprox.errors import InputError
@@ -100,7 +100,7 @@ def test_a_remote_source_is_read_ahead_on_another_thread_and_only_once():
 
 def test_blas_has_one_thread_only_while_several_of_ours_run(monkeypatch):
     # A new one also finds the libraries that earlier tests have loaded.
-    monkeypatch.setattr(threads, "single_threaded_blas", threads._BlasLimit().single_threaded)
+    monkeypatch.setattr(threads, "single_threaded_blas", blas._BlasLimit().single_threaded)
 
     class BlasThreads(Listing):
         def visit(self, block):

@@ -10,7 +10,7 @@ from dask.task_spec import List, Task, TaskRef
 from dprox.data.dask.recipes import Cookbook, cut_graphs
 from dprox.data.scratch import Parked, ScratchFile
 from dprox.data.source import Dataset
-from dprox.engine.execution.memory import return_freed_memory
+from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.shelf import Shelf, dask_parts
 from dprox.engine.execution.threads import ThreadExecutor
 

@@ -1,14 +1,10 @@
 """How much memory dprox may hold in a process."""
 
-import ctypes
-import os
 import re
-import sys
 from contextlib import suppress
 from functools import cache
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -17,9 +13,6 @@ from dprox.errors import InputError
 SMALLEST_BUDGET = 2**16
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
-# From glibc's mallopt(3).
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_USUAL_MMAP_THRESHOLD, _LARGEST_MMAP_THRESHOLD = 2**17, 2**25
 
 
 def budget(memory: int | str | None) -> int:
@@ -50,37 +43,6 @@ def resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
 
 
-def return_freed_memory() -> None:
-    """Have glibc give freed pages back: limits are enforced on the resident size."""
-    if glibc := _glibc():
-        glibc.malloc_trim(0)
-
-
-def reuse_freed_memory(largest: int) -> None:
-    """Have glibc reuse freed arrays up to this size, as it does unless told otherwise.
-
-    Dask's nanny tells it otherwise, through `MALLOC_TRIM_THRESHOLD_`. Every temporary array then
-    gets fresh pages from the kernel, which makes a sweep up to four times slower.
-    """
-    size = min(max(largest, _USUAL_MMAP_THRESHOLD), _LARGEST_MMAP_THRESHOLD)
-    if os.environ.get("MALLOC_TRIM_THRESHOLD_"):
-        _set_thresholds(trim=2 * size, mmap=size)
-
-
-def restore_allocator() -> None:
-    """Undo `reuse_freed_memory`."""
-    if trim := os.environ.get("MALLOC_TRIM_THRESHOLD_"):
-        mmap = os.environ.get("MALLOC_MMAP_THRESHOLD_", _USUAL_MMAP_THRESHOLD)
-        _set_thresholds(int(trim), int(mmap))
-    return_freed_memory()
-
-
-def _set_thresholds(trim: int, mmap: int) -> None:
-    if glibc := _glibc():
-        glibc.mallopt(_M_TRIM_THRESHOLD, trim)
-        glibc.mallopt(_M_MMAP_THRESHOLD, mmap)
-
-
 def _bytes_in(text: str) -> float | None:
     match = _SIZE.fullmatch(text)
     if match is None:
@@ -109,9 +71,3 @@ def _cgroup_limit() -> float:
         with suppress(OSError, ValueError):  # absent, or "max"
             limits.append(int(file.read_text()))
     return min(limits, default=float("inf"))
-
-
-@cache
-def _glibc() -> Any | None:
-    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
-    return libc if hasattr(libc, "malloc_trim") else None

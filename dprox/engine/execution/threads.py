@@ -2,17 +2,16 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from functools import reduce
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from dprox.data.source import Dataset, Source
+from dprox.engine.execution.blas import single_threaded_blas
 from dprox.engine.execution.blocks import CachedBlock, Reader, Stopped, expected_bytes
 from dprox.engine.execution.cache import Cache
 from dprox.engine.execution.jobs import Job, Total, Usage
@@ -149,37 +148,3 @@ def _raise_earliest_error(futures: list[Future[Any]]) -> None:
     if failures():
         wait(futures[: futures.index(failures()[0])], timeout=GRACE_SECONDS)
         failures()[0].result()
-
-
-class _BlasLimit:
-    """Holds BLAS to one thread while any pass runs on several; passes of two fits may overlap."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._passes = 0
-        self._controller: ThreadpoolController | None = None
-        self._limit: Any = None
-
-    @contextmanager
-    def single_threaded(self) -> Iterator[None]:
-        with self._lock:
-            if self._passes == 0:
-                self._limit = self._libraries().limit(limits=1, user_api="blas")
-            self._passes += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._passes -= 1
-                if self._passes == 0:
-                    self._limit.restore_original_limits()
-
-    def _libraries(self) -> ThreadpoolController:
-        if self._controller is None:  # finding them takes many milliseconds
-            import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
-
-            self._controller = ThreadpoolController()
-        return self._controller
-
-
-single_threaded_blas = _BlasLimit().single_threaded

@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 
 from distributed import get_worker
 
-from dprox.engine.execution.blocks import Stopped
-from dprox.engine.execution.memory import (
-    SMALLEST_BUDGET,
-    budget,
-    resident_bytes,
+from dprox.engine.execution.allocator import (
     restore_allocator,
     return_freed_memory,
     reuse_freed_memory,
 )
+from dprox.engine.execution.blocks import Stopped
+from dprox.engine.execution.memory import SMALLEST_BUDGET, budget, resident_bytes
 from dprox.engine.execution.shelf import Lost, Shelf
 from dprox.engine.execution.threads import ThreadExecutor
 
