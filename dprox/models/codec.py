@@ -55,7 +55,7 @@ def refuse_stand_ins(options: Mapping[str, Any]) -> None:
     for option, value in options.items():
         if isinstance(value, NotSaved):
             raise InputError(
-                f"{option} held an object of class {value.name}, which the model file did not keep. "
+                f"{option} held an object of class {value.name}, which was not saved. "
                 f"To fit again, call set_params({option}=...) first."
             )
 

@@ -115,7 +115,7 @@ def test_own_classes_are_never_rebuilt_from_a_file(file):
     loaded = dprox.load(file)
     assert_array_equal(loaded.predict(X), model.predict(X))
     assert not isinstance(loaded.loss, OwnRobust)
-    with pytest.raises(dprox.InputError, match="penalty held .* L1,"):
+    with pytest.raises(dprox.InputError, match=r"penalty held .* L1,"):
         loaded.fit(X, y)
 
 
@@ -145,7 +145,7 @@ def test_a_solver_with_an_own_part_loads_and_names_that_part(file):
     model.save(file)
     loaded = dprox.load(file)
     assert_array_equal(loaded.predict(X), model.predict(X))
-    with pytest.raises(dprox.InputError, match="solver held .* OwnRestart,"):
+    with pytest.raises(dprox.InputError, match=r"solver held .* OwnRestart,"):
         loaded.fit(X, y)
 
 
