@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from math import inf, isfinite
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -16,10 +16,10 @@ Part = TypeVar("Part")
 class ByValue:
     """Equality by fields, for dataclasses (with `eq=False`) that hold arrays."""
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self: Any, other: Any) -> bool:
         return type(other) is type(self) and all(
             np.array_equal(getattr(self, field.name), getattr(other, field.name))
-            for field in fields(self)  # type: ignore[arg-type]
+            for field in fields(self)
         )
 
     def __hash__(self) -> int:
@@ -48,8 +48,8 @@ def choose(name: str, given: Any, kind: type, makers: Mapping[str, Callable[[], 
     """`given` itself if it is of this kind, or the part that it names."""
     if isinstance(given, str) and given in makers:
         return makers[given]()
-    if isinstance(given, kind):
-        return given  # type: ignore[return-value]
-    raise InputError(
-        f"{name} must be a {kind.__name__} or one of {', '.join(makers)}; got {given!r}"
-    )
+    if not isinstance(given, kind):
+        raise InputError(
+            f"{name} must be a {kind.__name__} or one of {', '.join(makers)}; got {given!r}"
+        )
+    return cast(Part, given)

@@ -15,8 +15,8 @@ from dprox.engine.execution.jobs import Block
 from dprox.engine.sweeps.collecting import Gathering
 from dprox.engine.sweeps.rows import hashed_parts, read_weight
 from dprox.engine.sweeps.sweep import Totals, in_order
-from dprox.losses import Absolute, Huber, Quantile
-from dprox.losses.fenced import Fenced
+from dprox.losses import Huber
+from dprox.losses.fenced import Fenced, has_straight_tails
 from dprox.solvers.fitting.baseline import Task
 from dprox.solvers.fitting.design import Design, Points
 from dprox.solvers.fitting.paths import Solution
@@ -36,7 +36,7 @@ def with_fences(
     solve: Callable[[Task, Points | None], Solution],
 ) -> Solution:
     """`solve(task, start)`, through the fenced loss if this one is robust and needs it."""
-    if type(task.loss) not in (Absolute, Huber, Quantile) or design.targets.constant:
+    if not has_straight_tails(task.loss) or design.targets.constant:
         return solve(task, start)
     rows = design.restrict(_NO_COLUMNS)()
     assert isinstance(rows, RowDesign)

@@ -7,8 +7,15 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.losses.base import JointLoss, Loss
+from dprox.losses.kinked import Absolute, Quantile
+from dprox.losses.regression import Huber
 
 _FAR = 1e150
+
+
+def has_straight_tails(loss: Loss | None) -> bool:
+    """Whether it depends on the residual alone, and grows linearly. A subclass need not."""
+    return type(loss) in (Absolute, Huber, Quantile)
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,11 +48,11 @@ class ProxOnly(Penalty):
         return _like(v, self.function(v.copy(), float(np.min(step))), "the prox")
 
 
-def as_penalty(penalty: Penalty | Prox | str | None, x: Array) -> Penalty:
+def as_penalty(penalty: Any, x: Array) -> Penalty:
     """The penalty for this x, from an object, a name or a prox function."""
     if callable(penalty) and not isinstance(penalty, Penalty | type):
         return ProxOnly(penalty)
-    resolved = penalties.resolve(penalty)  # type: ignore[arg-type]
+    resolved = penalties.resolve(penalty)
     resolved.validate(len(x))
     return resolved
 

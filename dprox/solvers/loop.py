@@ -70,16 +70,15 @@ def run(
     max_iter: int,
     check_every: int = 1,
     patience: float = 200,
-    meter: Callable[[], tuple[float, int]] = lambda: (0.0, 0),
+    passes: Callable[[], float] = lambda: 0.0,
     callback: Callable[[Record, S], object] | None = None,
-    checkpoint: Callable[[S], object] | None = None,
 ) -> Outcome[S]:
     """Run until a state is certified as converged, or cannot be. The first state is iteration 0.
 
-    Every `check_every`-th state and the last one are certified, recorded, and shown to `checkpoint`
-    and `callback`, which stops the run by returning true. `meter` gives the passes and bytes so
-    far. The run has stalled when `patience` checks in a row improve nothing, or when the generator
-    ends, unless it returns another `Status`.
+    Every `check_every`-th state and the last one are certified, recorded, and shown to `callback`,
+    which stops the run by returning true. `passes` gives their number so far. The run has stalled
+    when `patience` checks in a row improve nothing, or when the generator ends, unless it returns
+    another `Status`.
     """
     began, history, watch, kept = perf_counter(), [], _Watch(patience), None
     for iteration, state, restarted, status in _checks(states, max_iter, check_every):
@@ -88,14 +87,9 @@ def run(
             kept, status = kept or (state, certificate), Status.NON_FINITE
             break
         kept = state, certificate
-        passes, bytes_read = meter()
         seconds = perf_counter() - began
-        record = Record(
-            iteration, passes, seconds, *certificate[:3], state.step, restarted, bytes_read
-        )
+        record = Record(iteration, passes(), seconds, *certificate[:3], state.step, restarted)
         history.append(record)
-        if checkpoint:
-            checkpoint(state)
         if callback and callback(record, state):
             status = Status.STOPPED
         if certificate.converged:

@@ -80,7 +80,7 @@ def minimize(
         stopping,
         max_iter=max_iter,
         patience=chosen.patience,
-        meter=lambda: (function.calls, 0),
+        passes=lambda: function.calls,
         callback=report,
     )
     status = outcome.status

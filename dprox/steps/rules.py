@@ -14,13 +14,13 @@ class StepRule(ABC):
     def first(self, curvature: Callable[[], float]) -> float:
         """The first step to try. `curvature()` estimates L at the start, at the cost of passes."""
 
-    @abstractmethod
     def retry(self, step: float, limit: float) -> float | None:
         """A smaller step to try instead of this one, or None to accept it.
 
         `limit` is the largest step for which the move just tried gives a sufficient decrease: one
         over the curvature along it, or zero if the function was not finite there.
         """
+        return None
 
     def propose(self, step: float, rejections: int) -> float:
         """The step to try next if this one is accepted, after so many rejections in all."""
@@ -39,9 +39,6 @@ class Fixed(StepRule):
     def first(self, curvature: Callable[[], float]) -> float:
         return self.size
 
-    def retry(self, step: float, limit: float) -> None:
-        return None
-
 
 @dataclass(frozen=True)
 class PowerIteration(StepRule):
@@ -54,9 +51,6 @@ class PowerIteration(StepRule):
 
     def first(self, curvature: Callable[[], float]) -> float:
         return self.safety / curvature()
-
-    def retry(self, step: float, limit: float) -> None:
-        return None
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class KinkProgram:
         self._scale = max(fold.null_objective, plane.value - self._far.value)
 
     def solve(self, columns: Array, tol: float, most: int) -> int:
-        """On these columns, which include those in use at the plane's point. Gives the steps taken."""
+        """On these columns, which include those that the plane's point uses. Counts its steps."""
         frame, form = self._fold.frame, self.penalty.coordinate_form(len(self.x))
         assert form is not None
         live = np.append(frame.variance > 0, frame.intercept_varies) & (form.lower < form.upper)

@@ -14,7 +14,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.losses.base import Loss
 from dprox.losses.fenced import Fenced
-from dprox.losses.kinked import Kink, Kinked
+from dprox.losses.kinked import Kinked
 from dprox.penalties.base import Penalty
 from dprox.solvers.fitting.design import Design, Points
 from dprox.solvers.fitting.kink_program import Fetched, KinkProgram
@@ -73,8 +73,9 @@ class NearRows:
         self._weights, self._target = weights[self._rows], vectors["target"][self._rows]
         loss, centre = _unfenced(problem.loss)
         assert isinstance(loss, Kinked)
-        self._kink = Kink(*np.broadcast_arrays(*loss.kink(self._target[:, 0] - centre)))
+        self._kink = np.broadcast_arrays(*loss.kink(self._target[:, 0] - centre))
         self._last_gradient: Array | None = None
+        self._outgrown = False  # once a program has needed too many columns, later ones will
 
     @staticmethod
     def suit(design: Design, problem: Problem, fold: int) -> bool:
@@ -98,11 +99,12 @@ class NearRows:
         kinks, left, right = self._kink
         past = self._margins(plane.x) - kinks
         slopes = np.clip(past / width, left, right)
-        if count < min(2 * np.count_nonzero((left < slopes) & (slopes < right)), len(past)):
+        rounded = int(np.count_nonzero((left < slopes) & (slopes < right)))
+        if count < min(2 * rounded, len(past)):
             return
         nearest = np.sort(np.argpartition(np.abs(past), count - 1)[:count])
         near = nearest[np.abs(past[nearest]) < _FARTHEST * self._fold.reach]
-        while len(near):
+        while len(near) and budget.left > 0:
             vectors = (values[near] for values in (self._weights, left, right, past, slopes))
             fetched = Fetched(self._access.take(self._rows[near]), *vectors)
             program = KinkProgram(self._fold, penalty, plane, fetched)
@@ -121,8 +123,8 @@ class NearRows:
         penalty, n_columns = program.penalty, self._problem.n_columns
         in_use = np.union1d(np.flatnonzero(program.x[:-1]), penalty.free(n_columns + 1)[:-1])
         # With all rows in doubt, the plane says less than the one that the last alpha ended on.
-        whole = len(program.fetched.past) == len(self._rows) and self._last_gradient is not None
-        pulls = penalty.entry_strength(-(self._last_gradient if whole else program.plane.gradient))
+        last = self._last_gradient if len(program.fetched.past) == len(self._rows) else None
+        pulls = penalty.entry_strength(-(program.plane.gradient if last is None else last))
         columns, rough = np.arange(n_columns) if pulls is None else in_use, False
         while True:
             if pulls is not None:
@@ -131,7 +133,8 @@ class NearRows:
                 if was_rough and not rough:
                     columns = np.union1d(in_use, columns[pulls[columns] > _LIKELY])
                 columns = self._grown(columns, pulls)
-            if budget.left <= 0 or not self._affords(len(program.fetched.past), len(columns)):
+            self._outgrown = not self._affords(len(program.fetched.past), len(columns))
+            if self._outgrown:
                 return False
             tol = _ROUGH if rough else max(_EXACT * self._problem.tol, SMALLEST_TOL)
             budget.left -= program.solve(columns, tol, budget.left)
@@ -149,6 +152,8 @@ class NearRows:
 
     def _count(self, penalty: Penalty, x: Array) -> int:
         """The rows to fetch, or none if too few would fit."""
+        if self._outgrown:
+            return 0
         n_rows = len(self._rows)
         used = len(x) if penalty.entry_strength(x) is None else int(np.count_nonzero(x))
         least = min(max(_ROWS_PER_COLUMN * used, _FEWEST_ROWS), n_rows)
@@ -157,7 +162,7 @@ class NearRows:
 
     def _affords(self, n_rows: int, n_columns: int) -> bool:
         entries = self._access.row_entries
-        fits = n_rows * max(n_columns, entries) <= self._limits.hessian_entries
+        fits = n_rows * (2 * n_columns + entries) <= self._limits.hessian_entries
         step = n_rows * n_columns * min(n_rows, n_columns)
         return fits and step <= max(_SMALL_STEP, _STEP_PER_ENTRY * len(self._rows) * entries)
 

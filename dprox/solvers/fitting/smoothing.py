@@ -2,7 +2,8 @@
 
 The smoothed loss's derivative u at a row is a slope of the true loss nearby. The line with that
 slope lies `width * u^2 / 2` above the smoothed loss, and meets the true one at every row that is
-not in the rounded part. So the gap falls faster than the width.
+not in the rounded part. So the gap falls faster than the width. Once few rows are rounded,
+`NearRows` finishes exactly, if the penalty and the memory allow.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -31,6 +32,7 @@ _NO_COLUMNS = np.empty(0, np.intp)
 _BASELINE_WIDTH = 0.01  # of a typical residual, as are the next two
 _FIRST_WIDTH = 0.3
 _LAST_WIDTH = 1e-13
+_FIRST_TOL = 1e-2
 _SHRINK = 0.35
 _MOST_FAILURES = 3  # stages that are lost in rounding
 
@@ -71,7 +73,7 @@ class Smoothing:
         self._report = report
         self._near_rows = near_rows
         self._scale = self._fold.reach / (self._fold.spread or 1.0)
-        self._first_width = _FIRST_WIDTH * self._scale
+        self._first_stage = _FIRST_WIDTH * self._scale, _FIRST_TOL
 
     def __call__(self, goal: Goal, x: Array, max_iter: int) -> Estimate:
         budget = Budget(max_iter)
@@ -83,10 +85,8 @@ class Smoothing:
         self, goal: Goal, budget: Budget, penalty: Penalty, x: Array
     ) -> Generator[State, None, Status]:
         """The states that prove more than those before them."""
-        least = None
-        for state in chain(
-            self._at_once(goal, budget, penalty, x), self._stages(goal, budget, penalty, x)
-        ):
+        least, given = None, (goal, budget, penalty, x)
+        for state in chain(self._at_once(*given), self._stages(*given)):
             proof = self._problem.certify(goal, penalty, state.point, state.slack)
             error = proof.gap or proof.stationarity or 0.0
             if least is None or proof.converged or error < least:
@@ -106,7 +106,7 @@ class Smoothing:
 
     def _stages(self, goal: Goal, budget: Budget, penalty: Penalty, x: Array) -> Iterator[State]:
         problem, null = self._problem, self._fold.null_objective or 1.0
-        width, tol, guesses, wider, failures = self._first_width, 1e-2, [x], None, 0
+        (width, tol), guesses, wider, failures = self._first_stage, [x], None, 0
         while width > _LAST_WIDTH * self._scale and failures < _MOST_FAILURES:
             tol = max(tol, problem.tol / 2)
             stage = replace(problem, loss=smoothed(problem.loss, width), tol=tol)
@@ -118,13 +118,11 @@ class Smoothing:
             plane = _plane(smooth, x, width)
             # Once the rows at the kink have settled, the solution is linear in the width.
             drift = 0.0 if wider is None else (x - wider) * (x != 0) * _SHRINK / (1 - _SHRINK)
-            state = above(plane, _lowest(self._exact, penalty, [x, x + drift]))
-            yield state
-            for finished in (
-                self._near_rows.states(penalty, plane, width, budget) if self._near_rows else ()
-            ):
-                self._first_width = width  # the next alpha need not start any wider
-                yield finished
+            yield (state := above(plane, _lowest(self._exact, penalty, [x, x + drift])))
+            if self._near_rows:
+                for finished in self._near_rows.states(penalty, plane, width, budget):
+                    self._first_stage = width, tol  # the next alpha need not start any wider
+                    yield finished
             guesses, share, failures = [x], state.slack / null, failures + failed
             # The wider problem is the easier one: leave it only once its smoothing is the error.
             if tol <= max(share, problem.tol / 2) or failed:
