@@ -149,11 +149,12 @@ def rows(names: list[str], shapes: list[str], seed: int, patience: float) -> Ite
     for shape in shapes:
         X, targets = make_data(SHAPES[shape], seed)
         for name, case in ((name, CASES[name]) for name in names):
-            yield measure(f"{name}, {shape}", case, X, targets[case.target], False, patience)
+            y = targets[case.target]
+            yield (single := measure(f"{name}, {shape}", case, X, y, False, patience))
+            if single.remark:  # the peer could not finish even one fit
+                case = case._replace(peer=None)
             if not isinstance(case.penalty(X.shape[1]), penalties.constraints.Constraint):
-                yield measure(
-                    f"{name}, {shape}, path", case, X, targets[case.target], True, patience
-                )
+                yield measure(f"{name}, {shape}, path", case, X, y, True, patience)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from dprox.arrays import Array
 
 _MOST_STEPS = 60
+_LEAST_GAP = 0.01  # at the start, relative to the objective's scale
 _TO_THE_EDGE = 0.995
 _DAMPING = 1e-14  # of the diagonal: makes a singular system, as of duplicated columns, solvable
 _SIDES = np.array([[1.0], [-1.0]])
@@ -129,7 +130,7 @@ def solve(program: Program, x: Array, scale: float, tol: float, max_steps: int) 
 def _centred(program: Program, x: Array, scale: float) -> Iterate:
     """Slopes halfway, and parts whose products with their room are much alike."""
     past, half = program.apply(x) - program.at, (program.right - program.left) / 2
-    level = (half @ np.abs(past) + scale) / len(past)
+    level = (half @ np.abs(past) + _LEAST_GAP * scale) / len(past)
     return Iterate(x, np.array([half, half]), np.maximum(-_SIDES * past, 0) + level / half)
 
 
