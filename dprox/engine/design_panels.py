@@ -32,6 +32,7 @@ from dprox.engine.sweeps.products import (
     STRIP,
     Multiplier,
     add_transposed,
+    each_sum,
     zero_sums,
 )
 from dprox.engine.sweeps.rows import Rows
@@ -243,7 +244,7 @@ class PanelDesign:
         tile_lines = self.plan.tile_lines(BLAS_ROWS * (len(vectors) > KERNEL_VECTORS))
         job = Combine(lines, vectors, self.shape[0], self._sparse, tile_lines, check_all)
         products = self.executor.run(job) if len(lines) or check_all else job.start()
-        return margins.complete(np.ascontiguousarray(products[0]), self._rows)
+        return margins.complete(np.array(each_sum(products[0])[: len(vectors)]), self._rows)
 
     def _pieces(self, margins: Array) -> Iterator[tuple[Array, Rows]]:
         size = max(_LOSS_ENTRIES * self.shape[0] // margins.size, BLAS_ROWS)

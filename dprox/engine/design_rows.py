@@ -14,7 +14,7 @@ from dprox.data.source import Dataset, Tile
 from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.jobs import Executor
-from dprox.engine.execution.threads import ThreadExecutor
+from dprox.engine.execution.threads import THREAD_BYTES, ThreadExecutor, core_count
 from dprox.engine.held import Held
 from dprox.engine.plan import Plan
 from dprox.engine.sweeps.collecting import (
@@ -73,7 +73,8 @@ class RowDesign:
         cls, tile: Tile, vectors: dict[str, Array], plan: Plan, training: Array
     ) -> "RowDesign":
         """A design of its own for fetched data, on the driver's threads."""
-        memory, threads = plan.capacity.memory, plan.capacity.threads
+        memory = plan.capacity.memory
+        threads = max(min(core_count(), memory // (2 * THREAD_BYTES)), 1)
         source = Held(tile, threads)
         executor = ThreadExecutor(Dataset(source, dict(vectors)), memory, threads)
         own = Plan.of(source, Capacity(1, threads, memory), plan.width, training.shape[1])

@@ -7,8 +7,8 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import SMALL_BYTES, spans
+from dprox.data.pieces import tile_bytes
 from dprox.data.source import Source, Tile
-from dprox.engine.execution.blocks import tile_bytes
 from dprox.engine.sweeps.sweep import line_slice
 
 

@@ -54,7 +54,7 @@ class Session(ExitStack):
         self._executor = executor = self.enter_context(
             closing(open_executor(shared, settings.memory))
         )
-        self._capacity = Capacity(executor.processes, executor.threads, executor.memory)
+        self._capacity = Capacity.of(executor)
         self._row_executor = executor
         if source.transposed:
             self._row_executor = self.enter_context(closing(rows_alone(dataset, executor.memory)))

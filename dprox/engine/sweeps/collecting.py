@@ -8,8 +8,8 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import digest
+from dprox.data.pieces import tile_bytes
 from dprox.data.source import Tile
-from dprox.engine.execution.blocks import tile_bytes
 from dprox.engine.execution.jobs import Block
 from dprox.engine.sweeps import kernels
 from dprox.engine.sweeps.gradients import BLAS_ROWS, Margins, by_point, by_row

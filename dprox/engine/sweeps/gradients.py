@@ -11,6 +11,7 @@ from dprox.engine.sweeps.products import (
     KERNEL_VECTORS,
     Multiplier,
     add_transposed,
+    each_sum,
     zero_sums,
 )
 from dprox.engine.sweeps.rows import Rows
@@ -64,13 +65,13 @@ def weighted_slopes(loss: Loss, margins: Array, rows: Rows, shares: Array, sums:
 
 
 def point_sums(sums: Array, gradients: Array, shares: Array, rounding: float) -> Iterator[Sums]:
-    """Split the totals of `weigh`, and the gradients ((points * width) x columns), by point."""
-    n_parts = shares.shape[1]
-    width = len(gradients) // len(sums)
+    """Split the totals of `weigh`, and the gradients of every point's margins, by point."""
+    n_parts, vectors = shares.shape[1], each_sum(gradients)
+    width = sums.shape[1] - n_parts - 2
     for k, (totals, share) in enumerate(zip(sums, shares, strict=True)):
         part_losses, spread, tail = totals[:n_parts], totals[-2] ** 0.5, totals[-1] ** (1 / 16)
         value = float(part_losses[share > 0] @ share[share > 0])
-        gradient = gradients[k * width : (k + 1) * width].T
+        gradient = vectors[k][:, None] if width == 1 else np.transpose(vectors[k * width :][:width])
         yield Sums(
             part_losses, value, gradient, totals[n_parts:-2], spread, rounding * spread, tail
         )

@@ -1,34 +1,15 @@
 """Compiled loops over CSR tiles, each given as its three arrays."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from dprox.arrays import Array
+from dprox.engine.sweeps.intrinsics import LANES, add_lanes, prefetch
 from dprox.engine.sweeps.kernels import kernel
 
 Csr: TypeAlias = tuple[Array, Array, Array]  # data, indices, indptr
 _AHEAD = 40  # entries: about as long as a read from memory takes
-
-
-def _emit_prefetch(typing: Any, array: Any, index: Any) -> tuple[Any, Any]:
-    """Start loading `array[index]`. With a million columns, most of the time goes on such loads."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-        builder.call(function, [address, *map(cgutils.int32_t, (1, 3, 1))])  # to write, as data
-
-    return types.void(array, index), emit
-
-
-_prefetch: Any = intrinsic(_emit_prefetch)
 
 
 @kernel
@@ -43,17 +24,19 @@ def _is_set(bits: Array, j: np.uintp) -> np.uintp:
 
 @kernel
 def multiply(tile: Csr, xs: Array, out: Array) -> None:
-    """`out = (tile @ xs).T`."""
+    """`out = xs @ tile.T`, given `xs` as groups x columns x lanes."""
     data, indices, indptr = tile
-    sums = np.empty(len(out))
-    for i in range(len(indptr) - 1):
-        sums[:] = 0.0
-        for entry in range(indptr[i], indptr[i + 1]):
-            value, j = np.float64(data[entry]), np.uintp(indices[entry])
-            for k in range(len(sums)):
-                sums[k] += value * xs[j, k]
-        for k in range(len(sums)):
-            out[k, i] = sums[k]
+    for group in range(len(xs)):
+        x, products = xs[group], out[LANES * group : LANES * (group + 1)]
+        for i in range(len(indptr) - 1):
+            a = b = c = d = e = f = g = h = 0.0
+            for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
+                v, j = np.float64(data[entry]), np.uintp(indices[entry])
+                a, b, c, d = a + v * x[j, 0], b + v * x[j, 1], c + v * x[j, 2], d + v * x[j, 3]
+                e, f, g, h = e + v * x[j, 4], f + v * x[j, 5], g + v * x[j, 6], h + v * x[j, 7]
+            sums = a, b, c, d, e, f, g, h
+            for lane in range(len(products)):
+                products[lane, i] = sums[lane]
 
 
 @kernel
@@ -69,17 +52,18 @@ def multiply_vector(tile: Csr, x: Array, out: Array) -> None:
 
 @kernel
 def add_transposed(tile: Csr, factors: Array, out: Array) -> None:
-    """`out += tile.T @ factors.T`."""
+    """`out += factors @ tile`, given `out` as groups x columns x lanes."""
     data, indices, indptr = tile
-    factor = np.empty(len(factors))
-    for i in range(len(indptr) - 1):
-        for k in range(len(factor)):
-            factor[k] = factors[k, i]
-        for entry in range(indptr[i], indptr[i + 1]):
-            _prefetch(out, _later(indices, entry) * np.uintp(len(factor)))
-            value, j = np.float64(data[entry]), np.uintp(indices[entry])
-            for k in range(len(factor)):
-                out[j, k] += value * factor[k]
+    own = np.zeros(LANES)
+    for group in range(len(out)):
+        sums, by_row = out[group], factors[LANES * group : LANES * (group + 1)]
+        for i in range(len(indptr) - 1):
+            for lane in range(len(by_row)):
+                own[lane] = by_row[lane, i]
+            lanes = own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]
+            for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
+                prefetch(sums, np.uintp(LANES) * _later(indices, entry))
+                add_lanes(sums, np.uintp(LANES) * np.uintp(indices[entry]), data[entry], lanes)
 
 
 @kernel
@@ -89,7 +73,7 @@ def add_transposed_vector(tile: Csr, factors: Array, out: Array) -> None:
     for i in range(len(indptr) - 1):
         factor = factors[i]
         for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
-            _prefetch(out, _later(indices, entry))
+            prefetch(out, _later(indices, entry))
             out[np.uintp(indices[entry])] += data[entry] * factor
 
 
@@ -119,7 +103,7 @@ def add_moments(tile: Csr, weight: Array, part: Array, sums: Array) -> None:
     for i in range(len(indptr) - 1):
         of_part, own = sums[part[i]], weight[i]
         for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
-            _prefetch(of_part, np.uintp(3) * _later(indices, entry) + np.uintp(1))
+            prefetch(of_part, np.uintp(3) * _later(indices, entry) + np.uintp(1))
             j, value = np.uintp(indices[entry]), np.float64(data[entry])
             of_part[j, 0] += own * value
             of_part[j, 1] += own * value * value

@@ -8,11 +8,11 @@ from scipy.sparse import csr_array
 from dprox.arrays import Array
 from dprox.data.source import Tile
 from dprox.engine.sweeps import kernels, kernels_sparse
+from dprox.engine.sweeps.intrinsics import LANES
 from dprox.engine.sweeps.tiles import Columns, arrays
 
 FEW_VECTORS = 8  # up to here, compiled float64 loops beat BLAS in float32
 KERNEL_VECTORS = 32  # and up to here, BLAS on a converted copy of the tile
-_FEW_SPARSE_VECTORS = 6  # up to here, a loop for each vector beats one over them all
 _CACHED_COLUMNS = 2**16  # a vector this long is read at random faster than a tile is gathered
 STRIP = 2048  # columns that are multiplied at once, so that all vectors stay in cache
 
@@ -42,7 +42,10 @@ class Multiplier:
 
     @cached_property
     def _interleaved(self) -> Array:
-        return np.ascontiguousarray(self._vectors.T)
+        groups = _zero_lanes(*self._vectors.shape)
+        for vector, lane in zip(self._vectors, each_sum(groups), strict=False):
+            lane[:] = vector
+        return groups
 
     @cached_property
     def _rounded(self) -> Array:
@@ -70,7 +73,7 @@ class Multiplier:
         return out
 
     def _sparse(self, tile: csr_array) -> Array:
-        few = len(self._vectors) <= _FEW_SPARSE_VECTORS
+        few = not _in_lanes(*self._vectors.shape)
         padded = few and self._columns.width <= _CACHED_COLUMNS
         if not (padded or self._columns.whole):
             tile = self._columns.gather(tile)
@@ -86,16 +89,21 @@ class Multiplier:
 
 def zero_sums(n_vectors: int, width: int, sparse: bool, single: bool = False) -> Array:
     """Somewhere for `add_transposed` to add to, laid out as suits the tiles."""
-    if sparse and n_vectors > _FEW_SPARSE_VECTORS:
-        return np.zeros((width, n_vectors)).T
+    if sparse and _in_lanes(n_vectors, width):
+        return _zero_lanes(n_vectors, width)
     return np.zeros((n_vectors, width), np.float32 if single else np.float64)
+
+
+def each_sum(sums: Array) -> list[Array]:
+    """The vectors in such a total, and perhaps some spare ones after them."""
+    return list(sums) if sums.ndim == 2 else [lane for group in sums for lane in group.T]
 
 
 def add_transposed(tile: Tile, factors: Array, out: Array, single: bool = False) -> None:
     """`out += factors @ tile`; with `single`, many vectors are multiplied in float32."""
     if not isinstance(tile, np.ndarray):
-        if len(factors) > _FEW_SPARSE_VECTORS:
-            kernels_sparse.add_transposed(arrays(tile), factors, out.T)
+        if out.ndim == 3:
+            kernels_sparse.add_transposed(arrays(tile), factors, out)
             return
         for vector, sums in zip(factors, out, strict=True):
             kernels_sparse.add_transposed_vector(arrays(tile), vector, sums)
@@ -105,6 +113,20 @@ def add_transposed(tile: Tile, factors: Array, out: Array, single: bool = False)
         factors = factors.astype(np.float32 if single else np.float64, copy=False)
         for strip in _strips(tile):
             out[:, strip] += factors @ tile[:, strip].astype(factors.dtype, copy=False)
+
+
+def _in_lanes(n_vectors: int, width: int) -> bool:
+    """Whether a sparse tile takes the vectors side by side. Spare lanes of long ones take memory."""
+    return n_vectors > (1 if width <= _CACHED_COLUMNS else 6)
+
+
+def _zero_lanes(n_vectors: int, width: int) -> Array:
+    """Groups x columns x lanes, with each column's lanes in one line of cache."""
+    size = -(-n_vectors // LANES) * width * LANES
+    spacious = np.zeros(size + LANES)
+    return spacious[-spacious.ctypes.data // 8 % LANES :][:size].reshape(
+        -(-n_vectors // LANES), width, LANES
+    )
 
 
 def _strips(tile: Array) -> list[slice]:

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import vstack
 
 from dprox.data.layout import spans
+from dprox.data.pieces import tile_bytes
 from dprox.data.source import Tile
 from dprox.data.sparse import line_range
-from dprox.engine.execution.blocks import tile_bytes
 from dprox.engine.execution.jobs import Block
 from dprox.engine.sweeps.rows import RowReader, Rows
 from dprox.engine.sweeps.tiles import Columns

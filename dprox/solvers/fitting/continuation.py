@@ -125,7 +125,7 @@ def _recedes(
     """Whether the objective is no higher far ahead, as when it falls for ever."""
     before, x = trail
     fold = problem.folds[goal.fold]
-    if problem.loss.quadratic or not x[:-1].any() or fold.gap_floor:
+    if problem.loss.quadratic or not x[:-1].any() or fold.gap_floor or fold.excess:
         return False
     spreads = np.sqrt(np.append(fold.frame.variance, 1.0))[:, None]
     distance = max(float(np.linalg.norm(spreads * x)), 10 * fold.reach)

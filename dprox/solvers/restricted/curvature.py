@@ -4,16 +4,18 @@ from collections.abc import Callable
 from itertools import product
 
 import numpy as np
-from scipy.linalg.blas import dger
+from numba import njit
 
 from dprox.arrays import Array
 from dprox.solvers.fitting.design import Design
 from dprox.solvers.fitting.problem import Problem
 from dprox.solvers.restricted.factor import Factor
+from dprox.solvers.restricted.quadratic import add_product
 from dprox.solvers.smooth import Evaluation
 
 USUAL_STEPS = 3  # that a solve takes with a good Hessian
 _ROWS_PER_COLUMN = 32  # that estimate a Hessian well
+_FEW_COLUMNS = 64
 _FAR = 0.02  # of a fold's reach: after the margins move this far, the curvature has changed
 
 
@@ -22,7 +24,12 @@ class Curvature:
 
     def __init__(self, design: Design, problem: Problem, fold: int) -> None:
         self.factor: Factor | None = None
-        self.columns = np.arange(design.shape[1] if design.limits.takes_all(design.shape[1]) else 0)
+        n_columns, limits = design.shape[1], design.limits
+        all_at_once = n_columns <= _FEW_COLUMNS or (
+            limits.takes_all(n_columns) and not limits.cheap_passes
+        )
+        self.columns = np.arange(n_columns if all_at_once else 0)
+        self.damping = 0.0  # for steps that ran into rows with no curvature where they began
         self.wasted = 0  # steps that a newer Hessian might have saved
         self.thoroughness = 1  # raised when a sample of the rows keeps proving too small
         self._design = design
@@ -67,22 +74,24 @@ class Curvature:
             return
         move = (after.x - before.x)[self.rows].ravel()
         seen = (after.gradient - before.gradient)[self.rows].ravel()
-        expected = self.factor.hessian @ move
+        expected = np.zeros(len(move))
+        add_product(self.factor.hessian, move, expected)
         bend, expected_bend = move @ seen, move @ expected
         if 0.05 * expected_bend < bend < 20 * expected_bend:
-            for vector, weight in ((seen, 1 / bend), (expected, -1 / expected_bend)):
-                dger(weight, vector, vector, a=self.factor.hessian.T, overwrite_a=True)
+            _exchange(self.factor.hessian, seen / np.sqrt(bend), expected / np.sqrt(expected_bend))
 
     def _full_cost(self, columns: Array) -> float:
         """Of a Hessian from every row, in evaluations of the loss."""
-        return ((len(columns) + 1) * self._problem.width) ** 2 / (60 * (self._design.shape[1] + 16))
+        size = (len(columns) + 1) * self._problem.width
+        return size * (size + 80) / (35 * (self._design.shape[1] + 16))
 
     def _cost(self, columns: Array) -> float:
         return self._full_cost(columns) / self._stride(columns)
 
     def _stride(self, columns: Array) -> int:
         """Rows are left out only to bring the cost down to that of a step."""
-        enough = self._design.shape[0] // max(_ROWS_PER_COLUMN * len(columns), 32768)
+        fewest = 8192 if self._design.limits.cheap_passes else 32768
+        enough = self._design.shape[0] // max(_ROWS_PER_COLUMN * len(columns), fewest)
         return max(min(enough, int(self._full_cost(columns) + 1)) // self.thoroughness, 1)
 
     def _install(self, raw: Array, columns: Array, sampled: bool) -> None:
@@ -98,4 +107,15 @@ class Curvature:
         typical = np.repeat(live / self._fold.scaling[self.rows], width)
         diagonal = np.einsum("ii->i", self.factor.hessian)
         # A sample can miss a rare column, and a loss can be flat where the margins are now.
-        diagonal[:] = np.maximum(diagonal * (1 + 1e-6), (0.02 if sampled else 1e-9) * typical)
+        diagonal[:] = np.maximum(
+            diagonal * (1 + 1e-6 + self.damping), (0.02 if sampled else 1e-9) * typical
+        )
+
+
+@njit(cache=True, nogil=True)
+def _exchange(matrix: Array, gained: Array, lost: Array) -> None:
+    """Add one vector's outer product and take away another's."""
+    for i in range(len(matrix)):
+        row, up, down = matrix[i], gained[i], lost[i]
+        for j in range(len(row)):
+            row[j] += up * gained[j] - down * lost[j]

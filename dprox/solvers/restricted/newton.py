@@ -22,6 +22,7 @@ from dprox.solvers.working_sets import selection
 _FORCING = 0.01  # how far each model is solved, relative to its start
 _SMALL_MODEL = 400  # coefficients, up to which it costs little to go much further
 _MODEL_ITERATIONS = 1000
+_SHORT = 0.2  # of the step that the model proposed
 _ROUNDING = 1e-14
 _LONG_SUM = 1e4  # how much worse a sum over millions of rows may round
 
@@ -41,12 +42,15 @@ class Newton:
         self._fold = problem.folds[fold]
         self._smooth = smooth
         self._curvature = Curvature(design, problem, fold)
+        self._trail: list[Evaluation] = []  # where the last solves ended
 
     def __call__(self, penalty: Penalty, x: Array) -> Iterator[State]:
         """Continues as FISTA once more columns are in play than a Hessian can hold."""
         curvature, steps, renewals = self._curvature, 0, 0
+        x = self._predicted(penalty, x)
         install = curvature.anticipate(x, None)
         (point,) = self._smooth([x])
+        self._trail = [*self._trail[-1:], point]
         yield State(point)
         while True:
             needed, pulls = self._needed(penalty, point)
@@ -63,15 +67,35 @@ class Newton:
             proposal = self._propose(penalty, point)
             install = curvature.anticipate(proposal, proposal - point.x)
             reached, length = self._search(penalty, point, proposal)
+            curvature.damping = (
+                curvature.damping / 2 if length > _SHORT else max(4 * curvature.damping, 1e-4)
+            )
             if length < 1:
                 install = curvature.factor = None
             if reached is not None:
                 curvature.learn(point, reached)
-                point, steps = reached, steps + 1
+                point = self._trail[-1] = reached
+                steps += 1
                 curvature.wasted += steps > USUAL_STEPS
                 yield State(point, length)
             elif fresh:
                 return
+
+    def _predicted(self, penalty: Penalty, x: Array) -> Array:
+        """A start that extends the last two solutions gets its first step without a pass."""
+        factor, rows = self._curvature.factor, self._curvature.rows
+        if factor is None or len(self._trail) < 2:
+            return x
+        earlier, last = self._trail
+        stride, move = last.x - earlier.x, x - last.x
+        length = np.vdot(stride, move) / (np.vdot(stride, stride) or 1.0)
+        aside = move - length * stride
+        if not (0 < length < 2 and np.vdot(aside, aside) < np.vdot(move, move) / 4):
+            return x
+        gradient = last.gradient + length * (last.gradient - earlier.gradient)
+        centre = Evaluation(np.zeros_like(x[rows]), 0.0, gradient[rows])
+        gradient[rows] = Quadratic(centre, factor).gradient(aside[rows])
+        return self._propose(penalty, Evaluation(x, np.nan, gradient))
 
     def _needed(self, penalty: Penalty, point: Evaluation) -> tuple[Array, Array | None]:
         """The columns that the next step should move, and the pull on every column."""

@@ -71,22 +71,22 @@ class Gatherer:
         assert not isinstance(space, Candidates)
         if space and not (missing or limits.small_steps):
             return space
-        columns = self._wanted(held, support, ranking, kept=isinstance(space, Kept))
+        columns = self._wanted(held, support, ranking, isinstance(space, Kept))
         return space if space and np.isin(columns, held).all() else self._gather(columns, space)()
 
     def grown_apart(self, space: object, supports: dict[int, Array], ranks: Array) -> FoldSets:
         """The same for each of these folds, given a ranking for each."""
         old = space if isinstance(space, FoldSets) else FoldSets(self.design, supports, {})
-        kept = not self.objective.loss.quadratic
         sets = {
-            fold: self._wanted(old.sets[fold], support, ranks[fold], kept)
+            fold: self._wanted(old.sets[fold], support, ranks[fold])
             for fold, support in supports.items()
         }
         return FoldSets(self.design, sets, {k: old.grams.pop(k) for k in sets if k in old.grams})
 
-    def _wanted(self, held: Array, support: Array, ranking: Array, kept: bool) -> Array:
+    def _wanted(self, held: Array, support: Array, ranking: Array, kept: bool = False) -> Array:
         limits = self.design.limits
         room = max(limits.first_set, (1 if limits.small_steps else 6) * len(support))
+        kept |= not self.objective.loss.quadratic
         lean = kept and self.n_goals > 1  # every step reads every column
         return selection.grown(held, support, ranking, room, self.objective.penalty, limits, lean)
 

@@ -27,6 +27,8 @@ from dprox.solvers.working_sets.workspaces import Kept, Workspace, solve_on
 _PROBES = 4  # goals that stand in for the rest while the set is far from complete
 _SCOUTING = 0.02  # while it is, sets are solved to this share of the gap that the last check found
 _FORECASTS = 3
+_FORECAST_TOL = 1e-4
+_NARROWED_FROM = 128  # kept columns
 Space = Workspace | Candidates | FoldSets
 
 
@@ -35,6 +37,7 @@ class _Nested:
     """Candidates as a workspace: a search of its own runs among them."""
 
     candidates: Candidates
+    ranked_exactly: bool = True
 
     @property
     def columns(self) -> Array:
@@ -42,7 +45,7 @@ class _Nested:
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         search = Search(self.candidates.design, problem, goals, starts, self.candidates.ranking)
-        return search.run(trusted=bool(starts) and not search.missing())
+        return search.run(trusted=self.ranked_exactly and bool(starts) and not search.missing())
 
 
 class Round(NamedTuple):
@@ -72,7 +75,7 @@ class Search:
         self._ranks = ranking[None]  # one ranking for all folds, or one for each
         self._journal = journal
         self._checked: dict[Goal, Certificate] = {}
-        self._solved: list[Goal] | None = None  # on the present set, for a forecast
+        self._solved = False  # on the present set, for a forecast
         self._margin = 0.5  # the share of the tolerance to which working sets are solved
         self._space = first() if first else self._grown(None)
 
@@ -83,12 +86,14 @@ class Search:
         for _ in range(_FORECASTS):
             if self._whole:
                 break
-            self._solve(goals, scouting=False)
+            self._solve(goals, 0.0 if goals == self._open else _FORECAST_TOL)
             self._ranks = forecast(goals, [self._estimates[goal] for goal in goals])[None]
             missing = self.missing()
-            self._solved = None if missing else goals
+            self._solved = goals == self._open and not missing
             self._space = self._grown(self._space) if missing else self._space
-            if missing < len(self._space.columns) / 4:
+            size, used = len(self._space.columns), max(map(len, self._supports().values()))
+            # A set far larger than its support is mostly the sample's noise.
+            if missing < size / 4 or size > max(4 * used, 2 * self._design.limits.first_set):
                 break
 
     def missing(self) -> int:
@@ -122,10 +127,10 @@ class Search:
     def _rounds(self, thorough: bool) -> Iterator[Round]:
         while True:
             thorough |= self._whole
-            goals = self._open if thorough else _probes(self._open, self._design.limits.small_steps)
-            if self._solved != goals:
-                self._solve(goals, scouting=not thorough)
-            self._solved = None
+            goals = self._open if thorough else self._probes()
+            if not self._solved:
+                self._solve(goals, 0.0 if thorough else _SCOUTING * self._relative_error())
+            self._solved = False
             missing = 0 if self._whole else self._check(goals, gathering=thorough)
             yield Round(self._worst())
             if not self._open:
@@ -133,23 +138,37 @@ class Search:
             self._space = self._grown(self._space)
             thorough = self._settled(missing) and not self.missing()
 
-    def _solve(self, goals: Sequence[Goal], scouting: bool) -> None:
+    def _solve(self, goals: Sequence[Goal], rough_tol: float) -> None:
         """On all columns, that also certifies and closes the goals."""
         problem, space = self._problem, self._space
         if not self._whole:
-            rough = _SCOUTING * self._relative_gap() if scouting else 0.0
-            problem = replace(problem, tol=max(problem.tol * self._margin, rough))
+            problem = replace(problem, tol=max(problem.tol * self._margin, rough_tol))
         elif self._journal and isinstance(space, Kept):
             problem = replace(problem, note=partial(self._relay, every_step=len(goals) == 1))
-        workspace = _Nested(space) if isinstance(space, Candidates) else space
-        solve = space.solve if isinstance(space, FoldSets) else partial(solve_on, workspace)
-        for goal, estimate in solve(problem, goals, self._estimates).items():
-            self._estimates[goal] = estimate._replace(status=None) if scouting else estimate
+        for goal, estimate in self._solver(len(goals))(problem, goals, self._estimates).items():
+            self._estimates[goal] = estimate._replace(status=None) if rough_tol else estimate
             problem.note(goal, estimate)
             if self._whole and estimate.certificate:
                 self._checked[goal] = estimate.certificate
         if self._whole:
             self._close(goals, complete=True, final=True)
+
+    def _solver(self, n_goals: int) -> Callable[[Problem, Sequence[Goal], Starts], Starts]:
+        """Kept columns that were gathered generously, to save passes, are too many for each step."""
+        space, generous = self._space, not (self._whole or self._design.limits.small_steps)
+        if isinstance(space, FoldSets):
+            return space.solve
+        if isinstance(space, Candidates):
+            return partial(solve_on, _Nested(space))
+        if (
+            isinstance(space, Kept)
+            and generous
+            and n_goals > _PROBES
+            and len(space.columns) > _NARROWED_FROM
+        ):
+            candidates = Candidates(space.design, space.columns, self._ranking[space.columns])
+            return partial(solve_on, _Nested(candidates, ranked_exactly=False))
+        return partial(solve_on, space)
 
     def _check(self, goals: Sequence[Goal], gathering: bool) -> int:
         """One pass. Gives the number of columns that the set lacked."""
@@ -211,11 +230,11 @@ class Search:
         stuck = estimate.status is Status.STALLED or self._margin < 1e-4
         return Status.STALLED if complete and stuck else None
 
-    def _relative_gap(self) -> float:
+    def _relative_error(self) -> float:
         if not self._checked:
             return 1.0
-        gap, fold = self._worst().gap or 0.0, self._problem.folds[0]
-        return min(gap / (fold.null_objective or 1.0), 1.0)
+        worst, null = self._worst(), self._problem.folds[0].null_objective or 1.0
+        return min(max((worst.gap or 0.0) / null, worst.stationarity or 0.0), 1.0)
 
     def _worst(self) -> Certificate:
         certificates = self._checked.values()
@@ -228,7 +247,7 @@ class Search:
     def _gather_ahead(self, space: Space) -> Request | None:
         if isinstance(space, FoldSets):
             return None
-        sets = [self._estimates[goal].columns for goal in _probes(self._open)]
+        sets = [self._estimates[goal].columns for goal in self._probes()]
         worked_on = np.unique(np.concatenate([*self._supports().values(), *sets]))
         return self._gatherer().ahead(space, worked_on, self._ranking)
 
@@ -257,11 +276,12 @@ class Search:
             supports[fold] = np.flatnonzero(np.bincount(np.concatenate([NO_COLUMNS, *used])))
         return supports
 
-
-def _probes(goals: Sequence[Goal], cheap: bool = False) -> list[Goal]:
-    """A few goals spread along each fold's path, always with its smallest alpha."""
-    paths = list(by_fold(goals).values())
-    count = max(_PROBES // len(paths), 3 if cheap else 1)
-    if len(goals) <= 2 * count * len(paths):
-        return list(goals)
-    return [path[place] for path in paths for place in selection.spread(len(path), count)]
+    def _probes(self) -> list[Goal]:
+        """A few goals spread along each fold's path, always with its smallest alpha."""
+        paths, (n_rows, n_columns) = list(by_fold(self._open).values()), self._design.shape
+        cheap = self._design.limits.small_steps
+        total = 2 * _PROBES if cheap and n_rows > n_columns else _PROBES
+        count = max(total // len(paths), 3 if cheap else 1)
+        if len(self._open) <= 2 * count * len(paths):
+            return self._open
+        return [path[place] for path in paths for place in selection.spread(len(path), count)]

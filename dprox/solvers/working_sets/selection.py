@@ -9,6 +9,7 @@ from dprox.solvers.fitting.design import Limits
 # A column's rank is the largest pull on it over the points checked. Above 1, it should enter.
 NEAR = 0.85
 _WORTH_KEEPING = 0.7
+_NEARLY_ALL = 0.75
 
 
 def best(ranking: Array, count: int, excluded: Array) -> Array:
@@ -49,6 +50,8 @@ def grown(
     likely = (1 + caution) * count_outside(ranking, 1, kept) + caution * max(len(support) // 8, 16)
     count = min(count_outside(ranking, NEAR, kept), likely, room)
     count = max(count, (1 if lean else limits.first_set) - len(kept))
+    if lean and not limits.small_steps and len(kept) < len(ranking) / 2:
+        count = min(count, int(_NEARLY_ALL * len(ranking)) - len(kept))
     if len(kept) + count > limits.gram > 1.1 * len(support) + 1:
         kept, count = support, limits.gram - len(support)
     return completed(np.append(kept, best(ranking, count, kept)), len(ranking), penalty, limits)
@@ -57,7 +60,7 @@ def grown(
 def completed(columns: Array, n_columns: int, penalty: Penalty, limits: Limits) -> Array:
     """With the columns that must come along; or all, if that spares the check at little cost."""
     columns = penalty.closure(np.union1d(columns, penalty.free(n_columns)))
-    nearly_all = len(columns) > 0.75 * n_columns and (
+    nearly_all = len(columns) > _NEARLY_ALL * n_columns and (
         n_columns <= limits.gram or len(columns) > limits.gram
     )
     return np.arange(n_columns) if nearly_all or len(columns) > limits.kept else columns
