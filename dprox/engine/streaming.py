@@ -25,7 +25,7 @@ from dprox.solvers.fitting.journal import Journal
 from dprox.solvers.fitting.near_rows import NearRows
 from dprox.solvers.fitting.paths import Solution, by_streaming, by_working_sets
 from dprox.solvers.fitting.problem import DataSmooth, Estimate, Goal, Problem
-from dprox.solvers.fitting.smoothing import Smoothing, softened
+from dprox.solvers.fitting.smoothing import Smoothing, nearly_kinked, softened
 from dprox.solvers.fitting.survey import Grid
 from dprox.solvers.loop import State
 from dprox.solvers.stochastic import Stochastic
@@ -79,12 +79,12 @@ def solve(
     held = cache(lambda: design.restrict(np.arange(design.shape[1]))())
 
     def attempt(task: Task, start: Points | None) -> Solution:
-        if method is None:
+        if method is None and not nearly_kinked(design, task):
             return by_working_sets(design, task, alphas, start, journal)
 
         def solver_for(surveyed: Problem, fold: int) -> Solver:
             problem = replace(surveyed, loss=task.loss)
-            if isinstance(method, BySmoothing):
+            if not isinstance(method, Method):
                 return _smoothing(held(), problem, fold, journal)
             smooth = DataSmooth(design, problem, fold)
             if isinstance(method, Stochastic) and isinstance(design, RowDesign):

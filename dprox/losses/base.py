@@ -48,7 +48,7 @@ class Loss(ABC):
         return margin
 
     def smoothed(self, width: float) -> "Loss | None":
-        """For a loss that is not `smooth`: its Moreau envelope, which `solver="auto"` needs.
+        """The Moreau envelope, which `solver="auto"` needs of a loss that is not `smooth`.
 
         That is the minimum over u of `value(target, u) + (u - margin)^2 / (2 * width)`.
         """

@@ -48,7 +48,7 @@ class Fenced(JointLoss):
 
     def smoothed(self, width: float) -> Loss | None:
         base = self.base.smoothed(width)
-        return base and replace(self, base=base, room=self.room + width)
+        return base and replace(self, base=base, room=self.room + width * np.ptp(self._tails))
 
     def excess(self, target: Array, margin: Array) -> Array:
         """Shaped like `margin`, whose values do not matter."""

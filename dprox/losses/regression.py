@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.losses.base import JointLoss
+from dprox.losses.base import JointLoss, Loss
 from dprox.parts import require_number
 
 
@@ -42,6 +42,25 @@ class Huber(JointLoss):
 
     def curvature(self, target: Array, margin: Array) -> Array:
         return (np.abs(margin - target) <= self.delta).astype(np.float64)
+
+    def smoothed(self, width: float) -> Loss | None:
+        return _StretchedHuber(self, 1 + width) if type(self) is Huber else None
+
+
+@dataclass(frozen=True)
+class _StretchedHuber(JointLoss):
+    """The same slopes, reached over a longer way."""
+
+    base: Huber
+    factor: float
+
+    def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
+        residual = margin - target
+        slope = np.clip(residual / self.factor, -self.base.delta, self.base.delta)
+        return slope * (residual - (0.5 * self.factor) * slope), slope
+
+    def curvature(self, target: Array, margin: Array) -> Array:
+        return (np.abs(margin - target) <= self.factor * self.base.delta) / self.factor
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from dprox import InputError, check_gradient, losses
 
 SMOOTHED = {f"{name}-smoothed": loss.smoothed(0.8) for name, loss in KINKED_LOSSES.items()}
+SMOOTHED["huber-smoothed"] = LOSSES["huber"].smoothed(0.8)
 every_loss = pytest.mark.parametrize("loss", (LOSSES | SMOOTHED).values(), ids=LOSSES | SMOOTHED)
 
 

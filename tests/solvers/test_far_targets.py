@@ -114,3 +114,12 @@ def test_each_task_has_its_own_fences():
     model = fit(X, np.column_stack([spoiled(y, 1e12), y + 1e6]), "huber", tol=1e-9)
     for coef, own in zip(model.coef_, (spoiled(y, MILD), y), strict=True):
         assert_allclose(coef, fit(X, own, "huber", tol=1e-9).coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e5, 1e8])
+def test_the_huber_loss_with_a_tiny_delta_gives_the_least_absolute_deviations(scale):
+    X, y = make_problem(losses.Absolute())
+    model = GeneralizedLinearModel(ALPHA, loss="huber", max_iter=200)
+    model.fit(X, scale * spoiled(y, 1e9))
+    model.coef_, model.intercept_ = model.coef_ / scale, model.intercept_ / scale
+    assert_solves_the_mild_problem(model, X, spoiled(y, MILD), "absolute")

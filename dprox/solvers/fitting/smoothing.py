@@ -32,6 +32,7 @@ _NO_COLUMNS = np.empty(0, np.intp)
 _BASELINE_WIDTH = 0.01  # of a typical residual, as are the next two
 _FIRST_WIDTH = 0.3
 _LAST_WIDTH = 1e-13
+_TOO_SHARP = 1e4  # for the Huber loss: a typical deviation of the targets, over delta
 _FIRST_TOL = 1e-2
 _SHRINK = 0.35
 _MOST_FAILURES = 3  # stages that are lost in rounding
@@ -46,13 +47,22 @@ def softened(design: Design, task: Task) -> Task:
     """The task with its kink just rounded: good enough for starts, scales and the alpha grid."""
     if task.loss.smooth:
         return task
+    return replace(task, loss=smoothed(task.loss, _BASELINE_WIDTH * _null_width(design, task)))
+
+
+def nearly_kinked(design: Design, task: Task) -> bool:
+    """Whether a smooth loss bends within so few rows that Newton steps cannot find them."""
+    return task.loss.smoothed(1.0) is not None and _null_width(design, task) > _TOO_SHARP
+
+
+def _null_width(design: Design, task: Task) -> float:
+    """The width at which a typical row of the empty model is rounded."""
     level = np.zeros(task.width)
     if task.fit_intercept and not (task.loss.classifies or isinstance(task.loss, Fenced)):
         level += design.target_shift
     guess = Points(_NO_COLUMNS, np.empty((1, 0, task.width)), level[None], np.zeros(1, np.intp))
     (sums,) = design.restrict(_NO_COLUMNS)().evaluate(task.loss, guess)
-    residual = sums.value / sums.spread**2 if sums.value > 0 and sums.spread > 0 else 1.0
-    return replace(task, loss=smoothed(task.loss, _BASELINE_WIDTH * residual))
+    return sums.value / sums.spread**2 if sums.value > 0 and sums.spread > 0 else 1.0
 
 
 class Smoothing:
