@@ -13,7 +13,7 @@ from dprox.arrays import Array
 from dprox.engine.design_rows import RowDesign
 from dprox.engine.execution.jobs import Block
 from dprox.engine.sweeps.collecting import Gathering
-from dprox.engine.sweeps.rows import hashed_parts, read_weight
+from dprox.engine.sweeps.rows import RowReader, hashed_parts
 from dprox.engine.sweeps.sweep import Totals, in_order
 from dprox.losses import Huber
 from dprox.losses.fenced import Fenced, has_straight_tails
@@ -68,8 +68,9 @@ def _unfenced(estimate: Estimate, fold: Fold, centre: Array, part_excess: Array)
 
 def _fenced(rows: RowDesign, task: Task) -> Fenced | None:
     """None if zero and all the targets lie within the fences."""
-    job = _SampleTargets(max(rows.shape[0] // _SAMPLE_ROWS, 1))
+    job = _SampleTargets(RowReader(loss=task.loss), max(rows.shape[0] // _SAMPLE_ROWS, 1))
     targets, net = np.concatenate(in_order(rows.executor.run(job)[0]), axis=1)
+    rows.executor.drop(job.read_rows.name)
     if not len(targets):
         return None
     bend = task.loss.delta if isinstance(task.loss, Huber) else 0.0
@@ -95,15 +96,11 @@ def _typical(deviations: Array) -> float:
 class _SampleTargets(Gathering):
     """One row of every `stride`, whatever the blocks: its target, and that net of its offset."""
 
+    read_rows: RowReader
     stride: int
 
     def add(self, total: Totals, block: Block) -> Totals:
-        vectors, rows = block.vectors(), np.arange(block.start, block.stop)
-        chosen = read_weight(vectors, block.start, block.stop) > 0
-        chosen &= hashed_parts(rows, self.stride, seed=0) == 0
-        target, offset = (
-            np.reshape(vectors.get(name, 0 * rows), (len(rows), -1))[chosen].astype(np.float64)
-            for name in ("target", "offset")
-        )
-        total[0].append((block.start, np.stack([target, target - offset])))
+        rows, numbers = self.read_rows(block), np.arange(block.start, block.stop)
+        chosen = (rows.weight > 0) & (hashed_parts(numbers, self.stride, seed=0) == 0)
+        total[0].append((block.start, np.stack([rows.target[chosen], rows.net_target()[chosen]])))
         return total
