@@ -95,7 +95,7 @@ TOOLS = [
     Tool("dprox-cli", "dprox_cli", supports=_for_command),
     Tool("skglm", "skglm_peer", "float32", "peers", _decades(5, 11), _for_skglm_float32),
     Tool("skglm", "skglm_peer", "float64", "peers", _decades(5, 11), _for_skglm),
-    *_both_precisions("adelie", "adelie_peer", "adelie", _decades(12, 18), _for_adelie),
+    *_both_precisions("adelie", "adelie_peer", "adelie", _decades(9, 18), _for_adelie),
     *_both_precisions("celer", "celer_peer", "peers", _decades(5, 9), _for_celer),
     *_both_precisions("sklearn", "sklearn_peer", "peers", _decades(5, 9), _elastic_net),
     *_both_precisions(

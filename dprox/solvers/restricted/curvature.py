@@ -83,7 +83,8 @@ class Curvature:
     def _full_cost(self, columns: Array) -> float:
         """Of a Hessian from every row, in evaluations of the loss."""
         size = (len(columns) + 1) * self._problem.width
-        return size * (size + 80) / (35 * (self._design.shape[1] + 16))
+        per_column = 35 if self._design.limits.cheap_passes else 150
+        return size * (size + 80) / (per_column * (self._design.shape[1] + 16))
 
     def _cost(self, columns: Array) -> float:
         return self._full_cost(columns) / self._stride(columns)

@@ -60,7 +60,7 @@ class Gram:
             yield Sums(losses, value, gradient, sums[0], np.sqrt(2 * value))
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
-        solved = {}
+        solved: Starts = {}
         for fold, path in by_fold(goals).items():
             own = LeastSquares(self._model(problem, fold), problem, path).solve(
                 starts, self.design.shape[0]

@@ -17,6 +17,7 @@ from dprox.solvers.restricted.quadratic import Quadratic
 _BATCH = 128  # pivots
 _PANEL = 256  # rows of the tableau that are updated at once
 _KINKS_PER_COLUMN = 8  # more mean that ties have made the pivots cycle
+_ROUNDING = 1e-12
 _DEPENDENT = 1e-9  # the share of a column's variance that the support must leave, for it to enter
 
 
@@ -60,7 +61,7 @@ def follow(model: Quadratic, unit: CoordinateForm, alphas: Array) -> Array:
         np.zeros(size, bool),
     )
     held = walk.weight > 0
-    alpha = np.max(np.abs(walk.gradient[held]) / walk.weight[held], initial=alphas[0])
+    alpha = float(np.max(np.abs(walk.gradient[held]) / walk.weight[held], initial=alphas[0]))
     batch = min(_BATCH, size)
     pivots, inverses = np.empty((batch, size)), np.empty(batch)
     xs, done = np.empty((len(alphas), size)), 0
@@ -89,7 +90,7 @@ def _advance(
     count = found = 0
     while count < len(pivots) and found < len(alphas):
         length, j, sign = _next_kink(walk, alpha)
-        arrives = not length < alpha - alphas[found]
+        arrives = not length < alpha * (1 - _ROUNDING) - alphas[found]
         length = alpha - alphas[found] if arrives else length
         for i in range(len(walk.x)):
             walk.x[i] += length * walk.x_rate[i]

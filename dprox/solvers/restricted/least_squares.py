@@ -60,7 +60,7 @@ class LeastSquares:
         if self._unit is None:
             states = fista(self._model, penalty, x, scaling=problem.folds[goal.fold].scaling)
         else:
-            states = self._descents(goal, penalty, *self._model([x]), self._unit, max_iter)
+            states = self._descents(goal, penalty, self._model([x])[0], self._unit, max_iter)
         outcome = run(
             states,
             lambda state: problem.certify(goal, penalty, state.point),

@@ -114,7 +114,8 @@ class Newton:
         """Also the columns that are next to enter, so that the Hessian lasts."""
         if pulls is None:
             return needed
-        count = min(len(needed) // 2 + 64, self._limits.hessian // width - len(needed))
+        count = min(len(needed) // 2 + 64, len(needed) // 4 + 200)
+        count = min(count, self._limits.hessian // width - len(needed))
         return penalty.closure(np.append(needed, selection.best(pulls, count, needed)))
 
     def _propose(self, penalty: Penalty, point: Evaluation) -> Array:

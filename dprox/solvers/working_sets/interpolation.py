@@ -34,7 +34,7 @@ def stretches(
     used = np.delete(sensitivities(problem, path[0].fold) / room, estimates[0].columns)
     allowed = 1 / (used.max(initial=0.0) or 1.0)
     xs = np.array([estimate.x.ravel() for estimate in estimates])
-    gradients = np.array([np.ravel(estimate.gradient) for estimate in estimates])
+    gradients = np.array([estimate.gradient for estimate in estimates]).reshape(xs.shape)
     products, alphas = (xs - xs[-1]) @ (gradients - gradients[-1]).T, np.array(path)[:, 1]
 
     def cut(first: int, last: int) -> Iterator[Stretch]:

@@ -1,0 +1,131 @@
+"""Knots, a set for each fold, and the homotopy save work. None may change an answer."""
+
+import numpy as np
+import pytest
+from designs import correlated, path_gaps, relative_gaps
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.linear_model import ElasticNetCV, LogisticRegression, lars_path
+from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold
+
+import dprox
+from dprox.penalties import L1, GroupL1
+from dprox.solvers.restricted import homotopy
+from dprox.solvers.restricted.factor import Factor
+from dprox.solvers.restricted.quadratic import Quadratic
+from dprox.solvers.smooth import Evaluation
+from dprox.solvers.working_sets import checking
+from dprox.solvers.working_sets.fold_sets import FoldSets
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+
+def recorded(monkeypatch, owner, name):
+    """The arguments and the result of every call from now on."""
+    calls, function = [], getattr(owner, name)
+
+    def recording(*arguments):
+        calls.append((arguments, function(*arguments)))
+        return calls[-1][1]
+
+    monkeypatch.setattr(owner, name, recording)
+    return calls
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, sparse.csc_array])
+def test_a_long_path_is_checked_at_a_few_knots(layout, monkeypatch):
+    X, y = correlated(500, 3_000)
+    cuts = recorded(monkeypatch, checking, "stretches")
+    path = dprox.path(layout(X), y, eps=0.05)
+    (_, goals, _, _), knots = max(cuts, key=lambda call: len(call[0][1]))
+    assert len(goals) > 80
+    assert len(knots) < len(goals) / 3
+    assert path_gaps(X, y, path).max() <= 1e-6
+
+
+@pytest.mark.parametrize("penalty", [L1(), L1(positive=True), GroupL1(np.arange(900) // 3)])
+def test_the_bound_between_knots_holds_for_every_column(penalty, monkeypatch):
+    X, y = correlated(200, 900, seed=3)
+    X = X * np.random.default_rng(0).uniform(0.5, 2, 900) + 1
+    cuts = recorded(monkeypatch, checking, "stretches")
+    dprox.path(X, y, eps=0.1, penalty=penalty)
+    (problem, goals, estimates, _), stretches = max(cuts, key=lambda call: len(call[0][1]))
+    points, centred = problem.points(goals, estimates), X - X.mean(axis=0)
+    residuals = points.coefs[..., 0] @ X[:, points.columns].T + points.intercepts - y
+    slopes = np.column_stack([residuals @ centred / len(y), np.zeros(len(goals))])[..., None]
+    pulls = {goal: problem.pulls(goal.alpha, own) for goal, own in zip(goals, slopes, strict=True)}
+    assert sum(len(stretch.between) for stretch in stretches) > 40
+    for before, stretch in zip(stretches, stretches[1:], strict=False):
+        bound = np.maximum(pulls[before.knot], pulls[stretch.knot])
+        bound += stretch.slack * checking.sensitivities(problem, 0)
+        assert all((pulls[goal] <= bound + 1e-9).all() for goal in stretch.between)
+
+
+def test_columns_that_enter_and_leave_between_knots_are_found(monkeypatch):
+    X, y = correlated(300, 3_000, support=30, correlation=0.95, seed=4)
+    cut = checking.stretches
+    monkeypatch.setattr(checking, "stretches", lambda *given: cut(*given[:3], np.array(1e3)))
+    assert path_gaps(X, y, dprox.path(X, y, eps=0.01)).max() <= 1e-6
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, sparse.csc_array])
+def test_folds_with_their_own_sets_give_scikit_learns_errors(layout, l1_ratio, monkeypatch):
+    X, y = correlated(150, 1_500, noise=2.0)
+    X, weight = X.astype(np.float64), np.random.default_rng(0).integers(1, 4, 150)
+    options = {"alphas": 14, "eps": 0.1, "cv": KFold(4), "l1_ratio": l1_ratio, "tol": 1e-10}
+    solves = recorded(monkeypatch, FoldSets, "solve")
+    ours = dprox.ElasticNetCV(**options).fit(layout(X), y, weight)
+    theirs = ElasticNetCV(max_iter=100_000, **options).fit(X, y, weight)
+    assert solves
+    assert_allclose(ours.mse_path_, theirs.mse_path_, rtol=1e-4)
+
+
+def test_logistic_folds_with_their_own_sets_give_scikit_learns_errors(monkeypatch):
+    X, signal = correlated(200, 1_500, noise=2.0)
+    X, y, folds = X.astype(np.float64), signal > 0, KFold(3)
+    solves = recorded(monkeypatch, FoldSets, "solve")
+    ours = dprox.SparseLogisticRegressionCV(alphas=[0.1, 0.03], cv=folds, tol=1e-9).fit(X, y)
+    assert solves
+    for error, (train, test) in zip(ours.curve_.errors[-1], folds.split(X), strict=True):
+        options = {"l1_ratio": 1, "solver": "liblinear", "intercept_scaling": 1e3, "tol": 1e-8}
+        theirs = LogisticRegression(C=1 / (0.03 * len(train)), max_iter=10_000, **options)
+        chances = theirs.fit(X[train], y[train]).predict_proba(X[test])
+        assert error == pytest.approx(log_loss(y[test], chances), rel=2e-3)
+
+
+def least_squares(A, b):
+    centre = Evaluation(np.zeros((A.shape[1], 1)), b @ b / 2 / len(b), -(A.T @ b)[:, None] / len(b))
+    return Quadratic(centre, Factor(A.T @ A / len(b)))
+
+
+@given(st.integers(3, 60), st.integers(2, 150), st.integers(0, 99))
+def test_the_homotopy_follows_least_angle_regression(n_rows, n_columns, seed):
+    random = np.random.default_rng(seed)
+    A = random.normal(size=(n_rows, n_columns)) * 10 ** random.uniform(-1, 1, n_columns)
+    b = random.normal(size=n_rows)
+    kinks, _, coefs = lars_path(A, b, method="lasso", max_iter=10_000)
+    alphas = kinks[0] * np.geomspace(1.5, 1e-2, 9)
+    expected = np.array([np.interp(-alphas, -kinks, coef) for coef in coefs]).T
+    found = homotopy.follow(least_squares(A, b), L1().coordinate_form(n_columns), alphas)
+    assert_allclose(found, expected, atol=1e-7 * np.abs(expected).max())
+
+
+def test_the_homotopy_alone_reaches_a_support_as_large_as_the_rows():
+    X, y = correlated(300, 900, support=30)
+    A, b = X - X.mean(axis=0, dtype=np.float64), y - y.mean()
+    A[:, 1], A[:, 2] = A[:, np.abs(b @ A).argmax()], 0.0
+    alphas = np.abs(b @ A).max() / 300 * np.geomspace(1, 1e-4, 5)
+    coefs = homotopy.follow(least_squares(A, b), L1().coordinate_form(900), alphas)
+    assert np.count_nonzero(coefs[-1]) > 290
+    assert relative_gaps(A, b, alphas, coefs, 0.0).max() <= 1e-9
+
+
+@given(st.integers(0, 99))
+def test_ties_among_few_valued_columns_still_end_certified(seed):
+    random = np.random.default_rng(seed)
+    X, y = random.integers(2, size=(8, 60)), random.integers(3, size=8) + np.arange(8) % 2 * 3.0
+    assert path_gaps(X, y, dprox.path(X, y, alphas=15)).max() <= 1e-6
