@@ -89,7 +89,7 @@ class Row:
 
     def __str__(self) -> str:
         ours = f"| {self.name} | {self.seconds:.3f} | {self.passes} | {self.rival} "
-        return ours + f"| {self.rival_seconds:.3f} | {self.ratio:.3g}{self.remark} |"
+        return ours + f"| {self.rival_seconds:.3g} | {self.ratio:.3g}{self.remark} |"
 
 
 def fastest(call: Callable[[], Any]) -> tuple[float, Any]:

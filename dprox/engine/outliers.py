@@ -69,17 +69,17 @@ def _unfenced(estimate: Estimate, fold: Fold, centre: Array, part_excess: Array)
 def _fenced(rows: RowDesign, task: Task) -> Fenced | None:
     """None if zero and all the targets lie within the fences."""
     job = _SampleTargets(RowReader(loss=task.loss), max(rows.shape[0] // _SAMPLE_ROWS, 1))
-    targets, net = np.concatenate(in_order(rows.executor.run(job)[0]), axis=1)
+    targets = np.concatenate(in_order(rows.executor.run(job)[0]))
     rows.executor.drop(job.read_rows.name)
     if not len(targets):
         return None
     bend = task.loss.delta if isinstance(task.loss, Huber) else 0.0
-    median, middle = _median(targets), _median(net)
+    median = _median(targets)
     room = _FENCE * np.array([_typical(own) for own in np.abs(targets - median).T]) + bend
-    extremes = np.array([rows.targets.lowest, rows.targets.highest, 0 * middle])
-    if (np.abs(extremes - middle) <= room).all():
+    extremes = np.array([rows.targets.lowest, rows.targets.highest, 0 * median])
+    if (np.abs(extremes - median) <= room).all():
         return None
-    centre = middle * task.fit_intercept
+    centre = median * task.fit_intercept
     return Fenced(task.loss, centre, median - centre - room, median - centre + room, room)
 
 
@@ -94,7 +94,7 @@ def _typical(deviations: Array) -> float:
 
 @dataclass(frozen=True)
 class _SampleTargets(Gathering):
-    """One row of every `stride`, whatever the blocks: its target, and that net of its offset."""
+    """One of every `stride`, whatever the blocks. The reader has taken the offsets out of them."""
 
     read_rows: RowReader
     stride: int
@@ -102,5 +102,5 @@ class _SampleTargets(Gathering):
     def add(self, total: Totals, block: Block) -> Totals:
         rows, numbers = self.read_rows(block), np.arange(block.start, block.stop)
         chosen = (rows.weight > 0) & (hashed_parts(numbers, self.stride, seed=0) == 0)
-        total[0].append((block.start, np.stack([rows.target[chosen], rows.net_target()[chosen]])))
+        total[0].append((block.start, rows.target[chosen]))
         return total

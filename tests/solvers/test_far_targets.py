@@ -5,6 +5,7 @@ import pytest
 import zarr
 from convex_oracle import LOSSES, PENALTIES, Oracle, make_problem
 from numpy.testing import assert_allclose
+from scipy.sparse import csc_array
 
 from dprox import GeneralizedLinearModel, GeneralizedLinearModelCV, losses
 from dprox.penalties import L1
@@ -61,6 +62,15 @@ def test_outliers_with_weights_and_offsets(loss, intercept):
     model = fit(X, spoiled(y, 1e12, 3), loss, fit_intercept=intercept, **options)
     mild = spoiled(y, MILD, 3)
     assert_solves_the_mild_problem(model, X, mild, loss, intercept=intercept, **options)
+
+
+@pytest.mark.parametrize("loss", ROBUST)
+@pytest.mark.parametrize("form", [np.asarray, csc_array])
+def test_an_outlier_among_large_offsets(loss, form):
+    X, y = make_problem(LOSSES[loss])
+    offset = 1e6 * np.cos(np.arange(len(y)))
+    model = fit(form(X), y + offset, loss, offset=spoiled(offset, -1e12))
+    assert_solves_the_mild_problem(model, X, spoiled(y, MILD), loss)
 
 
 @pytest.mark.parametrize(("loss", "solver"), [("huber", "fista"), ("absolute", "subgradient")])

@@ -11,6 +11,7 @@ from dprox.engine.execution.jobs import Block
 from dprox.engine.request import Labels
 from dprox.errors import InputError
 from dprox.losses.base import Loss
+from dprox.losses.fenced import has_straight_tails
 
 _SERIAL = count()
 
@@ -67,6 +68,8 @@ class RowReader:
         offset = vectors.get("offset")
         if offset is not None:
             offset = _finite("offset", offset, start).reshape(stop - start, -1)
+            if has_straight_tails(self.loss):  # so that a far offset is fenced like a far target
+                target, offset = target - offset, None
         part = vectors.get("part")
         if part is None:
             part = hashed_parts(np.arange(start, stop), self.n_parts, self.seed)
