@@ -103,7 +103,7 @@ class Comparison:
         """Compile on a tiny instance, and load the real one. Gives the error, if any."""
         worker, kind = self._worker(tool), (case.name, task, tool.variant)
         if kind not in worker.compiled and tool.warms_up:
-            tiny = Case(case.name, replace(self.scratch, scale=WARM_UP_SCALE), path_length=3)
+            tiny = Case(case.name, replace(self.scratch, scale=WARM_UP_SCALE), path_length=12)
             self._load(tiny, task, tool)
             self._solve(tiny, task, tool, None, WARM_UP_SECONDS)
             worker.compiled.add(kind)

@@ -13,7 +13,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.source import Source, Tile
-from dprox.engine.design_rows import RowDesign
+from dprox.engine.designs.rows import RowDesign
 from dprox.engine.execution.jobs import Block, Executor, Job
 from dprox.solvers.fitting.problem import DataSmooth, Problem
 from dprox.solvers.smooth import Evaluation, Smooth

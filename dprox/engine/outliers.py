@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dprox.arrays import Array
-from dprox.engine.design_rows import RowDesign
+from dprox.arrays import NO_COLUMNS, Array
+from dprox.engine.designs.rows import RowDesign
 from dprox.engine.execution.jobs import Block
 from dprox.engine.sweeps.collecting import Gathering
 from dprox.engine.sweeps.rows import RowReader, hashed_parts
@@ -22,7 +22,6 @@ from dprox.solvers.fitting.design import Design, Points
 from dprox.solvers.fitting.paths import Solution
 from dprox.solvers.fitting.problem import Estimate, Fold
 
-_NO_COLUMNS = np.empty(0, np.intp)
 _SAMPLE_ROWS = 1024
 _FENCE = 50  # typical deviations from the median
 _FLAT = 1e100  # the scale of a sample of equal targets, so that nothing is fenced
@@ -38,12 +37,12 @@ def with_fences(
     """`solve(task, start)`, through the fenced loss if this one is robust and needs it."""
     if not has_straight_tails(task.loss) or design.targets.constant:
         return solve(task, start)
-    rows = design.restrict(_NO_COLUMNS)()
+    rows = design.restrict(NO_COLUMNS)()
     assert isinstance(rows, RowDesign)
     if (loss := _fenced(rows, task)) is None:
         return solve(task, start)
     shape, fold = (1, 0, task.width), np.zeros(1, np.intp)
-    anywhere = Points(_NO_COLUMNS, np.empty(shape), np.zeros((1, task.width)), fold)
+    anywhere = Points(NO_COLUMNS, np.empty(shape), np.zeros((1, task.width)), fold)
     (excess,) = rows.scores(loss.excess, anywhere)
     problem, alphas, estimates = solve(
         replace(task, loss=loss, excess=tuple(design.shares @ excess)),

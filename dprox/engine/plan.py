@@ -1,19 +1,22 @@
 """Sizes for a fit, from the data's shape and layout and the memory budget. None changes the answer.
 
 Half of a process's budget is the executor's cache. The other half is working memory: tiles, the
-totals of a pass, and the driver's Gram matrices.
+totals of a pass, the driver's Gram matrices, and its vectors with an entry for each column.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import isqrt
+from math import isqrt, prod
 from typing import Any
 
 import numpy as np
 
 from dprox.data.source import Dataset, Source
 from dprox.engine.execution.executors import Capacity, capacity
+from dprox.engine.execution.memory import budget, format_size
+from dprox.engine.execution.threads import THREAD_BYTES, core_count
 from dprox.engine.request import Settings
+from dprox.errors import InputError
 from dprox.solvers.fitting.design import Limits
 
 CACHED_TILE_BYTES = 8 << 20  # a tile this large is still in cache for its second product
@@ -35,6 +38,7 @@ class Plan:
     n_parts: int = 1
     in_memory: bool = False
     on_driver: bool = False  # columns that the driver fetched, and need not fetch again
+    state_bytes: int = 0  # see `state_bytes`
 
     @classmethod
     def of(cls, source: Source, capacity: Capacity, width: int = 1, n_parts: int = 1) -> "Plan":
@@ -43,16 +47,22 @@ class Plan:
 
     @property
     def working_bytes(self) -> int:
-        return self.capacity.memory // 2
+        return max(self.capacity.memory // 2 - self.state_bytes, self.capacity.memory // 6)
 
     @property
     def cache_bytes(self) -> int:
         """In all processes together, after the rows' own vectors."""
-        return max(self.working_bytes * self.capacity.processes - _ROW_BYTES * self.shape[0], 0)
+        return max(
+            self.capacity.memory // 2 * self.capacity.processes - _ROW_BYTES * self.shape[0], 0
+        )
 
     @property
     def column_bytes(self) -> float:
         return self.nbytes / max(self.shape[1], 1)
+
+    @property
+    def driver_threads(self) -> int:
+        return max(min(core_count(), self.capacity.memory // (2 * THREAD_BYTES)), 1)
 
     @property
     def tight(self) -> bool:
@@ -110,7 +120,15 @@ class Plan:
             pilot_rows=self._pilot_rows(),
             cheap_passes=self.in_memory or self.source.transposed,
             interpolation=self._interpolation(),
+            density=self._density(),
+            driver_threads=self.driver_threads,
         )
+
+    def _density(self) -> float:
+        if not self.source.sparse:
+            return 1.0
+        stored = max(self.nbytes - 4 * self.shape[self.source.transposed], 0)
+        return min(stored / (self.source.dtype.itemsize + 4) / max(prod(self.shape), 1), 1.0)
 
     def _interpolation(self) -> float:
         """A column left in doubt costs another pass: little for wide data, and much from disk."""
@@ -144,13 +162,30 @@ class Plan:
         return rows if rows >= (16 if self.fetches else 64) else 0
 
 
+def state_bytes(n_columns: int, n_folds: int, width: int, n_free: int) -> int:
+    """What the driver needs whatever the budget: each fold's statistics, point and anchors."""
+    anchors = 2 * n_free * width
+    return 8 * n_columns * (n_folds * (6 + (1 + anchors) * width) + 6 * width)
+
+
+def require_room(nbytes: int, memory: int) -> None:
+    """The driver's own vectors may exceed a small budget, but not the machine."""
+    if nbytes > memory and nbytes > (free := 2 * budget(None)):
+        raise InputError(
+            f"the driver needs {format_size(nbytes)} for this many columns, folds, classes and "
+            f"unpenalised columns, but {format_size(free)} is free: use fewer, or a larger machine"
+        )
+
+
 def describe_plan(
     dataset: Dataset, settings: Settings, n_alphas: int = 1, n_folds: int = 1
 ) -> dict[str, Any]:
     """How a Lasso fit would go, for people to read."""
     source = dataset.matrix
     plan = Plan.of(source, capacity(source, settings.memory), n_parts=max(n_folds, 1))
-    limits, n_points = plan.limits, n_alphas * (n_folds + 1 if n_folds > 1 else 1)
+    n_fits = n_folds + 1 if n_folds > 1 else 1
+    plan = replace(plan, state_bytes=state_bytes(source.shape[1], n_fits, 1, 0))
+    limits, n_points = plan.limits, n_alphas * n_fits
     if settings.solver != "auto":
         method, passes = "streaming: one pass for each iteration", "tens to hundreds"
     elif limits.takes_all(source.shape[1]):

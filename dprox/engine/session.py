@@ -14,12 +14,12 @@ from scipy.sparse import csr_array
 from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.source import Dataset
-from dprox.engine import streaming
-from dprox.engine.design_panels import PanelDesign, no_columns, rows_alone
-from dprox.engine.design_rows import RowDesign
+from dprox.engine import solving
+from dprox.engine.designs.panels import PanelDesign, no_columns, rows_alone
+from dprox.engine.designs.rows import RowDesign
 from dprox.engine.execution.blas import single_threaded_blas
 from dprox.engine.execution.executors import Capacity, open_executor
-from dprox.engine.plan import Plan
+from dprox.engine.plan import Plan, require_room, state_bytes
 from dprox.engine.request import Fit, Folds, Grid, Labels, Settings
 from dprox.engine.resuming import resumed
 from dprox.engine.sweeps.collecting import CountClasses, DigestRows, NameNonFinite
@@ -27,6 +27,7 @@ from dprox.engine.sweeps.rows import RowReader
 from dprox.engine.sweeps.statistics import NotFinite
 from dprox.errors import InputError
 from dprox.losses.base import Loss
+from dprox.penalties import Zero
 from dprox.penalties.base import Penalty
 from dprox.solvers.fitting.baseline import Task
 from dprox.solvers.fitting.design import Points
@@ -84,7 +85,7 @@ class Session(ExitStack):
     ) -> Fit:
         """`start` holds coefficients (columns x width) and intercepts, on the data's scale."""
         settings, history = self._settings, list[Record]()
-        method = streaming.choose_method(settings.solver, loss)
+        method = solving.choose_method(settings.solver, loss)
         default_tol = method.default_tol if method else DEFAULT_TOL
         tol = default_tol if settings.tol is None else settings.tol
         width = self._width(loss, labels)
@@ -92,13 +93,14 @@ class Session(ExitStack):
         task = Task(loss, penalty, width, *options, tol, settings.max_iter)
         journal = Journal(report=partial(self._report, history))
         first = None if start is None else _single_point(*start)
+        state = self._state_bytes(task, folds)
         with (
             single_threaded_blas(),  # its idle threads would spin on the cores that sweep
-            self._design(width, loss, labels, folds) as design,
+            self._design(width, loss, labels, folds, state) as design,
             self._checkpointed(journal, task, alphas, labels, folds),
         ):
             self._executor.cache_blocks = design.plan.caches_blocks(streaming=method is not None)
-            solution = streaming.solve(design, task, alphas, first, journal, method, settings.seed)
+            solution = solving.solve(design, task, alphas, first, journal, method, settings.seed)
             _require_no_negative_loss(solution, loss)
             return self._assemble(solution, design.targets.part_weights, history)
 
@@ -144,13 +146,21 @@ class Session(ExitStack):
             return len(labels.classes) if loss.coupled else 1
         return int(np.prod(self._dataset.vectors["target"].shape[1:]))
 
+    def _state_bytes(self, task: Task, folds: Folds) -> int:
+        n_columns = self._dataset.matrix.shape[1]
+        n_free = 0 if isinstance(task.penalty, Zero) else len(task.penalty.free(n_columns))
+        n_free += task.fit_intercept and not task.loss.quadratic
+        nbytes = state_bytes(n_columns, len(folds.training), task.width, n_free)
+        require_room(nbytes, self._capacity.memory)
+        return nbytes
+
     @contextmanager
     def _design(
-        self, width: int, loss: Loss | None, labels: Labels | None, folds: Folds
+        self, width: int, loss: Loss | None, labels: Labels | None, folds: Folds, state: int = 0
     ) -> Iterator[RowDesign | PanelDesign]:
         source, training = self._dataset.matrix, np.asarray(folds.training, np.float64)
         n_parts = training.shape[1]
-        plan = Plan.of(source, self._capacity, width, n_parts)
+        plan = replace(Plan.of(source, self._capacity, width, n_parts), state_bytes=state)
         reader = RowReader(n_parts, self._settings.seed, labels, loss)
         with ExitStack() as stack:
             design: RowDesign | PanelDesign

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dprox.arrays import Array
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.parts import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.penalties.common import (
@@ -19,8 +19,6 @@ from dprox.penalties.common import (
     soft_threshold,
     store,
 )
-
-_NO_COLUMNS = np.empty(0, dtype=np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +35,8 @@ class ElasticNet(ByValue, Adjustable):
 
     # The factors, split so that no arithmetic meets an infinity.
     _finite: ClassVar[Any] = 1.0
-    _excluded: ClassVar[Array] = _NO_COLUMNS
-    _free: ClassVar[Array] = _NO_COLUMNS
+    _excluded: ClassVar[Array] = NO_COLUMNS
+    _free: ClassVar[Array] = NO_COLUMNS
 
     def __post_init__(self) -> None:
         super().__post_init__()

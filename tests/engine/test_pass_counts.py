@@ -6,7 +6,7 @@ from designs import Counted, correlated, largest_alpha, model_gap, path_gaps
 from scipy import sparse
 
 import dprox
-from dprox.engine.design_rows import RowDesign
+from dprox.engine.designs.rows import RowDesign
 from dprox.solvers.restricted import homotopy
 
 SAMPLE = 0.15  # the most that a pilot's rows add

@@ -1,5 +1,7 @@
 """Knots, a set for each fold, and the homotopy save work. None may change an answer."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from designs import correlated, path_gaps, relative_gaps
@@ -58,7 +60,7 @@ def test_the_bound_between_knots_holds_for_every_column(penalty, monkeypatch):
     slopes = np.column_stack([residuals @ centred / len(y), np.zeros(len(goals))])[..., None]
     pulls = {goal: problem.pulls(goal.alpha, own) for goal, own in zip(goals, slopes, strict=True)}
     assert sum(len(stretch.between) for stretch in stretches) > 40
-    for before, stretch in zip(stretches, stretches[1:], strict=False):
+    for before, stretch in pairwise(stretches):
         bound = np.maximum(pulls[before.knot], pulls[stretch.knot])
         bound += stretch.slack * checking.sensitivities(problem, 0)
         assert all((pulls[goal] <= bound + 1e-9).all() for goal in stretch.between)

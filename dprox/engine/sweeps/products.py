@@ -116,7 +116,7 @@ def add_transposed(tile: Tile, factors: Array, out: Array, single: bool = False)
 
 
 def _in_lanes(n_vectors: int, width: int) -> bool:
-    """Whether a sparse tile takes the vectors side by side. Spare lanes of long ones take memory."""
+    """Whether a sparse tile takes the vectors side by side. Long spare lanes take memory."""
     return n_vectors > (1 if width <= _CACHED_COLUMNS else 6)
 
 

@@ -117,6 +117,8 @@ class Limits(NamedTuple):
     pilot_rows: int  # 0 for no pilot
     cheap_passes: bool  # the data is in memory, so arithmetic counts for more than passes
     interpolation: float  # what it may add to any pull in a check; 0 for none
+    density: float  # the share of its entries that are stored
+    driver_threads: int
 
     @property
     def small_steps(self) -> bool:

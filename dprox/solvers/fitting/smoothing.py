@@ -13,7 +13,7 @@ from itertools import chain
 
 import numpy as np
 
-from dprox.arrays import Array
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.losses.base import Loss
 from dprox.losses.fenced import Fenced
 from dprox.penalties.base import Penalty
@@ -28,7 +28,6 @@ from dprox.solvers.outcome import Record, Status
 from dprox.solvers.restricted.newton import Newton
 from dprox.solvers.smooth import Evaluation
 
-_NO_COLUMNS = np.empty(0, np.intp)
 _BASELINE_WIDTH = 0.01  # of a typical residual, as are the next two
 _FIRST_WIDTH = 0.3
 _LAST_WIDTH = 1e-13
@@ -60,8 +59,8 @@ def _null_width(design: Design, task: Task) -> float:
     level = np.zeros(task.width)
     if task.fit_intercept and not (task.loss.classifies or isinstance(task.loss, Fenced)):
         level += design.target_shift
-    guess = Points(_NO_COLUMNS, np.empty((1, 0, task.width)), level[None], np.zeros(1, np.intp))
-    (sums,) = design.restrict(_NO_COLUMNS)().evaluate(task.loss, guess)
+    guess = Points(NO_COLUMNS, np.empty((1, 0, task.width)), level[None], np.zeros(1, np.intp))
+    (sums,) = design.restrict(NO_COLUMNS)().evaluate(task.loss, guess)
     return sums.value / sums.spread**2 if sums.value > 0 and sums.spread > 0 else 1.0
 
 

@@ -82,15 +82,19 @@ class Curvature:
 
     def _full_cost(self, columns: Array) -> float:
         """Of a Hessian from every row, in evaluations of the loss."""
+        limits, (n_rows, n_columns) = self._design.limits, self._design.shape
         size = (len(columns) + 1) * self._problem.width
-        per_column = 35 if self._design.limits.cheap_passes else 150
-        return size * (size + 80) / (per_column * (self._design.shape[1] + 16))
+        in_a_row = limits.density * size
+        evaluation = (35 if limits.cheap_passes else 150) * (limits.density * n_columns + 16)
+        return (in_a_row * (in_a_row + 80) + 400 * size**2 / n_rows) / evaluation
 
     def _cost(self, columns: Array) -> float:
         return self._full_cost(columns) / self._stride(columns)
 
     def _stride(self, columns: Array) -> int:
         """Rows are left out only to bring the cost down to that of a step."""
+        if self._design.limits.density < 0.5:  # a sample would miss the rare columns
+            return 1
         fewest = 8192 if self._design.limits.cheap_passes else 32768
         enough = self._design.shape[0] // max(_ROWS_PER_COLUMN * len(columns), fewest)
         return max(min(enough, int(self._full_cost(columns) + 1)) // self.thoroughness, 1)

@@ -62,9 +62,9 @@ class Gram:
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         solved: Starts = {}
         for fold, path in by_fold(goals).items():
-            own = LeastSquares(self._model(problem, fold), problem, path).solve(
-                starts, self.design.shape[0]
-            )
+            solver = LeastSquares(self._model(problem, fold), problem, path)
+            own = solver.solve(starts, self._n_rows(fold), self.design.limits.driver_threads)
+            del solver  # the next fold's matrices take its place
             if self.fold is None:
                 xs = np.stack([estimate.x for estimate in own.values()])
                 losses = self._part_losses(problem.folds[fold].frame.decode(xs, fold))
@@ -74,6 +74,10 @@ class Gram:
                 }
             solved |= own
         return solved
+
+    def _n_rows(self, fold: int) -> float:
+        """About how many the fold trains on."""
+        return self.design.shape[0] * float(np.mean(self.design.shares[fold] > 0))
 
     def _shares(self, fold: int) -> Array:
         return self.design.shares[fold] if self.fold is None else np.ones(1)

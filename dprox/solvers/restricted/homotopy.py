@@ -5,6 +5,7 @@ the number of rows. A kink is one pivot of the sweep operator. Pivots are applie
 tableau in batches, as matrix products. What is found here is only a start, for the gap to judge.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def has_kinks(unit: CoordinateForm) -> bool:
     return not unit.l2.any() and bool((signed | (bounds == np.inf)).all())
 
 
-def follow(model: Quadratic, unit: CoordinateForm, alphas: Array) -> Array:
+def follow(model: Quadratic, unit: CoordinateForm, alphas: Array, threads: int = 1) -> Array:
     """Solutions at the first of these decreasing alphas: all, unless the pivots fail.
 
     The model's centre is the solution for a large alpha.
@@ -70,10 +71,20 @@ def follow(model: Quadratic, unit: CoordinateForm, alphas: Array) -> Array:
         done += found
         if done == len(alphas):
             break
-        for first in range(0, size, _PANEL):  # only the lower triangle is kept up
-            last = first + _PANEL
-            tableau[first:last, :last] -= (pivots[:, first:last].T * inverses) @ pivots[:, :last]
+        _apply(tableau, pivots, inverses, threads)
     return np.clip(xs[:done] / scale, unit.lower, unit.upper)
+
+
+def _apply(tableau: Array, pivots: Array, inverses: Array, threads: int) -> None:
+    """Only the lower triangle is kept up."""
+
+    def update(first: int) -> None:
+        last = first + _PANEL
+        tableau[first:last, :last] -= (pivots[:, first:last].T * inverses) @ pivots[:, :last]
+
+    with ThreadPoolExecutor(threads) as pool:
+        apply = pool.map if len(tableau) > 4 * _PANEL else map
+        list(apply(update, range(0, len(tableau), _PANEL)[::-1]))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

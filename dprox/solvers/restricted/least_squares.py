@@ -17,6 +17,7 @@ from dprox.solvers.restricted.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
 
 _FEW_GOALS = 8
+_CROWDED = 0.7  # of the rows: a support from which descents slow down
 _CHEAP_PIVOTS = 1200  # columns, up to which a long path's kinks cost less than its descents
 
 
@@ -29,22 +30,26 @@ class LeastSquares:
         self._unit = problem.penalty_at(1.0).coordinate_form(problem.n_columns + 1)
         self._epochs = 0
 
-    def solve(self, starts: Starts, n_rows: int) -> Starts:
-        size = self._problem.n_columns
-        suits = size > n_rows or (len(self._path) > _FEW_GOALS and size <= _CHEAP_PIVOTS)
-        followed = self._followed() if suits else {}
+    def solve(self, starts: Starts, n_rows: float, threads: int) -> Starts:
+        followed = self._followed(threads) if self._suits_homotopy(starts, n_rows) else {}
         rest = [goal for goal in self._path if goal not in followed or not followed[goal].status]
         descended = along_paths(self._problem, rest, starts | followed, lambda fold: self._descend)
         return followed | dict(descended)
 
-    def _followed(self) -> Starts:
+    def _suits_homotopy(self, starts: Starts, n_rows: float) -> bool:
+        size, last = self._problem.n_columns, starts.get(self._path[-1])
+        if size <= _CHEAP_PIVOTS:
+            return size > n_rows or len(self._path) > _FEW_GOALS
+        return size > n_rows and (last is None or len(last.support) > _CROWDED * n_rows)
+
+    def _followed(self, threads: int) -> Starts:
         """Solutions from the homotopy. Those that are not certified have no status."""
         problem, unit, model = self._problem, self._unit, self._model
         if not (
             unit and problem.width == 1 and self._path[-1].alpha > 0 and homotopy.has_kinks(unit)
         ):
             return {}
-        xs = homotopy.follow(model, unit, np.array([goal.alpha for goal in self._path]))
+        xs = homotopy.follow(model, unit, np.array([goal.alpha for goal in self._path]), threads)
         followed = {}
         for goal, point in zip(self._path, model.at_each(xs), strict=False):
             proof = problem.certify(goal, problem.penalty_at(goal.alpha), point)

@@ -154,7 +154,7 @@ class Search:
             self._close(goals, complete=True, final=True)
 
     def _solver(self, n_goals: int) -> Callable[[Problem, Sequence[Goal], Starts], Starts]:
-        """Kept columns that were gathered generously, to save passes, are too many for each step."""
+        """Columns that were kept generously, to save passes, are too many for each step."""
         space, generous = self._space, not (self._whole or self._design.limits.small_steps)
         if isinstance(space, FoldSets):
             return space.solve

@@ -14,7 +14,7 @@ from distributed import Client
 from dprox.arrays import Array
 from dprox.data.layout import digest, spans
 from dprox.data.source import Dataset, Source
-from dprox.engine.design_rows import RowDesign
+from dprox.engine.designs.rows import RowDesign
 from dprox.engine.execution.cluster.executor import ClusterExecutor
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.jobs import Usage

@@ -1,4 +1,4 @@
-"""Which solver suits which loss, and the running of those that sweep the data many times."""
+"""Which solver suits which loss, and how it is given the design."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from dprox import solvers
 from dprox.arrays import Array
 from dprox.data.source import Tile
 from dprox.engine.batches import BlockSmooth
-from dprox.engine.design_rows import RowDesign
+from dprox.engine.designs.rows import RowDesign
 from dprox.engine.outliers import with_fences
 from dprox.engine.sweeps.collecting import TakeLines
 from dprox.errors import InputError

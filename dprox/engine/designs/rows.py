@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
 
 import numpy as np
 
-from dprox.arrays import Array
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.data.layout import spans
 from dprox.data.source import Dataset, Tile
-from dprox.engine.execution.allocator import return_freed_memory
+from dprox.engine.designs.held import Held
+from dprox.engine.designs.queue import Answer, Queue
+from dprox.engine.designs.sampling import common_columns, sample_rows
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.jobs import Executor
-from dprox.engine.execution.threads import THREAD_BYTES, ThreadExecutor, core_count
-from dprox.engine.held import Held
+from dprox.engine.execution.threads import ThreadExecutor
 from dprox.engine.plan import Plan
 from dprox.engine.sweeps.collecting import (
     Collect,
@@ -33,16 +33,13 @@ from dprox.engine.sweeps.products import FEW_VECTORS
 from dprox.engine.sweeps.rows import RowReader
 from dprox.engine.sweeps.squares import rough_centre
 from dprox.engine.sweeps.statistics import ColumnMoments, Curvature, Scatter
-from dprox.engine.sweeps.sweep import Rider, Sweep, Totals, View, stack
+from dprox.engine.sweeps.sweep import Rider, Totals, View, stack
 from dprox.engine.sweeps.tiles import Columns
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Limits, Moments, Points, Sums, Targets
 
-Answer = TypeVar("Answer")
 _STRIP = 512
-_COMMON = 3  # entries in a sample
-_SAMPLE_PLACES = 128  # that a sample is drawn from, if the source can be read anywhere
 
 
 class RowDesign:
@@ -63,8 +60,7 @@ class RowDesign:
         self._training = training
         self._view = view
         self._sparse = plan.source.sparse and plan.shape[1] > 0
-        self._waiting: dict[Rider, list[Totals]] = {}
-        self._blocks: list[int] | None = None
+        self._queue = Queue(executor, read_rows, view)
         self._child: RowDesign | None = None
         self._parent: tuple[RowDesign, Array] | None = None
 
@@ -73,12 +69,11 @@ class RowDesign:
         cls, tile: Tile, vectors: dict[str, Array], plan: Plan, training: Array
     ) -> "RowDesign":
         """A design of its own for fetched data, on the driver's threads."""
-        memory = plan.capacity.memory
-        threads = max(min(core_count(), memory // (2 * THREAD_BYTES)), 1)
+        memory, threads = plan.capacity.memory, plan.driver_threads
         source = Held(tile, threads)
         executor = ThreadExecutor(Dataset(source, dict(vectors)), memory, threads)
         own = Plan.of(source, Capacity(1, threads, memory), plan.width, training.shape[1])
-        own = replace(own, in_memory=True, on_driver=True)
+        own = replace(own, in_memory=True, on_driver=True, state_bytes=plan.state_bytes)
         return cls(executor, own, RowReader(training.shape[1]), training)
 
     @property
@@ -124,15 +119,7 @@ class RowDesign:
         points = points.trimmed()
         n_vectors = points.intercepts.size
         single = rough and not self._sparse and n_vectors > FEW_VECTORS
-        entries = self.plan.n_parts * (len(points.columns) + 2) * self.shape[1]
-        few_columns = len(points.columns) + 16 < n_vectors / 2
-        if (
-            single
-            and loss.quadratic
-            and few_columns
-            and columns is None
-            and self.plan.holds(entries)
-        ):
+        if single and loss.quadratic and columns is None and self._can_share(points):
             shared = SharedGradients(points, self.shares, self.shift, self.target_shift)
             yield from self._ride(shared, shared.finish)()
             return
@@ -195,23 +182,17 @@ class RowDesign:
     def on_blocks(self, blocks: list[int]) -> "RowDesign":
         """A twin whose sums cover only these blocks."""
         twin = copy(self)
-        twin._waiting, twin._blocks = {}, blocks
+        twin._queue = Queue(self.executor, self._read_rows, self._view, blocks)
         return twin
 
     def without_columns(self) -> "RowDesign":
         """The rows alone, for which X is not read."""
-        none = np.empty(0, np.intp)
-        return self._viewed(self._view_of(none), none)
+        return self._viewed(self._view_of(NO_COLUMNS), NO_COLUMNS)
 
     def sample(self, n_rows: int) -> "RowDesign | None":
-        source, total = self.plan.source, self.shape[0]
-        affordable = max(total // (32 * source.granule), 2)
-        places = min(_SAMPLE_PLACES, affordable, n_rows)
-        if not places or source.granule * places > total / 4:
+        if (rows := sample_rows(self.plan.source, n_rows)) is None:
             return None
-        starts = (np.arange(places) + 0.5) * (total / places) // source.granule * source.granule
-        rows = np.unique(starts.astype(np.intp)[:, None] + np.arange(n_rows // places))
-        tile, vectors = self._take(rows[rows < total])
+        tile, vectors = self._take(rows)
         vectors["part"] = np.zeros_like(vectors["part"])
         if not vectors["weight"].any():
             return None
@@ -220,9 +201,7 @@ class RowDesign:
     def common_columns(self) -> Array:
         source = self.plan.source
         assert isinstance(source, Held)
-        if isinstance(source.tile, np.ndarray):
-            return np.arange(self.shape[1])
-        return np.flatnonzero(np.bincount(source.tile.indices) >= _COMMON)
+        return common_columns(source.tile)
 
     def scores(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
         rider = Scores(function, Margins(points, self.shape[1]), self.plan.n_parts)
@@ -243,30 +222,13 @@ class RowDesign:
         else:
             self.executor.drop(self._read_rows.name)
 
+    def _can_share(self, points: Points) -> bool:
+        """Whether the points far outnumber their columns, whose products with the data fit."""
+        entries = self.plan.n_parts * (len(points.columns) + 2) * self.shape[1]
+        return len(points.columns) + 16 < points.intercepts.size / 2 and self.plan.holds(entries)
+
     def _ride(self, rider: Rider, finish: Callable[[Totals], Answer]) -> Callable[[], Answer]:
-        """Put a rider on the next sweep. Calling the result runs that sweep if need be."""
-        arrived = self._waiting[rider] = []
-
-        def answer() -> Answer:
-            if not arrived:
-                self._sweep()
-            return finish(arrived.pop())
-
-        return answer
-
-    def _sweep(self) -> None:
-        waiting, self._waiting = self._waiting, {}
-        riders = list(waiting)
-        wanted = max(rider.tile_rows for rider in riders)
-        tile_rows = self.plan.tile_lines(wanted, sum(rider.row_bytes for rider in riders))
-        source_rows = Plan.of(self.plan.source, self.plan.capacity).tile_lines()
-        job = Sweep(riders, self._read_rows, self._view, tile_rows, source_rows)
-        for arrived, totals in zip(
-            waiting.values(), self.executor.run(job, self._blocks), strict=True
-        ):
-            arrived.append(totals)
-        if self.plan.tight:
-            return_freed_memory()
+        return self._queue.add(rider, finish, self.plan)
 
     def _scatter_once(self, fetched: "RowDesign", known: int, fold: int | None) -> Array:
         try:
@@ -303,7 +265,7 @@ class RowDesign:
         self.plan = replace(self.plan, nbytes=nbytes)
         return self
 
-    def _adopt(self, child: Any) -> None:
+    def _adopt(self, child: "RowDesign | None") -> None:
         if self._child is not None:
             self._child.close()
         self._child = child

@@ -1,0 +1,1 @@
+"""The solvers' `Design`, for sources that are read by rows and by columns."""

@@ -1,0 +1,77 @@
+"""Jobs over a source that is read by columns: each tile holds whole columns as its lines."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.layout import spans
+from dprox.data.source import Tile
+from dprox.engine.execution.jobs import Block
+from dprox.engine.sweeps.collecting import Gathering, require_finite_entries
+from dprox.engine.sweeps.products import (
+    add_transposed,
+    zero_sums,
+)
+from dprox.engine.sweeps.sweep import Totals, in_order, merged
+
+
+@dataclass(frozen=True)
+class EachPanel(Gathering):
+    """Applies functions to every tile; each gives an array with one column for each line."""
+
+    functions: list[Callable[[Tile], Array]]
+    tile_lines: int
+    only: Array | None  # the lines wanted, if not all
+
+    def add(self, total: Totals, block: Block) -> Totals:
+        done = block.start
+        with np.errstate(all="ignore"):
+            for tile in block.tiles(self.tile_lines):
+                first, done = done, done + tile.shape[0]
+                if self.only is not None:
+                    tile = tile[
+                        self.only[slice(*np.searchsorted(self.only, [first, done]))] - first
+                    ]
+                total[0].append((first, [function(tile) for function in self.functions]))
+        return total
+
+    def finish(self, total: Totals) -> list[Array]:
+        return [np.hstack(pieces) for pieces in zip(*in_order(total[0]), strict=True)]
+
+
+@dataclass(frozen=True)
+class Combine:
+    """`vectors @ source[lines]`. Only those lines are read, unless all are to be checked."""
+
+    lines: Array
+    vectors: Array
+    n_rows: int
+    sparse: bool
+    tile_lines: int
+    check_all: bool
+
+    def start(self) -> Totals:
+        return (zero_sums(len(self.vectors), self.n_rows, self.sparse),)
+
+    def add(self, total: Totals, block: Block) -> Totals:
+        first, last = np.searchsorted(self.lines, [block.start, block.stop]).tolist()
+        if self.check_all or last - first > (block.stop - block.start) / 2:
+            self._add_all(total[0], block, slice(first, last))
+            return total
+        for start, stop in spans(first, last, self.tile_lines):
+            vectors = np.ascontiguousarray(self.vectors[:, start:stop])
+            add_transposed(block.take(self.lines[start:stop]), vectors, total[0])
+        return total
+
+    def merge(self, earlier: Totals, later: Totals) -> Totals:
+        return merged(earlier, later)
+
+    def _add_all(self, total: Array, block: Block, own: slice) -> None:
+        vectors = np.zeros((len(self.vectors), block.stop - block.start))
+        vectors[:, self.lines[own] - block.start] = self.vectors[:, own]
+        for tile in block.tiles(self.tile_lines):
+            require_finite_entries(tile)
+            add_transposed(tile, np.ascontiguousarray(vectors[:, : tile.shape[0]]), total)
+            vectors = vectors[:, tile.shape[0] :]
