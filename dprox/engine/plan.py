@@ -16,6 +16,7 @@ from dprox.engine.execution.executors import Capacity, capacity
 from dprox.engine.execution.memory import budget, format_size
 from dprox.engine.execution.threads import THREAD_BYTES, core_count
 from dprox.engine.request import Settings
+from dprox.engine.sweeps.intrinsics import LANES
 from dprox.errors import InputError
 from dprox.solvers.fitting.design import Limits
 
@@ -47,7 +48,9 @@ class Plan:
 
     @property
     def working_bytes(self) -> int:
-        return max(self.capacity.memory // 2 - self.state_bytes, self.capacity.memory // 6)
+        """Vectors that would leave too little to work with come on top of the budget."""
+        memory = self.capacity.memory
+        return memory // 2 - self.state_bytes * (self.state_bytes <= memory // 3)
 
     @property
     def cache_bytes(self) -> int:
@@ -79,7 +82,8 @@ class Plan:
         """Lines to read at once, when riders want so many and need `extra_bytes` for each."""
         line_bytes = self.nbytes // self.shape[self.source.transposed] + extra_bytes + 1
         lines = max(wanted, CACHED_TILE_BYTES // line_bytes // 4 * 4, 8)
-        return max(min(lines, self.working_bytes // (4 * self.capacity.threads * line_bytes)), 1)
+        room = self.working_bytes // (8 if self.on_driver else 4)  # beside the fetched columns
+        return max(min(lines, room // (self.capacity.threads * line_bytes)), 1)
 
     def points_per_pass(self, n_columns: int, single: bool = False) -> int:
         """As many as have room for their gradients in each thread's total and in the merged one."""
@@ -88,7 +92,8 @@ class Plan:
             each = (8 * n_columns + 8 * self.shape[0]) * self.width * 2
         else:
             each = itemsize * n_columns * self.width * (self.capacity.threads + 1)
-        return max(self.working_bytes // 2 // max(each, 1), 1)
+        count = max(self.working_bytes // 2 // max(each, 1), 1)
+        return count - count % LANES if self.source.sparse and count > LANES else count
 
     def caches_blocks(self, streaming: bool) -> bool:
         """Copying a block pays if it is read many times, or if reading it means decoding it."""

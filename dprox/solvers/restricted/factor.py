@@ -105,11 +105,16 @@ class Factor:
             self._held = dict(zip(self._held, np.hstack([units, tails.T]), strict=True))
 
 
-@njit(cache=True, nogil=True)
 def _submatrix(matrix: Array, rows: Array, columns: Array) -> Array:
     out = np.empty((len(rows), len(columns)))
+    copy_submatrix(matrix, rows, columns, out)
+    return out
+
+
+@njit(cache=True, nogil=True)
+def copy_submatrix(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
+    """Into the top left corner of `out`."""
     for a in range(len(rows)):
         row = matrix[rows[a]]
         for b in range(len(columns)):
             out[a, b] = row[np.uintp(columns[b])]
-    return out

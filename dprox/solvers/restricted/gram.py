@@ -9,7 +9,7 @@ from dprox.arrays import Array
 from dprox.solvers.fitting.continuation import Starts
 from dprox.solvers.fitting.design import Design, Moments, Points, Sums
 from dprox.solvers.fitting.problem import Goal, Problem, by_fold
-from dprox.solvers.restricted.factor import Factor
+from dprox.solvers.restricted.factor import Factor, copy_submatrix
 from dprox.solvers.restricted.least_squares import LeastSquares
 from dprox.solvers.restricted.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
@@ -112,6 +112,6 @@ def _bordered(scatter: Array, rows: Array, border: Array) -> Array:
     known, size = len(rows), border.shape[2]
     grown = np.empty((len(scatter), size, size))
     for whole, old, new in zip(grown, scatter, border, strict=True):
-        whole[:known, :known] = old if known == len(old) else old[np.ix_(rows, rows)]
+        copy_submatrix(old, rows, rows, whole)
         whole[known:], whole[:known, known:] = new, new[:, :known].T
     return grown

@@ -21,6 +21,7 @@ from dprox.solvers.working_sets import selection
 
 _FORCING = 0.01  # how far each model is solved, relative to its start
 _SMALL_MODEL = 400  # coefficients, up to which it costs little to go much further
+_MODEL_EPOCHS = 60
 _MODEL_ITERATIONS = 1000
 _SHORT = 0.2  # of the step that the model proposed
 _ROUNDING = 1e-14
@@ -129,7 +130,7 @@ class Newton:
         if form := penalty.coordinate_form(len(rows)):
             forcing = _FORCING**3 if model.centre.x.size <= _SMALL_MODEL else _FORCING
             accuracy = Accuracy(self._fold.null_objective or 1.0, 1e-14, forcing)
-            x[rows] = descend(model, form, model.centre, accuracy, _MODEL_ITERATIONS)[0].x
+            x[rows] = descend(model, form, model.centre, accuracy, _MODEL_EPOCHS)[0].x
         else:
             x[rows] = _fista_on(model, penalty, self._fold.scaling[rows])
         return x

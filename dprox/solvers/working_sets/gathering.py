@@ -38,7 +38,10 @@ class Gatherer:
         limits = self.design.limits
         if limits.candidates:
             return self._candidates(support, ranking)
-        size = min(max(limits.first_set, 3 * len(support) // 2), max(limits.gram, len(support)))
+        least = limits.first_set
+        if limits.cheap_passes and self.n_goals == 1:  # a miss then costs less than spare columns
+            least = min(least, 3 * len(support) + 48)
+        size = min(max(least, 3 * len(support) // 2), max(limits.gram, len(support)))
         return self._gather(self._best(support, ranking, size - len(support)), None)
 
     def ahead(
