@@ -13,6 +13,7 @@ from dprox.data.source import Dataset, Tile
 from dprox.engine.designs.held import Held
 from dprox.engine.designs.queue import Answer, Queue
 from dprox.engine.designs.sampling import common_columns, sample_rows
+from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.threads import ThreadExecutor
@@ -135,7 +136,7 @@ class RowDesign:
     def scatter(self, columns: Array, known: int, fold: int | None = None) -> Callable[[], Array]:
         if self._fetches(columns):
             fetched = self.restrict(columns)
-            return lambda: self._scatter_once(fetched(), known, fold)
+            return partial(self._scatter_once, fetched, known, fold)
         chosen, shift = Columns(columns, self.shape[1]), self.shift[columns]
         shares = np.eye(self.plan.n_parts) if fold is None else self.shares[[fold]]
         rider = Scatter(chosen, shift, self.target_shift, known, shares, self._sparse)
@@ -230,11 +231,15 @@ class RowDesign:
     def _ride(self, rider: Rider, finish: Callable[[Totals], Answer]) -> Callable[[], Answer]:
         return self._queue.add(rider, finish, self.plan)
 
-    def _scatter_once(self, fetched: "RowDesign", known: int, fold: int | None) -> Array:
+    def _scatter_once(
+        self, fetched: Callable[[], "RowDesign"], known: int, fold: int | None
+    ) -> Array:
         try:
-            return fetched.whole_scatter(known, fold)
+            return fetched().whole_scatter(known, fold)
         finally:
             self._adopt(None)
+            if self.plan.tight:
+                return_freed_memory()
 
     def _take(self, rows: Array) -> tuple[Tile, dict[str, Array]]:
         job = TakeLines(rows, self._read_rows)
