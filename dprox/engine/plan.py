@@ -167,10 +167,9 @@ class Plan:
         return rows if rows >= (16 if self.fetches else 64) else 0
 
 
-def state_bytes(n_columns: int, n_folds: int, width: int, n_free: int) -> int:
+def state_bytes(n_columns: int, n_folds: int, width: int, n_anchors: int) -> int:
     """What the driver needs whatever the budget: each fold's statistics, point and anchors."""
-    anchors = 2 * n_free * width
-    return 8 * n_columns * (n_folds * (6 + (1 + anchors) * width) + 6 * width)
+    return 8 * n_columns * (n_folds * (6 + (1 + n_anchors) * width) + 6 * width)
 
 
 def require_room(nbytes: int, memory: int) -> None:

@@ -27,7 +27,6 @@ from dprox.engine.sweeps.rows import RowReader
 from dprox.engine.sweeps.statistics import NotFinite
 from dprox.errors import InputError
 from dprox.losses.base import Loss
-from dprox.penalties import Zero
 from dprox.penalties.base import Penalty
 from dprox.solvers.fitting.baseline import Task
 from dprox.solvers.fitting.design import Points
@@ -148,9 +147,7 @@ class Session(ExitStack):
 
     def _state_bytes(self, task: Task, folds: Folds) -> int:
         n_columns = self._dataset.matrix.shape[1]
-        n_free = 0 if isinstance(task.penalty, Zero) else len(task.penalty.free(n_columns))
-        n_free += task.fit_intercept and not task.loss.quadratic
-        nbytes = state_bytes(n_columns, len(folds.training), task.width, n_free)
+        nbytes = state_bytes(n_columns, len(folds.training), task.width, task.n_anchors(n_columns))
         require_room(nbytes, self._capacity.memory)
         return nbytes
 

@@ -1,5 +1,6 @@
 """Knots, a set for each fold, and the homotopy save work. None may change an answer."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -131,3 +132,39 @@ def test_ties_among_few_valued_columns_still_end_certified(seed):
     random = np.random.default_rng(seed)
     X, y = random.integers(2, size=(8, 60)), random.integers(3, size=8) + np.arange(8) % 2 * 3.0
     assert path_gaps(X, y, dprox.path(X, y, alphas=15)).max() <= 1e-6
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_thousands_of_copies_of_the_columns_in_use_take_few_passes(layout):
+    A, y = correlated(60, 8, support=5)
+    X = layout(np.tile(A, 1_000))
+    model = dprox.LassoCV(alphas=15, eps=0.05, cv=3, max_iter=500).fit(X, y)
+    assert path_gaps(A, y, summed_over_copies(model.path_, 8)).max() <= 1e-6
+    assert dprox.Lasso(0.1, max_iter=500).fit(X, y).n_passes_ < 30
+    assert dprox.SparseLogisticRegression(0.03, max_iter=500).fit(X, y > 0).n_passes_ < 30
+
+
+def summed_over_copies(path, n_columns):
+    coefs = path.coefs.toarray().reshape(len(path.alphas), -1, n_columns).sum(axis=1)
+    return replace(path, coefs=sparse.csr_array(coefs))
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_a_row_without_weight_may_exceed_the_range_of_float32(layout):
+    X, y = correlated(200, 2_000)
+    X, weight = X.astype(np.float64), 1.0 * (np.arange(200) != 7)
+    X[7] = 1e60
+    path = dprox.path(layout(X), y, alphas=30, eps=0.05, sample_weight=weight, max_iter=500)
+    assert path_gaps(X[weight > 0], y[weight > 0], path).max() <= 1e-6
+
+
+def test_anchors_that_no_machine_could_hold_are_refused_at_once():
+    X, y = sparse.eye_array(20, 2_000_000, format="csr"), np.arange(20.0)
+    with pytest.raises(dprox.errors.InputError, match="the driver needs 32"):
+        dprox.Lasso(penalty_factor=np.arange(2_000_000) % 2).fit(X, y)
+
+
+def test_a_penalty_of_no_strength_needs_no_anchors():
+    X, y = correlated(20, 40_000)
+    model = dprox.GeneralizedLinearModel(penalty=dprox.penalties.Ridge(0.0)).fit(X, y)
+    assert_allclose(model.predict(X), y, atol=1e-3)

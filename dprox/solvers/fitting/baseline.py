@@ -35,6 +35,17 @@ class Task:
     max_iter: int
     excess: tuple[float, ...] = ()  # for a `Fenced` loss: each fold's `Fold.excess`
 
+    def free(self, n_columns: int) -> Array:
+        """The unpenalised columns, if they are to be fitted before the others."""
+        free = self.penalty.free(n_columns)
+        unpenalised = len(free) == n_columns and getattr(self.penalty, "strength", None) == 0
+        return NO_COLUMNS if unpenalised else free
+
+    def n_anchors(self, n_columns: int) -> int:
+        """For each fold."""
+        intercept = self.fit_intercept and not self.loss.quadratic
+        return (len(self.free(n_columns)) + intercept) * self.width * (2 - self.loss.coupled)
+
     def restrict(self, columns: Array) -> "Task":
         return replace(self, penalty=self.penalty.restrict(columns))
 
@@ -51,10 +62,8 @@ class Baseline(NamedTuple):
 
 def fit_baseline(design: Design, task: Task) -> Baseline:
     """Reads X only if some columns are not penalised."""
-    rows, free = design.restrict(NO_COLUMNS)(), task.penalty.free(design.shape[1])
+    rows, free = design.restrict(NO_COLUMNS)(), task.free(design.shape[1])
     null = _first_guess(rows, task)
-    if isinstance(task.penalty, Zero):
-        free = NO_COLUMNS
     if not len(free) and (task.loss.quadratic or not task.fit_intercept):
         return Baseline(null, null, null[:0])
     no_moments = Moments(np.empty(0), *np.empty((2, design.shares.shape[1], 0)))

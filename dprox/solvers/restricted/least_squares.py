@@ -31,7 +31,7 @@ class LeastSquares:
         self._epochs = 0
 
     def solve(self, starts: Starts, n_rows: float, threads: int) -> Starts:
-        followed = self._followed(threads) if self._suits_homotopy(starts, n_rows) else {}
+        followed = self._followed(starts, threads) if self._suits_homotopy(starts, n_rows) else {}
         rest = [goal for goal in self._path if goal not in followed or not followed[goal].status]
         descended = along_paths(self._problem, rest, starts | followed, lambda fold: self._descend)
         return followed | dict(descended)
@@ -42,7 +42,7 @@ class LeastSquares:
             return size > n_rows or len(self._path) > _FEW_GOALS
         return size > n_rows and (last is None or len(last.support) > _CROWDED * n_rows)
 
-    def _followed(self, threads: int) -> Starts:
+    def _followed(self, starts: Starts, threads: int) -> Starts:
         """Solutions from the homotopy. Those that are not certified have no status."""
         problem, unit, model = self._problem, self._unit, self._model
         if not (
@@ -55,7 +55,8 @@ class LeastSquares:
             proof = problem.certify(goal, problem.penalty_at(goal.alpha), point)
             if proof.objective <= model.centre.value or proof.converged:
                 status = Status.CONVERGED if proof.converged else None
-                followed[goal] = Estimate(self._columns, *point, None, proof, status, 1)
+                spent = starts[goal].iterations if goal in starts else 0
+                followed[goal] = Estimate(self._columns, *point, None, proof, status, spent + 1)
         return followed
 
     def _descend(self, goal: Goal, x: Array, max_iter: int) -> Estimate:

@@ -32,6 +32,7 @@ class Check:
         goals: Sequence[Goal],
         estimates: Mapping[Goal, Estimate],
         ranking: Array,
+        exact: bool,
     ) -> None:
         """The `ranking` so far tells which columns have room for the error of interpolating."""
         least = design.limits.interpolation
@@ -39,7 +40,7 @@ class Check:
         self._design = design
         self._problem = problem
         self._estimates = estimates
-        self._rough = _rough_will_do(problem, goals)
+        self._rough = not exact and _rough_will_do(problem, goals)
         self._tails_held = True  # the rows' derivatives are as small as `_not_rare` takes them
         self._stretches = [
             stretch
@@ -58,6 +59,9 @@ class Check:
         for goals, suspects in doubts:
             for _ in self._pulls(goals, self._with_sets(suspects, goals[:1])):
                 pass
+        if self._rough and np.isnan(self.ranks).any():  # a row without weight overflowed float32
+            self._rough, self.ranks[:] = False, 0.0
+            return self.run()
         self.ranks[np.isnan(self.ranks)] = np.inf
         return self
 

@@ -37,7 +37,7 @@ class _Nested:
     """Candidates as a workspace: a search of its own runs among them."""
 
     candidates: Candidates
-    ranked_exactly: bool = True
+    trusted: bool = True  # a set that its ranking calls complete needs no scouting
 
     @property
     def columns(self) -> Array:
@@ -45,7 +45,7 @@ class _Nested:
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         search = Search(self.candidates.design, problem, goals, starts, self.candidates.ranking)
-        return search.run(trusted=self.ranked_exactly and bool(starts) and not search.missing())
+        return search.run(trusted=self.trusted and bool(starts) and not search.missing())
 
 
 class Round(NamedTuple):
@@ -76,6 +76,7 @@ class Search:
         self._journal = journal
         self._checked: dict[Goal, Certificate] = {}
         self._solved = False  # on the present set, for a forecast
+        self._exact = False  # whether checks must do without float32
         self._margin = 0.5  # the share of the tolerance to which working sets are solved
         self._space = first() if first else self._grown(None)
 
@@ -167,13 +168,17 @@ class Search:
             and len(space.columns) > _NARROWED_FROM
         ):
             candidates = Candidates(space.design, space.columns, self._ranking[space.columns])
-            return partial(solve_on, _Nested(candidates, ranked_exactly=False))
+            return partial(solve_on, _Nested(candidates, trusted=False))
         return partial(solve_on, space)
 
     def _check(self, goals: Sequence[Goal], gathering: bool) -> int:
         """One pass. Gives the number of columns that the set lacked."""
         ahead = self._gather_ahead(self._space) if gathering else None
-        check = Check(self._design, self._problem, goals, self._estimates, self._ranking).run()
+        check = Check(
+            self._design, self._problem, goals, self._estimates, self._ranking, self._exact
+        ).run()
+        # Copies of a column in use seem to be missing for as long as gradients are overstated.
+        self._exact |= not any(self._advanced(*pair) for pair in check.certificates.items())
         self._checked.update(check.certificates)
         self._ranks = check.ranks
         missing = self.missing()
@@ -181,6 +186,10 @@ class Search:
         if ahead and self._open:
             self._space = ahead()
         return missing
+
+    def _advanced(self, goal: Goal, proof: Certificate) -> bool:
+        before = self._checked.get(goal)
+        return not before or proof.converged or proof.objective < before.objective * (1 - 1e-9)
 
     def _relay(self, goal: Goal, estimate: Estimate, every_step: bool) -> None:
         """On all columns, the solver's certificates are the true ones, and the only progress."""
@@ -223,7 +232,7 @@ class Search:
     def _verdict(self, estimate: Estimate, proof: Certificate, complete: bool) -> Status | None:
         if proof.converged:
             return Status.CONVERGED
-        if not np.isfinite(proof.objective):
+        if not np.isfinite(proof.objective) or np.isnan(proof.gap or 0.0):
             return Status.NON_FINITE
         if estimate.iterations >= self._problem.max_iter:
             return Status.MAX_ITER
