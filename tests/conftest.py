@@ -32,6 +32,7 @@ def same_machine():
     """Two cores, and errors in the order of the rows however slow a thread is."""
     with (
         patch("dprox.engine.execution.executors.core_count", lambda: 2),
+        patch("dprox.engine.plan.core_count", lambda: 2),
         patch("dprox.engine.execution.threads.GRACE_SECONDS", LONG_WAIT),
     ):
         yield

@@ -6,7 +6,7 @@ Their blocks are the source's own, cut finer where those are few and the format 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,8 +41,8 @@ class BlockSmooth(DataSmooth):
         owners = (
             np.searchsorted(self._whole.plan.source.bounds, np.array(chosen)[:, 0], "right") - 1
         )
-        part = self._whole.on_blocks(np.unique(owners).tolist())
-        part.executor = _Narrowing(part.executor, chosen)  # type: ignore[assignment]
+        narrowing = cast(Executor, _Narrowing(self._whole.executor, chosen))
+        part = self._whole.on_blocks(np.unique(owners).tolist(), narrowing)
         return _Multiple(
             DataSmooth(part, self._problem, self._fold), len(self._spans) / len(blocks)
         )

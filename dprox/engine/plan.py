@@ -92,7 +92,8 @@ class Plan:
             each = (8 * n_columns + 8 * self.shape[0]) * self.width * 2
         else:
             each = itemsize * n_columns * self.width * (self.capacity.threads + 1)
-        count = max(self.working_bytes // 2 // max(each, 1), 1)
+        room = min(self.capacity.memory // 4, 3 * self.working_bytes // 4)  # tiles take a quarter
+        count = max(room // max(each, 1), 1)
         return count - count % LANES if self.source.sparse and count > LANES else count
 
     def caches_blocks(self, streaming: bool) -> bool:

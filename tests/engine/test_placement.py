@@ -1,10 +1,27 @@
 from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dprox.engine.execution.cluster.placement import Placement
+from dprox.engine.execution.cluster.placement import (
+    ONE_PASS_PATIENCE_SECONDS,
+    PATIENCE_SECONDS,
+    Placement,
+)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def usual_patience():
+    """The session's clusters, if any has started, have made it endless."""
+    with patch.multiple(
+        Placement.__module__,
+        PATIENCE_SECONDS=PATIENCE_SECONDS,
+        ONE_PASS_PATIENCE_SECONDS=ONE_PASS_PATIENCE_SECONDS,
+    ):
+        yield
 
 
 def placed(blocks, workers):

@@ -180,10 +180,10 @@ class RowDesign:
         self._adopt(kept := self._viewed(view, columns))
         return self._ride(keep, lambda totals: kept._measured(keep.finish(totals)))
 
-    def on_blocks(self, blocks: list[int]) -> "RowDesign":
-        """A twin whose sums cover only these blocks."""
+    def on_blocks(self, blocks: list[int], executor: Executor | None = None) -> "RowDesign":
+        """A twin whose sums cover only these blocks, perhaps through another executor."""
         twin = copy(self)
-        twin._queue = Queue(self.executor, self._read_rows, self._view, blocks)
+        twin._queue = Queue(executor or self.executor, self._read_rows, self._view, blocks)
         return twin
 
     def without_columns(self) -> "RowDesign":
