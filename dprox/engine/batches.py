@@ -15,7 +15,8 @@ from dprox.data.layout import spans
 from dprox.data.source import Source, Tile
 from dprox.engine.designs.rows import RowDesign
 from dprox.engine.execution.jobs import Block, Executor, Job
-from dprox.solvers.fitting.problem import DataSmooth, Problem
+from dprox.solvers.fitting.data_smooth import DataSmooth
+from dprox.solvers.fitting.problem import Problem
 from dprox.solvers.smooth import Evaluation, Smooth
 
 _ENOUGH_BLOCKS = 32

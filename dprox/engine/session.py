@@ -1,7 +1,7 @@
 """One dataset, opened on an executor: the engine's face to the estimators."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -185,7 +185,7 @@ class Session(ExitStack):
         alphas: Array | Grid,
         labels: Labels | None,
         folds: Folds,
-    ) -> ExitStack | nullcontext:
+    ) -> AbstractContextManager[None]:
         settings, number = self._settings, next(self._fits)
         if settings.checkpoint is None:
             return nullcontext()
@@ -199,7 +199,7 @@ class Session(ExitStack):
             "solver": settings.solver,
         } | {name: value for name, value in vars(task).items() if name != "max_iter"}
         directory = Path(settings.checkpoint, f"fit-{number}" if number else "")
-        return resumed(journal, directory, identity)  # type: ignore[return-value]
+        return resumed(journal, directory, identity)
 
     def _report(self, history: list[Record], record: Record) -> None:
         record = replace(record, iteration=len(history), seconds=perf_counter() - self._began)

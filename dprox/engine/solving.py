@@ -20,11 +20,12 @@ from dprox.penalties.base import Penalty
 from dprox.solvers import Method
 from dprox.solvers.fitting.baseline import Task
 from dprox.solvers.fitting.continuation import Solver, data_solver
+from dprox.solvers.fitting.data_smooth import DataSmooth
 from dprox.solvers.fitting.design import Design, Points
 from dprox.solvers.fitting.journal import Journal
 from dprox.solvers.fitting.near_rows import NearRows
 from dprox.solvers.fitting.paths import Solution, by_streaming, by_working_sets
-from dprox.solvers.fitting.problem import DataSmooth, Estimate, Goal, Problem
+from dprox.solvers.fitting.problem import Estimate, Goal, Problem
 from dprox.solvers.fitting.smoothing import Smoothing, nearly_kinked, softened
 from dprox.solvers.fitting.survey import Grid
 from dprox.solvers.loop import State

@@ -1,6 +1,7 @@
 """Riders that take losses and gradients: directly, or for squared loss from shared products."""
 
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from dprox.engine.sweeps.tiles import Columns
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Points, Sums
 
+Result = TypeVar("Result")
 BLAS_ROWS = 512
 SINGLE_ROUNDING = 2.0**-24
 _CACHED_SUMS = 2**21  # entries; beyond this, adding to float64 sums costs more than the product
@@ -48,7 +50,7 @@ class Margins:
         return margins
 
 
-def by_row(function: Callable[[Array, Array], object], rows: Rows, margins: Array) -> object:
+def by_row(function: Callable[[Array, Array], Result], rows: Rows, margins: Array) -> Result:
     """Call a loss's method with the axes that it expects: rows x points x width."""
     return function(rows.target[:, None, :], margins.transpose(2, 0, 1))
 
@@ -59,7 +61,7 @@ def by_point(values: Array) -> Array:
 
 def weighted_slopes(loss: Loss, margins: Array, rows: Rows, shares: Array, sums: Array) -> Array:
     """The rows' derivatives, weighted for each point's fold; `sums` gains what `weigh` returns."""
-    values, slopes = map(by_point, by_row(loss.value_and_derivative, rows, margins))  # type: ignore[call-overload]
+    values, slopes = map(by_point, by_row(loss.value_and_derivative, rows, margins))
     sums += kernels.weigh(values, slopes, rows.weight, rows.part, shares)
     return slopes.reshape(-1, slopes.shape[2])
 

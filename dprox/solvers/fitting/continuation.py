@@ -7,7 +7,8 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.penalties.base import Penalty
-from dprox.solvers.fitting.problem import DataSmooth, Estimate, Goal, Problem, by_fold
+from dprox.solvers.fitting.data_smooth import DataSmooth
+from dprox.solvers.fitting.problem import Estimate, Goal, Problem, by_fold
 from dprox.solvers.loop import State, run
 from dprox.solvers.metric import Metric
 from dprox.solvers.outcome import Certificate, Record, Status

@@ -13,7 +13,7 @@ from dprox.losses.base import Loss
 from dprox.penalties import Zero
 from dprox.penalties.base import Penalty, Scaled
 from dprox.solvers.certificate import duality_gap, stationarity
-from dprox.solvers.fitting.design import Design, Points, Sums
+from dprox.solvers.fitting.design import Points
 from dprox.solvers.fitting.frame import Frame, WithIntercept
 from dprox.solvers.metric import Metric
 from dprox.solvers.outcome import Certificate, Status
@@ -208,37 +208,3 @@ class Problem:
             own = self.folds[index].frame.decode(xs[folds == index, :-1], index, columns)
             coefs[folds == index], intercepts[folds == index] = own.coefs, own.intercepts
         return Points(columns, coefs, intercepts, folds)
-
-
-class DataSmooth:
-    """A fold's mean loss as a `Smooth`: each call is a pass over the design."""
-
-    def __init__(self, design: Design, problem: Problem, fold: int) -> None:
-        self.quadratic = problem.loss.quadratic
-        self._design = design
-        self._loss = problem.loss
-        self._fold = fold
-        self._frame = problem.folds[fold].frame
-        self._latest: list[tuple[Evaluation, Sums]] = []
-
-    def __call__(self, points: Sequence[Array]) -> list[Evaluation]:
-        if len(points) == 1 and (known := self._recall(points[0])):
-            return [known[0]]
-        sums = self._design.evaluate(self._loss, self.models(points))
-        self._latest = [
-            (Evaluation(x, own.value, self._frame.gradient(own)), own)
-            for x, own in zip(points, sums, strict=True)
-        ]
-        return [evaluation for evaluation, _ in self._latest]
-
-    def models(self, points: Sequence[Array]) -> Points:
-        return self._frame.decode(np.stack(points), self._fold)
-
-    def sums(self, x: Array) -> Sums:
-        """Costs a pass, unless x was among the last points evaluated."""
-        self([x])
-        known = self._recall(x)
-        return (known or self._latest[0])[1]
-
-    def _recall(self, x: Array) -> tuple[Evaluation, Sums] | None:
-        return next((pair for pair in self._latest if np.array_equal(pair[0].x, x)), None)

@@ -20,9 +20,10 @@ from dprox.penalties.base import Penalty
 from dprox.solvers.fista import fista
 from dprox.solvers.fitting.baseline import Task
 from dprox.solvers.fitting.continuation import data_solver
+from dprox.solvers.fitting.data_smooth import DataSmooth
 from dprox.solvers.fitting.design import Design, Points
 from dprox.solvers.fitting.near_rows import Budget, NearRows
-from dprox.solvers.fitting.problem import DataSmooth, Estimate, Goal, Problem
+from dprox.solvers.fitting.problem import Estimate, Goal, Problem
 from dprox.solvers.loop import Outcome, State, above, run
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.restricted.newton import Newton

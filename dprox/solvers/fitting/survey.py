@@ -10,8 +10,9 @@ import numpy as np
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.penalties.common import zeroing_strength
 from dprox.solvers.fitting.baseline import Baseline, Task, anchored, make_folds
+from dprox.solvers.fitting.data_smooth import DataSmooth
 from dprox.solvers.fitting.design import Design, Moments, Points
-from dprox.solvers.fitting.problem import DataSmooth, Fold, Problem
+from dprox.solvers.fitting.problem import Fold, Problem
 from dprox.solvers.restricted.gram import Gram
 
 _RIDGE_REACH = 1e3  # a penalty that zeroes nothing gets the grid of an elastic net this close to it

@@ -9,8 +9,9 @@ from dprox.arrays import Array
 from dprox.penalties.base import Penalty
 from dprox.solvers.certificate import stationarity
 from dprox.solvers.fista import fista
+from dprox.solvers.fitting.data_smooth import DataSmooth
 from dprox.solvers.fitting.design import Design
-from dprox.solvers.fitting.problem import DataSmooth, Objective, Problem
+from dprox.solvers.fitting.problem import Objective, Problem
 from dprox.solvers.loop import State
 from dprox.solvers.metric import Metric
 from dprox.solvers.restricted.coordinate import Accuracy, descend

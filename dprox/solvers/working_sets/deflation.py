@@ -10,8 +10,8 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.fitting.baseline import Baseline, Task, fit_baseline
+from dprox.solvers.fitting.data_smooth import DataSmooth
 from dprox.solvers.fitting.design import Design, Points
-from dprox.solvers.fitting.problem import DataSmooth
 from dprox.solvers.fitting.survey import Survey, survey
 
 _DIRECTIONS = 11

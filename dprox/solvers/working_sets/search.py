@@ -11,17 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dprox.arrays import NO_COLUMNS, Array
+from dprox.arrays import Array
 from dprox.solvers.fitting.continuation import Starts
 from dprox.solvers.fitting.design import Design
 from dprox.solvers.fitting.journal import Journal
 from dprox.solvers.fitting.problem import Estimate, Goal, Problem, by_fold
 from dprox.solvers.loop import run
-from dprox.solvers.outcome import Certificate, Record, Status
+from dprox.solvers.outcome import Certificate
 from dprox.solvers.working_sets import selection
 from dprox.solvers.working_sets.checking import Check
 from dprox.solvers.working_sets.fold_sets import FoldSets
 from dprox.solvers.working_sets.gathering import Candidates, Gatherer, Request
+from dprox.solvers.working_sets.ledger import Ledger
 from dprox.solvers.working_sets.workspaces import Kept, Workspace, solve_on
 
 _PROBES = 4  # goals that stand in for the rest while the set is far from complete
@@ -70,29 +71,26 @@ class Search:
         """Without a `first` set, one is gathered by the ranking."""
         self._design = design
         self._problem = problem
-        self._open = list(goals)
-        self._estimates = dict(starts)
+        self._ledger = Ledger(design, problem, goals, starts, journal)
         self._ranks = ranking[None]  # one ranking for all folds, or one for each
         self._journal = journal
-        self._checked: dict[Goal, Certificate] = {}
         self._solved = False  # on the present set, for a forecast
         self._exact = False  # whether checks must do without float32
-        self._margin = 0.5  # the share of the tolerance to which working sets are solved
         self._space = first() if first else self._grown(None)
 
     def anticipate(self, forecast: Callable[[list[Goal], list[Estimate]], Array]) -> None:
         """Gather what a forecast says is missing, rather than spend a check to find it."""
-        path = [goal for goal in self._open if goal.fold == 0]
+        path = [goal for goal in self._ledger.open if goal.fold == 0]
         goals = [path[place] for place in selection.spread(len(path), 2 * _PROBES)]
         for _ in range(_FORECASTS):
             if self._whole:
                 break
-            self._solve(goals, 0.0 if goals == self._open else _FORECAST_TOL)
-            self._ranks = forecast(goals, [self._estimates[goal] for goal in goals])[None]
+            self._solve(goals, 0.0 if goals == self._ledger.open else _FORECAST_TOL)
+            self._ranks = forecast(goals, [self._ledger.estimates[goal] for goal in goals])[None]
             missing = self.missing()
-            self._solved = goals == self._open and not missing
+            self._solved = goals == self._ledger.open and not missing
             self._space = self._grown(self._space) if missing else self._space
-            size, used = len(self._space.columns), max(map(len, self._supports().values()))
+            size, used = len(self._space.columns), self._ledger.largest_support()
             # A set far larger than its support is mostly the sample's noise.
             if missing < size / 4 or size > max(4 * used, 2 * self._design.limits.first_set):
                 break
@@ -114,7 +112,7 @@ class Search:
             patience=np.inf,
             callback=(lambda record, state: journal.report(record)) if journal else None,
         )
-        return self._estimates
+        return self._ledger.estimates
 
     @property
     def _ranking(self) -> Array:
@@ -128,31 +126,31 @@ class Search:
     def _rounds(self, thorough: bool) -> Iterator[Round]:
         while True:
             thorough |= self._whole
-            goals = self._open if thorough else self._probes()
+            goals = self._ledger.open if thorough else self._probes()
             if not self._solved:
-                self._solve(goals, 0.0 if thorough else _SCOUTING * self._relative_error())
+                self._solve(goals, 0.0 if thorough else _SCOUTING * self._ledger.relative_error())
             self._solved = False
             missing = 0 if self._whole else self._check(goals, gathering=thorough)
-            yield Round(self._worst())
-            if not self._open:
+            yield Round(self._ledger.worst())
+            if not self._ledger.open:
                 return
             self._space = self._grown(self._space)
             thorough = self._settled(missing) and not self.missing()
 
     def _solve(self, goals: Sequence[Goal], rough_tol: float) -> None:
         """On all columns, that also certifies and closes the goals."""
-        problem, space = self._problem, self._space
+        problem, ledger = self._problem, self._ledger
         if not self._whole:
-            problem = replace(problem, tol=max(problem.tol * self._margin, rough_tol))
-        elif self._journal and isinstance(space, Kept):
-            problem = replace(problem, note=partial(self._relay, every_step=len(goals) == 1))
-        for goal, estimate in self._solver(len(goals))(problem, goals, self._estimates).items():
-            self._estimates[goal] = estimate._replace(status=None) if rough_tol else estimate
+            problem = replace(problem, tol=max(problem.tol * ledger.margin, rough_tol))
+        elif isinstance(self._space, Kept):
+            problem = replace(problem, note=ledger.relay)
+        solved = self._solver(len(goals))(problem, goals, ledger.estimates)
+        for goal, estimate in solved.items():
+            ledger.estimates[goal] = estimate._replace(status=None) if rough_tol else estimate
             problem.note(goal, estimate)
-            if self._whole and estimate.certificate:
-                self._checked[goal] = estimate.certificate
         if self._whole:
-            self._close(goals, complete=True, final=True)
+            ledger.accept(solved)
+            self._mark(None)
 
     def _solver(self, n_goals: int) -> Callable[[Problem, Sequence[Goal], Starts], Starts]:
         """Columns that were kept generously, to save passes, are too many for each step."""
@@ -175,98 +173,36 @@ class Search:
         """One pass. Gives the number of columns that the set lacked."""
         ahead = self._gather_ahead(self._space) if gathering else None
         check = Check(
-            self._design, self._problem, goals, self._estimates, self._ranking, self._exact
+            self._design, self._problem, goals, self._ledger.estimates, self._ranking, self._exact
         ).run()
         # Copies of a column in use seem to be missing for as long as gradients are overstated.
-        self._exact |= not any(self._advanced(*pair) for pair in check.certificates.items())
-        self._checked.update(check.certificates)
+        self._exact |= not self._ledger.shows_progress(check.certificates)
         self._ranks = check.ranks
         missing = self.missing()
-        self._close(goals, complete=not missing, final=False)
-        if ahead and self._open:
+        self._ledger.judge(check.certificates, complete=not missing)
+        self._mark(self._ranking)
+        if ahead and self._ledger.open:
             self._space = ahead()
         return missing
 
-    def _advanced(self, goal: Goal, proof: Certificate) -> bool:
-        before = self._checked.get(goal)
-        return not before or proof.converged or proof.objective < before.objective * (1 - 1e-9)
-
-    def _relay(self, goal: Goal, estimate: Estimate, every_step: bool) -> None:
-        """On all columns, the solver's certificates are the true ones, and the only progress."""
-        assert self._journal and estimate.certificate
-        self._problem.note(goal, estimate)
-        if estimate.status:
-            self._journal.close(goal, estimate)
-        if every_step != bool(estimate.status):
-            self._journal.report(Record(0, 0.0, 0.0, *estimate.certificate[:3]))
-
-    def _close(self, goals: Sequence[Goal], complete: bool, final: bool) -> None:
-        """Set aside the goals that are certified, and those for which nothing more can be done."""
-        statuses, inaccurate = {}, False
-        for goal in goals:
-            estimate, certificate = self._estimates[goal], self._checked[goal]
-            status = estimate.status if final else self._verdict(estimate, certificate, complete)
-            if status is None:
-                inaccurate |= complete and estimate.status is not None
-            else:
-                statuses[goal] = status
-        self._take_losses([g for g in statuses if self._estimates[g].part_losses is None])
-        for goal, status in statuses.items():
-            closed = self._estimates[goal]._replace(certificate=self._checked[goal], status=status)
-            self._estimates[goal] = closed
-            if self._journal:
-                self._journal.close(goal, closed)
-        self._margin *= 0.1 if inaccurate else 1.0
-        self._open = [goal for goal in self._open if goal not in statuses]
+    def _mark(self, ranking: Array | None) -> None:
         if self._journal:
-            self._journal.mark(None if final else self._ranking)
-
-    def _take_losses(self, goals: Sequence[Goal]) -> None:
-        """On every part of the rows, which a Gram matrix of one fold knows nothing of."""
-        if goals:
-            points = self._problem.points(goals, [self._estimates[goal] for goal in goals])
-            losses = self._design.scores(self._problem.loss.value, points)
-            for goal, own in zip(goals, losses, strict=True):
-                self._estimates[goal] = self._estimates[goal]._replace(part_losses=own)
-
-    def _verdict(self, estimate: Estimate, proof: Certificate, complete: bool) -> Status | None:
-        if proof.converged:
-            return Status.CONVERGED
-        if not np.isfinite(proof.objective) or np.isnan(proof.gap or 0.0):
-            return Status.NON_FINITE
-        if estimate.iterations >= self._problem.max_iter:
-            return Status.MAX_ITER
-        stuck = estimate.status is Status.STALLED or self._margin < 1e-4
-        return Status.STALLED if complete and stuck else None
-
-    def _relative_error(self) -> float:
-        if not self._checked:
-            return 1.0
-        worst, null = self._worst(), self._problem.folds[0].null_objective or 1.0
-        return min(max((worst.gap or 0.0) / null, worst.stationarity or 0.0), 1.0)
-
-    def _worst(self) -> Certificate:
-        certificates = self._checked.values()
-        gaps = [c.gap for c in certificates if c.gap is not None]
-        residuals = [c.stationarity for c in certificates if c.stationarity is not None]
-        objective = float(np.nan_to_num(self._checked[min(self._checked)].objective))
-        worst = max(gaps, default=None), max(residuals, default=None)
-        return Certificate(objective, *worst, converged=not self._open)
+            self._journal.mark(ranking)
 
     def _gather_ahead(self, space: Space) -> Request | None:
         if isinstance(space, FoldSets):
             return None
-        sets = [self._estimates[goal].columns for goal in self._probes()]
-        worked_on = np.unique(np.concatenate([*self._supports().values(), *sets]))
+        sets = [self._ledger.estimates[goal].columns for goal in self._probes()]
+        worked_on = np.unique(np.concatenate([*self._ledger.supports().values(), *sets]))
         return self._gatherer().ahead(space, worked_on, self._ranking)
 
     def _settled(self, missing: int) -> bool:
         """Whether so few columns were missing that the next set is likely to be the last."""
-        support = max(map(len, self._supports().values()))
+        support = self._ledger.largest_support()
         return not self._design.limits.small_steps or missing <= max(support // 5, 8)
 
     def _grown(self, space: Space | None) -> Space:
-        supports = self._supports()
+        supports = self._ledger.supports()
         if len(self._ranks) > 1:
             apart = self._gatherer().grown_apart(space, supports, self._ranks)
             if isinstance(space, FoldSets) or apart.pay:
@@ -275,22 +211,14 @@ class Search:
         return self._gatherer().grown(space, support, self._ranking)
 
     def _gatherer(self) -> Gatherer:
-        return Gatherer(self._design, self._problem, len(self._open))
-
-    def _supports(self) -> dict[int, Array]:
-        """The columns that each fold's open goals use."""
-        supports = {}
-        for fold, path in by_fold(self._open).items():
-            used = [self._estimates[goal].support for goal in path if goal in self._estimates]
-            supports[fold] = np.flatnonzero(np.bincount(np.concatenate([NO_COLUMNS, *used])))
-        return supports
+        return Gatherer(self._design, self._problem, len(self._ledger.open))
 
     def _probes(self) -> list[Goal]:
         """A few goals spread along each fold's path, always with its smallest alpha."""
-        paths, (n_rows, n_columns) = list(by_fold(self._open).values()), self._design.shape
+        paths, (n_rows, n_columns) = list(by_fold(self._ledger.open).values()), self._design.shape
         cheap = self._design.limits.small_steps
         total = 2 * _PROBES if cheap and n_rows > n_columns else _PROBES
         count = max(total // len(paths), 3 if cheap else 1)
-        if len(self._open) <= 2 * count * len(paths):
-            return self._open
+        if len(self._ledger.open) <= 2 * count * len(paths):
+            return self._ledger.open
         return [path[place] for path in paths for place in selection.spread(len(path), count)]

@@ -12,8 +12,9 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.solvers.fista import fista
 from dprox.solvers.fitting.continuation import Solver, Starts, along_paths, data_solver
+from dprox.solvers.fitting.data_smooth import DataSmooth
 from dprox.solvers.fitting.design import Design
-from dprox.solvers.fitting.problem import DataSmooth, Goal, Objective, Problem
+from dprox.solvers.fitting.problem import Goal, Objective, Problem
 from dprox.solvers.restricted.gram import Gram
 from dprox.solvers.restricted.lockstep import in_lockstep
 from dprox.solvers.restricted.newton import Newton, largest_model
