@@ -31,22 +31,23 @@ main)
     row "$wide" "one path" "dprox adelie:float64" 3.5 "$tight"
     row "$wide" one "skglm:float64 celer:float64" 3.5 "1e-5 $gap"
     row "$sparse" "one path" "dprox adelie:float64" 3.5 "$loose"
-    row "$sparse" one "skglm:float64 celer:float64" 3.5 "1e-7 1e-8 1e-9 1e-10"
+    row "$sparse" one "skglm:float64 celer:float64" 3.5 "$gap"
     row "$genotypes" one "dprox adelie:float64" 3.5 "1e-10 1e-11 1e-12 $tight"
     row "genotypes genotypes-enet" path "dprox adelie:float64" 3.1 "1e-11 1e-12 $tight"
     row "sparse sparse-enet" cv "dprox adelie:float64" 3.1 "$loose"
-    row "wide genotypes" cv "dprox adelie:float64" 2.2 "1e-12 $tight"
+    row "$wide" cv "dprox adelie:float64" 2.2 "1e-12 $tight"
+    row tall-logistic path adelie:float64 3.5 "1e-14 1e-15 1e-16"
     row tall-logistic cv "dprox adelie:float32" 2.2 "$tight"
     row sparse-logistic cv "dprox adelie:float64" 2.2 "$loose"
+    row genotypes cv dprox 1 0
     ;;
 small)
-    row "wide-enet wide-logistic genotypes-enet genotypes-logistic" cv "dprox adelie:float64" 2.2 \
-        "$tight" --scale 0.02
-    row genotypes-logistic path "dprox adelie:float64" 3.1 "1e-11 1e-12 $tight" --scale 0.02
-    row "tall tall-logistic" "one path" "dprox adelie:float32" 3.1 "1e-12 $tight" --scale 0.02
-    row "tall tall-logistic" "one path" "skglm:float64 sklearn:gram-float64" 3.1 "1e-5 $gap" --scale 0.02
-    row "sparse sparse-logistic" "one path" "dprox adelie:float64" 3.1 "$loose" --scale 0.02
-    row "sparse sparse-logistic" one "skglm:float64" 3.1 "$gap" --scale 0.02
+    row "$genotypes" cv "dprox adelie:float64" 2.2 "$tight" --scale 0.01
+    row genotypes-logistic path "dprox adelie:float64" 3.1 "1e-12 $tight" --scale 0.01
+    row "tall tall-logistic" "one path" "dprox adelie:float32" 3.1 "1e-12 $tight" --scale 0.01
+    row "tall tall-logistic" "one path" "skglm:float64 sklearn:gram-float64" 3.1 "1e-5 $gap" --scale 0.01
+    row "sparse sparse-logistic" "one path" "dprox adelie:float64" 3.1 "$loose" --scale 0.01
+    row "sparse sparse-logistic" one "skglm:float64" 3.1 "$gap" --scale 0.01
     ;;
 real)
     row "diabetes riboflavin" "one path cv" "dprox sklearn:*64 celer:float64" 10 "1e-5 $gap"
@@ -66,6 +67,6 @@ hard)
     row "tall-correlated sorted" one "skglm:float64" 3.1 "1e-5 $gap" --scale 0.2
     row "support wide-correlated" one "dprox adelie:float64" 3.1 "$tight" --scale 0.2
     row tall-zstd "one path" "read dprox" 1 0 --scale 0.2
-    row wide-eps one dprox 1 0 --scale 0.2
+    row wide-eps one dprox 1 0 --scale 0.2 --limit 120
     ;;
 esac

@@ -54,7 +54,11 @@ class Gatherer:
             untried[held] = 0.0
             return self._candidates(worked_on, untried)
         count = min(selection.count_outside(ranking, _AT_RISK, held), len(held) // 4)
-        if not (count and limits.pilot_rows) or len(held) + count > limits.gram:
+        if (
+            limits.cheap_passes
+            or not (count and limits.pilot_rows)
+            or len(held) + count > limits.gram
+        ):
             return None
         return self._gather(self._best(held, ranking, count), space)
 

@@ -17,6 +17,7 @@ from dprox.solvers.working_sets.gathering import Gatherer, Request
 from dprox.solvers.working_sets.pilot import Forecast, Pilot, fit_pilot
 from dprox.solvers.working_sets.workspaces import gather, uses_gram
 
+_NEARLY_ORTHOGONAL = 0.01  # a density at which columns seldom share a row
 _WORTH_A_PILOT = 1024  # rows in its sample
 
 
@@ -57,6 +58,12 @@ class Opener:
         return Opening(surveyed, surveyed.ranking(surveyed.gradients[0]), start)
 
     def _from_pilot(self, pilot: Pilot) -> Opening:
+        limits = self.design.limits
+        if limits.cheap_passes and limits.density < _NEARLY_ORTHOGONAL and self._n_goals == 1:
+            # The exact gradient at the pilot's point then names the set, rare columns included.
+            pilot.sample.close()
+            surveyed = self._survey(pilot.points)
+            return Opening(surveyed, surveyed.ranking(surveyed.gradients[0]), pilot.points)
         request = self._around(pilot.support, pilot.ranking)
         surveyed = self._survey(pilot.points)
         forecast = Forecast(pilot, surveyed, self.design.shape[0])
