@@ -142,7 +142,10 @@ def _peer(run: dict | None, with_gap: bool = False) -> str:
 
 
 def _markdown(header: list[str], lines: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines])
+    """Without the columns that are empty."""
+    used = [k for k in range(len(header)) if any(line[k] for line in lines)]
+    table = [[line[k] for k in used] for line in [header, ["---"] * len(header), *lines]]
+    return "\n".join(f"| {' | '.join(line)} |" for line in table)
 
 
 def plot(rows: list[Row], file: Path) -> None:

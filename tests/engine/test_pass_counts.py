@@ -164,12 +164,13 @@ def test_a_support_as_large_as_the_rows_takes_few_epochs(monkeypatch):
 
 
 @pytest.mark.parametrize("model", [dprox.Lasso, dprox.SparseLogisticRegression])
-def test_very_sparse_data_in_memory_takes_three_passes(model):
+def test_very_sparse_data_in_memory_is_gathered_once(model):
     random = np.random.default_rng(3)
     rows, columns = np.arange(300_000) // 10, (30_000 ** random.random(300_000)).astype(int)
     X = sparse.csr_array((random.normal(size=300_000), (rows, columns)), shape=(30_000, 30_000))
     y = 1.0 * (X[:, :600:4] @ random.normal(size=150) + 0.3 * random.normal(size=30_000) > 0)
     fitted = model(0.03 * largest_alpha(X, y)).fit(X, y)
     assert np.count_nonzero(fitted.coef_) > 30
-    assert fitted.n_passes_ == 3
+    assert len(fitted.result_.history) == 1
+    assert fitted.n_passes_ <= 4  # a check is repeated if its bound on rare columns fails
     assert fitted.dual_gap_ <= 1e-6 * fitted.result_.null_objective
