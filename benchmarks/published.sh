@@ -66,7 +66,6 @@ hard)
     row "tall-eps tall-correlated sorted" "one path" "dprox sklearn:gram-float64" 3.1 "$gap" --scale 0.2
     row "tall-correlated sorted" one "skglm:float64" 3.1 "1e-5 $gap" --scale 0.2
     row "support wide-correlated" one "dprox adelie:float64" 3.1 "$tight" --scale 0.2
-    row tall-zstd "one path" "read dprox" 1 0 --scale 0.2
-    row wide-eps one dprox 1 0 --scale 0.2 --limit 120
+    row tall-zstd "one path" "read dprox" 1 0 --scale 0.3
     ;;
 esac
