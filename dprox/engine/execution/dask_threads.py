@@ -17,6 +17,9 @@ from dprox.engine.execution.threads import ThreadExecutor
 
 def open_dask_threads(dataset: Dataset, memory: int, threads: int) -> ThreadExecutor:
     arrays, shelf = dask_parts(dataset), Shelf(dataset.matrix)
+    # A block comes back from scratch while the last is in use, and the allocator keeps a third.
+    read_bytes = shelf.matrix.read_bytes
+    shelf.matrix.read_bytes = max(read_bytes, min(3 * read_bytes, memory // (2 * threads)))
     executor = ThreadExecutor(shelf.stand_in(dataset, arrays), memory, threads)
     shelf.cache = executor.cache
     cookbook = cut_graphs(arrays, dataset.matrix.bounds)
