@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.layout import SMALL_BYTES, spans
-from dprox.data.pieces import tile_bytes
+from dprox.data.layout import SMALL_BYTES
+from dprox.data.pieces import split_tile, tile_bytes
 from dprox.data.source import Source, Tile
-from dprox.engine.sweeps.sweep import line_slice
 
 
 class Held(Source):
@@ -25,7 +24,7 @@ class Held(Source):
         self.bounds = np.unique(np.arange(n_blocks + 1) * self.shape[0] // n_blocks)
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Tile]:
-        return (line_slice(self.tile, *span) for span in spans(start, stop, size))
+        return split_tile(self.tile, size, start, stop)
 
     def take(self, lines: Array) -> Tile:
         return self.tile[lines]

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import vstack
 
-from dprox.data.layout import spans
-from dprox.data.pieces import tile_bytes
+from dprox.data.pieces import split_tile, tile_bytes
 from dprox.data.source import Tile
-from dprox.data.sparse import line_range
 from dprox.engine.execution.jobs import Block
 from dprox.engine.sweeps.rows import RowReader, Rows
 from dprox.engine.sweeps.tiles import Columns
@@ -48,7 +46,7 @@ class View:
         kept = block.get(self.name) if len(self.columns) else np.empty((n_rows, 0))
         if kept is None:
             kept = self.keep(block, [self.columns.gather(tile) for tile in block.tiles(read_size)])
-        return (line_slice(kept, first, last) for first, last in spans(0, n_rows, size))
+        return split_tile(kept, size)
 
     def keep(self, block: Block, pieces: list[Tile]) -> Tile:
         kept = stack(pieces)
@@ -105,7 +103,3 @@ def stack(tiles: list[Tile]) -> Tile:
     if isinstance(tiles[0], np.ndarray):
         return tiles[0] if len(tiles) == 1 else np.concatenate(tiles)
     return tiles[0].copy() if len(tiles) == 1 else vstack(tiles, "csr")
-
-
-def line_slice(tile: Tile, first: int, last: int) -> Tile:
-    return tile[first:last] if isinstance(tile, np.ndarray) else line_range(tile, first, last)

@@ -54,6 +54,9 @@ class Opener:
                 return Opening(surveyed, surveyed.ranking(deflated_gradient(surveyed, probes)))
         elif start is None and (pilot := fit_pilot(self.design, self.task, self.alphas)):
             return self._from_pilot(pilot)
+        return self._by_gradient_at(start)
+
+    def _by_gradient_at(self, start: Points | None) -> Opening:
         surveyed = self._survey(start)
         return Opening(surveyed, surveyed.ranking(surveyed.gradients[0]), start)
 
@@ -62,8 +65,7 @@ class Opener:
         if limits.cheap_passes and limits.density < _NEARLY_ORTHOGONAL and self._n_goals == 1:
             # The exact gradient at the pilot's point then names the set, rare columns included.
             pilot.sample.close()
-            surveyed = self._survey(pilot.points)
-            return Opening(surveyed, surveyed.ranking(surveyed.gradients[0]), pilot.points)
+            return self._by_gradient_at(pilot.points)
         request = self._around(pilot.support, pilot.ranking)
         surveyed = self._survey(pilot.points)
         forecast = Forecast(pilot, surveyed, self.design.shape[0])
