@@ -211,7 +211,7 @@ def drive(cluster, problem, case, folder, pace):
 
 
 def fits_held(dask_worker):
-    return len(host_of(dask_worker).guests)
+    return len(host_of(dask_worker).fits)
 
 
 def disturbed_fit(cluster, problem, case, random, folder, faults, pace):

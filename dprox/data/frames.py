@@ -7,10 +7,11 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.dense import ArraySource, content_digest
+from dprox.data.foreign import library
 from dprox.data.layout import SMALL_BYTES, checked_shape, is_wide, tile_dtype
 from dprox.data.slabs import SlabSource
 from dprox.data.source import Dataset, Source
-from dprox.data.vectors import library, open_vector
+from dprox.data.vectors import open_vector
 from dprox.errors import InputError
 
 _Column: TypeAlias = Callable[[Any], Array]  # from a slice or an array of rows to their values

@@ -8,10 +8,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from dprox.data.files.mapped import open_array
+from dprox.data.foreign import as_numpy, library
 from dprox.data.frames import open_frame
 from dprox.data.source import Dataset, Source
 from dprox.data.sparse import SparseSource
-from dprox.data.vectors import as_dask_array, as_numpy, bare, library, open_vector
+from dprox.data.vectors import as_dask_array, bare, open_vector
 
 
 def open_matrix(X: Any) -> Source:

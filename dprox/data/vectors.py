@@ -8,16 +8,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from dprox.arrays import Array
+from dprox.data.foreign import as_numpy, library
 from dprox.data.source import Dataset, Source, Vector
 from dprox.errors import InputError
 
 _PARAMETERS = {"target": "y", "weight": "sample_weight", "offset": "offset", "part": "cv"}
-
-
-def library(value: object) -> str:
-    """The package that defines the value's type, found without importing any."""
-    packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
-    return next((name for name in packages if name in ("dask", "zarr", "pandas", "polars")), "")
 
 
 def open_vector(values: Any, role: str, rows: int) -> Vector:
@@ -94,13 +89,3 @@ def as_dask_array(values: Any) -> Any:
     types = values.dtypes if values.ndim == 2 else [values.dtype]
     nullable = any(not isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in types)
     return (values.astype(np.float64) if nullable else values).to_dask_array()
-
-
-def as_numpy(values: Any, name: str) -> Any:
-    if np.ma.is_masked(values):
-        place = np.argwhere(values.mask)[0].tolist()
-        raise InputError(f"{name} has a masked value at {place}: fill it or drop its row")
-    try:
-        return np.asarray(values)
-    except ValueError as error:
-        raise InputError(f"{name} is not a rectangular array: {error}") from None

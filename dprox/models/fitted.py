@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.foreign import library
 from dprox.data.opening import open_dataset, open_features
 from dprox.data.source import Dataset
-from dprox.data.vectors import library
 from dprox.losses.base import Loss
 from dprox.models.inputs import align, check_column_count, fitted_columns
 from dprox.models.margins import Margins, all_margins, stream_margins

@@ -9,9 +9,9 @@ from scipy.sparse import coo_array, csr_array
 
 from dprox.arrays import Array
 from dprox.data.dask.recipes import is_sparse
+from dprox.data.foreign import as_numpy
 from dprox.data.layout import tile_dtype
 from dprox.data.pieces import is_finite
-from dprox.data.vectors import as_numpy
 from dprox.errors import InputError
 
 

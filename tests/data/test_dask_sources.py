@@ -36,7 +36,7 @@ def test_recipes_give_each_blocks_rows_however_the_arrays_are_chunked(rows, colu
     values = da.from_array(sp.csr_array(X) if sparse else X, chunks=(rows, columns), asarray=False)
     bounds = open_matrix(values).bounds
     recipes = cut_graphs({"X": values, "y": da.from_array(Y, chunks=(own,))}, bounds).recipes
-    blocks = [recipe.cook() for recipe in recipes]
+    blocks = [recipe.compute() for recipe in recipes]
     np.testing.assert_array_equal(np.vstack([dense(block["X"]) for block in blocks]), X)
     assert [len(block["y"]) for block in blocks] == np.diff(bounds).tolist()
     np.testing.assert_array_equal(np.concatenate([block["y"] for block in blocks]), Y)

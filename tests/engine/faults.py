@@ -116,7 +116,7 @@ def scratch_sizes(folder):
 
 
 def open_fits(dask_worker):
-    return len(host_of(dask_worker).guests)
+    return len(host_of(dask_worker).fits)
 
 
 def holdings(dask_worker):

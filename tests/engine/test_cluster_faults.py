@@ -237,7 +237,7 @@ def test_two_fits_share_the_cluster(client, store):
 
 def test_two_fits_on_a_worker_share_one_caches_room(client, store, tmp_path):
     def cached(dask_worker):
-        return sorted(guest.executor.cache.used for guest in host_of(dask_worker).guests.values())
+        return sorted(fit.executor.cache.used for fit in host_of(dask_worker).fits.values())
 
     with (
         closing(open_executor(trapped(store, tmp_path), "8MB")) as first,

@@ -11,10 +11,10 @@ from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.data.dask.recipes import is_sparse
+from dprox.data.foreign import library
 from dprox.data.layout import BLOCK_BYTES, block_count, checked_shape, digest, tile_dtype
 from dprox.data.pieces import as_tile, split_tile, stack_tiles
 from dprox.data.source import Source, Tile
-from dprox.data.vectors import library
 
 _UNWIELDY_BYTES = 4 * BLOCK_BYTES
 

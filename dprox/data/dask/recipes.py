@@ -16,7 +16,7 @@ from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from dask.typing import Key
 
 from dprox.arrays import Array
-from dprox.data.vectors import as_numpy
+from dprox.data.foreign import as_numpy
 from dprox.errors import InputError
 
 _SHARED = -1
@@ -30,7 +30,7 @@ class Recipe:
     outputs: dict[str, Key]
     inputs: list[Key]  # shared with other blocks, or persisted on a cluster
 
-    def cook(self, inputs: Sequence[Any] = ()) -> dict[str, Any]:
+    def compute(self, inputs: Sequence[Any] = ()) -> dict[str, Any]:
         given = {key: DataNode(key, value) for key, value in zip(self.inputs, inputs, strict=True)}
         values = get(self.tasks | given, list(self.outputs.values()))
         return dict(zip(self.outputs, values, strict=True))
@@ -56,12 +56,12 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Cookbook:
+class SplitGraph:
     recipes: list[Recipe]
     shared: dict[Key, GraphNode]  # computes the recipes' inputs, unless they are persisted
 
 
-def cut_graphs(arrays: Mapping[str, Any], bounds: Array) -> Cookbook:
+def cut_graphs(arrays: Mapping[str, Any], bounds: Array) -> SplitGraph:
     """Recipes for the rows `bounds[i]:bounds[i + 1]` of these arrays, however they are chunked."""
     merged: dict[Key, Any] = {}
     for array in arrays.values():
@@ -76,7 +76,9 @@ def cut_graphs(arrays: Mapping[str, Any], bounds: Array) -> Cookbook:
     shared: dict[Key, GraphNode] = {}
     for key, owner in owners.items():
         (shared if owner == _SHARED else private[owner])[key] = graph[key]
-    return Cookbook([_recipe(*pair, graph) for pair in zip(private, outputs, strict=True)], shared)
+    return SplitGraph(
+        [_recipe(*pair, graph) for pair in zip(private, outputs, strict=True)], shared
+    )
 
 
 def chunk_bytes(chunk: Any) -> int:

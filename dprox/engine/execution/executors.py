@@ -5,9 +5,9 @@ from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from dprox.data.source import Dataset, Source
+from dprox.engine.execution.block_store import dask_parts
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.memory import budget
-from dprox.engine.execution.shelf import dask_parts
 from dprox.engine.execution.threads import ThreadExecutor, core_count, usable_threads
 
 

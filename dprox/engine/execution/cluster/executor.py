@@ -11,15 +11,15 @@ import cloudpickle
 from distributed import Client, Future
 
 from dprox.data.source import Dataset
-from dprox.engine.execution.cluster.line import DISRUPTIONS, linger
+from dprox.engine.execution.block_store import Lost
+from dprox.engine.execution.cluster.connection import DISRUPTIONS, linger
 from dprox.engine.execution.cluster.placement import Placement
-from dprox.engine.execution.cluster.roster import Member, Roster
+from dprox.engine.execution.cluster.pool import Member, WorkerPool
 from dprox.engine.execution.cluster.supply import Supply
 from dprox.engine.execution.cluster.tasks import Batch
 from dprox.engine.execution.cluster.worker import Report, merge_reports
 from dprox.engine.execution.jobs import Job, Total, Usage
 from dprox.engine.execution.memory import budget
-from dprox.engine.execution.shelf import Lost
 from dprox.engine.execution.threads import GRACE_SECONDS
 from dprox.errors import ClusterError
 
@@ -55,14 +55,14 @@ class ClusterExecutor:
         self.cache_blocks = False
         self._client = client
         self._supply = Supply(client, dataset)
-        self._roster = Roster(client, self._supply.setup(), memory, only)
+        self._pool = WorkerPool(client, self._supply.setup(), memory, only)
         self._placement: Placement[Member] = Placement(dataset.matrix.bounds)
-        self._line = self._roster.line
+        self._connection = self._pool.connection
         self._spent: list[Future] = []
         try:
-            offers = self._roster.start()
+            offers = self._pool.start()
         except BaseException:
-            self._roster.close()
+            self._pool.close()
             raise
         self.processes = min(len(offers), len(self._placement.owners))
         self.threads = max(offer.threads for offer in offers)
@@ -84,12 +84,12 @@ class ClusterExecutor:
         return cast(Total, report.total)
 
     def drop(self, name: str) -> None:
-        for member in self._roster.members:
+        for member in self._pool.members:
             member.forget(name)
 
     def close(self) -> None:
         self._release_spent()
-        self._roster.close()
+        self._pool.close()
 
     def _complete(self, job: bytes, wanted: set[int], shares: list[_Share]) -> list[Report]:
         losses: Counter[int] = Counter()
@@ -108,10 +108,12 @@ class ClusterExecutor:
 
     def _plan(self, wanted: set[int], shares: list[_Share]) -> None:
         """Add shares for the blocks that are in none."""
-        members = self._roster.engage()
+        members = self._pool.engage()
         self._discard_broken(shares)
         orphaned = not set(members).issuperset(self._placement.owners)
-        self._placement.settle(members, self._supply.homes(members, self._line) if orphaned else {})
+        self._placement.settle(
+            members, self._supply.homes(members, self._connection) if orphaned else {}
+        )
         if not shares:
             for member, moved in self._placement.rebalance(members).items():
                 member.forget(moved)  # or it could serve old values if they ever came back
@@ -122,8 +124,8 @@ class ClusterExecutor:
 
     def _attempt(self, job: bytes, shares: list[_Share]) -> list[Report]:
         new = [share for share in shares if share.report is None]
-        self._supply.deliver({one.member: one.blocks for one in new}, self._line, self.memory)
-        sent = self._line.send(job, shares[0].member.address)
+        self._supply.deliver({one.member: one.blocks for one in new}, self._connection, self.memory)
+        sent = self._connection.send(job, shares[0].member.address)
         batch = Batch(self._client)
         sweeps = [self._sweep_task(batch, share, sent) for share in new]
         tasks = iter(sweeps)
@@ -134,7 +136,7 @@ class ClusterExecutor:
             share.report = future
         self._release_spent()
         self._spent = list(set(futures[len(new) :]).difference(futures[: len(new)]))
-        return self._line.gather(futures[len(new) :])
+        return self._connection.gather(futures[len(new) :])
 
     def _release_spent(self) -> None:
         """Left until the next submission, or Dask's batching would hold that back by 10 ms."""
@@ -151,11 +153,11 @@ class ClusterExecutor:
         """Let go of what the disruption broke, and return the blocks that may have caused it."""
         if isinstance(cause, Lost):
             self._supply.borrows = False
-            for member in self._roster.engaged:
+            for member in self._pool.engaged:
                 if member.ticket.lease in cause.args:
-                    self._roster.evict(member)
-        self._roster.refresh()
-        gone = set(self._roster.engaged).difference(self._roster.members)
+                    self._pool.evict(member)
+        self._pool.refresh()
+        gone = set(self._pool.engaged).difference(self._pool.members)
         for member in gone:
             log.info("dprox lost worker %s: the others take its blocks", member.address)
         self._release_spent()
@@ -164,7 +166,7 @@ class ClusterExecutor:
         return suspects if gone else list(range(len(self._placement.owners)))
 
     def _discard_broken(self, shares: list[_Share]) -> list[_Share]:
-        members = set(self._roster.members)
+        members = set(self._pool.members)
         broken = [one for one in shares if one.member not in members or not _is_viable(one.report)]
         _release(broken)
         shares[:] = [share for share in shares if share.report is not None]

@@ -17,9 +17,9 @@ from dprox.engine.execution.allocator import (
     return_freed_memory,
     reuse_freed_memory,
 )
+from dprox.engine.execution.block_store import BlockStore, Lost
 from dprox.engine.execution.blocks import Stopped
 from dprox.engine.execution.memory import SMALLEST_BUDGET, budget, resident_bytes
-from dprox.engine.execution.shelf import Lost, Shelf
 from dprox.engine.execution.threads import ThreadExecutor
 
 SAFE_SHARE = 0.7  # of a worker's limit; Dask pauses it at 0.8
@@ -37,11 +37,11 @@ class Ticket(NamedTuple):
 
 
 @dataclass
-class Guest:
+class WorkerFit:
     """One fit's state on one worker."""
 
     executor: ThreadExecutor
-    shelf: Shelf
+    store: BlockStore
     closed: bool = False
     _chores_done: int = 0
 
@@ -53,13 +53,13 @@ class Guest:
                 self.executor.drop(chore)
             else:
                 self.executor.cache.forget(chore)
-                self.shelf.forget(chore)
+                self.store.forget(chore)
             self._chores_done = serial
 
     def close(self) -> None:
         self.closed = True
         self.executor.close()
-        self.shelf.forget(range(len(self.shelf.matrix.bounds)))
+        self.store.forget(range(len(self.store.matrix.bounds)))
         restore_allocator()
 
 
@@ -68,7 +68,7 @@ class Host:
 
     def __init__(self, worker: Any) -> None:
         self.worker = worker
-        self.guests: dict[str, Guest] = {}  # by lease
+        self.fits: dict[str, WorkerFit] = {}  # by lease
         self._turn = threading.Lock()
         self._least_bytes = 0  # the worker's size before it loaded any kernel
 
@@ -84,40 +84,40 @@ class Host:
         safe = max(int(SAFE_SHARE * limit) - at_rest, limit // 20, SMALLEST_BUDGET)
         return int(min(memory or safe, safe))
 
-    def admit(self, guest: Guest) -> None:
+    def admit(self, fit: WorkerFit) -> None:
         """The running task becomes its lease."""
         lease = str(self.worker.get_current_task())
-        self.guests[lease] = guest
+        self.fits[lease] = fit
         self.worker.loop.add_callback(self._watch_lease, lease)
 
     def dismiss(self, lease: str) -> None:
-        if guest := self.guests.pop(lease, None):
-            guest.close()
+        if fit := self.fits.pop(lease, None):
+            fit.close()
 
     @contextmanager
-    def turn(self, ticket: Ticket) -> Iterator[Guest]:
+    def turn(self, ticket: Ticket) -> Iterator[WorkerFit]:
         with self._turn:
-            guest = self.guests.get(ticket.lease)
-            if guest is None:
+            fit = self.fits.get(ticket.lease)
+            if fit is None:
                 raise Lost(ticket.lease)
             try:
-                self._prepare(guest, ticket.chores)
-                yield guest
+                self._prepare(fit, ticket.chores)
+                yield fit
             except (Lost, Stopped):
                 raise Lost(ticket.lease) from None
             finally:
-                if guest.closed:  # it may have been given more since
-                    guest.close()
+                if fit.closed:  # it may have been given more since
+                    fit.close()
 
-    def _prepare(self, guest: Guest, chores: Chores) -> None:
-        guest.do_chores(chores)
-        executor = guest.executor
-        executor.cache.used_by_others = self._cached_bytes(besides=guest)  # can only fall meanwhile
+    def _prepare(self, fit: WorkerFit, chores: Chores) -> None:
+        fit.do_chores(chores)
+        executor = fit.executor
+        executor.cache.used_by_others = self._cached_bytes(besides=fit)  # can only fall meanwhile
         reuse_freed_memory(executor.memory // (16 * executor.threads))
 
-    def _cached_bytes(self, besides: Guest | None = None) -> int:
-        guests = self.guests.copy().values()  # other threads admit and dismiss
-        return sum(guest.executor.cache.used for guest in guests if guest is not besides)
+    def _cached_bytes(self, besides: WorkerFit | None = None) -> int:
+        fits = self.fits.copy().values()  # other threads admit and dismiss
+        return sum(fit.executor.cache.used for fit in fits if fit is not besides)
 
     def _watch_lease(self, lease: str) -> None:
         task = self.worker.state.tasks.get(lease)

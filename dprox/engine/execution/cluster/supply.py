@@ -10,12 +10,12 @@ from distributed import Client, futures_of
 
 from dprox.data.dask.recipes import cut_graphs
 from dprox.data.source import Dataset
+from dprox.engine.execution.block_store import MATRIX, BlockStore, dask_parts
 from dprox.engine.execution.blocks import expected_bytes
-from dprox.engine.execution.cluster.line import Line
-from dprox.engine.execution.cluster.roster import Member
+from dprox.engine.execution.cluster.connection import Connection
+from dprox.engine.execution.cluster.pool import Member
 from dprox.engine.execution.cluster.tasks import Batch
 from dprox.engine.execution.cluster.worker import sighting
-from dprox.engine.execution.shelf import MATRIX, Shelf, dask_parts
 
 WAVE_BYTES = 2**26  # in flight at once
 
@@ -30,26 +30,26 @@ class Supply:
         self._lazy = dask_parts(dataset)
         self._sliced = [name for name, vector in self._vectors.items() if _is_resident(vector)]
         self._sliced += [MATRIX] * source.resident
-        self._cookbook = cut_graphs(self._lazy, source.bounds) if self._lazy else None
+        self._graph = cut_graphs(self._lazy, source.bounds) if self._lazy else None
         self._persisted = {future.key: future for future in futures_of(list(self._lazy.values()))}
         self._holders: dict[int, Member] = {}
         self.borrows = True
 
     def setup(self) -> bytes:
         """All that a worker needs to open the fit; small, whatever the size of the data."""
-        shelf = Shelf(self._source)
-        dataset = shelf.stand_in(Dataset(self._source, self._vectors), {*self._lazy, *self._sliced})
-        return bytes(cloudpickle.dumps((dataset, shelf, sighting(dataset))))
+        store = BlockStore(self._source)
+        dataset = store.stand_in(Dataset(self._source, self._vectors), {*self._lazy, *self._sliced})
+        return bytes(cloudpickle.dumps((dataset, store, sighting(dataset))))
 
-    def homes(self, members: list[Member], line: Line) -> dict[int, Member]:
+    def homes(self, members: list[Member], connection: Connection) -> dict[int, Member]:
         """For blocks that are made from persisted chunks, the member that has the first of them."""
-        if self._cookbook is None or not self._persisted:
+        if self._graph is None or not self._persisted:
             return {}
         by_address = {member.address: member for member in members}
-        holders = line.holders(list(self._persisted.values()))
+        holders = connection.holders(list(self._persisted.values()))
         return {
             block: by_address[address]
-            for block, recipe in enumerate(self._cookbook.recipes)
+            for block, recipe in enumerate(self._graph.recipes)
             for key in recipe.main_inputs(MATRIX)[:1]
             for address in holders.get(key, ())
             if address in by_address
@@ -59,7 +59,7 @@ class Supply:
         for block in blocks:
             self._holders.pop(block, None)
 
-    def deliver(self, shares: dict[Member, list[int]], line: Line, memory: int) -> None:
+    def deliver(self, shares: dict[Member, list[int]], connection: Connection, memory: int) -> None:
         """Hand each member the blocks of its share that it lacks."""
         if not (self._lazy or self._sliced):
             return
@@ -70,9 +70,9 @@ class Supply:
             if self._holders.get(block) is not member
         ]
         for wave in self._waves(lacking, min(WAVE_BYTES, memory // 8)):
-            self._send(wave, line)
+            self._send(wave, connection)
             self._holders |= {block: member for block, member in wave if not self._inputs(block)}
-        self._cook([pair for pair in lacking if self._inputs(pair[0])], line)
+        self._compute([pair for pair in lacking if self._inputs(pair[0])], connection)
 
     def _waves(
         self, lacking: list[tuple[int, Member]], limit: int
@@ -88,29 +88,33 @@ class Supply:
         if wave:
             yield wave
 
-    def _send(self, wave: list[tuple[int, Member]], line: Line) -> None:
+    def _send(self, wave: list[tuple[int, Member]], connection: Connection) -> None:
         parcels: dict[Member, list[Any]] = {}
         for block, member in wave:
-            recipe = self._cookbook.recipes[block] if self._cookbook else None
+            recipe = self._graph.recipes[block] if self._graph else None
             parcels.setdefault(member, []).append((block, self._slices(block), recipe))
-        sent = {one: line.send(cloudpickle.dumps(parcels[one]), one.address) for one in parcels}
+        sent = {
+            one: connection.send(cloudpickle.dumps(parcels[one]), one.address) for one in parcels
+        }
         batch = Batch(self._client)
         tasks = [batch.add(one.address, "receive", one.ticket, sent[one]) for one in sent]
-        line.gather(batch.submit(tasks))
+        connection.gather(batch.submit(tasks))
 
-    def _cook(self, blocks: list[tuple[int, Member]], line: Line) -> None:
+    def _compute(self, blocks: list[tuple[int, Member]], connection: Connection) -> None:
         """Compute the blocks that need the scheduler, all in one graph so that they share work."""
-        if self._cookbook is None or not blocks:
+        if self._graph is None or not blocks:
             return
-        homes = self.homes([member for _, member in blocks], line) if self.borrows else {}
-        batch = Batch(self._client, self._cookbook.shared)
+        homes = self.homes([member for _, member in blocks], connection) if self.borrows else {}
+        batch = Batch(self._client, self._graph.shared)
         tasks = [
-            batch.add(one.address, "cook", one.ticket, at, homes.get(at) is one, *self._inputs(at))
+            batch.add(
+                one.address, "compute", one.ticket, at, homes.get(at) is one, *self._inputs(at)
+            )
             for at, one in blocks
         ]
         futures = batch.submit(tasks)
         try:
-            line.gather(futures)
+            connection.gather(futures)
             self._holders |= dict(blocks)
         finally:
             for (block, member), future in zip(blocks, futures, strict=True):
@@ -119,7 +123,7 @@ class Supply:
                 future.release()
 
     def _inputs(self, block: int) -> list[TaskRef]:
-        return list(map(TaskRef, self._cookbook.recipes[block].inputs)) if self._cookbook else []
+        return list(map(TaskRef, self._graph.recipes[block].inputs)) if self._graph else []
 
     def _slices(self, block: int) -> dict[str, Any]:
         start, stop = self._source.bounds[block : block + 2].tolist()
@@ -132,7 +136,7 @@ class Supply:
 
     def _parcel_bytes(self, block: int) -> int:
         lines = int(self._source.bounds[block + 1] - self._source.bounds[block])
-        in_graph = self._cookbook.recipes[block].data_bytes if self._cookbook else 0
+        in_graph = self._graph.recipes[block].data_bytes if self._graph else 0
         in_matrix = expected_bytes(self._source, lines) if self._source.resident else 0
         return in_graph + in_matrix + 8 * lines * len(self._sliced)
 

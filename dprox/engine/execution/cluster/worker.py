@@ -14,9 +14,9 @@ from distributed import get_worker
 import dprox
 from dprox.data.layout import digest
 from dprox.data.source import Dataset
-from dprox.engine.execution.cluster.host import Guest, Ticket, host_of
+from dprox.engine.execution.block_store import BlockStore, BlockStoreSource, BlockStoreVector
+from dprox.engine.execution.cluster.host import Ticket, WorkerFit, host_of
 from dprox.engine.execution.jobs import Usage
-from dprox.engine.execution.shelf import Shelf, ShelvedSource, ShelvedVector
 from dprox.engine.execution.threads import ThreadExecutor, usable_threads
 from dprox.errors import ClusterError
 
@@ -40,13 +40,13 @@ def open_fit(version: str, setup: bytes, memory: int | None, neighbours: int) ->
     logging.getLogger("distributed.worker").addFilter(_is_not_our_failure)
     if version != dprox.__version__:
         raise ClusterError(f"has dprox {dprox.__version__}, but the driver has {version}")
-    dataset, shelf = _visible_dataset(setup)
+    dataset, store = _visible_dataset(setup)
     host = host_of()
     nbytes = host.budget(memory, neighbours)
     threads = usable_threads(dataset.matrix, nbytes, host.worker.state.nthreads)
     executor = ThreadExecutor(dataset, nbytes, threads, host.worker.local_directory)
-    shelf.cache = executor.cache
-    host.admit(Guest(executor, shelf))
+    store.cache = executor.cache
+    host.admit(WorkerFit(executor, store))
     return Offer(threads, nbytes)
 
 
@@ -55,28 +55,28 @@ def close_fit(lease: str) -> None:
 
 
 def receive(ticket: Ticket, parcel: bytes) -> None:
-    """Shelve blocks, or the recipes for them."""
-    with host_of().turn(ticket) as guest:
+    """Store blocks, or the recipes for them."""
+    with host_of().turn(ticket) as fit:
         for index, values, recipe in pickle.loads(parcel):
-            guest.shelf.store(index, values)
+            fit.store.put(index, values)
             if recipe is not None:
-                guest.shelf.add_recipe(index, recipe)
+                fit.store.add_recipe(index, recipe)
                 if recipe.data_bytes and not recipe.inputs:  # the data must count against memory
-                    guest.shelf.cook(index)
+                    fit.store.compute(index)
 
 
-def cook(ticket: Ticket, index: int, borrow: bool, *inputs: Any) -> None:
-    with host_of().turn(ticket) as guest:
-        guest.shelf.cook(index, inputs, borrow)
+def compute(ticket: Ticket, index: int, borrow: bool, *inputs: Any) -> None:
+    with host_of().turn(ticket) as fit:
+        fit.store.compute(index, inputs, borrow)
 
 
 def sweep(ticket: Ticket, job: bytes, blocks: Any, cache_blocks: bool) -> Report:
     """This worker's share of a pass."""
     cancelled = _cancellation()
-    with host_of().turn(ticket) as guest:
-        began, executor = perf_counter(), guest.executor
+    with host_of().turn(ticket) as fit:
+        began, executor = perf_counter(), fit.executor
         executor.usage, executor.cache_blocks = Usage(), cache_blocks
-        total = executor.run(pickle.loads(job), blocks, lambda: guest.closed or cancelled())
+        total = executor.run(pickle.loads(job), blocks, lambda: fit.closed or cancelled())
         lines = int(np.diff(executor.dataset.matrix.bounds)[blocks].sum())
         effort = (ticket.lease, lines, perf_counter() - began)
         return Report(total, replace(executor.usage, tasks=1), [effort])
@@ -97,24 +97,24 @@ def merge_reports(job: Any, reports: list[Report], tasks: int = 0) -> Report:
 def sighting(dataset: Dataset) -> str:
     """A digest of the stored parts as this process sees them. Listing remote files costs money."""
     source = dataset.matrix
-    vectors = [v for v in dataset.vectors.values() if not isinstance(v, ShelvedVector)]
+    vectors = [v for v in dataset.vectors.values() if not isinstance(v, BlockStoreVector)]
     marks = [np.asarray(vector[:64]).tolist() for vector in vectors]
-    if isinstance(source, ShelvedSource):
+    if isinstance(source, BlockStoreSource):
         return digest(marks)
     return digest(marks, source.take(np.arange(1)).sum() if source.remote else source.fingerprint())
 
 
-def _visible_dataset(setup: bytes) -> tuple[Dataset, Shelf]:
+def _visible_dataset(setup: bytes) -> tuple[Dataset, BlockStore]:
     advice = "keep the data at a path or URL that is the same on every machine"
     try:
-        dataset, shelf, expected = pickle.loads(setup)
+        dataset, store, expected = pickle.loads(setup)
         seen = sighting(dataset)
     except Exception as error:
         raise ClusterError(f"cannot read the data ({error}): {advice}") from error
     if seen != expected:
         place = dataset.matrix.describe().get("location", "the data")
         raise ClusterError(f"does not see the same files as the driver at {place}: {advice}")
-    return dataset, shelf
+    return dataset, store
 
 
 def _cancellation() -> Callable[[], bool]:

@@ -12,9 +12,15 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 import dprox
+from dprox.engine.execution.cluster.connection import (
+    DISRUPTIONS,
+    POLL_SECONDS,
+    Connection,
+    Disrupted,
+    linger,
+)
 from dprox.engine.execution.cluster.health import Health, setting
 from dprox.engine.execution.cluster.host import Chores, Ticket
-from dprox.engine.execution.cluster.line import DISRUPTIONS, POLL_SECONDS, Disrupted, Line, linger
 from dprox.engine.execution.cluster.tasks import Batch
 from dprox.engine.execution.cluster.worker import Offer
 from dprox.errors import ClusterError, DproxError, InputError
@@ -44,7 +50,7 @@ class Member:
         self.chores[next(self._serials)] = what
 
 
-class Roster:
+class WorkerPool:
     def __init__(
         self, client: Client, setup: bytes, memory: int | None, only: Container[str] | None
     ) -> None:
@@ -55,7 +61,7 @@ class Roster:
         self._refresh_at = 0.0
         self._started = False
         self.engaged: list[Member] = []
-        self.line = Line(client, self._watch)
+        self.connection = Connection(client, self._watch)
 
     @property
     def members(self) -> list[Member]:
@@ -71,12 +77,12 @@ class Roster:
                 self._await_leases()
                 continue
             with suppress(*DISRUPTIONS):
-                offers = self.line.gather([member.lease for member in self.engaged])
+                offers = self.connection.gather([member.lease for member in self.engaged])
                 self._started = True
                 return offers
 
     def refresh(self) -> None:
-        workers = self.line.workers()
+        workers = self.connection.workers()
         # The answer grows with the cluster, so larger ones are asked less often.
         self._refresh_at = monotonic() + POLL_SECONDS * max(1, len(workers) / WORKERS_PER_POLL)
         healthy = self._health.healthy(workers)
@@ -90,7 +96,7 @@ class Roster:
         self._invite(running - self._known.keys() - self._refused.keys(), workers)
 
     def engage(self) -> list[Member]:
-        """The members whose loss will now disrupt `line`. Waits a limited time for the first."""
+        """The members whose loss now disrupts `connection`. Waits a while for the first."""
         self._refresh_if_due()
         patience, demand = setting("wait-for-workers"), None
         deadline = monotonic() + patience

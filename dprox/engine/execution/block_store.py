@@ -10,9 +10,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.data.foreign import library
 from dprox.data.pieces import as_tile, split_tile, stack_tiles, tile_bytes
 from dprox.data.source import Dataset, Source, Tile
-from dprox.data.vectors import library
 from dprox.engine.execution.cache import Cache
 from dprox.engine.execution.memory import format_size
 from dprox.errors import DproxError
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dprox.data.dask.recipes import Recipe
 
 MATRIX = "X"
-_LAYOUT = ("shape", "dtype", "bounds", "nbytes", "transposed", "sparse", "read_bytes")
+_LAYOUT = ("shape", "dtype", "bounds", "nbytes", "transposed", "sparse")
 
 
 class Lost(Exception):
@@ -37,25 +37,26 @@ def dask_parts(dataset: Dataset) -> dict[str, Any]:
     return {name: part for name, part in parts.items() if library(part) == "dask"}
 
 
-class Shelf:
+class BlockStore:
     """Holds such blocks in up to half of a cache, and the rest in scratch."""
 
-    cache: Cache  # given by the process that uses the shelf
+    cache: Cache  # given by the process that uses the block store
 
-    def __init__(self, source: Source) -> None:
-        self.matrix = ShelvedSource(self, source)
+    def __init__(self, source: Source, read_room: int = 0) -> None:
+        """`read_room` is the most that a thread may set aside for blocks that are on their way."""
+        self.matrix = BlockStoreSource(self, source, read_room)
         self._recipes: dict[int, Recipe] = {}
         self._borrowed: dict[int, weakref.ref[Any]] = {}
 
     def stand_in(self, dataset: Dataset, names: Collection[str]) -> Dataset:
-        """The dataset with the parts of these names read from the shelf."""
+        """The dataset with the parts of these names read from the block store."""
         vectors = {
-            name: ShelvedVector(self, name, vector.shape) if name in names else vector
+            name: BlockStoreVector(self, name, vector.shape) if name in names else vector
             for name, vector in dataset.vectors.items()
         }
         return Dataset(self.matrix if MATRIX in names else dataset.matrix, vectors)
 
-    def store(self, index: int, values: dict[str, Any]) -> None:
+    def put(self, index: int, values: dict[str, Any]) -> None:
         for name, value in values.items():
             if not self._keep(index, name, self._normal(name, value)):
                 raise DproxError(
@@ -66,20 +67,20 @@ class Shelf:
     def add_recipe(self, index: int, recipe: "Recipe") -> None:
         self._recipes[index] = recipe
 
-    def cook(self, index: int, inputs: Sequence[Any] = (), borrow: bool = False) -> None:
+    def compute(self, index: int, inputs: Sequence[Any] = (), borrow: bool = False) -> None:
         """Compute and store a block. To `borrow` is to use a persisted chunk where it lies."""
         if index not in self._recipes:
             raise Lost
-        values = self._recipes.pop(index).cook(inputs)
+        values = self._recipes.pop(index).compute(inputs)
         if borrow and any(values.get(MATRIX) is chunk for chunk in inputs):
             self._borrowed[index] = weakref.ref(values.pop(MATRIX))  # Dask may still spill it
-        self.store(index, values)
+        self.put(index, values)
 
     def fetch(self, index: int, name: str) -> Any:
         if (value := self.cache.get(index, _key(name))) is not None:
             return value
         if index in self._recipes:
-            return self._cook_on_demand(index, name)
+            return self._compute_on_demand(index, name)
         chunk = self._borrowed[index]() if name == MATRIX and index in self._borrowed else None
         if chunk is None:
             raise Lost
@@ -90,12 +91,12 @@ class Shelf:
             self._recipes.pop(index, None)
             self._borrowed.pop(index, None)
 
-    def _cook_on_demand(self, index: int, wanted: str) -> Any:
+    def _compute_on_demand(self, index: int, wanted: str) -> Any:
         """What cannot be kept is computed again when it is next read."""
         recipe = self._recipes[index]
         if in_memory := recipe.ready_made(wanted):
-            return self._normal(wanted, in_memory.cook()[wanted])
-        values = {name: self._normal(name, value) for name, value in recipe.cook().items()}
+            return self._normal(wanted, in_memory.compute()[wanted])
+        values = {name: self._normal(name, value) for name, value in recipe.compute().items()}
         for name, value in values.items():
             if not recipe.ready_made(name):
                 self._keep(index, name, value)
@@ -109,14 +110,16 @@ class Shelf:
         return put(spare=self.cache.capacity // 2) or put()
 
 
-class ShelvedSource(Source):
+class BlockStoreSource(Source):
     """Has the layout of another source, and none of its data."""
 
     resident = True
 
-    def __init__(self, shelf: Shelf, original: Source) -> None:
-        self._shelf = shelf
+    def __init__(self, store: BlockStore, original: Source, read_room: int) -> None:
+        self._store = store
         vars(self).update({name: getattr(original, name) for name in _LAYOUT})
+        # A block comes back from scratch while the last is in use, and the allocator keeps a third.
+        self.read_bytes = max(original.read_bytes, min(3 * original.read_bytes, read_room))
 
     def block_of(self, line: int) -> int:
         return int(np.searchsorted(self.bounds, line, side="right")) - 1
@@ -124,7 +127,7 @@ class ShelvedSource(Source):
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Tile]:
         for index in range(self.block_of(start), self.block_of(stop - 1) + 1):
             first, last = self.bounds[index : index + 2].tolist()
-            block = self._shelf.fetch(index, MATRIX)
+            block = self._store.fetch(index, MATRIX)
             yield from split_tile(block, size, max(start, first) - first, min(stop, last) - first)
 
     def take(self, lines: Array) -> Tile:
@@ -134,7 +137,7 @@ class ShelvedSource(Source):
         blocks = np.searchsorted(self.bounds, lines, side="right") - 1
         return stack_tiles(
             [
-                self._shelf.fetch(index, MATRIX)[lines[blocks == index] - self.bounds[index]]
+                self._store.fetch(index, MATRIX)[lines[blocks == index] - self.bounds[index]]
                 for index in np.unique(blocks).tolist()
             ]
         )
@@ -147,16 +150,16 @@ class ShelvedSource(Source):
 
 
 @dataclass(frozen=True)
-class ShelvedVector:
+class BlockStoreVector:
     """A vector that is read a whole block at a time."""
 
-    shelf: Shelf
+    store: BlockStore
     name: str
     shape: tuple[int, ...]
 
     def __getitem__(self, rows: slice) -> Any:
-        return self.shelf.fetch(self.shelf.matrix.block_of(rows.start), self.name)
+        return self.store.fetch(self.store.matrix.block_of(rows.start), self.name)
 
 
 def _key(name: str) -> str:
-    return f"shelf/{name}"
+    return f"blocks/{name}"

@@ -11,8 +11,8 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
+from dprox.engine.execution.block_store import Lost
 from dprox.engine.execution.cluster.health import setting
-from dprox.engine.execution.shelf import Lost
 from dprox.errors import ClusterError
 
 POLL_SECONDS = 0.2
@@ -34,7 +34,7 @@ DISRUPTIONS = (
 )
 
 
-class Line:
+class Connection:
     """The driver's connection to the cluster.
 
     While it waits for workers it calls `watch`, which raises if the wait may never end.
