@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.copying import copy_into
 from dprox.data.layout import (
     SMALL_BYTES,
     checked_shape,
@@ -18,6 +17,7 @@ from dprox.data.layout import (
 )
 from dprox.data.source import Source
 from dprox.errors import InputError
+from dprox.tiles.copying import copy_into
 
 
 class ArraySource(Source):

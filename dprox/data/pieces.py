@@ -8,8 +8,9 @@ from scipy.sparse import csr_array, vstack
 
 from dprox.data.layout import spans
 from dprox.data.source import Source, Tile
-from dprox.data.sparse import SparseSource, csr_tile, line_range
+from dprox.data.sparse import SparseSource
 from dprox.errors import InputError
+from dprox.tiles.sparse import csr_tile, line_range
 
 
 def as_tile(chunk: Any, source: Source) -> Tile:

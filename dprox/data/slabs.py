@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.copying import copy_into
 from dprox.data.layout import aligned_spans, checked_shape, even_bounds, runs, spans, tile_dtype
 from dprox.data.source import Source
+from dprox.tiles.copying import copy_into
 
 _SLAB_BYTES = 4 << 20  # smaller granules are read together, which hides the cost of a request
 

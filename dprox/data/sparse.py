@@ -1,4 +1,4 @@
-"""SciPy's sparse matrices as sources, and the making of sparse tiles."""
+"""SciPy's sparse matrices as sources."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -12,8 +12,7 @@ from dprox.arrays import Array
 from dprox.data.layout import block_count, checked_shape, digest, spans, tile_dtype
 from dprox.data.source import Source
 from dprox.errors import InputError
-
-_INT32_MAX = np.iinfo(np.int32).max
+from dprox.tiles.sparse import INT32_MAX, csr_tile, line_range
 
 
 class CompressedSource(Source):
@@ -31,7 +30,7 @@ class CompressedSource(Source):
         if len(indptr) != lines + 1 or indptr[0] != 0 or np.any(indptr[1:] < indptr[:-1]):
             raise InputError(f"X is damaged: its `indptr` does not delimit {lines} lines")
         self._entries = int(indptr[-1])
-        self._entry_bytes = self.dtype.itemsize + (4 if self._width <= _INT32_MAX else 8)
+        self._entry_bytes = self.dtype.itemsize + (4 if self._width <= INT32_MAX else 8)
         self.nbytes = self._entries * self._entry_bytes + 4 * lines
         self.bounds = self._balanced_bounds(indptr)
 
@@ -85,27 +84,6 @@ class SparseSource(CompressedSource):
         if self._duplicates:
             tile.sum_duplicates()
         return csr_tile(np.asarray(tile.data, self.dtype), tile.indices, tile.indptr, self._width)
-
-
-def csr_tile(data: Array, indices: Array, indptr: Array, width: int) -> csr_array:
-    """A CSR array on these very arrays where their types allow, with int32 indices if they fit.
-
-    SciPy's constructor would check them, and copy any that is a small view of a large array.
-    """
-    index = np.int32 if max(width, len(data)) <= _INT32_MAX else np.int64
-    tile = csr_array.__new__(csr_array)
-    tile._shape, tile.maxprint = (len(indptr) - 1, width), 50
-    tile.data = np.ascontiguousarray(data)
-    tile.indices = np.ascontiguousarray(indices, index)
-    tile.indptr = np.ascontiguousarray(indptr, index)
-    return tile
-
-
-def line_range(lines: csr_array, start: int, stop: int) -> csr_array:
-    """Rows `start:stop`, sharing their entries with `lines`."""
-    indptr = lines.indptr[start : stop + 1]
-    entries = slice(indptr[0], indptr[-1])
-    return csr_tile(lines.data[entries], lines.indices[entries], indptr - indptr[0], lines.shape[1])
 
 
 def check_indices(lines: csr_array, name: str) -> None:

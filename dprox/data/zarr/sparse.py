@@ -9,10 +9,11 @@ from scipy.sparse import csr_array, vstack
 
 from dprox.arrays import Array
 from dprox.data.layout import digest, spans
-from dprox.data.sparse import CompressedSource, check_indices, csr_tile, has_duplicates
+from dprox.data.sparse import CompressedSource, check_indices, has_duplicates
 from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.stored import StoredArray
 from dprox.errors import InputError
+from dprox.tiles.sparse import csr_tile
 
 _MEMBERS = ("data", "indices", "indptr")
 _BATCH = 1 << 16  # entries that are worth a request of their own

@@ -10,7 +10,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.copying import copy_into
 from dprox.data.layout import spans
 from dprox.data.source import Dataset, Source, Tile
 from dprox.engine.designs.held import Held
@@ -39,6 +38,7 @@ from dprox.engine.sweeps.statistics import require_finite
 from dprox.engine.sweeps.tiles import Columns
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Limits, Moments, Points, Sums, Targets
+from dprox.tiles.copying import copy_into
 
 _LOSS_ENTRIES = 2**17  # margins that go through the loss at once, so that they stay in cache
 

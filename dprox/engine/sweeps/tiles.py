@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.data.source import Tile
-from dprox.data.sparse import csr_tile
 from dprox.engine.sweeps import kernels, kernels_sparse
+from dprox.tiles.sparse import csr_tile
 
 
 def arrays(tile: csr_array) -> kernels_sparse.Csr:
