@@ -3,6 +3,7 @@
 import re
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,10 +17,13 @@ from dprox.cli.data import raw_files
 from dprox.cli.output import check_out, print_fields, print_json
 from dprox.cli.progress import logger, note
 from dprox.cli.summary import class_labels
-from dprox.data.opening import open_dataset
+from dprox.data.opening import open_dataset, open_features
+from dprox.data.source import Dataset
+from dprox.data.traits import FAM
 from dprox.errors import InputError
 from dprox.models.files import read_fitted
 from dprox.models.fitted import Fitted, Predictor
+from dprox.models.inputs import open_with_trait
 from dprox.models.margins import Margins
 from dprox.models.outputs import Outputs, chosen_class, has_link
 from dprox.models.scores import Scores
@@ -45,11 +49,38 @@ def _margins(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator
         from dprox.cli.raw_margins import FilePredictor
 
         return FilePredictor(model, arguments.target).on_files(files)
-    dataset = open_dataset(arguments.data[0], target=arguments.target)
+    if arguments.target is None:
+        dataset = _with_fitted_target(model, arguments.data[0])
+    else:
+        dataset = open_dataset(arguments.data[0], target=arguments.target)
     first = (dataset.encoding or {}).get("first_index")
     if first is not None and first != (model.encoding_ or {}).get("first_index", first):
         raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
     return Predictor(model).stream(dataset)
+
+
+def _with_fitted_target(model: Fitted, location: str) -> Dataset:
+    """The data with the target that the model was fitted to, or else with none."""
+    fitted = model.encoding_ or {}
+    try:
+        if dataset := open_with_trait(location, model.encoding_):
+            return dataset
+    except InputError as error:
+        return _unscored(open_features(location), str(error))
+    unrecorded = Predictor(model).from_first_release and not fitted
+    dataset = (open_dataset if unrecorded or fitted.get("kind") == FAM else open_features)(location)
+    stored = dataset.encoding or {}
+    if unrecorded and stored.get("kind") == FAM:
+        note("The model does not record its target. The scores are for the fam file's phenotype.")
+    wanted = "the fam file's phenotype" if fitted.get("kind") == FAM else fitted.get("target")
+    if wanted and (found := stored.get("target")) and found.casefold() != wanted.casefold():
+        return _unscored(dataset, f"The model's target is {wanted}, but the data's is {found}.")
+    return dataset
+
+
+def _unscored(dataset: Dataset, cause: str) -> Dataset:
+    note(f"{cause} Nothing is scored; --target names a column to score against.")
+    return replace(dataset, vectors={})
 
 
 def _write(file: BinaryIO, batches: Iterator[Margins], columns: "_Columns", scores: Scores) -> int:

@@ -56,5 +56,6 @@ class LinearModel(Options, Fitted, ABC):
         self.n_features_in_ = self.coef_.shape[-1]
         self.alpha_, self.loss_ = float(path.alphas[index]), run.loss
         self.encoding_, self.result_ = run.dataset.encoding, path.result
+        self._keep_variant_means(run.dataset)
         self.dual_gap_ = path.result.gap
         self.n_iter_, self.n_passes_ = path.result.n_iter, path.result.n_passes

@@ -21,7 +21,7 @@ from dprox.models.results import Result
 
 Model = TypeVar("Model", bound=Fitted)
 
-FORMAT, VERSION = "dprox-model", 1
+FORMAT, VERSION = "dprox-model", 2
 _OF_ONE_RUN = ("checkpoint", "memory", "verbose")  # options that belong to a machine, not a model
 _DAMAGE = (
     AttributeError,
@@ -60,13 +60,13 @@ def read_model(path: str | PathLike[str], build: Callable[[str, dict[str, Any]],
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes())
             version = {FORMAT: header["version"]}[header["format"]]
-            if version == VERSION:
+            if version in range(1, VERSION + 1):
                 return _rebuild(header, arrays, build)
     except _DAMAGE as error:
         if isinstance(error, OSError) and error.filename:
             raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
         raise InputError(f"{path} is not a dprox model file, or it is damaged.") from error
-    raise InputError(f"{path} has format {version!r}; this dprox reads format {VERSION}.")
+    raise InputError(f"{path} has format {version!r}; this dprox reads formats 1 to {VERSION}.")
 
 
 def read_fitted(path: str | PathLike[str]) -> Fitted:
@@ -100,6 +100,8 @@ def _rebuild(
         raise ValueError("unexpected entries")
     model = build(header["estimator"], options)
     model.__dict__.update(fitted)
+    if header["version"] == 1:
+        model.format_version_ = 1
     if not _is_consistent(model):
         raise ValueError("the parts of the model do not fit together")
     return model
@@ -108,13 +110,14 @@ def _rebuild(
 def _is_consistent(model: Fitted) -> bool:
     predictor = Predictor(model)
     coef, intercept, names = predictor.coef, predictor.intercept, predictor.names
-    n_columns, width = coef.shape
+    (n_columns, width), means = coef.shape, predictor.means
     return bool(
         isinstance(model.loss_, Loss)
         and isinstance(model.result_, Result)
         and coef.dtype == intercept.dtype == np.float64
         and (model.n_features_in_, intercept.shape) == (n_columns, (width,))
         and (names is None or names.shape == (n_columns,))
+        and (means is None or (means.shape, means.dtype.kind) == ((n_columns,), "f"))
         and model.loss_.classifies == hasattr(model, "classes_")
         and (not model.loss_.classifies or model.classes_.shape == (max(width, 2),))
     )

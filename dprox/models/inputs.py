@@ -8,6 +8,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.opening import open_dataset
 from dprox.data.source import Dataset
+from dprox.data.traits import TRAIT, without_trait_name
 from dprox.errors import InputError
 from dprox.models.warning import warn
 
@@ -17,9 +18,28 @@ def open_labelled(X: Any, y: Any, sample_weight: Any, offset: Any, classifies: b
     dataset = open_dataset(X, y, sample_weight=sample_weight, offset=offset)
     if "target" not in dataset.vectors:
         raise InputError("The model requires y to be passed, but the target y is None.")
+    if y is not None:
+        dataset = without_trait_name(dataset)
     if classifies:
         _require_one_label_per_row(y, dataset.vectors["target"].shape)
     return dataset
+
+
+def open_with_trait(X: Any, encoding: dict[str, Any] | None) -> Dataset | None:
+    """The data with the trait that a model was fitted to, or None if that has no name.
+
+    Data that is open already keeps the target that was chosen for it.
+    """
+    if encoding is None or encoding.get("kind") != TRAIT or isinstance(X, Dataset):
+        return None
+    causes = []
+    for target in encoding["lookups"]:
+        try:
+            return open_dataset(X, target=target)
+        except InputError as error:
+            causes.append(str(error).rstrip("."))
+    cause = "; ".join(causes) or "it came from a table without identifiers or a header"
+    raise InputError(f"The model's target, {encoding['target']!r}, was not found: {cause}.")
 
 
 def _require_one_label_per_row(y: Any, shape: tuple[int, ...]) -> None:

@@ -13,7 +13,7 @@ from dprox.errors import InputError
 from dprox.models.base import LinearModel
 from dprox.models.files import write_model
 from dprox.models.fitted import Predictor
-from dprox.models.inputs import fitted_columns, open_labelled
+from dprox.models.inputs import fitted_columns, open_labelled, open_with_trait
 from dprox.models.labels import takes_many_classes
 from dprox.models.outputs import Outputs, has_link
 from dprox.models.scores import Scores, require_targets
@@ -53,6 +53,8 @@ class Estimator(LinearModel, BaseEstimator):
         """The accuracy of a classifier, or the R^2 of a regressor. Rows are streamed."""
         predictor = self._predictor()
         scores, X = Scores(predictor.outputs), fitted_columns(X, predictor.names)
+        if y is None:
+            X = open_with_trait(X, self.encoding_) or X
         dataset = open_labelled(X, y, sample_weight, offset, self.loss_.classifies)
         for batch in require_targets(predictor.stream(dataset)):
             scores.add(batch)

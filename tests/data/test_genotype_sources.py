@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import zarr
 from bed_reader import open_bed
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from source_checks import check_source, mean_filled, read_all, write_plink, write_vcf
+from source_checks import check_source, mean_filled, read_all, write_plink, write_text, write_vcf
 
 from dprox.data.genotypes.panels import variant_names
 from dprox.data.opening import open_dataset, open_features, open_matrix
@@ -25,8 +26,10 @@ def genotypes(samples, variants, missing=0.0):
 
 
 def allele_counts(calls):
-    counts = np.where((calls == -1).any(axis=2), np.nan, (calls > 0).sum(axis=2))
-    return mean_filled(counts.T)
+    """As PLINK imports them: a haploid call is a homozygous one."""
+    ploidy = (calls != -2).sum(axis=2)
+    counts = (calls > 0).sum(axis=2) * np.where(ploidy == 1, 2, 1)
+    return mean_filled(np.where((calls == -1).any(axis=2) | (ploidy == 0), np.nan, counts).T)
 
 
 def trait(dataset):
@@ -120,6 +123,14 @@ def test_phenotype_tables_are_matched_to_the_samples(bed, tmp_path, name, text, 
         ("IID mass\ns0 1\ns0 2\n", "'s0' occurs more than once"),
         ("IID mass\nx0 1\n", "lists none of the samples"),
         ("mouse mass\nS3 1\nS2 2\nS1 3\nS0 4\n", "lists none of the samples"),
+        ("eid mass\n4 1\n4 2\n4 3\n1 4\n", "lists none of the samples"),
+        ("mouse mass\n2004 1\n2003 2\n2002 3\n2001 4\n", "lists none.*'mouse'"),
+        ("mouse mass\n2004.0 1\n2004.0 2\n2002.0 3\n2001.0 4\n", "lists none"),
+        ("mouse mass\n1-a 1\n1-b 2\nNA 3\n2-a 4\n", "lists none"),
+        ("mouse mass\nx1 1\nx2 2\n", "lists none"),
+        ("mouse mass\ns3 1\ns4 2\ns5 3\ns6 4\n", "lists only 1 of the samples"),
+        ("IID mass\ns0 1\ns1 18_24\n", "'18_24', which is not a number"),
+        ("IID mass\n", "no rows"),
         ("IID mass\ns0 NA\n", "no value for any sample"),
         ("IID mass\ns0 1\ns1\n", "number of columns changed"),
     ],
@@ -129,6 +140,63 @@ def test_bad_phenotype_tables_are_refused(bed, tmp_path, text, message):
         (tmp_path / "set.pheno").write_text(text)
     with pytest.raises(InputError, match=message):
         open_dataset(bed, target="mass")
+
+
+def numbered(bed, ids):
+    Path(bed).with_suffix(".fam").write_text("".join(f"{id} {id} 0 0 0 -9\n" for id in ids))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "eid,mass\n4.0,4.5\n3.0,3.5\n2.0,2.5\n1.0,1.5\n",
+        "FID,IID,mass\n4.0,4.0,4.5\n3.0,3.0,3.5\n2.0,2.0,2.5\n1.0,1.0,1.5\n",
+        "eid,rank,mass\n4,1,4.5\n3,2,3.5\n2,3,2.5\n1,4,1.5\n",
+        ",mass\n0,1.5\n1,2.5\n2,3.5\n3,4.5\n",
+        ",mass\n4,4.5\n3,3.5\n2,2.5\n1,1.5\n",
+    ],
+)
+def test_numeric_identifiers_are_matched_as_pandas_writes_them(bed, tmp_path, text):
+    numbered(bed, [1, 2, 3, 4])
+    (tmp_path / "t.csv").write_text(text)
+    assert trait(open_dataset(bed, target=f"{tmp_path}/t.csv:mass")) == [1.5, 2.5, 3.5, 4.5]
+
+
+@pytest.mark.parametrize("column", ["1", "2", "3"])
+def test_another_cohorts_table_is_not_used_in_row_order(bed, tmp_path, column):
+    numbered(bed, range(1001, 1005))
+    (tmp_path / "set.pheno").write_text("".join(f"{id} {id} 1.5\n" for id in range(2001, 2005)))
+    with pytest.raises(InputError, match="lists none of the samples, such as '1001'"):
+        open_dataset(bed, target=column)
+
+
+def test_identifiers_that_lost_their_zeros_are_refused(bed, tmp_path):
+    numbered(bed, ["099", "100", "101", "102"])
+    (tmp_path / "set.pheno").write_text("IID mass\n99 1\n100 2\n101 3\n102 4\n")
+    with pytest.raises(InputError, match="lists '99' but not the sample '099'"):
+        open_dataset(bed, target="mass")
+
+
+@pytest.mark.parametrize("centimorgans", ["0 ", ""])
+def test_a_bim_may_lack_centimorgans_and_exclude_variants(tmp_path, centimorgans):
+    counts = genotypes(9, 4, missing=0.2)
+    bed = write_plink(tmp_path / "set", counts)
+    variants = [("rs1", 10), ("rs2", -20), (".", 30), ("rs4", 0)]
+    lines = [f"1 {name} {centimorgans}{position} A G\n" for name, position in variants]
+    (tmp_path / "set.bim").write_text("".join(lines))
+    dataset = open_dataset(bed)
+    assert dataset.feature_names.tolist() == ["rs1_A", "1:30_A", "rs4_A"]
+    check_source(dataset.matrix, mean_filled(counts[:, [0, 2, 3]]), 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("1 rs 0 752 A", "should be allele A1"), ("1 rs 0 -5 A G", "excludes every variant")],
+)
+def test_a_bim_without_usable_variants_is_refused(bed, tmp_path, line, message):
+    (tmp_path / "set.bim").write_text(f"{line}\n" * 3)
+    with pytest.raises(InputError, match=message):
+        open_matrix(bed)
 
 
 def test_damaged_sets_are_refused(bed, tmp_path):
@@ -175,6 +243,29 @@ def test_vcf_targets_come_from_the_store_or_a_table(tmp_path):
     (tmp_path / "set.pheno").write_text("FID IID mass\nf s2 7\nf s0 5\n")
     assert trait(open_dataset(tmp_path / "set.vcz", target="age")) == [4, None, 6]
     assert trait(open_dataset(tmp_path / "set.vcz", target="mass")) == [5, None, 7]
+
+
+def test_a_haploid_call_counts_twice_whoever_else_is_in_the_store(tmp_path):
+    mixed = np.array([[[1, -2], [0, -2], [0, 1], [1, 1]]], np.int8)
+    for name, calls, counts in (("all", mixed, [2, 0, 1, 2]), ("men", mixed[:, :2, :1], [2, 0])):
+        source = open_matrix(write_vcf(tmp_path / name, calls, calls.shape))
+        assert read_all(source)[:, 0].tolist() == counts
+
+
+def test_missing_values_of_sample_arrays_follow_the_format(tmp_path):
+    root = write_vcf(tmp_path / "set.vcz", np.ones((2, 4, 2), np.int8), (2, 3, 2))
+    stored = {"case": [1, 2, -1, -9], "change": [-9, -5, 0, 3], "sign": [1, -1, 1, -1]}
+    for name, values in {**stored, "shift": [-1, -5, 0, 3], "masked": [-1, -5, 0, 3]}.items():
+        root.create_array(f"sample_{name}", data=np.array(values, np.int8))
+    root.create_array("sample_masked_mask", data=np.array([False, False, True, False]))
+    write_text(root, "sample_breed", ["a", ".", "b", ""])
+    assert trait(open_dataset(root, target="case")) == [1, 2, None, None]
+    assert trait(open_dataset(root, target="change")) == [-9, -5, 0, 3]
+    assert trait(open_dataset(root, target="masked")) == [-1, -5, None, 3]
+    assert trait(open_dataset(root, target="breed")) == ["a", None, "b", None]
+    for name in ("sign", "shift"):
+        with pytest.raises(InputError, match="reserves for missing integers"):
+            open_dataset(root, target=name)
 
 
 @pytest.mark.parametrize("name", ["chr22.vcz", "sample.vcz", "sample.vcz3"])

@@ -220,7 +220,7 @@ def test_foreign_files_are_refused(file, write):
 @pytest.mark.parametrize(
     ("old", "new", "pattern"),
     [
-        ('"version": 1', '"version": 2', "has format 2; this dprox reads format 1"),
+        ('"version": 2', '"version": 3', "has format 3; this dprox reads formats 1 to 2"),
         ('"LassoCV"', '"pathlib.Path"', "damaged"),
         ('"Squared"', '"test_model_files.OwnCounts"', "damaged"),
         ('"alpha_"', '"predict"', "damaged"),

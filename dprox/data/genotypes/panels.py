@@ -23,28 +23,28 @@ class GenotypeSource(Source):
     dtype = np.dtype(np.float32)
 
     def __init__(self, calls: Source) -> None:
-        self._calls = calls
+        self.calls = calls  # `take` gives int8 counts with MISSING, from which models predict
         self.shape, self.bounds, self.granule = calls.shape, calls.bounds, calls.granule
         self.resident, self.remote, self.packed = calls.resident, calls.remote, calls.packed
         self.nbytes, self.read_bytes = calls.nbytes * self.dtype.itemsize, calls.read_bytes
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
         buffer = np.empty((min(size, stop - start), self.shape[0]), self.dtype)
-        for calls in self._calls.tiles(start, stop, size):
+        for calls in self.calls.tiles(start, stop, size):
             yield _imputed(calls, buffer[: calls.shape[0]])
 
     def take(self, lines: Array) -> Array:
-        calls = self._calls.take(lines)
+        calls = self.calls.take(lines)
         return _imputed(calls, np.empty(calls.shape, self.dtype))
 
     def prefetch(self, start: int, stop: int) -> None:
-        self._calls.prefetch(start, stop)
+        self.calls.prefetch(start, stop)
 
     def describe(self) -> dict[str, Any]:
-        return {**self._calls.describe(), "missing_calls": "the variant's mean"}
+        return {**self.calls.describe(), "missing_calls": "the variant's mean"}
 
     def fingerprint(self) -> str:
-        return self._calls.fingerprint()
+        return self.calls.fingerprint()
 
 
 def variant_names(ids: Iterable[str], place: Callable[[int], str], alleles: Iterable[str]) -> Array:

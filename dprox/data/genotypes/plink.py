@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from dprox.arrays import Array
 from dprox.data.files.mapped import FileSource
 from dprox.data.genotypes.panels import MISSING, GenotypeSource, variant_names
 from dprox.data.genotypes.phenotypes import parse_trait, read_fields, with_table_trait
+from dprox.data.genotypes.subsets import LineSubset
 from dprox.data.layout import even_bounds
 from dprox.data.source import Dataset, Source
+from dprox.data.traits import FAM
 from dprox.data.vectors import with_target
 from dprox.errors import InputError
 
@@ -22,18 +25,31 @@ _LOW_BITS = np.uint32(0x01010101)  # of four bytes
 
 def open_plink(prefix: str, target: str | None, labelled: bool) -> Dataset:
     """Counts of allele A1. If `labelled`, the target is by default the fam file's phenotype."""
-    family, variants = _six_columns(prefix + ".fam").astype(str), _six_columns(prefix + ".bim")
-    calls = BedSource(os.path.abspath(prefix + ".bed"), len(family), len(variants))
-    chromosomes, ids, _, positions, alleles = variants.T[:5]
-    names = variant_names(ids, lambda at: f"{chromosomes[at]}:{positions[at]}", alleles)
-    dataset = Dataset(GenotypeSource(calls), {}, names)
+    family = _columns(prefix + ".fam", 6).astype(str)
+    dataset = open_variants(prefix, len(family))
     if target is not None:
         return with_table_trait(dataset, target, prefix, family[:, :2])
     if not labelled:
         return dataset
     name = f"the phenotype column of {prefix}.fam"
     values, present = parse_trait(family[:, 5], name)
-    return with_target(dataset, values, present, name) if present.any() else dataset
+    if not present.any():
+        return dataset
+    return replace(with_target(dataset, values, present, name), encoding={"kind": FAM})
+
+
+def open_variants(prefix: str, samples: int, keep_excluded: bool = False) -> Dataset:
+    """The calls with their names. PLINK excludes a variant by making its position negative."""
+    chromosomes, ids, positions, alleles = variants = _read_bim(prefix + ".bim")
+    count, kept = len(ids), None
+    if not keep_excluded and any(excluded := [position[:1] == "-" for position in positions]):
+        kept = np.flatnonzero(np.logical_not(excluded))
+        if not len(kept):
+            raise InputError(f"{prefix}.bim excludes every variant by a negative position")
+        chromosomes, ids, positions, alleles = variants[:, kept]
+    calls = BedSource(os.path.abspath(prefix + ".bed"), samples, count, kept)
+    names = variant_names(ids, lambda at: f"{chromosomes[at]}:{positions[at]}", alleles)
+    return Dataset(GenotypeSource(calls), {}, names)
 
 
 class BedSource(Source):
@@ -43,11 +59,13 @@ class BedSource(Source):
     packed = True
     dtype = np.dtype(np.int8)
 
-    def __init__(self, path: str, samples: int, variants: int) -> None:
-        self.shape, self.nbytes = (samples, variants), samples * variants
-        self.bounds = even_bounds(variants, self.nbytes)
-        self._bytes = FileSource(path, len(_HEADER), (variants, -(-samples // 4)), np.dtype("u1"))
-        _check_file(path, len(_HEADER) + self._bytes.nbytes)
+    def __init__(self, path: str, samples: int, variants: int, kept: Array | None = None) -> None:
+        file = FileSource(path, len(_HEADER), (variants, -(-samples // 4)), np.dtype("u1"))
+        _check_file(path, len(_HEADER) + file.nbytes)
+        self.path, self._bytes = path, file if kept is None else LineSubset(file, kept)
+        self.shape = samples, self._bytes.shape[0]
+        self.nbytes = samples * self.shape[1]
+        self.bounds = even_bounds(self.shape[1], self.nbytes)
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
         buffer = np.empty((min(size, stop - start), self.shape[0]), self.dtype)
@@ -64,9 +82,22 @@ class BedSource(Source):
         return self._bytes.fingerprint()
 
 
-def _six_columns(path: str) -> Array:
+def _read_bim(path: str) -> Array:
+    """Rows of chromosomes, identifiers, positions and A1. The centimorgans may be left out."""
+    fields = _columns(path, 5)
+    if fields.shape[1] > 5:
+        return fields.T[[0, 1, 3, 4]]
+    for allele in fields[:, 3]:
+        if allele.isdigit() and int(allele) > 4:  # alleles may be coded as 1 to 4
+            raise InputError(
+                f"{path} has 5 columns, so the fourth should be allele A1, but it holds {allele}"
+            )
+    return fields.T[:4]
+
+
+def _columns(path: str, least: int) -> Array:
     fields = read_fields(path)
-    if fields.shape[1] < 6:
+    if fields.shape[1] < least:
         raise InputError(f"{path} has {fields.shape[1]} columns, but PLINK's format has 6")
     return fields
 

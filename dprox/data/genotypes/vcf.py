@@ -9,15 +9,19 @@ from numba import njit
 from dprox.arrays import Array
 from dprox.data.genotypes.panels import MISSING, GenotypeSource, variant_names
 from dprox.data.genotypes.phenotypes import with_table_trait
+from dprox.data.genotypes.samples import MISSING_WORDS
 from dprox.data.layout import spans
 from dprox.data.slabs import SlabSource
 from dprox.data.source import Dataset
+from dprox.data.traits import with_trait_name
 from dprox.data.vectors import with_target
+from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.stored import StoredArray, load
 from dprox.errors import InputError
 
-_NAMING = ("variant_id", "contig_id", "variant_contig", "variant_position", "variant_allele")
-_NO_CALL = -1  # -2 pads a call of lower ploidy
+_NAMING = ("contig_id", "variant_contig", "variant_position", "variant_allele")
+_NO_CALL, _PADDING = -1, -2  # the padding follows a call of lower ploidy
+_PLINK_MISSING = -9
 
 
 def is_vcf(node: Any) -> bool:
@@ -35,38 +39,65 @@ def open_vcf(root: Any, target: str | None) -> Dataset:
     for name in (f"sample_{target}", target):
         if name.startswith("sample_") and ":" not in name and name in root:
             values = load(root[name])
-            return with_target(dataset, values, values == values, name)
+            dataset = with_target(dataset, values, _present(root, name, values), name)
+            return with_trait_name(dataset, name.removeprefix("sample_"))
+    if "sample_id" not in root:
+        raise InputError(f"{node_name(root)} has neither sample_{target} nor sample_id")
     prefix = calls.name.removesuffix("/call_genotype").removesuffix(".zip")
-    samples = load(root["sample_id"])[:, None]
+    samples = load(root["sample_id"]).astype(str)[:, None]
     return with_table_trait(dataset, target, prefix.removesuffix(".vcz"), samples)
 
 
 class CallSource(SlabSource):
-    def __init__(self, calls: StoredArray) -> None:
+    """If `by_ploidy`, a haploid call counts twice, as in PLINK, and mere padding is missing."""
+
+    def __init__(self, calls: StoredArray, by_ploidy: bool = True) -> None:
         super().__init__(calls.shape[1::-1], np.dtype(np.int8), True, calls.chunks[0])
-        self._calls, self.resident, self.remote = calls, calls.resident, calls.remote
+        self.stored, self.resident, self.remote = calls, calls.resident, calls.remote
+        self._by_ploidy = by_ploidy
 
     def read(self, start: int, stop: int) -> Array:
         counts = np.empty((stop - start, self.shape[0]), np.int8)
-        for first, last in spans(0, self.shape[0], self._calls.chunks[1]):
-            _count_alleles(self._calls[start:stop, first:last], counts, first)
+        for first, last in spans(0, self.shape[0], self.stored.chunks[1]):
+            _count_alleles(self.stored[start:stop, first:last], counts, first, self._by_ploidy)
         return counts
 
     def prefetch(self, start: int, stop: int) -> None:
-        self._calls.prefetch((slice(start, stop),))
+        self.stored.prefetch((slice(start, stop),))
 
     def describe(self) -> dict[str, Any]:
-        layout = self._calls.describe()
+        layout = self.stored.describe()
         return {**layout, "format": f"VCF {layout['format']}"}
 
     def fingerprint(self) -> str:
-        return self._calls.fingerprint()
+        return self.stored.fingerprint()
+
+
+def _present(root: Any, name: str, values: Array) -> Array:
+    """Which samples have a value, by the array's mask or else by the format's codes."""
+    if values.ndim != 1:
+        raise InputError(f"{name} should hold one value per sample, but has shape {values.shape}")
+    if f"{name}_mask" in root:
+        return ~load(root[f"{name}_mask"]).astype(bool) & (values == values)
+    if values.dtype.kind == "U":
+        return ~np.isin(np.strings.lower(values), MISSING_WORDS)
+    if values.dtype.kind != "i":
+        return values == values
+    coded = np.isin(values, (_NO_CALL, _PADDING, _PLINK_MISSING))
+    signed = (values[~coded] < 0).any() or set(values.tolist()) == {-1, 1}
+    if signed and np.isin(values, (_NO_CALL, _PADDING)).any():
+        raise InputError(
+            f"{name} holds -1 or -2, which VCF Zarr reserves for missing integers, but they may be "
+            "values here. Store the trait as floats, with NaN where it is missing"
+        )
+    return ~coded | signed
 
 
 def _names(root: Any) -> Array | None:
     if not all(name in root for name in _NAMING):
         return None
-    ids, contigs, numbers, positions, alleles = (load(root[at]) for at in _NAMING)
+    contigs, numbers, positions, alleles = (load(root[at]) for at in _NAMING)
+    ids = load(root["variant_id"]) if "variant_id" in root else np.full(len(positions), ".")
     counted = [",".join(filter(None, others)) or "." for others in alleles[:, 1:].tolist()]
     return variant_names(
         ids.tolist(), lambda at: f"{contigs[numbers[at]]}:{positions[at]}", counted
@@ -74,20 +105,26 @@ def _names(root: Any) -> Array | None:
 
 
 @njit(cache=True, nogil=True)
-def _count_alleles(calls: Array, counts: Array, first: int) -> None:
+def _count_alleles(calls: Array, counts: Array, first: int, by_ploidy: bool) -> None:
     """A call with any unknown allele is missing."""
     variants, samples, ploidy = calls.shape
     for variant in range(variants):
         line = counts[variant, first : first + samples]
         alleles = np.ascontiguousarray(calls[variant]).ravel()
-        if ploidy == 2:  # a fixed stride lets the compiler vectorise
+        if ploidy == 2 and by_ploidy:  # a fixed stride lets the compiler vectorise
             for sample in range(samples):
                 one, other = alleles[2 * sample], alleles[2 * sample + 1]
-                unknown = (one == _NO_CALL) | (other == _NO_CALL)
-                line[sample] = MISSING if unknown else (one > 0) + (other > 0)
+                one, other = (
+                    (other if one == _PADDING else one),
+                    (one if other == _PADDING else other),
+                )
+                line[sample] = MISSING if (one < 0) | (other < 0) else (one > 0) + (other > 0)
             continue
         for sample in range(samples):
-            count, unknown = 0, False
+            count, called, unknown = 0, 0, False
             for allele in alleles[ploidy * sample : ploidy * (sample + 1)]:
-                count, unknown = count + (allele > 0), unknown or allele == _NO_CALL
+                count, called = count + (allele > 0), called + (allele >= 0)
+                unknown = unknown or allele == _NO_CALL
+            if by_ploidy and called < 2:
+                count, unknown = 2 * count, unknown or called == 0
             line[sample] = MISSING if unknown else count

@@ -7,6 +7,7 @@ import zarr
 
 from dprox.arrays import Array
 from dprox.data.source import Dataset
+from dprox.data.traits import with_trait_name
 from dprox.data.vectors import with_target
 from dprox.data.zarr.arrays import open_zarr_matrix
 from dprox.data.zarr.nodes import node_name
@@ -39,7 +40,8 @@ def open_anndata(root: Any, member: str, target: str | None) -> Dataset:
     columns = list(root["obs"].attrs.get("column-order", []))
     if target not in columns:
         raise InputError(f"{node_name(root)} has no column {target!r} in obs, only {columns}")
-    return with_target(dataset, *_column(root["obs"], target), f"column {target!r} of obs")
+    dataset = with_target(dataset, *_column(root["obs"], target), f"column {target!r} of obs")
+    return with_trait_name(dataset, target)
 
 
 def _gene_names(root: Any, member: str) -> Array | None:

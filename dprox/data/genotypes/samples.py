@@ -1,0 +1,118 @@
+"""Which sample each row of a phenotype table belongs to.
+
+`samples` has a row of identifiers for each sample: its own, after its family's if there is one.
+"""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.errors import InputError
+
+MISSING_WORDS = ("", ".", "na", "nan", "none", "n/a")
+ID_NAMES = ("iid", "sample_id")
+_OTHER_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?[efi]?id|(sample|subject|participant|patient|individual)(id|[\W_]?name)?)"
+    r"|.*[a-z]I[Dd]"
+)
+_WHOLE = re.compile(r"(\d+)(\.0*)?")
+
+
+def without_row_numbers(header: list[str], rows: Array, samples: Array) -> tuple[list[str], Array]:
+    """pandas and R write a first column without a name, which counts the rows from 0 or 1."""
+    if header[:1] != [""] or len(header) == 1 or set(rows[:, 0]) == set(samples[:, -1]):
+        return header, rows
+    counts = [list(map(str, range(first, first + len(rows)))) for first in (0, 1)]
+    return (header[1:], rows[:, 1:]) if rows[:, 0].tolist() in counts else (header, rows)
+
+
+def id_columns(header: list[str], rows: Array, samples: Array) -> list[int]:
+    """The sample's column, after the family's if there is one; none if only the order tells."""
+    names = [name.lower() for name in header]
+    own = [at for at, name in enumerate(names) if name in ID_NAMES]
+    order = [at for at in (1, 0, *range(2, rows.shape[1])) if at < rows.shape[1]]
+    order = [at for at in order if not header or names[at] != "fid"]
+    if header:  # a column of ages or ranks may hold the same numbers as the identifiers
+        order.sort(key=lambda at: not _OTHER_ID_NAME.fullmatch(header[at]))
+    own = (own or [at for at in order if _are_ids(rows[:, at], samples[:, -1])])[:1]
+    if own and "fid" in names:
+        return [names.index("fid"), *own]
+    return [0, 1] if own == [1] and not header else own
+
+
+def refuse_other_ids(
+    header: list[str], rows: Array, columns: list[int], samples: Array, path: str
+) -> None:
+    """A table with identifiers of its own cannot be trusted to follow the samples' order."""
+    for at in columns:
+        if (header and _OTHER_ID_NAME.fullmatch(header[at])) or _tells_rows_apart(rows[:, at]):
+            found = len(np.intersect1d(_as_spelled(rows[:, at], samples[:, -1]), samples[:, -1]))
+            raise InputError(
+                f"{path} lists {f'only {found}' if found else 'none'} of the samples, such as "
+                f"{str(samples[0, -1])!r}: column {header[at] if header else at + 1!r} seems to "
+                f"identify its rows, as {str(rows[0, at])!r}. Put the samples' identifiers in a "
+                "column named IID"
+            )
+
+
+def in_sample_order(fields: Array, ids: Array, samples: Array, path: str) -> Array:
+    """The field of each sample, which is empty if the table does not list it."""
+    shared = range(-min(ids.shape[1], samples.shape[1]), 0)
+    spelled = np.column_stack([_as_spelled(ids[:, at], samples[:, at]) for at in shared])
+    keys, wanted = (list(map(" ".join, table.tolist())) for table in (spelled, samples[:, shared]))
+    for listed, place in ((keys, path), (wanted, "the genotypes")):
+        if repeated := [key for key, count in Counter(listed).items() if count > 1]:
+            raise InputError(f"sample {repeated[0]!r} occurs more than once in {place}")
+    by_key = dict(zip(keys, fields.tolist(), strict=True))
+    _refuse_lost_zeros(by_key.keys() - wanted, [key for key in wanted if key not in by_key], path)
+    if by_key.keys().isdisjoint(wanted):
+        raise InputError(f"{path} lists none of the samples, such as {wanted[0]!r}")
+    return np.array([by_key.get(key, "") for key in wanted])
+
+
+def _as_spelled(fields: Array, known: Array) -> Array:
+    """pandas writes 1001 as 1001.0 if the column once had a gap."""
+    shortened = np.strings.endswith(fields, ".0") & ~np.isin(fields, known)
+    return np.where(shortened, np.strings.rpartition(fields, ".")[0], fields)
+
+
+def _are_ids(fields: Array, samples: Array) -> bool:
+    """Whether the column names most samples, or most of it does; a trait of 1s and 2s does not."""
+    common = np.intersect1d(_as_spelled(fields, samples), samples)
+    return 2 * len(common) > min(len(fields), len(np.unique(samples)))
+
+
+def _tells_rows_apart(fields: Array) -> bool:
+    """Whether the column holds text that mostly differs, or whole numbers that hardly repeat."""
+    present = fields[~np.isin(np.strings.lower(fields), MISSING_WORDS)].tolist()
+    distinct = set(present)
+    if len(distinct) < 2:
+        return False
+    if all(map(_WHOLE.fullmatch, distinct)):
+        return len(distinct) >= 0.9 * len(fields) - 1 and 2 * len(distinct) > len(fields)
+    return 2 * sum(number(field) is None for field in distinct) > len(fields)
+
+
+def _refuse_lost_zeros(strangers: set[str], unlisted: list[str], path: str) -> None:
+    """A spreadsheet saves 0042 as 42, and such samples would be left out as having no value."""
+
+    def unpadded(key: str) -> str:
+        return re.sub(r"(?<!\S)0+(?=\d+(?!\S))", "", key)
+
+    written = {unpadded(key): key for key in strangers} if unlisted else {}
+    for key in unlisted:
+        if unpadded(key) in written:
+            raise InputError(
+                f"{path} lists {written[unpadded(key)]!r} but not the sample {key!r}: "
+                "write the identifiers with the same leading zeros"
+            )
+
+
+def number(field: str) -> float | None:
+    """The field's value, if it is a number. Python alone would read 18_24 as 1824."""
+    try:
+        return None if "_" in field else float(field)
+    except ValueError:
+        return None

@@ -1,0 +1,19 @@
+"""Records which of the traits stored with a matrix is its target, so that a model can find it."""
+
+from dataclasses import replace
+
+from dprox.data.source import Dataset
+
+TRAIT, FAM = "trait", "fam"  # kinds of encoding: a named column, and a fam file's phenotype
+
+
+def with_trait_name(dataset: Dataset, name: str, lookups: list[str] | None = None) -> Dataset:
+    """`lookups` are the targets, in order of preference, that give this trait in other data."""
+    lookups = [name] if lookups is None else lookups
+    return replace(dataset, encoding={"kind": TRAIT, "target": name, "lookups": lookups})
+
+
+def without_trait_name(dataset: Dataset) -> Dataset:
+    """For a dataset whose target the caller has replaced."""
+    named = (dataset.encoding or {}).get("kind") in (TRAIT, FAM)
+    return replace(dataset, encoding=None) if named else dataset
