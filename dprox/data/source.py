@@ -9,17 +9,21 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.tiles.base import Tile
+from dprox.tiles.dense import DenseTile
+from dprox.tiles.sparse import SparseTile
 
-Tile: TypeAlias = Array | csr_array
+Matrix: TypeAlias = Array | csr_array
+Lines: TypeAlias = Any  # a `Matrix` or a `Tile`: each source says which
 
 
 class Source(ABC):
     """A matrix that is read a few lines at a time.
 
-    A line is a row of the matrix or, if the source is `transposed`, a column. A tile holds
-    consecutive lines as its rows: a C-contiguous array in native byte order (float32, float64 or
-    integer), or a CSR array without duplicate entries. Sources are small when pickled, unless they
-    are `resident`, and can be read from several threads.
+    A line is a row of the matrix or, if the source is `transposed`, a column. Lines are read as the
+    rows of a `Tile`, or of a matrix that `pieces.wrap` makes one of: a C-contiguous array in native
+    byte order (float32, float64 or integer), or a CSR array without duplicate entries. Sources are
+    small when pickled, unless they are `resident`, and can be read from several threads.
     """
 
     shape: tuple[int, int]  # rows and columns, whether transposed or not
@@ -34,12 +38,16 @@ class Source(ABC):
     granule = 1  # reading fewer consecutive lines than this costs as much
     read_bytes = 0  # the memory that one read needs besides its tile, as for decoding a chunk
 
+    @property
+    def tile_type(self) -> type[Tile]:
+        return SparseTile if self.sparse else DenseTile
+
     @abstractmethod
-    def tiles(self, start: int, stop: int, size: int) -> Iterator[Tile]:
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[Lines]:
         """Lines `start:stop`, at most `size` at a time. A tile may be overwritten by the next."""
 
     @abstractmethod
-    def take(self, lines: Array) -> Tile:
+    def take(self, lines: Array) -> Lines:
         """A copy of these lines (sorted, distinct), reading no more than the format demands."""
 
     def prefetch(self, start: int, stop: int) -> None:  # noqa: B027

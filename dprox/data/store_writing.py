@@ -16,7 +16,7 @@ import zarr
 from scipy import sparse
 
 from dprox.arrays import Array
-from dprox.data.source import Tile
+from dprox.data.source import Matrix
 from dprox.errors import InputError
 
 VERSION = 1
@@ -28,7 +28,7 @@ VECTOR_CHUNKS_PER_CHUNK = 16
 class Batch(NamedTuple):
     """Consecutive rows. `y` holds numbers, booleans or text."""
 
-    X: Tile
+    X: Matrix
     y: Array | None = None
     weights: Array | None = None
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import spans
-from dprox.data.source import Source, Tile
+from dprox.data.source import Source
 from dprox.engine.designs.rows import RowDesign
 from dprox.engine.execution.jobs import Block, Executor, Job
 from dprox.solvers.fitting.data_smooth import DataSmooth
 from dprox.solvers.fitting.problem import Problem
 from dprox.solvers.smooth import Evaluation, Smooth
+from dprox.tiles.base import Tile
 
 _ENOUGH_BLOCKS = 32
 _FEWEST_ROWS = 16

@@ -12,9 +12,9 @@ import numpy as np
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.engine.designs.rows import RowDesign
 from dprox.engine.execution.jobs import Block
-from dprox.engine.sweeps.collecting import Gathering
-from dprox.engine.sweeps.rows import RowReader, hashed_parts
-from dprox.engine.sweeps.sweep import Totals, in_order
+from dprox.engine.reductions.collecting import Gathering
+from dprox.engine.reductions.rows import RowReader, hashed_parts
+from dprox.engine.reductions.sweep import Totals, in_order
 from dprox.losses import Huber
 from dprox.losses.fenced import Fenced, has_straight_tails
 from dprox.solvers.fitting.baseline import Task

@@ -16,9 +16,9 @@ from dprox.engine.execution.executors import Capacity, capacity
 from dprox.engine.execution.memory import budget, format_size
 from dprox.engine.execution.threads import THREAD_BYTES, core_count
 from dprox.engine.request import Settings
-from dprox.engine.sweeps.intrinsics import LANES
 from dprox.errors import InputError
 from dprox.solvers.fitting.design import Limits
+from dprox.tiles.intrinsics import LANES
 
 CACHED_TILE_BYTES = 8 << 20  # a tile this large is still in cache for its second product
 LARGEST_GRAM = 8192  # columns; beyond this, iterating on the columns themselves is quicker
@@ -79,7 +79,7 @@ class Plan:
         return self.source.transposed or (wide and not self.on_driver)
 
     def tile_lines(self, wanted: int = 0, extra_bytes: int = 0) -> int:
-        """Lines to read at once, when riders want so many and need `extra_bytes` for each."""
+        """Lines to read at once, when reductions want so many and need `extra_bytes` for each."""
         line_bytes = self.nbytes // self.shape[self.source.transposed] + extra_bytes + 1
         lines = max(wanted, CACHED_TILE_BYTES // line_bytes // 4 * 4, 8)
         room = self.working_bytes // (8 if self.on_driver else 4)  # beside the fetched columns

@@ -20,11 +20,11 @@ from dprox.engine.designs.rows import RowDesign
 from dprox.engine.execution.blas import single_threaded_blas
 from dprox.engine.execution.executors import Capacity, open_executor
 from dprox.engine.plan import Plan, require_room, state_bytes
+from dprox.engine.reductions.collecting import CountClasses, DigestRows, NameNonFinite
+from dprox.engine.reductions.rows import RowReader
+from dprox.engine.reductions.statistics import NotFinite
 from dprox.engine.request import Fit, Folds, Grid, Labels, Settings
 from dprox.engine.resuming import resumed
-from dprox.engine.sweeps.collecting import CountClasses, DigestRows, NameNonFinite
-from dprox.engine.sweeps.rows import RowReader
-from dprox.engine.sweeps.statistics import NotFinite
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty

@@ -9,11 +9,11 @@ import numpy as np
 
 from dprox import solvers
 from dprox.arrays import Array
-from dprox.data.source import Tile
+from dprox.data.source import Matrix
 from dprox.engine.batches import BlockSmooth
 from dprox.engine.designs.rows import RowDesign
 from dprox.engine.outliers import with_fences
-from dprox.engine.sweeps.collecting import TakeLines
+from dprox.engine.reductions.collecting import TakeLines
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
@@ -122,10 +122,10 @@ class _RowAccess:
     def margins(self, point: Points) -> Array:
         return self.design.margins(point)[0, 0]
 
-    def take(self, rows: Array) -> Tile:
+    def take(self, rows: Array) -> Matrix:
         job, bounds = TakeLines(rows), self.design.plan.source.bounds
         tile, _ = job.finish(self.design.executor.run(job, job.blocks(bounds)))
-        return tile.astype(np.float64, copy=False)
+        return tile.as_matrix().astype(np.float64, copy=False)
 
 
 def _solve_goal(

@@ -7,7 +7,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import spans
-from dprox.data.pieces import is_finite
+from dprox.data.pieces import is_finite, wrap
 from dprox.data.source import Dataset
 from dprox.engine.request import Settings
 from dprox.engine.session import Session
@@ -61,7 +61,8 @@ def _without_session(dataset: Dataset, coef: Array, intercept: Array) -> Array |
     if not small or source.transposed or "offset" in dataset.vectors:
         return None
     products = []
-    for tile in source.tiles(0, rows, rows if source.sparse else _TILE_VALUES // len(coef) + 1):
+    for lines in source.tiles(0, rows, rows if source.sparse else _TILE_VALUES // len(coef) + 1):
+        tile = wrap(lines).as_matrix()
         if not is_finite(tile):
             return None
         products.append(tile.astype(np.float64, copy=False) @ coef)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.engine.sweeps.rows import check_labels, read_weight
+from dprox.engine.reductions.rows import check_labels, read_weight
 from dprox.errors import InputError
 from dprox.models.margins import Margins
 from dprox.models.outputs import Outputs, chosen_class, has_link

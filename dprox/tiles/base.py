@@ -82,7 +82,7 @@ class Tile(ABC):
         return tiles[0] if len(tiles) == 1 else tiles[0].concatenate(tiles)
 
     @classmethod
-    def collect(cls, tiles: Iterator[Self], n_lines: int) -> list[Self]:
+    def collect(cls, tiles: Iterator[Self], shape: tuple[int, int], dtype: Any) -> list[Self]:
         """Copies of tiles that may overwrite each other, joined if that needs no second copy."""
         return [tile.copy() for tile in tiles]
 

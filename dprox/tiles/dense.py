@@ -55,12 +55,10 @@ class DenseTile(Tile):
         return cls(np.concatenate([tile.values for tile in tiles]))
 
     @classmethod
-    def collect(cls, tiles: Iterator[Self], n_lines: int) -> list[Self]:
-        whole, filled = np.empty((0, 0)), 0
+    def collect(cls, tiles: Iterator[Self], shape: tuple[int, int], dtype: Any) -> list[Self]:
+        whole, filled = np.empty(shape, dtype), 0
         for tile in tiles:
-            if not filled:
-                whole = np.empty((n_lines, tile.shape[1]), tile.dtype)
-            np.copyto(whole[filled : filled + tile.shape[0]], tile.values, casting="safe")
+            whole[filled : filled + tile.shape[0]] = tile.values
             filled += tile.shape[0]
         return [cls(whole)]
 

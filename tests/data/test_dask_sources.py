@@ -74,7 +74,7 @@ def test_without_room_in_scratch_blocks_are_computed_again(monkeypatch):
         start, merge = float, staticmethod(float.__add__)
 
         def add(self, total, block):
-            return total + float(sum(tile.sum() for tile in block.tiles(5)))
+            return total + float(sum(tile.as_matrix().sum() for tile in block.tiles(5)))
 
     monkeypatch.setattr(scratch, "DISK_RESERVE", 2**62)
     dataset = open_dataset(da.from_array(X, chunks=(10, 400)) * 2)

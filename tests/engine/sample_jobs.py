@@ -29,7 +29,7 @@ class Correlate:
     def add(self, total, block):
         target, at = block.vectors()["target"], 0
         for tile in block.tiles(100):
-            total = total + tile.T @ target[at : at + tile.shape[0]]
+            total = total + tile.as_matrix().T @ target[at : at + tile.shape[0]]
             at += tile.shape[0]
         return total
 

@@ -12,9 +12,9 @@ from scipy.special import expit
 
 from dprox import losses
 from dprox.data.opening import open_dataset
+from dprox.engine.reductions.rows import hashed_parts
 from dprox.engine.request import Folds, Settings
 from dprox.engine.session import Session
-from dprox.engine.sweeps.rows import hashed_parts
 from dprox.solvers.fitting.design import Points
 
 TRAINING = np.array([[1.0, 1, 1], [0, 1, 1], [1, 0, 1]])

@@ -13,8 +13,9 @@ from dprox.arrays import Array
 from dprox.data.dask.recipes import is_sparse
 from dprox.data.foreign import library
 from dprox.data.layout import BLOCK_BYTES, block_count, checked_shape, digest, tile_dtype
-from dprox.data.pieces import as_tile, split_tile, stack_tiles
-from dprox.data.source import Source, Tile
+from dprox.data.pieces import as_tile
+from dprox.data.source import Matrix, Source
+from dprox.tiles.base import Tile
 
 _UNWIELDY_BYTES = 4 * BLOCK_BYTES
 
@@ -54,13 +55,14 @@ class DaskSource(Source):
         self.bounds = _grouped(self.lines.chunks[0], 4 * block_count(self.nbytes))
         self.read_bytes = self.nbytes * int(np.diff(self.bounds).max()) // len(self.lines)
 
-    def tiles(self, start: int, stop: int, size: int) -> Iterator[Tile]:
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[Matrix]:
         inner = self.bounds[(start < self.bounds) & (self.bounds < stop)]
         for first, last in pairwise([start, *inner, stop]):
-            yield from split_tile(self._computed(self.lines[first:last]), size)
+            for tile in self._computed(self.lines[first:last]).split(size):
+                yield tile.as_matrix()
 
-    def take(self, lines: Array) -> Tile:
-        return self._computed(self.lines[lines])
+    def take(self, lines: Array) -> Matrix:
+        return self._computed(self.lines[lines]).as_matrix()
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -78,7 +80,7 @@ class DaskSource(Source):
 
     def _computed(self, rows: Any) -> Tile:
         chunks = dask.compute(*rows.rechunk({1: -1}).to_delayed().ravel())
-        return stack_tiles([as_tile(chunk, self) for chunk in chunks])
+        return Tile.stack([as_tile(chunk, self) for chunk in chunks])
 
     def _band_bytes(self, array: Any, axis: int) -> int:
         """The size of the largest band of chunks: for axis 0, of chunks that share their rows."""

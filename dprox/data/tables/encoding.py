@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from dprox.arrays import Array
-from dprox.data.source import Tile
+from dprox.data.source import Matrix
 
 MISSING_RULES = ("refuse", "drop", "mean")
 
@@ -57,7 +57,7 @@ class Encoding:
         """Sparse rows are slower per value, so they pay only where most values are zero."""
         return 4 * (len(self.numeric) + len(self.levels)) < len(self.feature_names)
 
-    def matrix(self, numbers: Array, texts: list[Coded], dtype: Any = np.float64) -> Tile:
+    def matrix(self, numbers: Array, texts: list[Coded], dtype: Any = np.float64) -> Matrix:
         """Rows of X. A level that was never seen sets no indicator."""
         if self.means is not None:
             numbers = np.where(np.isnan(numbers), self.means, numbers)

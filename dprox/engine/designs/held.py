@@ -7,8 +7,8 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import SMALL_BYTES
-from dprox.data.pieces import split_tile, tile_bytes
-from dprox.data.source import Source, Tile
+from dprox.data.source import Source
+from dprox.tiles.base import Tile
 
 
 class Held(Source):
@@ -18,16 +18,20 @@ class Held(Source):
 
     def __init__(self, tile: Tile, threads: int) -> None:
         self.tile = tile
-        self.shape, self.dtype, self.nbytes = tile.shape, tile.dtype, tile_bytes(tile)
-        self.sparse = not isinstance(tile, np.ndarray)
+        self.shape, self.dtype, self.nbytes = tile.shape, tile.dtype, tile.nbytes
+        self.sparse = tile.sparse
         n_blocks = threads if self.nbytes + 16 * self.shape[0] >= SMALL_BYTES else 1
         self.bounds = np.unique(np.arange(n_blocks + 1) * self.shape[0] // n_blocks)
 
+    @property
+    def tile_type(self) -> type[Tile]:
+        return type(self.tile)
+
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Tile]:
-        return split_tile(self.tile, size, start, stop)
+        return self.tile.split(size, start, stop)
 
     def take(self, lines: Array) -> Tile:
-        return self.tile[lines]
+        return self.tile.take(lines)
 
     def describe(self) -> dict[str, Any]:
         return {"format": "fetched tile"}

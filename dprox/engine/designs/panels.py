@@ -6,39 +6,34 @@ each panel of columns returns its own gradients.
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from operator import methodcaller
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import spans
-from dprox.data.source import Dataset, Source, Tile
+from dprox.data.source import Dataset, Source
 from dprox.engine.designs.held import Held
 from dprox.engine.designs.rows import RowDesign
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.threads import ThreadExecutor
 from dprox.engine.plan import Plan
-from dprox.engine.sweeps.collecting import Scores, TakeLines
-from dprox.engine.sweeps.gradients import (
+from dprox.engine.reductions.collecting import Scores, TakeLines
+from dprox.engine.reductions.gradients import (
     BLAS_ROWS,
     SINGLE_ROUNDING,
     Margins,
     point_sums,
     weighted_slopes,
 )
-from dprox.engine.sweeps.panels import Combine, EachPanel
-from dprox.engine.sweeps.products import (
-    KERNEL_VECTORS,
-    STRIP,
-    Multiplier,
-    each_sum,
-)
-from dprox.engine.sweeps.rows import Rows
-from dprox.engine.sweeps.squares import line_moments
-from dprox.engine.sweeps.statistics import require_finite
-from dprox.engine.sweeps.tiles import Columns
+from dprox.engine.reductions.panels import Combine, EachPanel
+from dprox.engine.reductions.rows import Rows
+from dprox.engine.reductions.statistics import require_finite
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Limits, Moments, Points, Sums, Targets
-from dprox.tiles.copying import copy_into
+from dprox.tiles.base import Tile, each_sum
+from dprox.tiles.dense import KERNEL_VECTORS, STRIP, DenseTile
+from dprox.tiles.operands import Columns, Vectors
 
 _LOSS_ENTRIES = 2**17  # margins that go through the loss at once, so that they stay in cache
 
@@ -49,7 +44,7 @@ def rows_alone(dataset: Dataset, memory: int) -> ThreadExecutor:
 
 
 def no_columns(source: Source) -> Held:
-    return Held(np.empty((source.shape[0], 0)), 1)
+    return Held(DenseTile(np.empty((source.shape[0], 0))), 1)
 
 
 class PanelDesign:
@@ -61,7 +56,7 @@ class PanelDesign:
         self.shape = plan.shape
         self._rows_alone = rows
         self._training = training
-        self._sparse = plan.source.sparse
+        self._tile_type = plan.source.tile_type
         self._moments: Moments | None = None
         self._moments_wanted = False
         self._child: RowDesign | None = None
@@ -98,14 +93,14 @@ class PanelDesign:
             points = points.renumbered(columns[points.columns])
         size = self.plan.points_per_pass(len(Columns(columns, self.shape[1])))
         for batch in points.batches(size):
-            single = rough and not self._sparse
+            single = rough and self._tile_type.single_products
             shares, slopes = self.shares[batch.folds], self._margins(batch)
             sums = np.zeros((len(batch), self.plan.n_parts + slopes.shape[1] + 2))
             for margins, rows in self._pieces(slopes):
                 weighted = weighted_slopes(loss, margins, rows, shares, sums)
                 margins[:] = weighted.reshape(margins.shape)
-            every_row = Columns(None, self.shape[0])
-            multiply = Multiplier(every_row, slopes.reshape(-1, self.shape[0]), single)
+            vectors = Vectors(slopes.reshape(-1, self.shape[0]), single=single)
+            multiply = methodcaller("matmul", vectors)
             (gradients,) = self._pass(
                 [multiply], BLAS_ROWS * (len(batch) > KERNEL_VECTORS), columns
             )
@@ -177,9 +172,9 @@ class PanelDesign:
     def _margins(self, points: Points, check_all: bool = False) -> Array:
         margins = Margins(points, self.shape[1])
         order = np.argsort(margins.columns.indices)
-        lines, vectors = margins.columns.indices[order], margins.vectors[:, order]
+        lines, vectors = margins.columns.indices[order], margins.vectors.values[:, order]
         tile_lines = self.plan.tile_lines(BLAS_ROWS * (len(vectors) > KERNEL_VECTORS))
-        job = Combine(lines, vectors, self.shape[0], self._sparse, tile_lines, check_all)
+        job = Combine(lines, vectors, self.shape[0], self._tile_type, tile_lines, check_all)
         products = self.executor.run(job) if len(lines) or check_all else job.start()
         return margins.complete(np.array(each_sum(products[0])[: len(vectors)]), self._rows)
 
@@ -193,11 +188,8 @@ class PanelDesign:
         job = TakeLines(np.sort(columns))
         lines = job.finish(self.executor.run(job, job.blocks(self.plan.source.bounds)))[0]
         if not np.array_equal(job.lines, columns):
-            lines = lines[np.searchsorted(job.lines, columns)]
-        if isinstance(lines, np.ndarray):
-            tile = copy_into(np.empty(lines.shape[::-1], lines.dtype), lines.T)
-        else:
-            tile = lines.T.tocsr()
+            lines = lines.take(np.searchsorted(job.lines, columns))
+        tile = lines.transposed()
         child = RowDesign.on_driver(tile, self._rows_alone.vectors, self.plan, self._training)
         child.shift = self.shift[columns]
         self._child = child
@@ -205,6 +197,6 @@ class PanelDesign:
 
 
 def _finite_moments(weight: Array, part: Array, n_parts: int, tile: Tile) -> Array:
-    sums = line_moments(tile, weight, part, n_parts)
+    sums = tile.line_moments(weight, part, n_parts)
     require_finite(sums)
     return sums

@@ -1,4 +1,4 @@
-"""Riders that wait for the next sweep, so that one pass answers many requests."""
+"""Reductions that wait for the next sweep, so that one pass answers many requests."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -6,8 +6,8 @@ from typing import TypeVar
 from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.plan import Plan
-from dprox.engine.sweeps.rows import RowReader
-from dprox.engine.sweeps.sweep import Rider, Sweep, Totals, View
+from dprox.engine.reductions.rows import RowReader
+from dprox.engine.reductions.sweep import Reduction, Sweep, Totals, View
 
 Answer = TypeVar("Answer")
 
@@ -26,13 +26,13 @@ class Queue:
         self._read_rows = read_rows
         self._view = view
         self._blocks = blocks
-        self._waiting: dict[Rider, list[Totals]] = {}
+        self._waiting: dict[Reduction, list[Totals]] = {}
 
     def add(
-        self, rider: Rider, finish: Callable[[Totals], Answer], plan: Plan
+        self, reduction: Reduction, finish: Callable[[Totals], Answer], plan: Plan
     ) -> Callable[[], Answer]:
-        """Put a rider on the next sweep. Calling the result runs that sweep if need be."""
-        arrived = self._waiting[rider] = []
+        """Put a reduction on the next sweep. Calling the result runs that sweep if need be."""
+        arrived = self._waiting[reduction] = []
 
         def answer() -> Answer:
             if not arrived:
@@ -43,11 +43,11 @@ class Queue:
 
     def _sweep(self, plan: Plan) -> None:
         waiting, self._waiting = self._waiting, {}
-        riders = list(waiting)
-        wanted = max(rider.tile_rows for rider in riders)
-        tile_rows = plan.tile_lines(wanted, sum(rider.row_bytes for rider in riders))
+        reductions = list(waiting)
+        wanted = max(reduction.tile_rows for reduction in reductions)
+        tile_rows = plan.tile_lines(wanted, sum(reduction.row_bytes for reduction in reductions))
         source_rows = Plan.of(plan.source, plan.capacity).tile_lines()
-        job = Sweep(riders, self._read_rows, self._view, tile_rows, source_rows)
+        job = Sweep(reductions, self._read_rows, self._view, tile_rows, source_rows)
         results = self._executor.run(job, self._blocks)
         for arrived, totals in zip(waiting.values(), results, strict=True):
             arrived.append(totals)

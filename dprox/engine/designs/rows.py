@@ -1,4 +1,4 @@
-"""The design of a source that is read by rows: every question is a rider on a sweep."""
+"""The design of a source that is read by rows: every question is a reduction on a sweep."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -9,7 +9,7 @@ import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.data.layout import spans
-from dprox.data.source import Dataset, Tile
+from dprox.data.source import Dataset
 from dprox.engine.designs.held import Held
 from dprox.engine.designs.queue import Answer, Queue
 from dprox.engine.designs.sampling import common_columns, sample_rows
@@ -18,7 +18,7 @@ from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.threads import ThreadExecutor
 from dprox.engine.plan import Plan
-from dprox.engine.sweeps.collecting import (
+from dprox.engine.reductions.collecting import (
     Collect,
     Keep,
     Scores,
@@ -29,16 +29,16 @@ from dprox.engine.sweeps.collecting import (
     pick_columns,
     pick_rows,
 )
-from dprox.engine.sweeps.gradients import Gradients, Margins, SharedGradients
-from dprox.engine.sweeps.products import FEW_VECTORS
-from dprox.engine.sweeps.rows import RowReader
-from dprox.engine.sweeps.squares import rough_centre
-from dprox.engine.sweeps.statistics import ColumnMoments, Curvature, Scatter
-from dprox.engine.sweeps.sweep import Rider, Totals, View, stack
-from dprox.engine.sweeps.tiles import Columns
+from dprox.engine.reductions.gradients import Gradients, Margins, SharedGradients
+from dprox.engine.reductions.rows import RowReader
+from dprox.engine.reductions.statistics import ColumnMoments, Curvature, Gram
+from dprox.engine.reductions.sweep import Reduction, Totals, View
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Limits, Moments, Points, Sums, Targets
+from dprox.tiles.base import Tile
+from dprox.tiles.dense import FEW_VECTORS, DenseTile
+from dprox.tiles.operands import Columns
 
 _STRIP = 512
 
@@ -60,7 +60,7 @@ class RowDesign:
         self._read_rows = read_rows
         self._training = training
         self._view = view
-        self._sparse = plan.source.sparse and plan.shape[1] > 0
+        self._tile_type = plan.source.tile_type if plan.shape[1] else DenseTile
         self._queue = Queue(executor, read_rows, view)
         self._child: RowDesign | None = None
         self._parent: tuple[RowDesign, Array] | None = None
@@ -104,34 +104,34 @@ class RowDesign:
     def shift(self) -> Array:
         if self._parent:
             return self._parent[0].shift[self._parent[1]]
-        return rough_centre(self._take(self.targets.first_rows)[0])
+        return self._take(self.targets.first_rows)[0].rough_centre()
 
     @cached_property
     def vectors(self) -> dict[str, Array]:
         """Every row's target, weight, fold and offset, on the driver."""
         if self._parent:
             return self._parent[0].vectors
-        rider = Collect(pick_rows)
-        return join_vectors(self.without_columns()._ride(rider, rider.finish)())
+        reduction = Collect(pick_rows)
+        return join_vectors(self.without_columns()._request(reduction, reduction.finish)())
 
     def evaluate(
         self, loss: Loss, points: Points, rough: bool = False, columns: Array | None = None
     ) -> Iterator[Sums]:
         points = points.trimmed()
         n_vectors = points.intercepts.size
-        single = rough and not self._sparse and n_vectors > FEW_VECTORS
+        single = rough and self._tile_type.single_products and n_vectors > FEW_VECTORS
         if single and loss.quadratic and columns is None and self._can_share(points):
             shared = SharedGradients(points, self.shares, self.shift, self.target_shift)
-            yield from self._ride(shared, shared.finish)()
+            yield from self._request(shared, shared.finish)()
             return
         chosen = Columns(columns, self.shape[1])
         for batch in points.batches(self.plan.points_per_pass(len(chosen), single)):
-            rider = Gradients(loss, batch, self.shares, chosen, self._sparse, single)
-            yield from self._ride(rider, rider.finish)()
+            reduction = Gradients(loss, batch, self.shares, chosen, self._tile_type, single)
+            yield from self._request(reduction, reduction.finish)()
 
     def moments(self) -> Callable[[], Moments]:
-        rider = ColumnMoments(self.shift, self.plan.n_parts, self._sparse)
-        return self._ride(rider, rider.finish)
+        reduction = ColumnMoments(self.shift, self.plan.n_parts, self._tile_type)
+        return self._request(reduction, reduction.finish)
 
     def scatter(self, columns: Array, known: int, fold: int | None = None) -> Callable[[], Array]:
         if self._fetches(columns):
@@ -139,8 +139,8 @@ class RowDesign:
             return partial(self._scatter_once, fetched, known, fold)
         chosen, shift = Columns(columns, self.shape[1]), self.shift[columns]
         shares = np.eye(self.plan.n_parts) if fold is None else self.shares[[fold]]
-        rider = Scatter(chosen, shift, self.target_shift, known, shares, self._sparse)
-        return self._ride(rider, rider.finish)
+        reduction = Gram(chosen, shift, self.target_shift, known, shares, self._tile_type)
+        return self._request(reduction, reduction.finish)
 
     def whole_scatter(self, known: int, fold: int | None) -> Array:
         """Of all columns, in strips: a pass over fetched columns costs less than a large total."""
@@ -159,8 +159,10 @@ class RowDesign:
         chosen = Columns(columns, self.shape[1])
         shift = self.shift[columns] if len(columns) else np.empty(0)
         single = self.plan.source.dtype != np.float64
-        rider = Curvature(loss, point, self.shares, chosen, shift, stride, self._sparse, single)
-        return self._ride(rider, rider.finish)
+        reduction = Curvature(
+            loss, point, self.shares, chosen, shift, stride, self._tile_type, single
+        )
+        return self._request(reduction, reduction.finish)
 
     def restrict(self, columns: Array) -> Callable[[], "RowDesign"]:
         chosen = Columns(columns, self.shape[1])
@@ -173,12 +175,14 @@ class RowDesign:
             return self.without_columns
         self._adopt(None)
         if self._fetches(columns):
-            rider = Collect(partial(pick_columns, chosen))
-            return self._ride(rider, lambda totals: self._fetched(rider.finish(totals), columns))
+            reduction = Collect(partial(pick_columns, chosen))
+            return self._request(
+                reduction, lambda totals: self._fetched(reduction.finish(totals), columns)
+            )
         view = self._view_of(columns)
         keep = Keep(chosen, view)
         self._adopt(kept := self._viewed(view, columns))
-        return self._ride(keep, lambda totals: kept._measured(keep.finish(totals)))
+        return self._request(keep, lambda totals: kept._measured(keep.finish(totals)))
 
     def on_blocks(self, blocks: list[int], executor: Executor | None = None) -> "RowDesign":
         """A twin whose sums cover only these blocks, perhaps through another executor."""
@@ -205,13 +209,13 @@ class RowDesign:
         return common_columns(source.tile)
 
     def scores(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
-        rider = Scores(function, Margins(points, self.shape[1]), self.plan.n_parts)
-        return self._ride(rider, lambda totals: totals[0])()
+        reduction = Scores(function, Margins(points, self.shape[1]), self.plan.n_parts)
+        return self._request(reduction, lambda totals: totals[0])()
 
     def margins(self, points: Points) -> Array:
         """Points x width x rows. `NotFinite` is raised if any entry of X is not finite."""
-        rider = Collect(partial(finite_margins, Margins(points, self.shape[1])))
-        return np.concatenate(self._ride(rider, rider.finish)(), axis=2)
+        reduction = Collect(partial(finite_margins, Margins(points, self.shape[1])))
+        return np.concatenate(self._request(reduction, reduction.finish)(), axis=2)
 
     def close(self) -> None:
         """Free what this design, and its views, keep."""
@@ -228,8 +232,10 @@ class RowDesign:
         entries = self.plan.n_parts * (len(points.columns) + 2) * self.shape[1]
         return len(points.columns) + 16 < points.intercepts.size / 2 and self.plan.holds(entries)
 
-    def _ride(self, rider: Rider, finish: Callable[[Totals], Answer]) -> Callable[[], Answer]:
-        return self._queue.add(rider, finish, self.plan)
+    def _request(
+        self, reduction: Reduction, finish: Callable[[Totals], Answer]
+    ) -> Callable[[], Answer]:
+        return self._queue.add(reduction, finish, self.plan)
 
     def _scatter_once(
         self, fetched: Callable[[], "RowDesign"], known: int, fold: int | None
@@ -251,7 +257,7 @@ class RowDesign:
         return self.plan.fetches and fits and few
 
     def _fetched(self, pieces: list[Tile], columns: Array) -> "RowDesign":
-        child = RowDesign.on_driver(stack(pieces), self.vectors, self.plan, self._training)
+        child = RowDesign.on_driver(Tile.stack(pieces), self.vectors, self.plan, self._training)
         child._parent = self, columns
         self._adopt(child)
         return child

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.source import Source, Tile
+from dprox.data.source import Source
+from dprox.tiles.base import Tile
 
 _PLACES = 128  # that a sample is drawn from, if the source can be read anywhere
 _COMMON = 3  # entries in a sample
@@ -21,6 +22,4 @@ def sample_rows(source: Source, count: int) -> Array | None:
 
 
 def common_columns(sample: Tile) -> Array:
-    if isinstance(sample, np.ndarray):
-        return np.arange(sample.shape[1])
-    return np.flatnonzero(np.bincount(sample.indices) >= _COMMON)
+    return np.flatnonzero(sample.column_counts() >= _COMMON)

@@ -7,15 +7,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.data.foreign import library
-from dprox.data.pieces import as_tile, split_tile, stack_tiles, tile_bytes
-from dprox.data.source import Dataset, Source, Tile
+from dprox.data.pieces import as_tile
+from dprox.data.source import Dataset, Source
 from dprox.engine.execution.cache import Cache
 from dprox.engine.execution.memory import format_size
 from dprox.errors import DproxError
+from dprox.tiles.base import Tile
 
 if TYPE_CHECKING:
     from dprox.data.dask.recipes import Recipe
@@ -106,7 +106,7 @@ class BlockStore:
         return as_tile(value, self.matrix) if name == MATRIX else np.ascontiguousarray(value)
 
     def _keep(self, index: int, name: str, value: Any) -> bool:
-        put = partial(self.cache.put, index, _key(name), value, tile_bytes(value))
+        put = partial(self.cache.put, index, _key(name), value, value.nbytes)
         return put(spare=self.cache.capacity // 2) or put()
 
 
@@ -117,9 +117,14 @@ class BlockStoreSource(Source):
 
     def __init__(self, store: BlockStore, original: Source, read_room: int) -> None:
         self._store = store
+        self._tile_type = original.tile_type
         vars(self).update({name: getattr(original, name) for name in _LAYOUT})
         # A block comes back from scratch while the last is in use, and the allocator keeps a third.
         self.read_bytes = max(original.read_bytes, min(3 * original.read_bytes, read_room))
+
+    @property
+    def tile_type(self) -> type[Tile]:
+        return self._tile_type
 
     def block_of(self, line: int) -> int:
         return int(np.searchsorted(self.bounds, line, side="right")) - 1
@@ -128,16 +133,16 @@ class BlockStoreSource(Source):
         for index in range(self.block_of(start), self.block_of(stop - 1) + 1):
             first, last = self.bounds[index : index + 2].tolist()
             block = self._store.fetch(index, MATRIX)
-            yield from split_tile(block, size, max(start, first) - first, min(stop, last) - first)
+            yield from block.split(size, max(start, first) - first, min(stop, last) - first)
 
     def take(self, lines: Array) -> Tile:
         if len(lines) == 0:
             nothing = np.empty((0, self.shape[0 if self.transposed else 1]), self.dtype)
-            return csr_array(nothing) if self.sparse else nothing
+            return as_tile(nothing, self)
         blocks = np.searchsorted(self.bounds, lines, side="right") - 1
-        return stack_tiles(
+        return Tile.stack(
             [
-                self._store.fetch(index, MATRIX)[lines[blocks == index] - self.bounds[index]]
+                self._store.fetch(index, MATRIX).take(lines[blocks == index] - self.bounds[index])
                 for index in np.unique(blocks).tolist()
             ]
         )

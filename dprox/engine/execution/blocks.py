@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.pieces import split_tile, tile_bytes
-from dprox.data.source import Dataset, Source, Tile
+from dprox.data.pieces import wrap
+from dprox.data.source import Dataset, Source
 from dprox.engine.execution.cache import Cache
 from dprox.engine.execution.jobs import Usage
+from dprox.tiles.base import Tile
 
 
 class Stopped(Exception):
@@ -52,7 +53,8 @@ class CachedBlock:
     def take(self, lines: Array) -> Tile:
         began = perf_counter()
         pieces = self._cache.block(self._index) or []
-        tile = pieces[0][lines - self.start] if len(pieces) == 1 else self._source.take(lines)
+        cached = len(pieces) == 1
+        tile = pieces[0].take(lines - self.start) if cached else wrap(self._source.take(lines))
         self._count(tile, began)
         return tile
 
@@ -71,7 +73,7 @@ class CachedBlock:
             raise Stopped
         usage = self._reader.usage
         usage.lines_read += tile.shape[0]
-        usage.bytes_read += tile_bytes(tile)
+        usage.bytes_read += tile.nbytes
         usage.reading_seconds += perf_counter() - began
 
     def _tiles(self, size: int) -> Iterator[Tile]:
@@ -82,8 +84,8 @@ class CachedBlock:
             pieces = ahead.result() if ahead else self._read_if_cacheable(size)
             self._keep(pieces)
         if pieces is None:
-            return self._source.tiles(self.start, self.stop, size)
-        return (tile for piece in pieces for tile in split_tile(piece, size))
+            return map(wrap, self._source.tiles(self.start, self.stop, size))
+        return (tile for piece in pieces for tile in piece.split(size))
 
     def _prefetch_upcoming(self, size: int) -> None:
         reader, index = self._reader, self._reader.upcoming
@@ -107,7 +109,7 @@ class CachedBlock:
 
     def _keep(self, pieces: list[Tile] | None) -> None:
         if pieces is not None and self._reader.fills_cache:
-            self._cache.keep_block(self._index, pieces, sum(map(tile_bytes, pieces)))
+            self._cache.keep_block(self._index, pieces, sum(piece.nbytes for piece in pieces))
 
 
 def expected_bytes(source: Source, lines: int) -> int:
@@ -116,12 +118,6 @@ def expected_bytes(source: Source, lines: int) -> int:
 
 
 def read_whole(source: Source, start: int, stop: int, size: int) -> list[Tile]:
-    """A copy of these lines: one array if they are dense, else tiles, whose size is not known."""
-    if source.sparse:
-        return [tile.copy() for tile in source.tiles(start, stop, size)]
-    whole = np.empty((stop - start, source.shape[0 if source.transposed else 1]), source.dtype)
-    filled = 0
-    for tile in source.tiles(start, stop, size):
-        whole[filled : filled + len(tile)] = tile
-        filled += len(tile)
-    return [whole]
+    """A copy of these lines: one tile if they are dense, else several."""
+    shape = stop - start, source.shape[0 if source.transposed else 1]
+    return source.tile_type.collect(map(wrap, source.tiles(start, stop, size)), shape, source.dtype)

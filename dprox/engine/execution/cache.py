@@ -6,8 +6,8 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from dprox.data.scratch import Parked, ScratchFile
-from dprox.data.source import Tile
 from dprox.engine.execution.allocator import return_freed_memory
+from dprox.tiles.base import Tile
 
 TRIM_AFTER = 2**23  # freed bytes that are worth a call to the allocator
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from dprox.arrays import Array
-from dprox.data.source import Tile
+from dprox.tiles.base import Tile
 
 Total = TypeVar("Total")
 

@@ -19,7 +19,7 @@ from dprox.engine.execution.cluster.executor import ClusterExecutor
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.jobs import Usage
 from dprox.engine.plan import Plan
-from dprox.engine.sweeps.rows import RowReader
+from dprox.engine.reductions.rows import RowReader
 from dprox.losses import Squared
 from dprox.solvers.fitting.design import Points
 

@@ -13,6 +13,7 @@ from distributed import get_worker
 
 import dprox
 from dprox.data.layout import digest
+from dprox.data.pieces import wrap
 from dprox.data.source import Dataset
 from dprox.engine.execution.block_store import BlockStore, BlockStoreSource, BlockStoreVector
 from dprox.engine.execution.cluster.host import Ticket, WorkerFit, host_of
@@ -101,7 +102,9 @@ def sighting(dataset: Dataset) -> str:
     marks = [np.asarray(vector[:64]).tolist() for vector in vectors]
     if isinstance(source, BlockStoreSource):
         return digest(marks)
-    return digest(marks, source.take(np.arange(1)).sum() if source.remote else source.fingerprint())
+    if source.remote:
+        return digest(marks, wrap(source.take(np.arange(1))).as_matrix().sum())
+    return digest(marks, source.fingerprint())
 
 
 def _visible_dataset(setup: bytes) -> tuple[Dataset, BlockStore]:

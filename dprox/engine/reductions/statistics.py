@@ -1,19 +1,18 @@
-"""Riders that take statistics of the columns: moments, Gram matrices and Hessians."""
+"""Reductions that take statistics of the columns: moments, Gram matrices and Hessians."""
 
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.source import Tile
 from dprox.engine.execution.jobs import Block
-from dprox.engine.sweeps.gradients import BLAS_ROWS, Margins, by_row, leading_columns
-from dprox.engine.sweeps.rows import Rows
-from dprox.engine.sweeps.squares import MomentSums, Scatterer
-from dprox.engine.sweeps.sweep import Rider, Totals
-from dprox.engine.sweeps.tiles import Columns
+from dprox.engine.reductions.gradients import BLAS_ROWS, Margins, by_row, leading_columns
+from dprox.engine.reductions.rows import Rows
+from dprox.engine.reductions.sweep import Reduction, Totals
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Moments, Points
+from dprox.tiles.base import Tile
+from dprox.tiles.operands import Columns, Vectors
 
 
 class NotFinite(Exception):
@@ -25,21 +24,21 @@ def require_finite(sums: Array) -> None:
         raise NotFinite
 
 
-class ColumnMoments(Rider):
-    def __init__(self, shift: Array, n_parts: int, sparse: bool) -> None:
+class ColumnMoments(Reduction):
+    def __init__(self, shift: Array, n_parts: int, tile_type: type[Tile]) -> None:
         self._shift = shift
         self._n_parts = n_parts
-        self._sparse = sparse
-        self._sums = MomentSums(shift, sparse)
+        self._tile_type = tile_type
+        self._shift_vector = Vectors(shift[None])
 
     def start(self) -> Totals:
-        return (self._sums.zeros(self._n_parts),)
+        return (self._tile_type.zero_moments(self._n_parts, len(self._shift)),)
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
-        self._sums.add(tile, rows.weight, rows.part, totals[0])
+        tile.add_moments(rows.weight, rows.part, self._shift_vector, totals[0])
 
     def end_block(self, totals: Totals, block: Block) -> None:
-        if not self._sparse:  # sparse sums can be far longer than a block
+        if not self._tile_type.sparse:  # sparse sums can be far longer than a block
             require_finite(totals[0])
 
     def finish(self, totals: Totals) -> Moments:
@@ -47,8 +46,8 @@ class ColumnMoments(Rider):
         return Moments(self._shift, *totals[0])
 
 
-class Scatter(Rider):
-    """See `Design.scatter`."""
+class Gram(Reduction):
+    """Gram matrices of `[1, target, columns]`, each less its shift. See `Design.scatter`."""
 
     def __init__(
         self,
@@ -57,18 +56,19 @@ class Scatter(Rider):
         target_shift: Array,
         known: int,
         shares: Array,
-        sparse: bool,
+        tile_type: type[Tile],
     ) -> None:
         """Each row of `shares` gives one matrix: what each part of the rows counts in it."""
         n_parts = len(shares)
         self._shares = shares
-        self._scatterer = Scatterer(columns, shift, known)
+        self._columns = columns
+        self._shift = shift
         self._target_shift = target_shift
-        self._sparse = sparse
+        self._tile_type = tile_type
         size = 1 + len(target_shift) + len(columns)
         self._shape = (n_parts, size - known, size)
         self.tile_rows = _product_rows(size) * min(n_parts, 4)
-        self.row_bytes = 0 if sparse else 8 * size // n_parts
+        self.row_bytes = 0 if tile_type.sparse else 8 * size // n_parts
 
     def start(self) -> Totals:
         return (np.zeros(self._shape),)
@@ -76,17 +76,18 @@ class Scatter(Rider):
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
         weights = (rows.weight * share[rows.part] for share in self._shares)
         groups = [(np.flatnonzero(weight), weight) for weight in weights]
-        self._scatterer.add(tile, leading_columns(rows, self._target_shift), groups, totals[0])
+        lead = leading_columns(rows, self._target_shift)
+        tile.add_gram(lead, self._columns, self._shift, groups, totals[0])
 
     def end_block(self, totals: Totals, block: Block) -> None:
         require_finite(totals[0][:, :, 0])
 
     def finish(self, totals: Totals) -> Array:
         require_finite(totals[0])
-        return self._scatterer.complete(totals[0], self._sparse)
+        return self._tile_type.complete_gram(totals[0])
 
 
-class Curvature(Rider):
+class Curvature(Reduction):
     """See `Design.hessian`. It only steers the search, so float32 products will do."""
 
     def __init__(
@@ -97,21 +98,23 @@ class Curvature(Rider):
         columns: Columns,
         shift: Array,
         stride: int,
-        sparse: bool,
+        tile_type: type[Tile],
         single: bool,
     ) -> None:
         self._loss = loss
         self._margins = Margins(point, columns.width)
         self._share = shares[point.folds[0]] * stride
-        self._scatterer = Scatterer(columns, shift, 0, single)
+        self._columns = columns
+        self._shift = shift
+        self._single = single
         self._stride = stride
-        self._sparse = sparse
+        self._tile_type = tile_type
         self._width = point.intercepts.shape[1]
         pairs = combinations_with_replacement(range(self._width), 2)
         self._pairs = [(c, d) for c, d in pairs if c == d or loss.coupled]
         self._size = 1 + len(columns)
         self.tile_rows = _product_rows(self._size) * stride
-        self.row_bytes = 8 * (self._size * (not sparse) // stride + 4 * self._width**2)
+        self.row_bytes = 8 * (self._size * (not tile_type.sparse) // stride + 4 * self._width**2)
 
     def start(self) -> Totals:
         return (np.zeros((len(self._pairs), self._size, self._size)),)
@@ -124,11 +127,12 @@ class Curvature(Rider):
         for c, d in self._pairs:
             bend = weight * np.abs(bends[:, c, d] if self._loss.coupled else bends[:, c])
             groups.append((chosen[bend[chosen] != 0], bend))
-        self._scatterer.add(tile, np.ones((len(weight), 1)), groups, totals[0])
+        lead = np.ones((len(weight), 1))
+        tile.add_gram(lead, self._columns, self._shift, groups, totals[0], self._single)
 
     def finish(self, totals: Totals) -> Array:
         hessian = np.zeros((self._width, self._width, self._size, self._size))
-        products = self._scatterer.complete(totals[0], self._sparse)
+        products = self._tile_type.complete_gram(totals[0])
         for (c, d), product in zip(self._pairs, products, strict=True):
             hessian[c, d] = hessian[d, c] = product if c == d else -product  # classes compete
         return hessian

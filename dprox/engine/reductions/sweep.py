@@ -1,4 +1,4 @@
-"""The sweep: one read of each block of rows, which serves every rider while a tile is in cache."""
+"""The sweep: one read of each block of rows, serving every reduction while a tile is in cache."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,19 +6,18 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from scipy.sparse import vstack
 
-from dprox.data.pieces import split_tile, tile_bytes
-from dprox.data.source import Tile
 from dprox.engine.execution.jobs import Block
-from dprox.engine.sweeps.rows import RowReader, Rows
-from dprox.engine.sweeps.tiles import Columns
+from dprox.engine.reductions.rows import RowReader, Rows
+from dprox.tiles.base import Tile
+from dprox.tiles.dense import DenseTile
+from dprox.tiles.operands import Columns
 
 _SERIAL = count()
 Totals = tuple[Any, ...]  # arrays or lists: `+` merges both
 
 
-class Rider:
+class Reduction:
     """One thing that a sweep computes."""
 
     tile_rows = 0  # the fewest rows at a time with which it works at full speed
@@ -42,30 +41,31 @@ class View:
     name: str = field(default_factory=lambda: f"columns-{next(_SERIAL)}")
 
     def tiles(self, block: Block, size: int, read_size: int) -> Iterator[Tile]:
-        n_rows = block.stop - block.start
-        kept = block.get(self.name) if len(self.columns) else np.empty((n_rows, 0))
+        if not len(self.columns):
+            return DenseTile(np.empty((block.stop - block.start, 0))).split(size)
+        kept: Tile | None = block.get(self.name)
         if kept is None:
-            kept = self.keep(block, [self.columns.gather(tile) for tile in block.tiles(read_size)])
-        return split_tile(kept, size)
+            kept = self.keep(block, [tile.columns(self.columns) for tile in block.tiles(read_size)])
+        return kept.split(size)
 
     def keep(self, block: Block, pieces: list[Tile]) -> Tile:
-        kept = stack(pieces)
-        block.put(self.name, kept, tile_bytes(kept))
+        kept = Tile.stack(pieces)
+        block.put(self.name, kept, kept.nbytes)
         return kept
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """The job that carries riders over a source, or over a view of it."""
+    """The job that runs reductions over a source, or over a view of it."""
 
-    riders: Sequence[Rider]
+    reductions: Sequence[Reduction]
     read_rows: RowReader
     view: View | None
     tile_rows: int
     source_tile_rows: int  # for reading a view's columns again, if they were lost
 
     def start(self) -> list[Totals]:
-        return [rider.start() for rider in self.riders]
+        return [reduction.start() for reduction in self.reductions]
 
     def add(self, total: list[Totals], block: Block) -> list[Totals]:
         rows, done = self.read_rows(block), 0
@@ -73,10 +73,10 @@ class Sweep:
             for tile in self._tiles(block):
                 piece = rows.piece(done, done + tile.shape[0])
                 done += tile.shape[0]
-                for rider, totals in zip(self.riders, total, strict=True):
-                    rider.add(totals, tile, piece)
-            for rider, totals in zip(self.riders, total, strict=True):
-                rider.end_block(totals, block)
+                for reduction, totals in zip(self.reductions, total, strict=True):
+                    reduction.add(totals, tile, piece)
+            for reduction, totals in zip(self.reductions, total, strict=True):
+                reduction.end_block(totals, block)
         return total
 
     def merge(self, earlier: list[Totals], later: list[Totals]) -> list[Totals]:
@@ -96,10 +96,3 @@ def merged(earlier: Totals, later: Totals) -> Totals:
 def in_order(pieces: list[tuple[int, Any]]) -> list[Any]:
     """Pieces that were collected with their first line's number, as the source orders them."""
     return [piece for _, piece in sorted(pieces, key=lambda pair: pair[0])]
-
-
-def stack(tiles: list[Tile]) -> Tile:
-    """One tile that takes no more memory than it needs."""
-    if isinstance(tiles[0], np.ndarray):
-        return tiles[0] if len(tiles) == 1 else np.concatenate(tiles)
-    return tiles[0].copy() if len(tiles) == 1 else vstack(tiles, "csr")

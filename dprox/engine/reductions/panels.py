@@ -7,14 +7,10 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import spans
-from dprox.data.source import Tile
 from dprox.engine.execution.jobs import Block
-from dprox.engine.sweeps.collecting import Gathering, require_finite_entries
-from dprox.engine.sweeps.products import (
-    add_transposed,
-    zero_sums,
-)
-from dprox.engine.sweeps.sweep import Totals, in_order, merged
+from dprox.engine.reductions.collecting import Gathering, require_finite_entries
+from dprox.engine.reductions.sweep import Totals, in_order, merged
+from dprox.tiles.base import Tile
 
 
 @dataclass(frozen=True)
@@ -31,9 +27,8 @@ class EachPanel(Gathering):
             for tile in block.tiles(self.tile_lines):
                 first, done = done, done + tile.shape[0]
                 if self.only is not None:
-                    tile = tile[
-                        self.only[slice(*np.searchsorted(self.only, [first, done]))] - first
-                    ]
+                    wanted = self.only[slice(*np.searchsorted(self.only, [first, done]))]
+                    tile = tile.take(wanted - first)
                 total[0].append((first, [function(tile) for function in self.functions]))
         return total
 
@@ -48,12 +43,12 @@ class Combine:
     lines: Array
     vectors: Array
     n_rows: int
-    sparse: bool
+    tile_type: type[Tile]
     tile_lines: int
     check_all: bool
 
     def start(self) -> Totals:
-        return (zero_sums(len(self.vectors), self.n_rows, self.sparse),)
+        return (self.tile_type.zero_sums(len(self.vectors), self.n_rows),)
 
     def add(self, total: Totals, block: Block) -> Totals:
         first, last = np.searchsorted(self.lines, [block.start, block.stop]).tolist()
@@ -62,7 +57,7 @@ class Combine:
             return total
         for start, stop in spans(first, last, self.tile_lines):
             vectors = np.ascontiguousarray(self.vectors[:, start:stop])
-            add_transposed(block.take(self.lines[start:stop]), vectors, total[0])
+            block.take(self.lines[start:stop]).rmatmul(vectors, total[0])
         return total
 
     def merge(self, earlier: Totals, later: Totals) -> Totals:
@@ -73,5 +68,5 @@ class Combine:
         vectors[:, self.lines[own] - block.start] = self.vectors[:, own]
         for tile in block.tiles(self.tile_lines):
             require_finite_entries(tile)
-            add_transposed(tile, np.ascontiguousarray(vectors[:, : tile.shape[0]]), total)
+            tile.rmatmul(np.ascontiguousarray(vectors[:, : tile.shape[0]]), total)
             vectors = vectors[:, tile.shape[0] :]

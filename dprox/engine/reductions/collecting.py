@@ -1,4 +1,4 @@
-"""Riders and jobs that bring back or keep pieces of the data, or summarise its rows."""
+"""Reductions and jobs that bring back or keep pieces of the data, or summarise its rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,21 +8,19 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import digest
-from dprox.data.pieces import tile_bytes
-from dprox.data.source import Tile
 from dprox.engine.execution.jobs import Block
-from dprox.engine.sweeps import kernels
-from dprox.engine.sweeps.gradients import BLAS_ROWS, Margins, by_point, by_row
-from dprox.engine.sweeps.rows import RowReader, Rows, check_labels, read_weight
-from dprox.engine.sweeps.squares import HEAD_ROWS, head_rows
-from dprox.engine.sweeps.statistics import NotFinite
-from dprox.engine.sweeps.sweep import Rider, Totals, View, in_order, merged, stack
-from dprox.engine.sweeps.tiles import Columns, entries, first_non_finite
+from dprox.engine.reductions.gradients import BLAS_ROWS, Margins, by_point, by_row
+from dprox.engine.reductions.rows import RowReader, Rows, check_labels, read_weight
+from dprox.engine.reductions.statistics import NotFinite
+from dprox.engine.reductions.sweep import Reduction, Totals, View, in_order, merged
+from dprox.engine.reductions.weighing import weigh
 from dprox.errors import InputError
 from dprox.solvers.fitting.design import Targets
+from dprox.tiles.base import HEAD_ROWS, Tile, head_rows
+from dprox.tiles.operands import Columns
 
 
-class Keep(Rider):
+class Keep(Reduction):
     """Leaves a view's columns with each block."""
 
     def __init__(self, columns: Columns, view: View) -> None:
@@ -33,11 +31,11 @@ class Keep(Rider):
         return [], []
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
-        totals[0].append(self._columns.gather(tile))
+        totals[0].append(tile.columns(self._columns))
 
     def end_block(self, totals: Totals, block: Block) -> None:
         pieces, sizes = totals
-        sizes.append(tile_bytes(self._view.keep(block, pieces)))
+        sizes.append(self._view.keep(block, pieces).nbytes)
         pieces.clear()
 
     def finish(self, totals: Totals) -> int:
@@ -45,7 +43,7 @@ class Keep(Rider):
         return sum(totals[1])
 
 
-class Collect(Rider):
+class Collect(Reduction):
     """Brings back what a function makes of each tile and its rows, in the order of the rows."""
 
     def __init__(self, function: Callable[[Tile, Rows], object]) -> None:
@@ -59,7 +57,7 @@ class Collect(Rider):
 
 
 def pick_columns(columns: Columns, tile: Tile, rows: Rows) -> Tile:
-    return columns.gather(tile)
+    return tile.columns(columns)
 
 
 def pick_rows(tile: Tile, rows: Rows) -> dict[str, Array]:
@@ -72,7 +70,7 @@ def finite_margins(margins: Margins, tile: Tile, rows: Rows) -> Array:
 
 
 def require_finite_entries(tile: Tile) -> None:
-    if tile.dtype.kind == "f" and not kernels.all_finite(entries(tile)):
+    if tile.first_non_finite():
         raise NotFinite
 
 
@@ -80,7 +78,7 @@ def join_vectors(pieces: list[dict[str, Array]]) -> dict[str, Array]:
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-class Scores(Rider):
+class Scores(Reduction):
     """The weighted sums of `function(target, margin)`, as points x parts."""
 
     tile_rows = BLAS_ROWS
@@ -102,7 +100,7 @@ class Scores(Rider):
     def add_margins(self, total: Array, margins: Array, rows: Rows) -> None:
         values = by_point(np.asarray(by_row(self._function, rows, margins)))
         no_slopes = np.empty((len(values), 0, values.shape[2]))
-        total += kernels.weigh(values, no_slopes, rows.weight, rows.part, total)[:, :-2]
+        total += weigh(values, no_slopes, rows.weight, rows.part, total)[:, :-2]
 
 
 class Gathering:
@@ -189,7 +187,7 @@ class TakeLines(Gathering):
 
     def finish(self, total: Totals) -> tuple[Tile, dict[str, Array]]:
         tiles, vectors = zip(*in_order(total[0]), strict=True)
-        return stack(list(tiles)), join_vectors(list(vectors))
+        return Tile.stack(tiles), join_vectors(list(vectors))
 
 
 @dataclass(frozen=True)
@@ -203,7 +201,7 @@ class NameNonFinite(Gathering):
     def add(self, total: Totals, block: Block) -> Totals:
         done = block.start
         for tile in block.tiles(self.tile_lines):
-            if found := first_non_finite(tile):
+            if found := tile.first_non_finite():
                 line, place, value = found
                 row, column = (place, done + line) if self.transposed else (done + line, place)
                 name = "" if self.names is None else f" ({str(self.names[column])!r})"

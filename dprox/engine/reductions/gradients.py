@@ -1,4 +1,4 @@
-"""Riders that take losses and gradients: directly, or for squared loss from shared products."""
+"""Reductions that take losses and gradients: directly, or for squared loss from shared products."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -6,21 +6,14 @@ from typing import TypeVar
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.source import Tile
-from dprox.engine.sweeps import kernels
-from dprox.engine.sweeps.products import (
-    KERNEL_VECTORS,
-    Multiplier,
-    add_transposed,
-    each_sum,
-    zero_sums,
-)
-from dprox.engine.sweeps.rows import Rows
-from dprox.engine.sweeps.squares import centred
-from dprox.engine.sweeps.sweep import Rider, Totals
-from dprox.engine.sweeps.tiles import Columns
+from dprox.engine.reductions.rows import Rows
+from dprox.engine.reductions.sweep import Reduction, Totals
+from dprox.engine.reductions.weighing import start_residuals, weigh, weigh_residuals
 from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Points, Sums
+from dprox.tiles.base import Tile, each_sum
+from dprox.tiles.dense import KERNEL_VECTORS
+from dprox.tiles.operands import Columns, Vectors
 
 Result = TypeVar("Result")
 BLAS_ROWS = 512
@@ -35,12 +28,12 @@ class Margins:
         points = points.trimmed()
         self.shape = points.intercepts.shape
         self.columns = Columns(points.columns, n_columns)
-        self.vectors = points.coefs.transpose(0, 2, 1).reshape(points.intercepts.size, -1)
-        self.multiply = Multiplier(self.columns, self.vectors)
+        coefs = points.coefs.transpose(0, 2, 1).reshape(points.intercepts.size, -1)
+        self.vectors = Vectors(coefs, self.columns)
         self.intercepts = points.intercepts[:, :, None]
 
     def __call__(self, tile: Tile, rows: Rows) -> Array:
-        return self.complete(self.multiply(tile), rows)
+        return self.complete(tile.matmul(self.vectors), rows)
 
     def complete(self, products: Array, rows: Rows) -> Array:
         margins = products.reshape(*self.shape, -1)
@@ -62,7 +55,7 @@ def by_point(values: Array) -> Array:
 def weighted_slopes(loss: Loss, margins: Array, rows: Rows, shares: Array, sums: Array) -> Array:
     """The rows' derivatives, weighted for each point's fold; `sums` gains what `weigh` returns."""
     values, slopes = map(by_point, by_row(loss.value_and_derivative, rows, margins))
-    sums += kernels.weigh(values, slopes, rows.weight, rows.part, shares)
+    sums += weigh(values, slopes, rows.weight, rows.part, shares)
     return slopes.reshape(-1, slopes.shape[2])
 
 
@@ -79,7 +72,7 @@ def point_sums(sums: Array, gradients: Array, shares: Array, rounding: float) ->
         )
 
 
-class Gradients(Rider):
+class Gradients(Reduction):
     """The loss and its gradient on these columns, within which the points are numbered.
 
     With `single`, the last product is in float32.
@@ -91,7 +84,7 @@ class Gradients(Rider):
         points: Points,
         shares: Array,
         columns: Columns,
-        sparse: bool,
+        tile_type: type[Tile],
         single: bool,
     ) -> None:
         n_columns = len(columns)
@@ -101,28 +94,29 @@ class Gradients(Rider):
         self._shares = shares[points.folds]
         self._n_vectors = points.intercepts.size
         self._n_columns = n_columns
-        self._sparse = sparse
+        self._tile_type = tile_type
         self._single = single
-        one_dense_vector = self._n_vectors == 1 and not (sparse or self._margins.multiply.scattered)
-        self._fused = loss.quadratic and one_dense_vector and n_columns > 0
+        self._fused = loss.quadratic and self._n_vectors == 1 and n_columns > 0
         self.tile_rows = BLAS_ROWS if single or self._n_vectors > KERNEL_VECTORS else 0
-        self.row_bytes = 8 * (5 * self._n_vectors + len(self._margins.columns) * (not sparse))
+        self.row_bytes = 8 * (
+            5 * self._n_vectors + len(self._margins.columns) * (not tile_type.sparse)
+        )
 
     def start(self) -> Totals:
         narrow = self._single and self._n_vectors * self._n_columns > _CACHED_SUMS
         n_points, width = self._margins.shape
         sums = np.zeros((n_points, self._shares.shape[1] + width + 2))
-        return sums, zero_sums(self._n_vectors, self._n_columns, self._sparse, narrow), []
+        return sums, self._tile_type.zero_sums(self._n_vectors, self._n_columns, narrow), []
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
         sums, gradients, tile_sizes = totals
         if not self._columns.whole:
-            tile = self._columns.gather(tile)
+            tile = tile.columns(self._columns)
         if self._fused:
             self._add_fused(sums, gradients, tile, rows)
             return
         slopes = weighted_slopes(self._loss, self._margins(tile, rows), rows, self._shares, sums)
-        add_transposed(tile, slopes, gradients, self._single)
+        tile.rmatmul(slopes, gradients, self._single)
         if self._single:
             tile_sizes.append(tile.shape[0])
 
@@ -134,13 +128,15 @@ class Gradients(Rider):
             rounding = (additions + 4) * SINGLE_ROUNDING
         return point_sums(sums, gradients, self._shares, rounding)
 
-    def _add_fused(self, sums: Array, gradients: Array, tile: Array, rows: Rows) -> None:
-        x, intercept = self._margins.multiply.padded[0], self._margins.intercepts.item()
-        by_row = rows.net_target().ravel(), rows.weight, rows.part
-        sums += kernels.add_least_squares(tile, x, intercept, *by_row, self._shares, gradients[0])
+    def _add_fused(self, sums: Array, gradients: Array, tile: Tile, rows: Rows) -> None:
+        """For least squares at one point, a dense tile takes both products in one read."""
+        intercept, by_row = self._margins.intercepts.item(), (rows.weight, rows.part, self._shares)
+        residual, weight = start_residuals(intercept, rows.net_target().ravel(), *by_row)
+        tile.add_least_squares(self._margins.vectors, residual, weight, gradients)
+        sums += weigh_residuals(residual, *by_row)
 
 
-class SharedGradients(Rider):
+class SharedGradients(Reduction):
     """Rough least-squares gradients at more points than they use columns.
 
     Every residual is a combination of `z = [1, target, columns - shift]`, so the products of the
@@ -164,12 +160,13 @@ class SharedGradients(Rider):
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
         products, sums, squares = totals
+        tile = tile.dense()
         lead, weight = leading_columns(rows, self._target_shift), rows.weight * self._shares[0, 0]
         for part in range(len(products)):
             members = np.flatnonzero((rows.part == part) & (weight > 0))
-            z = centred(tile, members, weight**2, lead, self._columns, self._shift, np.float64)
-            whole = len(members) == len(weight)
-            add_transposed(tile if whole else tile[members], z.T, products[part], single=True)
+            z = tile.centred(members, weight**2, lead, self._columns, self._shift, np.float64)
+            own = tile if len(members) == len(weight) else tile.take(members)
+            own.rmatmul(z.T, products[part], single=True)
             sums[part, :, 0] += z.sum(axis=0)
             squares[part, :, 0] += (1 / weight[members]) @ (z * z)
 

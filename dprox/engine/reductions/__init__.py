@@ -1,0 +1,1 @@
+"""What one pass computes: reductions over tiles, and the sweep that feeds them."""

@@ -1,1 +1,0 @@
-"""What one pass computes: the sweep, its riders and their kernels."""
