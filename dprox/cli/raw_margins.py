@@ -7,8 +7,9 @@ from pathlib import Path
 
 from dprox.cli.progress import note
 from dprox.data.tables.base import Table
+from dprox.data.tables.columns import find_kinds
 from dprox.data.tables.encoding import Encoding
-from dprox.data.tables.files import kind_of
+from dprox.data.tables.formats import kind_of
 from dprox.data.tables.libsvm import read_libsvm, select_columns
 from dprox.data.tables.opening import open_table
 from dprox.data.tables.rows import read_rows
@@ -45,9 +46,13 @@ class FilePredictor(Predictor):
     def _on_table(self, path: Path, unseen: Counter[str]) -> Iterator[Margins]:
         encoding = self._encoding()
         asked = [] if self.target is None else [self.target]
-        table = open_table(path, [*encoding.numeric, *encoding.levels, *asked], budget(None))
-        if self.names is None and len(table.names) != len(self.coef) + len(asked):
+        features = [*encoding.numeric, *encoding.levels]
+        table = open_table(path, [*features, *asked], budget(None), encoding.version)
+        own = set(table.names).difference(table.index_columns, table.folder_columns)
+        if self.names is None and len(own) != len(self.coef) + len(asked):
             raise InputError(f"{path} must have exactly the model's {len(self.coef)} columns.")
+        if self.origin.get("kind") != "table":  # A frame's dates were fitted as days too.
+            encoding = replace(encoding, in_days=sorted(find_kinds([table], features).in_days))
         encoding = self._with_vectors(encoding, table)
         for rows in read_rows(table, encoding, training=False):
             unseen.update(encoding.count_unseen(rows.texts))
@@ -74,4 +79,11 @@ class FilePredictor(Predictor):
         if self.target is not None:
             target = table.spelling(self.target)
         text_target = encoding.text_target and target is not None
-        return replace(encoding, target=target, weight=weight, text_target=text_target)
+        in_days = [target if name == encoding.target else name for name in encoding.in_days]
+        return replace(
+            encoding,
+            target=target,
+            weight=weight,
+            text_target=text_target,
+            in_days=[name for name in in_days if name is not None],
+        )

@@ -9,7 +9,7 @@ import zarr
 
 from dprox.arrays import Array
 from dprox.data.source import Dataset, Vector
-from dprox.data.store_writing import VERSION, write_store
+from dprox.data.store_writing import VERSIONS, write_store
 from dprox.data.vectors import open_vector
 from dprox.data.zarr.arrays import open_zarr_matrix
 from dprox.data.zarr.nodes import node_name, open_node
@@ -53,8 +53,8 @@ def open_store_group(group: Any, target: str | None) -> Dataset:
 
 def _checked_header(header: Any, location: str) -> dict[str, Any]:
     version = header.get("version") if isinstance(header, dict) else None
-    if version != VERSION:
-        raise InputError(f"{location} has format {version!r}; this dprox reads format {VERSION}.")
+    if version not in VERSIONS:
+        raise InputError(f"{location} has format {version!r}; this dprox reads formats 1 and 2.")
     if not header.get("complete"):
         raise InputError(
             f"{location} is incomplete: its conversion was interrupted, or is still running. "

@@ -19,7 +19,8 @@ from dprox.arrays import Array
 from dprox.data.source import Matrix
 from dprox.errors import InputError
 
-VERSION = 1
+# Version 2 differs only in its encoding, so a store without one is still written as version 1.
+VERSIONS = (1, 2)
 CHUNK_BYTES = 32 * 2**20
 # One-dimensional arrays are read in slices that go with a block of X, so their chunks are smaller.
 VECTOR_CHUNKS_PER_CHUNK = 16
@@ -68,7 +69,8 @@ def refuse_existing(output: Path) -> None:
 
 
 def _header(**fields: Any) -> dict[str, Any]:
-    return {"dprox": {"version": VERSION, **fields}}
+    version = (fields.get("encoding") or {}).get("version", 1)
+    return {"dprox": {"version": version, **fields}}
 
 
 @contextmanager

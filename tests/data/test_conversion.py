@@ -12,58 +12,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+from table_checks import Converted, column
 
 from dprox import convert
 from dprox.data.opening import open_dataset
 from dprox.data.store import open_store
-from dprox.data.tables import base, columns, duck, libsvm
+from dprox.data.tables import columns, duck
 from dprox.data.tables.opening import open_table
-from dprox.data.tables.survey import TableSurvey
+from dprox.data.tables.schema import TableSchema
 from dprox.errors import InputError
 
 CLEAN = "age,dose,site,y\n30,0.5,Nîmes,1.25\n41,1.75,Oslo,2\n52,2.1,Nîmes,-3\n63,10,Oslo,4.5\n"
 MATRIX = [[30, 0.5, 0], [41, 1.75, 1], [52, 2.1, 0], [63, 10, 1]]
 TARGET = [1.25, 2, -3, 4.5]
-
-
-class Converted:
-    def __init__(self, store):
-        dataset = open_store(store)
-        self.source, self.encoding = dataset.matrix, dataset.encoding
-        rows = self.source.take(np.arange(self.source.shape[0]))
-        self.X = rows.toarray() if sparse.issparse(rows) else rows
-        self.y = dataset.vectors["target"][:]
-        self.weights = dataset.vectors["weight"][:] if "weight" in dataset.vectors else None
-        self.names = None if dataset.feature_names is None else dataset.feature_names.tolist()
-
-
-@pytest.fixture
-def converted(tmp_path):
-    """Converts text, bytes or paths; checks that a refusal is one line and leaves no store."""
-
-    def run(source, target="y", name="data.csv", **options):
-        store = tmp_path / f"{len(list(tmp_path.iterdir()))}.zarr"
-        if isinstance(source, str | bytes):
-            content, source = source, tmp_path / name
-            source.write_bytes(content.encode() if isinstance(content, str) else content)
-        try:
-            return Converted(convert(source, store, target, **options))
-        except InputError as error:
-            assert "\n" not in str(error)
-            assert not store.exists()
-            raise
-
-    return run
-
-
-@pytest.fixture
-def small_batches(monkeypatch):
-    monkeypatch.setattr(base, "BATCH_CELLS", 1)
-    monkeypatch.setattr(libsvm, "BATCH_CHARACTERS", 64)
-
-
-def column(values):
-    return "x,y\n" + "".join(f'"{value}",{row}\n' for row, value in enumerate(values))
 
 
 SEMICOLONS = CLEAN.replace(",", ";")
@@ -89,6 +50,10 @@ AS_SAVED = {
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "row labels": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "mixed line ends after a title": "Trial\n" + CLEAN.replace("\n", "\r\n"),
+    "lines of spaces": " \n" + CLEAN.replace("\n41", "\n  \n41") + "\t ",
+    "empty column": CLEAN.replace("\n", ",\n").replace("y,", "y,notes"),
     "decomposed accent": CLEAN.replace("î", unicodedata.normalize("NFD", "î"), 1),
 }
 
@@ -111,23 +76,16 @@ REFUSED = {
     "percent": (column(["5%", "10%"] * 4), "'5%' is not a plain number"),
     "point among commas": ("x;y\n0,5;1\n1,5;2\n1.250;3\n", "data row 3, column 'x': '1.250'"),
     "identifier": (column(f"id{i}" for i in range(9)), "'x' has 9 different values in 9 rows"),
-    "level in two cases": (CLEAN + "7,1,OSLO,1\n", "data row 5, column 'site': 'OSLO' looks"),
-    "level with a full stop": (CLEAN + "7,1,Oslo.,1\n", "'Oslo.' looks like .* 'Oslo'"),
-    "full-width level": (CLEAN + "7,1,\uff2fslo,1\n", "another spelling of 'Oslo'"),
-    "invisible character": (CLEAN + "7,1,Oslo\u200b,1\n", "another spelling of 'Oslo'"),
     "minus sign": (CLEAN.replace("-3", "\u22123"), "data row 3, column 'y': .* not a plain number"),
-    "line of spaces": (CLEAN.replace("\n41", "\n  \n41"), "line 3 holds only spaces"),
     "empty cell": (CLEAN.replace("1.75", ""), "data row 2, column 'dose': the value is missing"),
     "NA": (CLEAN.replace("1.75", "NA"), "data row 2, column 'dose': the value is missing"),
     "NaN target": (CLEAN.replace("-3", "NaN"), "data row 3, column 'y': the value is missing"),
     "empty level": (CLEAN.replace("Oslo", "", 1), "row 2, column 'site': the value is missing"),
     "NA class": ("x,y\n1,a\n2,b\n3,NA\n4,a\n", "data row 3, column 'y': the value is missing"),
     "infinity": (CLEAN.replace("2.1", "-inf"), "data row 3, column 'dose': the value is infinite"),
-    "empty column": ("a,b,y\n1,,2\n3,,4\n", "'b' has no values"),
     "short line": (CLEAN + "1,2\n", "line 6: the header has 4 fields, but this line has 2"),
     "long line": (CLEAN + "1,2,Oslo,4,5\n", "line 6: the header has 4 fields, but .* more"),
     "open quote": (CLEAN.replace("Oslo", '"Oslo', 1), "line 3: a quotation mark"),
-    "mixed line ends": (CLEAN.replace("\n", "\r\n", 2), "mixes line endings"),
     "repeated name": (CLEAN.replace("dose", "age"), "2 columns named 'age'"),
     "unnamed column": (CLEAN.replace("dose", ""), "column 2 has no name"),
     "no target": (CLEAN.replace(",y", ",z"), "no column 'y'.* 'age', 'dose', 'site', 'z'"),
@@ -169,8 +127,8 @@ def test_rounding_happens_only_when_asked(converted):
 
 @pytest.mark.parametrize(("last", "reads"), [("a", 1), ("c", 2)])
 def test_a_late_level_costs_one_more_read(converted, small_batches, monkeypatch, last, reads):
-    calls, read = [], TableSurvey.read
-    monkeypatch.setattr(TableSurvey, "read", lambda self: calls.append(1) or read(self))
+    calls, read = [], TableSchema.read
+    monkeypatch.setattr(TableSchema, "read", lambda self: calls.append(1) or read(self))
     values = ["b", "a"] * 20 + [last]
     store = converted(column(values))
     assert len(calls) == reads
@@ -299,11 +257,12 @@ def test_parquet_faults_are_named(converted, tmp_path):
 
 @pytest.mark.parametrize("gap", [None, np.nan])
 @pytest.mark.parametrize("statistics", [True, False])
-def test_a_parquet_column_of_gaps_is_refused_despite_its_type(converted, tmp_path, gap, statistics):
+def test_a_parquet_column_of_gaps_is_left_out_despite_its_type(
+    converted, tmp_path, gap, statistics
+):
     table = pa.table({"a": [1, 2], "b": pa.array([gap, gap], pa.float64()), "y": [3.0, 4.0]})
     pq.write_table(table, tmp_path / "t.parquet", write_statistics=statistics)
-    with pytest.raises(InputError, match="'b' has no values"):
-        converted(tmp_path / "t.parquet", missing="mean")
+    assert converted(tmp_path / "t.parquet", missing="mean").names == ["a"]
     assert converted(tmp_path / "t.parquet", drop="b").X.tolist() == [[1], [2]]
 
 

@@ -106,9 +106,9 @@ def test_lost_weights_do_not_pass_for_no_weights(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     path = write_store(tmp_path / "s", [(X, Y)])
     metadata = json.loads((path / "zarr.json").read_text())
-    metadata["attributes"]["dprox"]["version"] = 2
+    metadata["attributes"]["dprox"]["version"] = 3
     (path / "zarr.json").write_text(json.dumps(metadata))
-    with pytest.raises(InputError, match="has format 2"):
+    with pytest.raises(InputError, match="has format 3"):
         open_store(path)
 
 

@@ -41,6 +41,7 @@ class Numbers(NamedTuple):
 
     columns: Sequence[int]
     mark_text: bool = True  # infinity where a cell is present but no number; this costs time
+    in_days: Collection[int] = ()  # those of the columns that hold dates or durations
 
 
 class Cells(NamedTuple):
@@ -54,6 +55,7 @@ class Table(ABC):
     """One file. `names` maps its columns' names to their positions."""
 
     folder_columns: Sequence[str] = ()  # whose value is in the file's path
+    index_columns: Sequence[str] = ()  # row labels, which are features only on request
     known_numeric: Collection[int] = ()  # columns whose metadata shows that they hold numbers
 
     def __init__(self, path: Path, names: dict[str, int]) -> None:
@@ -63,8 +65,10 @@ class Table(ABC):
             self._by_folded_name[name.casefold()].append(name)
 
     @abstractmethod
-    def scan(self, numbers: Sequence[Numbers], texts: Sequence[int]) -> Iterator[Cells]:
-        """All rows, in order, a batch at a time."""
+    def scan(
+        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
+    ) -> Iterator[Cells]:
+        """The rows from `start` on, in order, a batch at a time."""
 
     @abstractmethod
     def cell(self, row: int, column: int) -> str:

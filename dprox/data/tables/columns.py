@@ -1,48 +1,76 @@
-"""Telling numeric columns from text columns.
+"""Telling columns of numbers, dates and text apart.
 
 The first rows propose a kind for each column, and the whole table must then bear it out: a numeric
 column may hold no text (see `rows`), and a text column must pass `Levels.check`.
 """
 
+import logging
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from dprox.data.tables.base import MISSING_MARKS, Numbers, Table
 from dprox.data.tables.encoding import Coded
+from dprox.data.tables.notation import PLAIN_NUMBER
 from dprox.data.tables.rows import Rows, stray_text
 from dprox.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 MAX_LEVELS = 1_000_000
 
-_PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FORMATTED_NUMBER = re.compile(r"[-+\u2212($€£¥\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£¥)\s]*")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_LOCAL_DATE = re.compile(
+    rf"(\d\d?([/-])\d\d?\2(\d\d){{1,2}}|\d\d?\.\d\d?\.\d{{4}}|\d\d\.\d\d\.\d\d|\d{{4}}-\d\d?-\d\d?"
+    rf"|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([ T,].*)?",
+    re.IGNORECASE,
+)
 
 
-def find_text_columns(tables: Iterable[Table], names: Sequence[str]) -> set[str]:
-    """The columns whose first values are mostly not numbers."""
-    text: set[str] = set()
+class Kinds(NamedTuple):
+    """The columns that do not hold plain numbers."""
+
+    text: set[str]
+    in_days: set[str]
+    empty: set[str]
+
+
+def find_kinds(tables: Iterable[Table], names: Sequence[str]) -> Kinds:
+    """Each column is of the kind that most of its first values are."""
+    kinds = Kinds(set(), set(), set())
     undecided = list(names)
     for table in tables:
         pairs = zip(undecided, table.positions(undecided), strict=True)
         columns = [name for name, position in pairs if position not in table.known_numeric]
-        if not columns:
-            return text
-        open_question = np.ones(len(columns), bool)
-        for cells in table.scan([Numbers(table.positions(columns))], []):
-            numbers, others = (test(cells.numbers[0]).sum(0) for test in (np.isfinite, np.isinf))
-            text.update(compress(columns, open_question & (others > numbers)))
-            open_question &= numbers + others == 0
-            if not open_question.any():
-                return text
-        undecided = list(compress(columns, open_question))
-    if len(undecided) == len(names):
-        raise InputError(f"{table.path} has no rows of data.")
-    raise InputError(f"{table.path}: column {undecided[0]!r} has no values; --drop it.")
+        others, undecided = _mostly_not(table, columns, in_days=False)
+        text, _ = _mostly_not(table, others, in_days=True)
+        kinds.text.update(text)
+        kinds.in_days.update(set(others).difference(text))
+        if not undecided:
+            break
+    kinds.empty.update(undecided)
+    return kinds
+
+
+def _mostly_not(table: Table, names: list[str], in_days: bool) -> tuple[list[str], list[str]]:
+    """The columns whose first values are mostly not numbers (or days), and those without values."""
+    if not names:
+        return [], []
+    positions = table.positions(names)
+    failed, undecided = np.zeros(len(names), bool), np.ones(len(names), bool)
+    for cells in table.scan([Numbers(positions, in_days=set(positions if in_days else ()))], []):
+        read, others = (test(cells.numbers[0]).sum(0) for test in (np.isfinite, np.isinf))
+        failed |= undecided & (others > read)
+        undecided &= read + others == 0
+        if not undecided.any():
+            break
+    return list(compress(names, failed)), list(compress(names, undecided))
 
 
 def _essence(level: str) -> str:
@@ -57,47 +85,61 @@ class Levels:
     def __init__(self, name: str, declared: bool) -> None:
         self.name, self.declared = name, declared
         self.counts: Counter[str] = Counter()
-        self._first_text: InputError | None = None
+        self._first_text: tuple[str, str] | None = None
         self._spellings: dict[str, str] = {}
+        self._alike: tuple[str, str] | None = None
 
     def add(self, text: Coded, rows: Rows) -> None:
+        if len(self.counts) > MAX_LEVELS:
+            return
         counts = np.bincount(text.codes, minlength=len(text.levels)).tolist()
         for code, (level, count) in enumerate(zip(text.levels, counts, strict=True)):
             if count and level not in self.counts and not self.declared:
                 self._inspect(level, text, code, rows)
             if count:
                 self.counts[level] += count
-        if len(self.counts) > MAX_LEVELS:
-            raise InputError(
-                f"{rows.table.path}: text column {self.name!r} has more than {MAX_LEVELS:,} "
-                "different values; --drop it."
-            )
 
     def check(self, source: str) -> None:
         """Refuse what is probably not a set of categories."""
+        if len(self.counts) > MAX_LEVELS:
+            raise InputError(
+                f"{source}: text column {self.name!r} has more than {MAX_LEVELS:,} "
+                "different values; --drop it."
+            )
         if self.declared:
             return
         present = {k: count for k, count in self.counts.items() if k.lower() not in MISSING_MARKS}
-        numeric = [count for k, count in present.items() if _FORMATTED_NUMBER.fullmatch(k)]
         rows = sum(present.values())
-        if self._first_text and (2 * len(numeric) >= len(present) or 2 * sum(numeric) >= rows):
-            raise self._first_text
+
+        def mostly(pattern: re.Pattern[str]) -> bool:
+            counts = [count for level, count in present.items() if pattern.fullmatch(level)]
+            return 2 * len(counts) >= len(present) or 2 * sum(counts) >= rows
+
+        if self._first_text and mostly(_LOCAL_DATE):
+            place, level = self._first_text
+            raise InputError(
+                f"{place}: {level[:40]!r} is a date, but not in ISO form. Write dates as "
+                "2024-01-31, --drop the column, or name it with --categorical."
+            )
+        if self._first_text and mostly(_FORMATTED_NUMBER):
+            raise InputError(stray_text(*self._first_text))
         if len(present) > max(2, rows / 2):
             raise InputError(
                 f"{source}: text column {self.name!r} has {len(present):,} different values in "
                 f"{rows:,} rows, like an identifier; --drop it, or name it with --categorical."
             )
+        if self._alike:
+            logger.warning(
+                "Column %r has the levels %r and %r, which are kept apart. "
+                "If they are one level, correct the file.",
+                self.name,
+                *self._alike,
+            )
 
     def _inspect(self, level: str, text: Coded, code: int, rows: Rows) -> None:
-        def place() -> str:
-            return rows.place(int(np.argmax(text.codes == code)), self.name)
-
-        is_text = not _PLAIN_NUMBER.fullmatch(level) and level.lower() not in MISSING_MARKS
+        is_text = not PLAIN_NUMBER.fullmatch(level) and level.lower() not in MISSING_MARKS
         if is_text and self._first_text is None:
-            self._first_text = stray_text(place(), level)
-        # Merging would spoil genotypes such as Aa and AA; keeping both would split a category.
+            self._first_text = rows.place(int(np.argmax(text.codes == code)), self.name), level
+        # Merging them would spoil genotypes such as Aa and AA.
         if (other := self._spellings.setdefault(_essence(level), level)) != level:
-            raise InputError(
-                f"{place()}: {level[:40]!r} looks like another spelling of {other[:40]!r}. "
-                "Correct it, or name the column with --categorical to keep both."
-            )
+            self._alike = self._alike or (other[:40], level[:40])

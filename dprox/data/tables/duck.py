@@ -6,8 +6,9 @@ No text of the user's enters a query: paths are bound variables, and columns go 
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dprox.arrays import Array
-from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows
+from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows, by_name
+from dprox.data.tables.days import days_sql
 from dprox.data.tables.files import partitions
+from dprox.data.tables.notation import Notation
 from dprox.errors import InputError
 
 _CONFIG: dict[str, Any] = {
@@ -38,57 +41,36 @@ _FITS_FLOAT32 = ("FLOAT", "TINYINT", "UTINYINT", "SMALLINT", "USMALLINT")
 
 
 @cache
-def _database(threads: int) -> duckdb.DuckDBPyConnection:
+def database(threads: int) -> duckdb.DuckDBPyConnection:
     """Shared, since starting one costs more than reading a small file."""
-    database = duckdb.connect(config=_CONFIG | {"threads": threads})
-    database.execute("SET GLOBAL disable_parquet_prefetching = true")  # pages, not row groups
-    return database
+    shared = duckdb.connect(config=_CONFIG | {"threads": threads})
+    shared.execute("SET GLOBAL disable_parquet_prefetching = true")  # pages, not row groups
+    return shared
+
+
+class ReadError(InputError):
+    """DuckDB cannot parse a file."""
+
+
+def first_line(message: str) -> str:
+    return f" cannot be read: {message.splitlines()[0]}"
 
 
 @contextmanager
-def connect(path: Path, threads: int = 1) -> Iterator[duckdb.DuckDBPyConnection]:
-    with _database(threads).cursor() as connection:
+def connect(
+    path: Path, file: Path, threads: int = 1, cause: Callable[[str], str] = first_line
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """`file` is what is read: the `path` itself, or a copy of it."""
+    with database(threads).cursor() as connection:
         connection.execute("SET enable_progress_bar = false")
-        connection.execute("SET VARIABLE path = ?", [glob.escape(str(path.absolute()))])
+        connection.execute("SET VARIABLE path = ?", [glob.escape(str(file.absolute()))])
         connection.execute("SET VARIABLE folders = ?::VARCHAR[]", [[*partitions(path).values()]])
         try:
             yield connection
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             if "interrupt" in str(error)[:40].lower():
                 raise KeyboardInterrupt from None
-            raise InputError(f"{path}{_cause(str(error))}") from None
-
-
-def _cause(message: str) -> str:
-    """One line in place of DuckDB's many, which advise options that the user cannot set."""
-    line = re.search(r"CSV Error on Line: (\d+)", message)
-    place = f", line {line[1]}" if line else ""
-    if re.search(r"Original Line:[ \t\r]*\nExpected", message):
-        return f"{place} holds only spaces. Remove it."
-    if fields := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
-        amount = "more" if int(fields[2]) > int(fields[1]) else fields[2]
-        return f"{place}: the header has {fields[1]} fields, but this line has {amount}."
-    if "unterminated quote" in message:
-        return f"{place}: a quotation mark is misplaced or never closed."
-    if "Invalid unicode" in message:
-        return f"{place}: this is not UTF-8 text. Save the file as 'CSV UTF-8'."
-    if "state machine" in message:
-        return f"{place} mixes line endings (CRLF and LF). Save it with one kind."
-    return f"{place} cannot be read: {message.splitlines()[0]}"
-
-
-def _matrix(batch: pa.RecordBatch, start: int, group: Numbers, raw: dict[int, int]) -> Array:
-    """`raw` says where in the batch a column is, as text."""
-    if not group.columns:
-        return np.empty((batch.num_rows, 0), np.float32)
-    fields = batch.select(range(start, start + len(group.columns)))
-    matrix = fields.to_tensor(null_to_nan=True).to_numpy()
-    if group.mark_text:
-        for at in np.flatnonzero(np.isnan(matrix).any(axis=0)).tolist():
-            if (field := raw.get(group.columns[at])) is not None:
-                gaps = np.flatnonzero(np.isnan(matrix[:, at]))
-                matrix[gaps[_is_present(batch.column(field).take(gaps))], at] = np.inf
-    return matrix
+            raise ReadError(f"{path}{cause(str(error))}") from None
 
 
 def _is_present(cells: pa.Array) -> Array:
@@ -107,41 +89,107 @@ def affordable_threads(path: Path, thread_bytes: int, memory: int) -> int:
 
 
 class DuckTable(Table):
-    """`source` is a FROM clause whose columns are c0, c1, ..., of these SQL `types`."""
+    """A file with the `own` names and SQL `types`. Folders named key=value add columns to them."""
 
-    source: str
-    types: list[str]
     threads: int
-    decimal_comma = False
+    notation = Notation()
+    durations: dict[int, pa.DataType]  # the Arrow types of the columns that hold durations
 
-    def scan(self, numbers: Sequence[Numbers], texts: Sequence[int]) -> Iterator[Cells]:
-        fields = [self._number(i) for group in numbers for i in group.columns]
+    def __init__(self, path: Path, own: Sequence[str], types: list[str], version: int) -> None:
+        folders = partitions(path)
+        keys = ["" if key.casefold() in map(str.casefold, own) else key for key in folders]
+        super().__init__(path, by_name(path, [*own, *keys]))
+        self.types, self.folder_columns = types + ["VARCHAR"] * len(keys), keys
+        self.file, self.version, self.durations = path, version, {}
+
+    @abstractmethod
+    def _source(self, cast: Sequence[int]) -> str:
+        """A query for the file's own columns, of which those in `cast` are read as numbers."""
+
+    def scan(
+        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
+    ) -> Iterator[Cells]:
+        fields = [self._number(i, i in group.in_days) for group in numbers for i in group.columns]
+        size = batch_rows(len(fields) + len(texts))
         marked = [i for g in numbers if g.mark_text for i in g.columns if not self._is_numeric(i)]
         raw = {column: len(fields) + at for at, column in enumerate({*marked, *texts})}
         fields += [f"c{i}::VARCHAR" for i in raw]
+        fields += map(self._cells_to_correct, numbers)
         starts = np.cumsum([0, *(len(group.columns) for group in numbers)]).tolist()
-        with connect(self.path, self.threads) as connection:
-            query = connection.sql(self._select(fields))
-            for batch in query.to_arrow_reader(batch_rows(starts[-1] + len(texts))):
-                matrices = [_matrix(batch, *at, raw) for at in zip(starts, numbers, strict=False)]
-                yield Cells(matrices, [batch.column(raw[i]) for i in texts])
+        query = self._select(fields, [i for group in numbers for i in group.columns])
+        with self._connect(self.threads) as connection:
+            for whole in connection.sql(query).to_arrow_reader(size):
+                batch, start = whole.slice(min(start, len(whole))), max(start - len(whole), 0)
+                if len(batch):
+                    matrices = [
+                        self._matrix(batch, starts[at], group, raw, batch[at - len(numbers)])
+                        for at, group in enumerate(numbers)
+                    ]
+                    yield Cells(matrices, [batch.column(raw[i]) for i in texts])
 
     def cell(self, row: int, column: int) -> str:
-        with connect(self.path) as connection:
-            query = connection.sql(self._select([f"c{column}::VARCHAR"])).limit(1, offset=row)
-            return query.fetchall()[0][0] or ""
+        with closing(self.scan([], [column], row)) as batches:  # type: ignore[type-var]
+            return next(batches).texts[0][0].as_py() or ""
 
-    def _select(self, fields: list[str]) -> str:
-        named = (f"{field} AS f{i}" for i, field in enumerate(fields))
-        return f"SELECT {', '.join(named)} FROM {self.source}"
+    def _connect(self, threads: int = 1) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
+        return connect(self.path, self.file, threads, self._cause)
+
+    def _cause(self, message: str) -> str:
+        return first_line(message)
+
+    def _select(self, fields: list[str], cast: Sequence[int]) -> str:
+        named = ", ".join(f"{field} AS f{i}" for i, field in enumerate(fields))
+        keys = range(1, len(self.folder_columns) + 1)
+        values = "".join(f", getvariable('folders')[{key}]" for key in keys)
+        aliases = ", ".join(f"c{i}" for i in range(len(self.types)))
+        return f"SELECT {named} FROM (SELECT *{values} FROM ({self._source(cast)})) t({aliases})"
 
     def _is_numeric(self, column: int) -> bool:
-        return bool(_NUMERIC.fullmatch(self.types[column]))
+        is_duration = column in self.durations and self.version > 1
+        return bool(_NUMERIC.fullmatch(self.types[column])) and not is_duration
 
-    def _number(self, column: int) -> str:
+    def _number(self, column: int, in_days: bool) -> str:
+        if in_days:
+            return days_sql(f"c{column}", self.types[column], self.durations.get(column))
         if self._is_numeric(column):
             return f"c{column}::{'FLOAT' if self.types[column] in _FITS_FLOAT32 else 'DOUBLE'}"
-        text = f"c{column}::VARCHAR"
-        # Swapping the two marks makes a point among decimal commas an error, not a guess.
-        digits = f"translate({text}, ',.', '.,')" if self.decimal_comma else text
-        return f"try_cast({digits} AS DOUBLE)"
+        if column in self.durations:  # A duration's digits are no number without its unit.
+            return "NULL::DOUBLE"
+        return self.notation.cast_sql(f"c{column}::VARCHAR")
+
+    def _spelled(self, group: Numbers) -> list[int]:
+        """Where in the group the columns are whose numbers are parsed from text."""
+        return [
+            at
+            for at, column in enumerate(group.columns)
+            if self.types[column] == "VARCHAR" and column not in group.in_days and self.version > 1
+        ]
+
+    def _cells_to_correct(self, group: Numbers) -> str:
+        """A row's cells if the cast may have misread one. Testing whole rows is the cheapest."""
+        cells = ", ".join(f"c{group.columns[at]}" for at in self._spelled(group))
+        if not cells:
+            return "NULL::VARCHAR[]"
+        marks = (f"contains(concat({cells}), '{m}')" for m in ("_", self.notation.thousands_mark))
+        return f"CASE WHEN {' OR '.join(marks)} THEN [{cells}] END"
+
+    def _matrix(
+        self, batch: pa.RecordBatch, start: int, group: Numbers, raw: dict[int, int], doubted: Any
+    ) -> Array:
+        """`raw` says where in the batch a column is, as text."""
+        if not group.columns:
+            return np.empty((batch.num_rows, 0), np.float32)
+        fields = batch.select(range(start, start + len(group.columns)))
+        matrix = fields.to_tensor(null_to_nan=True).to_numpy()
+        if doubted.null_count < len(doubted):
+            cells = np.ix_(np.flatnonzero(doubted.is_valid()), np.array(self._spelled(group)))
+            values = matrix[cells]
+            matrix[cells] = self.notation.corrected(values.ravel(), doubted.flatten()).reshape(
+                values.shape
+            )
+        if group.mark_text:
+            for at in np.flatnonzero(np.isnan(matrix).any(axis=0)).tolist():
+                if (field := raw.get(group.columns[at])) is not None:
+                    gaps = np.flatnonzero(np.isnan(matrix[:, at]))
+                    matrix[gaps[_is_present(batch.column(field).take(gaps))], at] = np.inf
+        return matrix

@@ -11,6 +11,8 @@ from dprox.arrays import Array
 from dprox.data.source import Matrix
 
 MISSING_RULES = ("refuse", "drop", "mean")
+# Version 1 had no `in_days`, read R's bare NA as a level, and read 1_000 as a number.
+VERSION = 2
 
 
 class Coded(NamedTuple):
@@ -39,13 +41,16 @@ class Encoding:
     weight: str | None = None
     missing: str = "refuse"
     means: list[float] | None = None  # of the numeric columns, if they fill missing values
+    in_days: list[str] = field(default_factory=list)  # the columns of dates or durations
+    version: int = VERSION
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": "table", **asdict(self)}
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Encoding":
-        return cls(**{key: value for key, value in values.items() if key != "kind"})
+        fields = {key: value for key, value in values.items() if key != "kind"}
+        return cls(**{"version": 1, **fields})
 
     @cached_property
     def feature_names(self) -> list[str]:

@@ -1,33 +1,33 @@
-"""Which files a user means, and what kind they are."""
+"""Which files a user means."""
 
 import glob
-import gzip
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import TypeAlias
 from urllib.parse import unquote
 
-from dprox.data.tables.base import tidy
+from dprox.data.tables.base import listing, tidy
+from dprox.data.tables.formats import KINDS, is_empty, suffix_of
 from dprox.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 Location: TypeAlias = str | os.PathLike[str]
 
-_KINDS = {
-    ".csv": "text",
-    ".tsv": "text",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".libsvm": "libsvm",
-    ".svm": "libsvm",
-    ".npy": "npy",
-}
 _FITTED_IN_PLACE = (".zip", ".zarr", ".vcz", ".npz", ".bed", ".bim", ".fam")
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 _NULL_FOLDERS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
-_LIBSVM_LINE = re.compile(r"\s*[-+\d.eE,]+\s+(qid:\d+\s+)?\d+:[-+\d.eE]+(\s|$)")
+_COMPRESSED = (".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".snappy", ".deflate")
+# These formats keep superseded files, and only their logs say which rows are live.
+_TABLE_LOGS = {
+    "a Delta Lake": "_delta_log",
+    "a Hudi": ".hoodie",
+    "an Iceberg": "metadata/*.metadata.json",
+}
 
 
 def needs_conversion(location: str) -> bool:
@@ -35,10 +35,10 @@ def needs_conversion(location: str) -> bool:
     path = Path(location)
     if path.is_dir():
         is_zarr = any((path / name).exists() for name in _ZARR_METADATA)
-        return not is_zarr and _suffix(path) not in _FITTED_IN_PLACE
-    if _suffix(path) in _KINDS:
+        return not is_zarr and suffix_of(path) not in _FITTED_IN_PLACE
+    if suffix_of(path) in KINDS or path.name.lower().endswith((".csv.zip", ".tsv.zip")):
         return True
-    if "://" in location or _suffix(path) in _FITTED_IN_PLACE:
+    if "://" in location or suffix_of(path) in _FITTED_IN_PLACE:
         return False
     return path.exists() or glob.escape(location) != location
 
@@ -46,31 +46,19 @@ def needs_conversion(location: str) -> bool:
 def find_files(sources: Location | Sequence[Location]) -> list[Path]:
     """The files named by paths, folders and glob patterns; each once, in order."""
     sources = [sources] if isinstance(sources, str | os.PathLike) else sources
-    files = {file.resolve(): file for source in sources for file in _expand(os.fspath(source))}
+    names = [os.fspath(source) for source in sources]
+    if len(names) > 1:  # The shell may have expanded a pattern.
+        names = [name for name in names if not _is_left_by_a_job(Path(name))]
+    files = list({file.resolve(): file for name in names for file in _expand(name)}.values())
     if not files:
         raise InputError("No files are named.")
-    return list(files.values())
-
-
-def kind_of(path: Path) -> str:
-    """One of the values of `_KINDS`. LIBSVM files often have no telling suffix."""
-    if _suffix(path) in _KINDS:
-        return _KINDS[_suffix(path)]
-    with open_text(path) as file:
-        lines = file.read(2**16).splitlines()[:20]
-    return "libsvm" if any(map(_LIBSVM_LINE.match, lines)) else "text"
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    try:
-        opener = gzip.open if is_gzipped(path) else open
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    except (EOFError, gzip.BadGzipFile) as error:
-        raise InputError(f"{path} is damaged: {error}.") from None
+    _refuse_logged_tables(files)
+    empty = dict.fromkeys(filter(is_empty, files))
+    if len(empty) == len(files):
+        raise InputError(f"{files[0]} is empty.")
+    if empty:
+        logger.warning("Skipped the empty files %s.", listing([file.name for file in empty]))
+    return [file for file in files if file not in empty]
 
 
 def partitions(path: Path) -> dict[str, str]:
@@ -80,42 +68,79 @@ def partitions(path: Path) -> dict[str, str]:
     return {key: "" if value in _NULL_FOLDERS else value for key, value in named.items()}
 
 
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+def _is_hidden(name: str) -> bool:
+    """Spark's and Arrow's rule for bookkeeping. A partition's key may start with "_"."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def _is_left_by_a_job(path: Path) -> bool:
+    marker = path.name.startswith(("_SUCCESS", "_started_", "_committed_"))
+    return marker or path.name in ("_metadata", "_common_metadata") or "_temporary" in path.parts
 
 
 def _expand(source: str) -> list[Path]:
     if "://" in source:
         raise InputError(f"Tables are read from local files only. Download {source} first.")
-    matches = [source] if os.path.exists(source) else glob.glob(source, recursive=True)
-    if not matches:
+    paths = [Path(source)] if os.path.exists(source) else _matches(source)
+    if not paths:
         raise InputError(f"{source} does not exist.")
-    paths = sorted(map(Path, matches), key=_natural_order)
-    return [file for path in paths for file in (_inside(path) if path.is_dir() else [_file(path)])]
+    files = [file for path in paths for file in (_inside(path) if path.is_dir() else [_file(path)])]
+    if not files:
+        raise InputError(f"{source} holds no tables: no {', '.join(KINDS)} files.")
+    return files
+
+
+def _matches(pattern: str) -> list[Path]:
+    """A wildcard matches no hidden name, unless the pattern spells out its "_" or "."."""
+    parts = Path(pattern).parts
+    fixed = len(list(takewhile(lambda part: glob.escape(part) == part, parts)))
+    paths = [Path(match) for match in glob.glob(pattern, recursive=True)]
+    if not any(map(_is_hidden, parts[fixed:])):
+        paths = [path for path in paths if not any(map(_is_hidden, path.parts[fixed:]))]
+    return sorted(paths, key=_natural_order)
 
 
 def _file(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(f"{path} is a link to {os.readlink(path)}, which does not exist.")
     if not path.is_file():
         raise InputError(f"{path} is not a regular file; a table may be read more than once.")
     return path
 
 
 def _inside(folder: Path) -> list[Path]:
-    """Names that start with "." or "_" are the bookkeeping of Spark and others."""
-    files = [
-        path
-        for path in folder.rglob("*")
-        if _suffix(path) in _KINDS
-        and path.is_file()
-        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-    ]
-    if not files:
-        raise InputError(f"{folder} holds no tables: no {', '.join(_KINDS)} files.")
-    return sorted(files, key=_natural_order)
+    return sorted(_walk(folder, set()), key=_natural_order)
+
+
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Follows links. Arrow's discovery would pass over a broken one, and so lose a partition."""
+    if folder.resolve() in visited:
+        return
+    visited.add(folder.resolve())
+    for path in sorted(folder.iterdir(), key=Path.is_symlink):
+        if _is_hidden(path.name):
+            continue
+        if path.is_dir():
+            yield from _walk(path, visited)
+        elif _is_part(path) or ("=" in path.name and not path.exists()):
+            yield _file(path)
+
+
+def _is_part(path: Path) -> bool:
+    """Parts in an unsupported compression count, so that they are refused and not left out."""
+    unpacked = path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
+    return suffix_of(unpacked) in KINDS
+
+
+def _refuse_logged_tables(files: list[Path]) -> None:
+    folders = {Path(os.path.abspath(file)).parent for file in files}
+    for folder in folders.union(*(folder.parents for folder in folders)):
+        for name, log in _TABLE_LOGS.items():
+            if glob.glob(log, root_dir=folder):
+                raise InputError(
+                    f"{folder} is {name} table, which is not supported: its files still hold "
+                    "deleted and replaced rows. Export the table to a plain Parquet folder."
+                )
 
 
 def _natural_order(path: Path) -> str:

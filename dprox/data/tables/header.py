@@ -6,35 +6,36 @@ picks another delimiter. Here a column's name is known, and the header is the fi
 
 import csv
 import io
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from dprox.data.tables.base import by_name, listing, tidy
-from dprox.data.tables.files import open_text
+from dprox.data.tables.base import MISSING_MARKS, listing, tidy
+from dprox.data.tables.formats import open_text
+from dprox.data.tables.notation import PLAIN_NUMBER, Notation
 from dprox.errors import InputError
 
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50
 SAMPLE_CHARACTERS = 2**18
 MAX_LINE_BYTES = 2**21
-
-_DECIMAL = r"[-+]?\d*{0}\d+([eE][-+]?\d+)?"
-_THOUSANDS = r"[-+]?[1-9]\d{{0,2}}{0}\d{{3}}"
+SAMPLE_ROWS = 200
 
 
 class Header(NamedTuple):
-    names: dict[str, int]  # positions of the columns that have a name
     cells: list[str]
     titles: int  # rows above the header
     delimiter: str
-    decimal_comma: bool
+    quoted: bool  # whether the names are in quotes
+    notation: Notation
 
 
-def read_header(path: Path, wanted: Sequence[str]) -> Header:
-    """The first line that holds one of the `wanted` names, and how the rows below are written."""
+def read_header(path: Path, wanted: Sequence[str], folders: Collection[str] = ()) -> Header:
+    """The first line that holds one of the `wanted` names, and how the rows below are written.
+
+    If they are all among the keys of the partition `folders`, the first line will do.
+    """
     with open_text(path) as file:
         sample = file.read(SAMPLE_CHARACTERS) + file.readline(MAX_LINE_BYTES)
     if not sample.strip():
@@ -44,19 +45,30 @@ def read_header(path: Path, wanted: Sequence[str]) -> Header:
         raise InputError(
             f"{path} has a line of over {MAX_LINE_BYTES:,} bytes. Use Parquet or .npy."
         )
-    start, delimiter = _find_header(path, lines, wanted)
-    cells, *rows = _parse(lines[start:], delimiter)
-    titles = sum(1 for _ in _parse(lines[:start], delimiter))
-    return Header(_names(path, cells), cells, titles, delimiter, _has_decimal_commas(rows))
+    names, keys = ({tidy(name).casefold() for name in group} for group in (wanted, folders))
+    start, delimiter = _find_header(path, lines, wanted, names, names <= keys)
+    cells, *rows = islice(_parse(lines[start:], delimiter), SAMPLE_ROWS + 1)
+    above = list(_parse(lines[:start], delimiter))
+    if _is_data(cells, above, rows, names):
+        raise _no_column(path, wanted[0], next(filter(any, [*above, cells])))
+    # Row labels (pandas, R) and separators at the line's end make columns without a name.
+    if "" in cells[1 : max(at for at, cell in enumerate(cells) if cell)]:
+        raise InputError(f"{path}: column {cells.index('', 1) + 1} has no name in the header.")
+    quoted = lines[start].count('"') >= 2 * sum(map(bool, cells))
+    notation = Notation.of(cell for row in rows for cell in row)
+    return Header(cells, len(above), delimiter, quoted, notation)
 
 
-def _find_header(path: Path, lines: list[str], wanted: Sequence[str]) -> tuple[int, str]:
-    folded = {tidy(name).casefold() for name in wanted}
+def _find_header(
+    path: Path, lines: list[str], wanted: Sequence[str], folded: set[str], any_line: bool
+) -> tuple[int, str]:
     widest: list[str] = []
     alone: tuple[int, str] | None = None  # the name by itself is a title, if a header follows
     for start in range(min(len(lines), TITLE_LINES)):
         splits = {mark: next(_parse(islice(lines, start, None), mark), []) for mark in DELIMITERS}
         found = [mark for mark in splits if folded & {cell.casefold() for cell in splits[mark]}]
+        if any_line and any(splits[","]):
+            return start, max(found or splits, key=lambda mark: len(splits[mark]))
         if found:
             mark = max(found, key=lambda mark: len(splits[mark]))
             if sum(map(bool, splits[mark])) > 1:
@@ -66,7 +78,14 @@ def _find_header(path: Path, lines: list[str], wanted: Sequence[str]) -> tuple[i
             widest = max(([cell for cell in split if cell] for split in splits.values()), key=len)
     if alone:
         return alone
-    raise InputError(f"{path} has no column {wanted[0]!r}. It starts with {listing(widest)}.")
+    raise _no_column(path, wanted[0], widest)
+
+
+def _no_column(path: Path, name: str, first: list[str]) -> InputError:
+    message = f"{path} has no column {name!r}. It starts with {listing(first)}."
+    if any(map(_is_number, first)):
+        return InputError(f"{message} It seems to have no header: add a line of column names.")
+    return InputError(message + (" Give a name, not a position." if name.isdigit() else ""))
 
 
 def _parse(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
@@ -77,21 +96,34 @@ def _parse(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
         return
 
 
-def _names(path: Path, cells: list[str]) -> dict[str, int]:
-    """Row labels (pandas, R) and separators at the line's end make columns without a name."""
-    names = by_name(path, cells)
-    if "" in cells[1 : max(names.values())]:
-        raise InputError(f"{path}: column {cells.index('', 1) + 1} has no name in the header.")
-    return names
+def _is_number(cell: str) -> bool:
+    return bool(PLAIN_NUMBER.fullmatch(cell.replace(",", ".")))
 
 
-def _has_decimal_commas(rows: list[list[str]]) -> bool:
-    """Cells such as 1,234 and 1.234 could be either, so they do not count."""
-    cells = [cell for row in rows[:200] for cell in row]
+def _is_data(
+    cells: list[str], above: list[list[str]], below: list[list[str]], wanted: set[str]
+) -> bool:
+    """Whether a line holds a wanted name only as a value, as in a file without a header.
 
-    def count(mark: str) -> int:
-        decimal, thousands = re.compile(_DECIMAL.format(mark)), re.compile(_THOUSANDS.format(mark))
-        return sum(bool(decimal.fullmatch(c) and not thousands.fullmatch(c)) for c in cells)
-
-    commas = count(",")
-    return commas > 0 and commas > count(r"\.")
+    Names may be numbers too: pandas' 0, 1, 2, or years and wavelengths.
+    """
+    numbers = [float(cell.replace(",", ".")) for cell in cells if _is_number(cell)]
+    if not numbers:
+        return False
+    rows = [row for row in below if len(row) == len(cells) and row != cells]
+    columns = [(name, [row[at] for row in rows]) for at, name in enumerate(cells) if name]
+    for name, values in columns:
+        is_word = not _is_number(name) and name.lower() not in MISSING_MARKS
+        if is_word and 2 * sum(map(_is_number, values)) > len(values):
+            return False
+    if any(len(row) == len(cells) and sum(map(bool, row)) > 1 for row in above):
+        return True
+    positions = [str(position) for position in range(len(numbers) + 1)]
+    if list(filter(_is_number, cells)) in (positions[:-1], positions[1:]) and len(numbers) > 1:
+        return False
+    if any(name in values for name, values in columns):
+        return True
+    in_order = sorted(set(numbers)) in (numbers, numbers[::-1])
+    # A small whole number is more likely meant as a position than as a year or a wavelength.
+    position = any(name.isdigit() and int(name) <= len(cells) for name in wanted)
+    return position or (not in_order and all(map(_is_number, wanted)))

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.data.store_writing import Batch
-from dprox.data.tables.files import open_text
+from dprox.data.tables.formats import open_text
 from dprox.data.tables.precision import FLOAT32, widen
 from dprox.errors import InputError
 
@@ -104,10 +104,10 @@ class LibsvmPlan:
         return Batch(select_columns(matrix, self.first_index, count).astype(self.dtype), labels)
 
 
-class LibsvmSurvey:
+class LibsvmSchema:
     """The precision of the rows added so far, and whether their indices start at 0 or 1."""
 
-    dropped = 0
+    dropped, problems = 0, ()
 
     def __init__(self, files: list[Path], float32: bool) -> None:
         self.files, self.float32 = files, float32

@@ -37,11 +37,13 @@ class NpyTable(Table):
         names = [*map(str, range(self.width)), *vectors]
         super().__init__(path, {name: position for position, name in enumerate(names)})
 
-    def scan(self, numbers: Sequence[Numbers], texts: Sequence[int]) -> Iterator[Cells]:
+    def scan(
+        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
+    ) -> Iterator[Cells]:
         size = batch_rows(self.width)
         groups = [np.array(group.columns, dtype=int) for group in numbers]
-        for start in range(0, self.rows, size):
-            rows = slice(start, start + size)
+        for first in range(start, self.rows, size):
+            rows = slice(first, first + size)
             band = np.asarray(self._matrix()[rows])
             yield Cells(
                 [self._numbers(band, rows, columns) for columns in groups],

@@ -5,19 +5,23 @@ from pathlib import Path
 
 from dprox.data.tables.base import Table
 from dprox.data.tables.delimited import TextTable
-from dprox.data.tables.files import kind_of
+from dprox.data.tables.encoding import VERSION
+from dprox.data.tables.formats import kind_of
 from dprox.data.tables.npy import NpyTable
 from dprox.data.tables.parquet import ParquetTable
 from dprox.errors import InputError
 
 
-def open_table(path: Path, wanted: Sequence[str], memory: int) -> Table:
-    """`wanted` names columns that the table should have; they tell a header from a title."""
+def open_table(path: Path, wanted: Sequence[str], memory: int, version: int = VERSION) -> Table:
+    """`wanted` names columns that the table should have; they tell a header from a title.
+
+    `version` is that of the encoding whose rules for reading apply.
+    """
     match kind_of(path):
         case "text":
-            return TextTable(path, wanted, memory)
+            return TextTable(path, wanted, memory, version)
         case "parquet":
-            return ParquetTable(path, memory)
+            return ParquetTable(path, memory, version)
         case "npy":
             return NpyTable(path, [name for name in wanted if name.endswith(".npy")])
     raise InputError(f"{path} is a LIBSVM file, so it has no column {wanted[0]!r}.")

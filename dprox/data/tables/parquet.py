@@ -1,38 +1,38 @@
 """Parquet files."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dprox.data.tables.base import by_name, tidy
+from dprox.data.tables.base import tidy
 from dprox.data.tables.duck import VECTOR_ROWS, DuckTable, affordable_threads, connect
-from dprox.data.tables.files import partitions
 
 _NUMBER_CELL_BYTES, _PAGE_BYTES = 16, 2**20
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_READER = "read_parquet(getvariable('path'), hive_partitioning = false)"
 
 
 class ParquetTable(DuckTable):
-    """Folders named key=value are columns too, unless the file has one of that name."""
+    """Names, durations and the pandas index come from the Arrow schema, which DuckDB ignores."""
 
-    def __init__(self, path: Path, memory: int) -> None:
-        reader = "read_parquet(getvariable('path'), hive_partitioning = false)"
-        with connect(path) as connection:
-            self.types = [str(kind) for kind in connection.sql(f"FROM {reader}").types]
-            layout = pq.read_metadata(path)
-            # DuckDB renames a column whose name differs from another's only in case.
-            written = layout.schema.to_arrow_schema().names
-        own = ["" if _PANDAS_INDEX.fullmatch(name) else tidy(name) for name in written]
-        keys = ["" if key.casefold() in map(str.casefold, own) else key for key in partitions(path)]
-        super().__init__(path, by_name(path, [*own, *keys]))
-        self.types += ["VARCHAR"] * len(keys)
-        self.folder_columns = keys
+    def __init__(self, path: Path, memory: int, version: int) -> None:
+        with connect(path, path) as connection:
+            types = [str(kind) for kind in connection.sql(f"FROM {_READER}").types]
+            with pq.ParquetFile(path) as file:
+                layout, schema = file.metadata, file.schema_arrow
+        own = ["" if _PANDAS_INDEX.fullmatch(name) else tidy(name) for name in schema.names]
+        super().__init__(path, own, types, version)
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        self.index_columns = [tidy(name) for name in index if isinstance(name, str)]
+        self.durations = {i: t for i, t in enumerate(schema.types) if pa.types.is_duration(t)}
         self.known_numeric = set(filter(self._is_numeric, _columns_with_values(layout, len(own))))
         self.threads = affordable_threads(path, _page_bytes(layout), memory)
-        values = "".join(f", getvariable('folders')[{i + 1}]" for i in range(len(keys)))
-        aliases = ", ".join(f"c{i}" for i in range(len(self.types)))
-        self.source = f"(SELECT *{values} FROM {reader}) AS t({aliases})"
+
+    def _source(self, cast: Sequence[int]) -> str:
+        return f"FROM {_READER}"
 
 
 def _columns_with_values(layout: pq.FileMetaData, count: int) -> list[int]:

@@ -1,6 +1,7 @@
 """A table's rows, checked: no stray text, no infinity, and missing values only as allowed."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, tidy
 from dprox.data.tables.encoding import Coded, Encoding
-from dprox.errors import InputError
+from dprox.data.tables.problems import Problems
 
 _BOOLEANS = {"true": "True", "false": "False"}
 
@@ -34,14 +35,24 @@ class Rows(NamedTuple):
 
 def read_rows(table: Table, encoding: Encoding, *, training: bool = True) -> Iterator[Rows]:
     """Outside `training` a row may lack its target, which then is NaN or empty text."""
-    reader = _Reader(table, encoding, training)
-    for cells in table.scan(reader.groups, table.positions(reader.text_names)):
-        yield reader.check(cells)
+    problems = Problems()
+    for rows in inspect_rows(table, encoding, problems, training):
+        if not problems:
+            yield rows
+    problems.check()
 
 
-def stray_text(place: str, cell: str) -> InputError:
-    return InputError(
-        f"{place}: {cell[:40]!r} is not a plain number. Correct it, --drop the column, "
+def inspect_rows(
+    table: Table, encoding: Encoding, problems: Problems, training: bool = True
+) -> Iterator[Rows]:
+    """All rows, faulty or not. Their faults are added to `problems`."""
+    with problems.catching("unreadable", str(table.path)):
+        yield from _Reader(table, encoding, training, problems).read()
+
+
+def stray_text(place: str, cell: str, expected: str = "a plain number") -> str:
+    return (
+        f"{place}: {cell[:40]!r} is not {expected}. Correct it, --drop the column, "
         "or name it with --categorical."
     )
 
@@ -66,24 +77,45 @@ def _keep(column: Any, kept: Array) -> Any:
 
 
 class _Reader:
-    def __init__(self, table: Table, encoding: Encoding, training: bool) -> None:
+    def __init__(
+        self, table: Table, encoding: Encoding, training: bool, problems: Problems
+    ) -> None:
         self.table, self.encoding, self.training, self.start = table, encoding, training, 0
         target = [] if encoding.target is None else [encoding.target]
         weight = [] if encoding.weight is None else [encoding.weight]
         self.text_names = [*encoding.levels, *(target if encoding.text_target else [])]
         self.vector_names = [*([] if encoding.text_target else target), *weight]
-        # Where every gap is refused, one look at the first gap tells whether it is stray text.
-        self.groups = [
-            Numbers(table.positions(encoding.numeric), mark_text=encoding.missing != "refuse"),
-            Numbers(table.positions(self.vector_names)),
-        ]
+        self.problems = problems
 
-    def check(self, cells: Cells) -> Rows:
+    def read(self) -> Iterator[Rows]:
+        # Telling stray text from a gap costs time, so it waits until there is either.
+        if self.encoding.missing == "refuse":
+            for cells in self._scan(mark_text=False):
+                if not np.isfinite(cells.numbers[0]).all():
+                    break
+                yield self._check(cells, marked=False)
+            else:
+                return
+        yield from map(self._check, self._scan(mark_text=True))
+
+    def _scan(self, mark_text: bool) -> Iterator[Cells]:
+        positions, numeric = self.table.positions, self.encoding.numeric
+        used = {*numeric, *self.vector_names}
+        in_days = set(positions([name for name in self.encoding.in_days if name in used]))
+        groups = [
+            Numbers(positions(numeric), mark_text, in_days),
+            Numbers(positions(self.vector_names), True, in_days),
+        ]
+        return self.table.scan(groups, positions(self.text_names), self.start)
+
+    def _check(self, cells: Cells, marked: bool = True) -> Rows:
         numbers, vectors = cells.numbers
         # Among features "NA" may be a real level, but it must not become a class.
         texts = [_code(column, ()) for column in cells.texts[: len(self.encoding.levels)]]
         labels = _code(cells.texts[-1], MISSING_MARKS) if self.encoding.text_target else None
-        lost = self._lacking_features(numbers, texts) | self._lacking_target(vectors, labels)
+        lost = self._lacking_features(numbers, texts, marked) | self._lacking_target(
+            vectors, labels
+        )
         named: dict[str | None, Array] = dict(zip(self.vector_names, vectors.T, strict=True))
         kept, start = ~lost, self.start
         self.start += len(kept)
@@ -97,8 +129,10 @@ class _Reader:
             start,
         )
 
-    def _lacking_features(self, numbers: Array, texts: list[Coded]) -> Array:
-        lacking = self._gaps(numbers, self.encoding.numeric, self.encoding.missing != "refuse")
+    def _lacking_features(self, numbers: Array, texts: list[Coded], marked: bool) -> Array:
+        lacking = np.zeros(len(numbers), bool)
+        if marked:  # Otherwise `read` has seen that every number is finite.
+            lacking = self._gaps(numbers, self.encoding.numeric, self.encoding.missing != "refuse")
         for name, text in zip(self.encoding.levels, texts, strict=True):
             lacking |= self._text_gaps(text, name, self.encoding.missing != "refuse")
         return lacking & (self.encoding.missing == "drop")
@@ -108,34 +142,43 @@ class _Reader:
         lacking = self._gaps(vectors, self.vector_names, allowed)
         if labels is not None:
             lacking |= self._text_gaps(labels, self.text_names[-1], allowed)
-        if self.encoding.weight is not None and (negative := vectors[:, -1] < 0).any():
-            place = self.table.place(self.start + int(negative.argmax()), self.encoding.weight)
-            raise InputError(f"{place}: a weight must not be negative.")
+        if self.encoding.weight is not None:
+            self._report("negative", vectors[:, -1:] < 0, [self.encoding.weight])
         return lacking & self.training
 
     def _gaps(self, numbers: Array, names: list[str], allowed: bool) -> Array:
         finite = np.isfinite(numbers)
         if finite.all():
             return np.zeros(len(numbers), bool)
-        faults = np.isinf(numbers) if allowed else ~finite
-        if faults.any():
-            row, column = divmod(int(faults.argmax()), len(names))
-            raise self._fault(row, names[column])
+        self._report("not numbers", np.isinf(numbers), names)
+        if not allowed:
+            self._report("missing values", np.isnan(numbers), names)
         return np.asarray(~finite.all(axis=1))
 
     def _text_gaps(self, text: Coded, name: str, allowed: bool) -> Array:
         empty = _empty(text)
-        if not allowed and empty.any():
-            raise self._fault(int(empty.argmax()), name)
+        if not allowed:
+            self._report("missing values", empty[:, None], [name])
         return empty
 
-    def _fault(self, row: int, name: str) -> InputError:
-        place = self.table.place(self.start + row, name)
-        cell = self.table.cell(self.start + row, self.table.positions([name])[0]).strip()
+    def _report(self, kind: str, faults: Array, names: list[str]) -> None:
+        for column in np.flatnonzero(faults.any(axis=0)):
+            row, name = self.start + int(faults[:, column].argmax()), names[column]
+            self.problems.add(kind, name, partial(self._describe, kind, row, name))
+
+    def _describe(self, kind: str, row: int, name: str) -> str:
+        place = self.table.place(row, name)
+        if kind == "negative":
+            return f"{place}: a weight must not be negative."
+        if kind == "missing values":
+            remedy = "Use" if self.training else "Fill it, or fit with"
+            return f"{place}: the value is missing. {remedy} --missing drop or mean."
+        cell = self.table.cell(row, self.table.positions([name])[0]).strip()
         if cell.lower().lstrip("+-") in ("inf", "infinity"):
-            return InputError(f"{place}: the value is infinite.")
-        if cell.lower() not in MISSING_MARKS:
-            fault = f"{place}: {cell[:40]!r} is not a plain number."
-            return stray_text(place, cell) if self.training else InputError(fault)
-        remedy = "Use" if self.training else "Fill it, or fit with"
-        return InputError(f"{place}: the value is missing. {remedy} --missing drop or mean.")
+            return f"{place}: the value is infinite."
+        expected = (
+            "an ISO date or a duration" if name in self.encoding.in_days else "a plain number"
+        )
+        if self.training:
+            return stray_text(place, cell, expected)
+        return f"{place}: {cell[:40]!r} is not {expected}."

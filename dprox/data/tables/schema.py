@@ -1,5 +1,6 @@
 """Learning from a table's rows how to encode and store them."""
 
+import logging
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from dprox.data.store_writing import Batch
-from dprox.data.tables.base import Table
-from dprox.data.tables.columns import Levels, find_text_columns
+from dprox.data.tables.base import Table, listing
+from dprox.data.tables.columns import Levels, find_kinds
 from dprox.data.tables.encoding import Coded, Encoding
 from dprox.data.tables.files import partitions
 from dprox.data.tables.opening import open_table
 from dprox.data.tables.precision import FLOAT32, FLOAT64, INT8, widen
-from dprox.data.tables.rows import Rows, read_rows
+from dprox.data.tables.problems import Problems
+from dprox.data.tables.rows import Rows, inspect_rows, read_rows
 from dprox.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,18 @@ class TablePlan:
         return Batch(self.encoder.matrix(rows.numbers, rows.texts, self.dtype), y, weights)
 
 
-class TableSurvey:
+class TableSchema:
     """The levels, means and precision of the rows added so far."""
 
     def __init__(self, files: list[Path], options: Options, memory: int) -> None:
         self.files, self.options, self.memory = files, options, memory
         self.wanted = [name for name in (options.target, options.weight) if name is not None]
+        self.problems, self._checked = Problems(), False
         self.first = open_table(files[0], self.wanted, memory)
+        for name in [*self.wanted, *options.drop, *options.categorical]:
+            with self.problems.catching("absent", name):
+                self.first.spelling(name)
+        self.problems.check()
         declared = {self.first.spelling(name) for name in options.categorical}
         self.roles = self._assign_roles(declared)
         texts = [*self.roles.levels, *([self.roles.target] if self.roles.text_target else [])]
@@ -65,7 +74,10 @@ class TableSurvey:
 
     def read(self) -> Iterator[Rows]:
         for table in self._tables():
-            yield from read_rows(table, self.roles)
+            if self._checked:
+                yield from read_rows(table, self.roles)
+            else:
+                yield from inspect_rows(table, self.roles, self.problems)
 
     def add(self, rows: Rows) -> None:
         self.rows += len(rows.numbers)
@@ -73,6 +85,8 @@ class TableSurvey:
         labels = [rows.target] if isinstance(rows.target, Coded) else []
         for levels, text in zip(self.levels, [*rows.texts, *labels], strict=True):
             levels.add(text, rows)
+        if self.problems:
+            return
         numbers = rows.numbers
         if self.roles.missing == "mean":
             present = ~np.isnan(numbers)
@@ -98,22 +112,33 @@ class TableSurvey:
         return TablePlan(encoder, FLOAT32 if encoder.sparse and dtype == INT8 else dtype)
 
     def check(self) -> None:
-        if not self.rows:
+        if not self.rows and not self.problems:
             raise InputError(f"{self.files[0]} has no rows without missing values.")
         for levels in self.levels:
-            levels.check(str(self.files[0]))
+            with self.problems.catching("no set of categories", levels.name):
+                levels.check(str(self.files[0]))
+        self.problems.check()
+        self._checked = True
 
     def _assign_roles(self, declared: set[str]) -> Encoding:
         target, *weight = vectors = [self.first.spelling(name) for name in self.wanted]
         unused = {self.first.spelling(name) for name in self.options.drop}
         if unused.intersection(vectors) or target in weight:
             raise InputError("The target, the weight and the dropped columns must all differ.")
-        taken = unused.union(vectors, self._shared_folders())
+        labels = set(self.first.index_columns) - declared
+        taken = unused.union(vectors, labels, self._shared_folders())
         features = [name for name in self.first.names if name not in taken]
+        unknown = [name for name in [*features, target] if name not in declared]
+        kinds = find_kinds(self._tables(), unknown)
+        if target in kinds.empty:
+            lack = "rows of data" if kinds.empty == set(unknown) else f"values of {target!r}"
+            raise InputError(f"{self.files[0]} has no {lack}.")
+        if empty := [name for name in features if name in kinds.empty]:
+            logger.warning("Left out the columns without any value: %s.", listing(empty))
+        features = [name for name in features if name not in kinds.empty]
         if not features:
             raise InputError(f"{self.files[0]} has no column left to use as a feature.")
-        unknown = [name for name in [*features, target] if name not in declared]
-        text = declared | find_text_columns(self._tables(), unknown)
+        text = declared | kinds.text
         return Encoding(
             numeric=[name for name in features if name not in text],
             levels={name: [] for name in features if name in text},
@@ -121,6 +146,7 @@ class TableSurvey:
             text_target=target in text,
             weight=weight[0] if weight else None,
             missing=self.options.missing,
+            in_days=[name for name in unknown if name in kinds.in_days],
         )
 
     def _shared_folders(self) -> list[str]:
@@ -133,8 +159,14 @@ class TableSurvey:
         for path in self.files[1:]:
             if any(name.endswith(".npy") for name in self.wanted):
                 raise InputError("A target in its own .npy file goes with one matrix, not several.")
-            table = open_table(path, self.wanted, self.memory)
-            for name in table.names:
-                if self.first.find(name) is None:
-                    raise InputError(f"{path} has a column {name!r} that {self.files[0]} lacks.")
-            yield table
+            with self.problems.catching("unreadable", str(path)):
+                yield self._matching(open_table(path, self.wanted, self.memory))
+
+    def _matching(self, table: Table) -> Table:
+        names = (name for name in table.names if name not in table.index_columns)
+        if extra := [name for name in names if self.first.find(name) is None]:
+            some = "a column" if len(extra) == 1 else "columns"
+            raise InputError(
+                f"{table.path} has {some} {listing(extra)} that {self.files[0]} lacks."
+            )
+        return table

@@ -1,0 +1,30 @@
+"""Dates, timestamps and durations as one number: days, counted from 1970-01-01 in UTC."""
+
+import pyarrow as pa
+
+_DATE = r"\d{4}(-\d\d-\d\d|/\d\d?/\d\d?)"
+_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
+_ZONE = r"Z| UTC| ?[-+]\d\d(:?\d\d)?"
+_PANDAS_DURATION = rf"-?\d+ days \+?{_CLOCK}"
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def days_sql(column: str, sql_type: str, arrow_type: pa.DataType | None = None) -> str:
+    """DuckDB's expression for a column in days, which is NULL for any other kind of value.
+
+    DuckDB reads a duration in Parquet as a bare integer; its unit is in the `arrow_type`.
+    """
+    if sql_type == "BIGINT" and arrow_type is not None and pa.types.is_duration(arrow_type):
+        return f"{column}::DOUBLE / {_PER_SECOND[arrow_type.unit]} / 86400"
+    if sql_type.startswith(("DATE", "TIME", "INTERVAL")) and not sql_type.endswith("]"):
+        return f"epoch({column}) / 86400"
+    # The casts alone would also take 1-2-3, and read a time without a zone in the machine's zone.
+    text = f"trim({column}::VARCHAR)"
+    return f"""CASE
+        WHEN regexp_full_match({text}, '{_DATE}([T ]{_CLOCK})?')
+            THEN epoch(try_cast({text} AS TIMESTAMP))
+        WHEN regexp_full_match({text}, '{_DATE}[T ]{_CLOCK}({_ZONE})')
+            THEN epoch(try_cast(regexp_replace({text}, ' ([-+])', '\\1') AS TIMESTAMPTZ))
+        WHEN regexp_full_match({text}, '{_PANDAS_DURATION}')
+            THEN epoch(try_cast(replace({text}, '+', '') AS INTERVAL))
+    END / 86400"""

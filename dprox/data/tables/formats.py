@@ -1,0 +1,119 @@
+"""What kind of table a file holds, and opening it as text."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from dprox.errors import InputError
+
+KINDS = {
+    ".csv": "text",
+    ".tsv": "text",
+    ".parquet": "parquet",
+    ".parq": "parquet",
+    ".pq": "parquet",
+    ".libsvm": "libsvm",
+    ".svm": "libsvm",
+    ".npy": "npy",
+}
+# Each format's suffixes, and the bytes it starts with. They serve only to name it in the refusal.
+_UNSUPPORTED: dict[str, tuple[str, tuple[bytes, ...]]] = {
+    "an Excel workbook": (".xlsx .xlsm .xlsb .xls", (b"\xd0\xcf\x11\xe0",)),
+    "an OpenDocument spreadsheet": (".ods", ()),
+    "a zip archive or an Excel workbook": ("", (b"PK\x03\x04",)),
+    "a zip archive": (".zip", ()),
+    "an archive": (".tar .tgz .7z .rar", ()),
+    "compressed with bzip2": (".bz2", (b"BZh91AY",)),
+    "compressed with xz": (".xz", (b"\xfd7zXZ",)),
+    "compressed with Zstandard": (".zst .zstd", (b"\x28\xb5\x2f\xfd",)),
+    "compressed with LZ4, Snappy or Deflate": (".lz4 .snappy .deflate", ()),
+    "a JSON file": (".json .jsonl .ndjson", ()),
+    "an Arrow (Feather) file": (".arrow .feather .ipc", (b"ARROW1\0",)),
+    "an ORC file": (".orc", ()),
+    "an Avro file": (".avro", (b"Obj\x01",)),
+    "an HDF5 or NetCDF file": (".h5 .hdf5 .h5ad .loom .nc", (b"\x89HDF",)),
+    "a database": (".sqlite .duckdb", (b"SQLite format 3",)),
+    "a Python pickle": (".pkl .pickle .joblib", (b"\x80\x04\x95", b"\x80\x05\x95")),
+    "an R data file": (".rds .rda .rdata", ()),
+    "a Stata file": (".dta", (b"<stata_dta>",)),
+    "an SPSS file": (".sav", (b"$FL2",)),
+    "a SAS file": (".sas7bdat .xpt", ()),
+    "a MATLAB file": (".mat", (b"MATLAB 5.0",)),
+    "a Matrix Market file": (".mtx", (b"%%MatrixMarket",)),
+    "an ARFF file": (".arff", ()),
+    "a VCF, BGEN or PLINK 2 file": (".vcf .bcf .bgen .pgen", (b"##fileformat=VCF",)),
+}
+_LIBSVM_LINE = re.compile(r"\s*[-+\d.eE,]+\s+(qid:\d+\s+)?\d+:[-+\d.eE]+(\s|$)")
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_gzipped(path: Path) -> bool:
+    return _start(path).startswith(b"\x1f\x8b")
+
+
+def kind_of(path: Path) -> str:
+    """One of the values of `KINDS`. LIBSVM files and Hive's parts have no telling suffix."""
+    start, suffix = _start(path), suffix_of(path)
+    if start.startswith(b"PAR1\x15"):
+        return "parquet"
+    named = [name for name, (suffixes, _) in _UNSUPPORTED.items() if suffix in suffixes.split()]
+    named += [name for name, (_, starts) in _UNSUPPORTED.items() if start.startswith(starts)]
+    if named:
+        raise _unsupported(path, named[0])
+    if suffix in KINDS:
+        return KINDS[suffix]
+    if b"\0\0" in start and not is_gzipped(path):
+        raise _unsupported(path, "a binary file of an unknown format")
+    with open_text(path) as file:
+        lines = file.read(2**16).splitlines()[:20]
+    return "libsvm" if any(map(_LIBSVM_LINE.match, lines)) else "text"
+
+
+def is_empty(path: Path) -> bool:
+    """Whether a file holds at most blank lines, as a job writes for a part without rows."""
+    if path.stat().st_size > 256:
+        return False
+    with open_bytes(path) as file:
+        return not file.read().removeprefix(b"\xef\xbb\xbf").strip()
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+    """The content, unpacked. A gzip file's checksum is verified once it is read to its end."""
+    try:
+        with gzip.open(path) if is_gzipped(path) else open(path, "rb") as file:
+            yield file
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path} is a damaged gzip file: {error}.") from None
+
+
+@contextmanager
+def open_text(path: Path, newline: str | None = "") -> Iterator[IO[str]]:
+    try:
+        with open_bytes(path) as file, io.TextIOWrapper(file, "utf-8-sig", newline=newline) as text:
+            yield text
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+
+
+def _start(path: Path) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(64)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _unsupported(path: Path, what: str) -> InputError:
+    return InputError(
+        f"{path} is {what}, which is not supported as a table. "
+        "Save it as Parquet, or as CSV that is plain or compressed with gzip."
+    )

@@ -1,0 +1,67 @@
+"""How a file spells its numbers."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dprox.arrays import Array
+
+PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+# These are written for a decimal point. With decimal commas, the two marks are swapped first.
+_DECIMAL = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_SWAP = str.maketrans(",.", ".,")
+
+
+class Notation(NamedTuple):
+    decimal_comma: bool = False
+    grouped: bool = False  # whether the file is known to separate thousands, so that 1,234 is 1234
+
+    @classmethod
+    def of(cls, cells: Iterable[str]) -> "Notation":
+        """Cells such as 1,234 and 1.234 could be either, so they do not count."""
+        points = [cell for cell in cells if not _EITHER.fullmatch(cell)]
+        if not any("," in cell for cell in points):
+            return cls()
+        commas = [cell.translate(_SWAP) for cell in points]
+        decimal_comma = _evidence(commas) > _evidence(points)
+        return cls(decimal_comma, any(map(_GROUPED.fullmatch, commas if decimal_comma else points)))
+
+    @property
+    def thousands_mark(self) -> str:
+        return "." if self.decimal_comma else ","
+
+    def cast_sql(self, text: str) -> str:
+        # Swapping the two marks makes a point among decimal commas an error, not a guess.
+        digits = f"translate({text}, ',.', '.,')" if self.decimal_comma else text
+        return f"try_cast({digits} AS DOUBLE)"
+
+    def corrected(self, values: Array, cells: pa.Array) -> Array:
+        """The cast's `values`, corrected: it takes 18_24 for 1824, and knows no 1,254.62."""
+        cells = pc.utf8_trim_whitespace(cells.fill_null(""))
+        values = np.where(pc.match_substring(cells, "_"), np.nan, values)
+        at = np.flatnonzero(pc.match_substring(cells, self.thousands_mark))
+        cells = cells.take(at)
+        if self.decimal_comma:
+            for old, new in (",\0", ".,", "\0."):
+                cells = pc.replace_substring(cells, old, new)
+        grouped = _matching(cells, _GROUPED)
+        if not self.grouped:
+            grouped &= ~_matching(cells, _EITHER)
+        digits = pc.replace_substring(cells.filter(grouped), ",", "")
+        values[at[grouped]] = digits.cast(pa.float64())
+        return values
+
+
+def _evidence(cells: list[str]) -> int:
+    return sum(bool(_DECIMAL.fullmatch(cell) or _GROUPED.fullmatch(cell)) for cell in cells)
+
+
+def _matching(cells: pa.Array, pattern: re.Pattern[str]) -> Array:
+    return np.array(pc.match_substring_regex(cells, f"^{pattern.pattern}$"), bool)

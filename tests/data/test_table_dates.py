@@ -1,0 +1,85 @@
+"""Dates and durations are days, wherever they come from."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from table_checks import column
+
+import dprox
+from dprox.cli import main
+from dprox.data.tables.encoding import Encoding
+from dprox.data.tables.opening import open_table
+from dprox.data.tables.rows import read_rows
+from dprox.errors import InputError
+
+DAYS = np.array([19753.25, -1.5, 0, 3.75])
+SPANS = pd.Series(pd.to_timedelta(DAYS, "D"))
+TIMES = pd.Timestamp(0) + SPANS
+TYPED = {
+    "dates": (TIMES.dt.date, np.floor(DAYS)),
+    "zoned": (TIMES.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"), DAYS),
+    "text": (TIMES.dt.strftime("%Y-%m-%dT%H:%MZ"), DAYS),
+    **{f"times in {unit}": (TIMES.dt.as_unit(unit), DAYS) for unit in ("s", "ns")},
+    **{f"durations in {unit}": (SPANS.dt.as_unit(unit), DAYS) for unit in ("s", "ms", "ns")},
+}
+
+
+@pytest.mark.parametrize(("values", "days"), TYPED.values(), ids=TYPED)
+def test_files_give_days(converted, tmp_path, values, days):
+    frame = pd.DataFrame({"when": values, "y": 0})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    frame.to_parquet(tmp_path / "t.parquet")
+    for name in ("t.csv", "t.parquet"):
+        store = converted(tmp_path / name)
+        assert (store.names, store.X[:, 0].tolist()) == (["when"], days.tolist())
+
+
+def test_spellings_may_mix_and_gaps_take_the_mean(converted):
+    cells = ["1970-01-02", " 1970/1/3 ", "1970-01-04 06:00:00 -0600", "1970-01-06T12:00:00.0", "NA"]
+    assert converted(column(cells), missing="mean").X[:, 0].tolist() == [1, 2, 3.5, 5.5, 3]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["2024-01-31", "2024-02-01", "2024-02-30"], "row 3.* not an ISO date"),
+        (["2024-01-31", "2024-02-01", "45000"], "row 3.* not an ISO date"),
+        ([1, 2, "2024-02-01"], "row 3.* not a plain number"),
+        (["01/02/2024", "02/02/2024 9:30"] * 4, "row 1.* not in ISO form"),
+        (["31.01.2024", "1-Feb-24", "Feb 2, 2024"] * 4, "row 1.* not in ISO form"),
+    ],
+)
+def test_doubtful_dates_are_refused(converted, cells, message):
+    with pytest.raises(InputError, match=message):
+        converted(column(cells))
+
+
+def test_dates_are_levels_on_request(converted):
+    assert converted(column(["2024-01-31", "2024-02-01"]), categorical="x").names == [
+        "x=2024-02-01"
+    ]
+
+
+def test_a_model_predicts_new_dates_from_any_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"when": TIMES, "y": 2 * DAYS}).to_csv("t.csv", index=False)
+    pd.DataFrame({"when": pd.to_datetime(["1970-01-11"])}).to_parquet("new.parquet")
+    dprox.Lasso(1e-6).fit(dprox.convert("t.csv", "store", "y")).save("model")
+    assert main(["predict", "model", "new.parquet", "--out", "out.csv"]) == 0
+    np.testing.assert_allclose(pd.read_csv("out.csv").prediction, [20], atol=1e-3)
+    header = json.loads((tmp_path / "store/zarr.json").read_text())["attributes"]["dprox"]
+    assert header["version"] == 2
+
+
+def test_an_encoding_of_version_1_reads_as_it_did(tmp_path):
+    (tmp_path / "t.csv").write_text('"n","day","kind"\n1_0,2024-01-31,NA\n')
+    pd.DataFrame({"n": pd.to_timedelta([10], "s").as_unit("s")}).assign(
+        day=pd.Timestamp("2024-01-31").date(), kind="NA"
+    ).set_index("n").to_parquet(tmp_path / "t.parquet")
+    levels = {"day": ["2024-01-30", "2024-01-31"], "kind": ["A", "NA"]}
+    encoding = Encoding.from_json({"kind": "table", "numeric": ["n"], "levels": levels})
+    for name in ("t.csv", "t.parquet"):
+        [rows] = read_rows(open_table(tmp_path / name, ["n"], 10**9, encoding.version), encoding)
+        assert encoding.matrix(rows.numbers, rows.texts).tolist() == [[10, 1, 1]]
