@@ -15,7 +15,7 @@ kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_mo
 LANES = 8  # float64 values: one line of cache
 
 
-def _address(context: Any, builder: Any, kind: Any, arguments: Any, of: Any) -> Any:
+def address(context: Any, builder: Any, kind: Any, arguments: Any, of: Any) -> Any:
     array, index = arguments[:2]
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), of.as_pointer())
@@ -25,7 +25,7 @@ def _prefetch(typing: Any, array: Any, index: Any) -> tuple[Any, Any]:
     """Start loading `array[index]`. With a million columns, most of the time goes on such loads."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, arguments, ir.IntType(8))
+        address = address(context, builder, array, arguments, ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
         builder.call(function, [address, *map(cgutils.int32_t, (1, 3, 1))])  # to write, as data
@@ -38,7 +38,7 @@ def _add_lanes(typing: Any, array: Any, index: Any, factor: Any, lanes: Any) -> 
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         kind = ir.VectorType(ir.DoubleType(), LANES)
-        address = _address(context, builder, array, arguments, kind)
+        address = address(context, builder, array, arguments, kind)
         factors = values = kind(ir.Undefined)
         for lane, value in enumerate(cgutils.unpack_tuple(builder, arguments[3])):
             factors = builder.insert_element(factors, arguments[2], cgutils.int32_t(lane))

@@ -1,0 +1,114 @@
+"""Tiles of genotype calls, two bits each, as PLINK's bed files hold them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.tiles import packed_kernels as kernels
+from dprox.tiles.base import Tile, head_rows
+from dprox.tiles.dense import DenseTile, row_medians
+from dprox.tiles.operands import Columns, Vectors
+from dprox.tiles.packed_kernels import PackedArrays
+
+# On 2,000 x 24,000 calls, the kernels take 5.5e9 float64 products a second. BLAS on unpacked
+# patches takes 3.5e9 with 4 vectors, 6.5e9 with 8 and 12.5e9 with 32.
+_FEW_VECTORS = 6
+_PATCH_LINES, _PATCH_LENGTH = 128, 512  # A patch fits in the second level of cache.
+
+
+class PackedTile(Tile):
+    """Each line counts one variant's allele A1 in `length` samples.
+
+    `codes` is a C-contiguous array of bytes, lines x ceil(length / 4), and `fill` holds the float32
+    value of each line's missing calls.
+    """
+
+    single_products = True
+
+    def __init__(self, codes: Array, length: int, fill: Array) -> None:
+        if codes.shape != (len(fill), -(-length // 4)):
+            raise ValueError(f"{codes.shape} bytes do not hold {len(fill)} x {length} calls")
+        self.codes = np.ascontiguousarray(codes, np.uint8)
+        self.length = length
+        self.fill = np.ascontiguousarray(fill, np.float32)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.codes), self.length
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.fill.dtype
+
+    @property
+    def arrays(self) -> PackedArrays:
+        return PackedArrays(self.codes, self.fill)
+
+    def view(self, start: int, stop: int) -> Self:
+        return type(self)(self.codes[start:stop], self.length, self.fill[start:stop])
+
+    def take(self, lines: Array) -> Self:
+        return type(self)(self.codes[lines], self.length, self.fill[lines])
+
+    @classmethod
+    def concatenate(cls, tiles: Sequence[Self]) -> Self:
+        codes, fill = map(np.concatenate, zip(*(tile.arrays for tile in tiles), strict=True))
+        return cls(codes, tiles[0].length, fill)
+
+    def transposed(self) -> DenseTile:
+        return self.dense().transposed()
+
+    def dense(self) -> DenseTile:
+        values = np.empty(self.shape, self.dtype)
+        kernels.unpack(self.arrays, 0, 0, values)
+        return DenseTile(values)
+
+    def columns(self, chosen: Columns) -> DenseTile:
+        return DenseTile(self._gather(chosen.indices))
+
+    def _multiply(self, vectors: Vectors, out: Array) -> None:
+        padded = vectors.padded
+        if len(vectors.nonzero) <= _FEW_VECTORS:
+            for k in vectors.nonzero:
+                kernels.multiply_vector(self.arrays, np.ascontiguousarray(padded[k]), out[k])
+            return
+        for lines, places, patch in self._patches(padded.dtype):
+            out[:, lines] += padded[:, places] @ patch.T
+
+    def rmatmul(self, factors: Array, out: Array, single: bool = False) -> None:
+        factors = factors.astype(np.float32 if single else np.float64, copy=False)
+        few = np.count_nonzero(factors) <= _FEW_VECTORS * self.shape[0]
+        if few and out.flags.c_contiguous and out.shape == (len(factors), self.length):
+            for vector, sums in zip(factors, out, strict=True):
+                kernels.add_transposed_vector(self.arrays, vector, sums)
+            return
+        for lines, places, patch in self._patches(factors.dtype):
+            out[:, places] += factors[:, lines] @ patch
+
+    def line_moments(self, weight: Array, part: Array, n_parts: int) -> Array:
+        out = np.zeros((1 + 2 * n_parts, self.shape[0]))
+        out[0] = row_medians(self._gather(head_rows(weight)))
+        for label in range(n_parts):
+            own = np.where(part == label, weight, np.float64(0))
+            kernels.line_moments(self.arrays, own, out[0], *out[1 + label :: n_parts])
+        return out
+
+    def _gather(self, places: Array) -> Array:
+        picked = np.empty((self.shape[0], len(places)), self.dtype)
+        kernels.gather(self.arrays, places, picked)
+        return picked
+
+    def _patches(self, dtype: Any) -> Iterator[tuple[slice, slice, Array]]:
+        """Unpacked rectangles for BLAS, each of which overwrites the last."""
+        (n_lines, length), buffer = self.shape, np.empty(_PATCH_LINES * _PATCH_LENGTH, dtype)
+        for place in range(0, length, _PATCH_LENGTH):
+            for line in range(0, n_lines, _PATCH_LINES):
+                height, width = (
+                    min(_PATCH_LINES, n_lines - line),
+                    min(_PATCH_LENGTH, length - place),
+                )
+                patch = buffer[: height * width].reshape(height, width)
+                kernels.unpack(self.arrays, line, place // 16, patch)
+                yield slice(line, line + height), slice(place, place + width), patch

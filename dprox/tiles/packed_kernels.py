@@ -1,0 +1,128 @@
+"""Compiled loops over lines of 2-bit calls. Vectors must be contiguous.
+
+The loops over one line work in the type of their vector, float32 or float64, and on the line less
+a shift. They take sixteen calls at a time, and the last few one by one.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from dprox.arrays import Array
+from dprox.tiles.simd import add, decode, load, multiply, repeat, store, total
+
+_compiled = njit(cache=True, nogil=True, fastmath={"contract"})
+
+
+class PackedArrays(NamedTuple):
+    codes: Array  # lines x bytes, with a line's first call in the lowest two bits
+    fill: Array
+
+
+@_compiled
+def _table(tile: PackedArrays, line: int) -> tuple[Any, ...]:
+    """The value of each of PLINK's codes: both alleles A1, missing, one A1, none."""
+    return np.float32(2), np.float32(tile.fill[line]), np.float32(1), np.float32(0)
+
+
+@_compiled
+def entry(tile: PackedArrays, line: int, place: int) -> Any:
+    return _table(tile, line)[tile.codes[line, place >> 2] >> 2 * (place & 3) & 3]
+
+
+@_compiled
+def dot(tile: PackedArrays, line: int, shift: float, vector: Array) -> float:
+    real, codes, table = vector.dtype.type, tile.codes[line], _table(tile, line)
+    less, whole = real(shift), len(vector) // 32
+    a = b = c = d = repeat(real(0))  # Four sums hide the latency of an addition.
+    for k in range(whole):
+        a = add(a, multiply(decode(codes, 8 * k, 0, table, less), load(vector, 32 * k)))
+        b = add(b, multiply(decode(codes, 8 * k, 1, table, less), load(vector, 32 * k + 8)))
+        c = add(c, multiply(decode(codes, 8 * k + 4, 0, table, less), load(vector, 32 * k + 16)))
+        d = add(d, multiply(decode(codes, 8 * k + 4, 1, table, less), load(vector, 32 * k + 24)))
+    result: float = total(add(add(a, b), add(c, d)))
+    for i in range(32 * whole, len(vector)):
+        result += (entry(tile, line, i) - less) * vector[i]
+    return result
+
+
+@_compiled
+def accumulate(
+    tile: PackedArrays, line: int, shift: float, factor: float, weight: Array | None, out: Array
+) -> None:
+    """`out += factor * weight * (line - shift)`."""
+    real, codes, table = out.dtype.type, tile.codes[line], _table(tile, line)
+    less, factors, whole = real(shift), repeat(real(factor)), len(out) // 16
+    for k in range(whole):
+        for half in range(2):
+            at, values = 16 * k + 8 * half, decode(codes, 4 * k, half, table, less)
+            if weight is not None:
+                values = multiply(values, load(weight, at))
+            store(out, at, add(load(out, at), multiply(factors, values)))
+    for i in range(16 * whole, len(out)):
+        out[i] += factor * (entry(tile, line, i) - less) * (1 if weight is None else weight[i])
+
+
+@_compiled
+def moments(tile: PackedArrays, line: int, shift: float, weight: Array) -> tuple[float, float]:
+    """The weighted sums of `line - shift` and of its square."""
+    real, codes, table = weight.dtype.type, tile.codes[line], _table(tile, line)
+    less, whole = real(shift), len(weight) // 16
+    a = b = c = d = repeat(real(0))
+    for k in range(whole):
+        low, high = decode(codes, 4 * k, 0, table, less), decode(codes, 4 * k, 1, table, less)
+        left, right = multiply(low, load(weight, 16 * k)), multiply(high, load(weight, 16 * k + 8))
+        a, b = add(a, left), add(b, right)
+        c, d = add(c, multiply(left, low)), add(d, multiply(right, high))
+    first, second = total(add(a, b)), total(add(c, d))
+    for i in range(16 * whole, len(weight)):
+        value = entry(tile, line, i) - less
+        first, second = first + weight[i] * value, second + weight[i] * value * value
+    return first, second
+
+
+@_compiled
+def unpack(tile: PackedArrays, first_line: int, first_word: int, out: Array) -> None:
+    """Fill `out` with the calls from this line and from place `16 * first_word` on."""
+    zero, whole = out.dtype.type(0), out.shape[1] // 16
+    for row in range(len(out)):
+        line, values = first_line + row, out[row]
+        codes, table = tile.codes[line], _table(tile, line)
+        for k in range(whole):
+            for half in range(2):
+                store(
+                    values,
+                    16 * k + 8 * half,
+                    decode(codes, 4 * (first_word + k), half, table, zero),
+                )
+        for i in range(16 * whole, len(values)):
+            values[i] = entry(tile, line, 16 * first_word + i)
+
+
+@_compiled
+def gather(tile: PackedArrays, places: Array, out: Array) -> None:
+    for line in range(len(out)):
+        for k, place in enumerate(places):
+            out[line, k] = entry(tile, line, place)
+
+
+@_compiled
+def multiply_vector(tile: PackedArrays, vector: Array, out: Array) -> None:
+    for line in range(len(out)):
+        out[line] = dot(tile, line, 0.0, vector)
+
+
+@_compiled
+def add_transposed_vector(tile: PackedArrays, factors: Array, out: Array) -> None:
+    for line, factor in enumerate(factors):
+        if factor != 0:
+            accumulate(tile, line, 0.0, factor, None, out)
+
+
+@_compiled
+def line_moments(
+    tile: PackedArrays, weight: Array, shift: Array, first: Array, second: Array
+) -> None:
+    for line in range(len(shift)):
+        first[line], second[line] = moments(tile, line, shift[line], weight)
