@@ -7,7 +7,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.dense import ArraySource, content_digest
-from dprox.data.foreign import library
+from dprox.data.foreign import COLLECT_ONCE, library
 from dprox.data.layout import SMALL_BYTES, checked_shape, is_wide, tile_dtype
 from dprox.data.slabs import SlabSource
 from dprox.data.source import Dataset, Source
@@ -19,20 +19,36 @@ _NUMBERS = ("floating", "integer", "mixed-integer-float", "boolean", "decimal", 
 
 
 def open_frame(frame: Any, target: str | None) -> Dataset:
-    """The column named `target`, if any, becomes y."""
+    """A frame in memory. The column named `target`, if any, becomes y."""
     if library(frame) == "polars" and hasattr(frame, "collect"):
-        raise InputError("X is a Polars LazyFrame: collect it, or run `dprox convert` on its files")
-    y = None
-    if target is not None:
-        if target not in frame.columns:
-            raise InputError(f"X has no column {target!r}")
-        y = frame[target]
-        frame = frame.drop(target) if library(frame) == "polars" else frame.drop(columns=target)
+        raise InputError(
+            f"X is a Polars LazyFrame: {COLLECT_ONCE}, or run `dprox convert` on its files"
+        )
+    frame, y = split_target(frame, target)
     matrix = _open_values(frame)
     vectors = {} if y is None else {"target": open_vector(y, "target", matrix.shape[0])}
+    return Dataset(matrix, vectors, column_names(frame))
+
+
+def split_target(frame: Any, target: str | None) -> tuple[Any, Any]:
+    """The other columns, and the one of this name or None."""
+    if target is None:
+        return frame, None
+    if target not in frame.columns:
+        raise InputError(f"X has no column {target!r}")
+    rest = frame.drop(target) if library(frame) == "polars" else frame.drop(columns=target)
+    return rest, frame[target]
+
+
+def column_names(frame: Any) -> Array | None:
     names = list(frame.columns)
-    named = all(isinstance(name, str) for name in names)
-    return Dataset(matrix, vectors, np.array(names, object) if named else None)
+    return np.array(names, object) if all(isinstance(name, str) for name in names) else None
+
+
+def common_dtype(frame: Any) -> np.dtype[Any]:
+    """The type of tile that holds all of its columns."""
+    types = _polars_types(frame) if library(frame) == "polars" else _pandas_types(frame)
+    return tile_dtype(np.result_type(*types or [np.float64]))
 
 
 class FrameSource(SlabSource):
@@ -74,16 +90,9 @@ class FrameSource(SlabSource):
 
 
 def _open_values(frame: Any) -> Source:
-    kind = library(frame)
-    if kind != "dask":
-        checked_shape(frame.shape)
-    types = _polars_types(frame) if kind == "polars" else _pandas_types(frame)
-    dtype = tile_dtype(np.result_type(*types))
-    if kind == "dask":
-        from dprox.data.dask.arrays import open_dask
-
-        return open_dask(frame.astype(dtype).to_dask_array())
-    if kind == "pandas" and _is_one_array(frame):
+    checked_shape(frame.shape)
+    dtype = common_dtype(frame)
+    if library(frame) == "pandas" and _is_one_array(frame):
         return ArraySource(frame.to_numpy())
     return FrameSource(frame, dtype)
 

@@ -83,3 +83,4 @@ class Dataset:
     feature_names: Array | None = None
     encoding: dict[str, Any] | None = None  # how a raw table became these columns, as JSON values
     labelled: Array | None = None  # if the stored target has gaps: the rows that have one
+    fold_labels: Vector | None = None  # as the user gave them, if they are opened with X

@@ -8,16 +8,16 @@ import numpy as np
 from scipy.sparse import issparse
 
 from dprox.arrays import Array
-from dprox.data.foreign import as_numpy, library
+from dprox.data.foreign import as_numpy, is_dask, library
 from dprox.data.source import Dataset, Source, Vector
 from dprox.errors import InputError
 
-_PARAMETERS = {"target": "y", "weight": "sample_weight", "offset": "offset", "part": "cv"}
+PARAMETERS = {"target": "y", "weight": "sample_weight", "offset": "offset", "part": "cv"}
 
 
 def open_vector(values: Any, role: str, rows: int) -> Vector:
     """One value per row. Zarr and Dask arrays stay where they are; a single column is flattened."""
-    name = _PARAMETERS[role]
+    name = PARAMETERS[role]
     if role == "weight" and np.isscalar(values):
         return np.broadcast_to(np.asarray(values), rows)
     vector = _as_array(values, name)
@@ -72,20 +72,10 @@ def _as_array(values: Any, name: str) -> Any:
         from dprox.data.zarr.stored import StoredArray
 
         return StoredArray(values)
-    if library(values) == "dask":
+    if is_dask(values):
         from dprox.data.dask.arrays import open_dask_vector
 
-        array = as_dask_array(values)
-        return open_dask_vector(array[:, 0] if array.shape[1:] == (1,) else array)
+        return open_dask_vector(values[:, 0] if values.shape[1:] == (1,) else values)
     if issparse(values):
         raise InputError(f"Sparse data was passed for {name}, but dense data is required")
     return as_numpy(values, name)
-
-
-def as_dask_array(values: Any) -> Any:
-    """Nullable numbers become floats: Dask would make objects of them."""
-    if not hasattr(values, "to_dask_array"):
-        return values
-    types = values.dtypes if values.ndim == 2 else [values.dtype]
-    nullable = any(not isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in types)
-    return (values.astype(np.float64) if nullable else values).to_dask_array()

@@ -28,7 +28,8 @@ class LinearModel(Options, Fitted, ABC):
         """Fit to an array, a data frame or a store; a store may bring its own `y` and weights."""
         refuse_stand_ins(vars(self))
         loss, settings = self._loss(), self._settings()
-        dataset = open_labelled(X, y, sample_weight, offset, loss.classifies)
+        folds = {"cv": self.cv, "read_apart": True} if hasattr(self, "cv") else {}
+        dataset = open_labelled(X, y, sample_weight, offset, loss.classifies, self.memory, **folds)
         with Run(dataset, settings, loss, getattr(self, "class_weight", None)) as run:
             self._solve(run)
         warn_unless_converged(self.result_)

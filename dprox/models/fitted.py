@@ -10,8 +10,9 @@ from dprox.arrays import Array
 from dprox.data.foreign import library
 from dprox.data.genotypes.panels import GenotypeSource
 from dprox.data.genotypes.scoring import in_first_coding, variant_means, with_training_means
-from dprox.data.opening import open_dataset, open_features
+from dprox.data.opening import open_features
 from dprox.data.source import Dataset
+from dprox.engine.execution.memory import budget
 from dprox.losses.base import Loss
 from dprox.models.inputs import align, check_column_count, fitted_columns
 from dprox.models.margins import Margins, all_margins, stream_margins
@@ -63,7 +64,7 @@ class Predictor:
             check_column_count(X.shape[1], len(self.coef), self._title)
             finish = partial(output, self.outputs)
             return predict_lazily(X, self.coef, self.intercept, offset, finish)
-        dataset = open_dataset(open_features(fitted_columns(X, self.names)), offset=offset)
+        dataset = open_features(fitted_columns(X, self.names), offset, budget(self._memory))
         margins = all_margins(*self._aligned(dataset), self.intercept, self._memory)
         return output(self.outputs, margins)
 

@@ -64,6 +64,8 @@ def _usable(batch: Batch, strata: Strata) -> Array:
 
 
 def _batches(cv: Any, strata: Strata, seed: int) -> Iterable[Batch]:
+    if strata.dataset.fold_labels is not None:
+        return _from_labels(strata.dataset.fold_labels)
     if np.isscalar(cv):
         return _from_count(cv, strata, seed)
     if hasattr(cv, "split"):

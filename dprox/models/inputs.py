@@ -6,16 +6,39 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.foreign import is_dask
 from dprox.data.opening import open_dataset
 from dprox.data.source import Dataset
 from dprox.data.traits import TRAIT, without_trait_name
+from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.models.warning import warn
 
 
-def open_labelled(X: Any, y: Any, sample_weight: Any, offset: Any, classifies: bool) -> Dataset:
-    """The data with its target, which is `y` or else the one that a store holds."""
-    dataset = open_dataset(X, y, sample_weight=sample_weight, offset=offset)
+def open_labelled(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    classifies: bool,
+    memory: int | str | None = None,
+    *,
+    cv: Any = None,
+    read_apart: bool = False,
+) -> Dataset:
+    """The data with its target, which is `y` or else the one that a store holds.
+
+    Fold labels that Dask computes are opened here too, so that they stay with their rows.
+    """
+    dataset = open_dataset(
+        X,
+        y,
+        sample_weight=sample_weight,
+        offset=offset,
+        fold_labels=cv if is_dask(cv) and cv.ndim == 1 else None,
+        memory=budget(memory),
+        read_apart=read_apart,
+    )
     if "target" not in dataset.vectors:
         raise InputError("The model requires y to be passed, but the target y is None.")
     if y is not None:

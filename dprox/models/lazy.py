@@ -8,8 +8,9 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from dprox.arrays import Array
-from dprox.data.dask.recipes import is_sparse
-from dprox.data.foreign import as_numpy
+from dprox.data.dask.chunks import is_sparse
+from dprox.data.dask.together import share_graph
+from dprox.data.foreign import as_numpy, is_dask
 from dprox.data.layout import tile_dtype
 from dprox.data.pieces import is_finite
 from dprox.errors import InputError
@@ -19,6 +20,9 @@ def predict_lazily(
     X: da.Array, coef: Array, intercept: Array, offset: Any, output: Callable[[Array], Array]
 ) -> da.Array:
     """`output(X @ coef + intercept + offset)`, in X's row chunks; nothing is computed."""
+    if is_dask(offset):
+        shared = share_graph({"X": X, "offset": offset})
+        X, offset = shared["X"], shared["offset"]
     width = coef.shape[1]
     products = da.blockwise(
         _product, "ijk",

@@ -38,7 +38,7 @@ def path(
     options.setdefault("l1_ratio", None)
     chosen, loss = Options(**options), losses.resolve(loss)
     penalty, grid = chosen._build_penalty(penalty, chosen.l1_ratio), alpha_grid(alphas, eps)
-    dataset = open_labelled(X, y, sample_weight, offset, loss.classifies)
+    dataset = open_labelled(X, y, sample_weight, offset, loss.classifies, chosen.memory)
     with Run(dataset, chosen._settings(), loss, class_weight) as run:
         solutions = run.finish(run.fit(penalty, grid))
     warn_unless_converged(solutions.result)

@@ -55,7 +55,9 @@ class Estimator(LinearModel, BaseEstimator):
         scores, X = Scores(predictor.outputs), fitted_columns(X, predictor.names)
         if y is None:
             X = open_with_trait(X, self.encoding_) or X
-        dataset = open_labelled(X, y, sample_weight, offset, self.loss_.classifies)
+        dataset = open_labelled(
+            X, y, sample_weight, offset, self.loss_.classifies, self.memory, read_apart=True
+        )
         for batch in require_targets(predictor.stream(dataset)):
             scores.add(batch)
         if not scores.rows:

@@ -1,1 +1,1 @@
-"""Dask arrays, and their graphs cut into blocks."""
+"""Dask arrays and frames: their graphs joined, computed once, or cut into blocks."""

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
-from scipy.sparse import csr_array
 
 from dprox.arrays import Array
-from dprox.data.dask.recipes import is_sparse
+from dprox.data.dask.chunks import chunk_digest
 from dprox.data.foreign import library
 from dprox.data.layout import BLOCK_BYTES, block_count, checked_shape, digest, tile_dtype
 from dprox.data.pieces import as_tile
@@ -21,11 +20,12 @@ _UNWIELDY_BYTES = 4 * BLOCK_BYTES
 
 
 def open_dask(array: Any) -> Source:
+    """The array is one that `keep_together` returned."""
     if (stored := _plain_zarr(array)) is not None:
         from dprox.data.zarr.arrays import open_zarr
 
         return open_zarr(stored)
-    return DaskSource(_with_known_sizes(array))
+    return DaskSource(array)
 
 
 def open_dask_vector(array: Any) -> Any:
@@ -33,7 +33,7 @@ def open_dask_vector(array: Any) -> Any:
         from dprox.data.zarr.stored import StoredArray
 
         return StoredArray(stored)
-    return _with_known_sizes(array)
+    return array
 
 
 class _Sample(NamedTuple):
@@ -96,19 +96,7 @@ class DaskSource(Source):
 def dask_digest(array: Any) -> str:
     """A hash of all the values, taken where the chunks are: a graph's name does not follow them."""
     chunks = array.to_delayed().ravel()
-    return digest(array.shape, *dask.compute(*map(dask.delayed(_chunk_digest), chunks)))
-
-
-def _chunk_digest(chunk: Any) -> str:
-    if is_sparse(chunk):
-        rows = csr_array(chunk.tocsr())
-        return digest(rows.shape, rows.data, rows.indices, rows.indptr)
-    values = np.asarray(chunk)
-    return digest(values.shape, values.tolist() if values.dtype.hasobject else values)
-
-
-def _with_known_sizes(array: Any) -> Any:
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    return digest(array.shape, *dask.compute(*map(dask.delayed(chunk_digest), chunks)))
 
 
 def _plain_zarr(array: Any) -> Any | None:

@@ -16,6 +16,7 @@ from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from dask.typing import Key
 
 from dprox.arrays import Array
+from dprox.data.dask.chunks import chunk_bytes, is_sparse
 from dprox.data.foreign import as_numpy
 from dprox.errors import InputError
 
@@ -79,15 +80,6 @@ def cut_graphs(arrays: Mapping[str, Any], bounds: Array) -> SplitGraph:
     return SplitGraph(
         [_recipe(*pair, graph) for pair in zip(private, outputs, strict=True)], shared
     )
-
-
-def chunk_bytes(chunk: Any) -> int:
-    return int(chunk.data.nbytes + 4 * chunk.nnz if is_sparse(chunk) else chunk.nbytes)
-
-
-def is_sparse(chunk: Any) -> bool:
-    """True for SciPy's matrices, and for those of the `sparse` package."""
-    return hasattr(chunk, "tocsr")
 
 
 def _is_chunk(value: Any) -> bool:

@@ -1,14 +1,9 @@
 """Runs jobs on Dask arrays without a cluster, computing each block once."""
 
-from typing import Any
-
-import dask.threaded
-import zict
-from dask.sizeof import sizeof
 from dask.task_spec import List, Task, TaskRef
 
+from dprox.data.dask.local import compute_on_threads
 from dprox.data.dask.recipes import SplitGraph, cut_graphs
-from dprox.data.scratch import Parked, ScratchFile
 from dprox.data.source import Dataset
 from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.block_store import BlockStore, dask_parts
@@ -22,7 +17,7 @@ def open_dask_threads(dataset: Dataset, memory: int, threads: int) -> ThreadExec
     split = cut_graphs(arrays, dataset.matrix.bounds)
     for index, recipe in enumerate(split.recipes):
         store.add_recipe(index, recipe)
-    _compute_with_shared_inputs(split, store, memory // 8, threads)
+    _compute_with_shared_inputs(split, store, memory, threads)
     return executor
 
 
@@ -36,8 +31,6 @@ def _compute_with_shared_inputs(
         if recipe.inputs
     ]
     if tasks:
-        scratch: Any = zict.Func(ScratchFile().park, Parked.load, {})
-        waiting = zict.Buffer({}, scratch, memory, weight=lambda _, value: sizeof(value))
         graph = split.shared | {task.key: task for task in tasks}
-        dask.threaded.get(graph, [task.key for task in tasks], cache=waiting, num_workers=threads)
+        compute_on_threads(graph, [task.key for task in tasks], memory, threads)
         return_freed_memory()

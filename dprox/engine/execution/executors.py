@@ -1,9 +1,9 @@
 """Chooses where jobs run: on the active Dask cluster, or else on this process's threads."""
 
-import sys
-from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from contextlib import closing
+from typing import NamedTuple
 
+from dprox.data.dask.client import active_client
 from dprox.data.source import Dataset, Source
 from dprox.engine.execution.block_store import dask_parts
 from dprox.engine.execution.jobs import Executor
@@ -43,17 +43,3 @@ def capacity(source: Source, memory: int | str | None) -> Capacity:
             return Capacity.of(executor)
     nbytes = budget(memory)
     return Capacity(1, usable_threads(source, nbytes, core_count()), nbytes)
-
-
-def active_client() -> Any | None:
-    """The current `distributed.Client`, found without importing Dask.
-
-    A fit that is itself a task uses its own threads: it would wait for the slot that it occupies.
-    """
-    distributed = sys.modules.get("distributed")
-    if distributed is None or hasattr(distributed.worker.thread_state, "key"):
-        return None
-    with suppress(ValueError):
-        client = distributed.Client.current()
-        return client if client.status == "running" and not client.asynchronous else None
-    return None

@@ -1,0 +1,97 @@
+"""Computed chunks that a process keeps: the first few in memory, and the rest in scratch.
+
+Dask holds only the small `KeptChunk`, so its own limits on memory never come into play.
+"""
+
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from dprox.data.dask.chunks import chunk_bytes, chunk_digest, is_sparse
+from dprox.data.foreign import as_numpy
+from dprox.data.scratch import Parked, ScratchFile
+from dprox.errors import ClusterError, DproxError
+
+NO_ROOM = (
+    "the result of a Dask graph fits neither in memory nor in the scratch folder: "
+    "free some disk, or write it to a Zarr store and fit that"
+)
+
+
+class Keeping(NamedTuple):
+    """How the chunks of one computation are kept."""
+
+    token: str
+    memory: int  # for all of them, in each process
+    digests: bool
+
+
+class Summary(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    digest: str | None
+    kept: bool
+
+
+class KeptChunk:
+    def __init__(self, chunk: Any, name: str, *fields: Any) -> None:
+        """`fields` are those of a `Keeping`: a scheduler is sent none of dprox's classes."""
+        keeping = Keeping(*fields)
+        if not is_sparse(chunk):  # a view would keep the whole of its base in memory
+            chunk = np.require(as_numpy(chunk, name), requirements=["C", "OWNDATA"])
+        self._name, self._keeping, self._space = name, keeping, _space_for(keeping)
+        self._value = self._space.keep(chunk)
+        digest = chunk_digest(chunk) if keeping.digests else None
+        self.summary = Summary(chunk.shape, chunk.dtype, digest, self._value is not None)
+
+    def load(self, digest: str | None) -> Any:
+        """`digest` is that of the chunk as it was first computed."""
+        if digest != self.summary.digest:
+            raise ClusterError(
+                f"a worker was lost with a chunk of {self._name}, and its Dask graph gave other "
+                "values the second time: write the data to a store, and fit that"
+            )
+        if self._value is None:
+            raise DproxError(NO_ROOM)
+        # A map of the scratch file would hold a file descriptor for as long as it is cached.
+        return self._value.load().copy() if isinstance(self._value, Parked) else self._value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeptChunk, (self.load(self.summary.digest), self._name, *self._keeping)
+
+
+class _Space:
+    """One computation's room in this process. It is freed with the last of its chunks."""
+
+    def __init__(self, memory: int) -> None:
+        self._room, self._file = memory, ScratchFile(_worker_directory())
+
+    def keep(self, chunk: Any) -> Any | None:
+        with _LOCK:
+            if chunk_bytes(chunk) <= self._room:
+                self._room -= chunk_bytes(chunk)
+                return chunk
+        try:
+            return self._file.park(chunk)
+        except OSError:
+            return None
+
+
+_SPACES: WeakValueDictionary[str, _Space] = WeakValueDictionary()
+_LOCK = threading.Lock()
+
+
+def _space_for(keeping: Keeping) -> _Space:
+    with _LOCK:
+        space = _SPACES[keeping.token] = _SPACES.get(keeping.token) or _Space(keeping.memory)
+        return space
+
+
+def _worker_directory() -> str | None:
+    with suppress(KeyError, ValueError):
+        return str(sys.modules["distributed"].get_worker().local_directory)
+    return None
