@@ -25,10 +25,10 @@ def _prefetch(typing: Any, array: Any, index: Any) -> tuple[Any, Any]:
     """Start loading `array[index]`. With a million columns, most of the time goes on such loads."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = address(context, builder, array, arguments, ir.IntType(8))
+        place = address(context, builder, array, arguments, ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-        builder.call(function, [address, *map(cgutils.int32_t, (1, 3, 1))])  # to write, as data
+        builder.call(function, [place, *map(cgutils.int32_t, (1, 3, 1))])  # to write, as data
 
     return types.void(array, index), emit
 
@@ -38,15 +38,15 @@ def _add_lanes(typing: Any, array: Any, index: Any, factor: Any, lanes: Any) -> 
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         kind = ir.VectorType(ir.DoubleType(), LANES)
-        address = address(context, builder, array, arguments, kind)
+        place = address(context, builder, array, arguments, kind)
         factors = values = kind(ir.Undefined)
         for lane, value in enumerate(cgutils.unpack_tuple(builder, arguments[3])):
             factors = builder.insert_element(factors, arguments[2], cgutils.int32_t(lane))
             values = builder.insert_element(values, value, cgutils.int32_t(lane))
         total = builder.fadd(
-            builder.load(address, align=8, typ=kind), builder.fmul(factors, values)
+            builder.load(place, align=8, typ=kind), builder.fmul(factors, values)
         )
-        builder.store(total, address, align=8)
+        builder.store(total, place, align=8)
 
     return types.void(array, index, types.float64, lanes), emit
 
