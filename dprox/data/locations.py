@@ -1,12 +1,12 @@
 """What a path, a URL or a Zarr node holds."""
 
 import os
-import zipfile
 from typing import Any
 
 import zarr
 
 from dprox.data.files.numpy_formats import open_npy, open_npz
+from dprox.data.files.retrying import retry
 from dprox.data.genotypes.plink import open_plink
 from dprox.data.genotypes.vcf import is_vcf, open_vcf
 from dprox.data.source import Dataset
@@ -15,7 +15,7 @@ from dprox.data.tables.files import needs_conversion
 from dprox.data.vectors import bare
 from dprox.data.zarr.anndata import is_anndata, open_anndata, split_member
 from dprox.data.zarr.arrays import open_zarr_matrix
-from dprox.data.zarr.nodes import open_node
+from dprox.data.zarr.nodes import open_node, reading_members
 from dprox.errors import InputError
 
 _PLINK = (".bed", ".bim", ".fam")
@@ -27,11 +27,17 @@ def open_location(location: str, target: str | None, labelled: bool) -> Dataset:
     if "://" not in location and (dataset := _open_file(location, target, labelled)):
         return dataset
     if (parts := split_member(location)) and (root := _anndata_at(parts[0])) is not None:
-        return open_anndata(root, parts[1], target)
+        with reading_members(root):
+            return open_anndata(root, parts[1], target)
     return open_zarr_node(open_node(location), target)
 
 
 def open_zarr_node(node: Any, target: str | None) -> Dataset:
+    with reading_members(node):
+        return _open_by_kind(node, target)
+
+
+def _open_by_kind(node: Any, target: str | None) -> Dataset:
     if is_store(node):
         return open_store_group(node, target)
     if is_vcf(node):
@@ -56,12 +62,14 @@ def _open_file(path: str, target: str | None, labelled: bool) -> Dataset | None:
         raise InputError(
             f"cannot open {path} as a Zarr store: `dprox convert` makes one from a folder of tables"
         )
-    if not os.path.isfile(path) or (suffix != ".npz" and zipfile.is_zipfile(path)):
+    if not os.path.isfile(path):
         return None
     if suffix == ".npy":
         return bare(open_npy(path), target)
     if suffix == ".npz":
         return open_npz(path, target)
+    if _is_zip(path):
+        return None
     if prefix.endswith(_PLINK):
         raise InputError(f"{path} is compressed: unpack the bed, bim and fam files first")
     raise InputError(
@@ -70,9 +78,16 @@ def _open_file(path: str, target: str | None, labelled: bool) -> Dataset | None:
     )
 
 
+def _is_zip(path: str) -> bool:
+    """By its first bytes: the mark that `zipfile.is_zipfile` seeks can occur in any data."""
+    with retry(path, open, path, "rb") as file:
+        return bool(file.read(4) == b"PK\x03\x04")
+
+
 def _anndata_at(location: str) -> Any:
     try:
         node = open_node(location)
     except InputError:  # a matrix that merely has such a name
         return None
-    return node if is_anndata(node) else None
+    with reading_members(node):
+        return node if is_anndata(node) else None

@@ -10,6 +10,7 @@ import zarr
 from dprox.arrays import Array
 from dprox.data.source import Dataset, Vector
 from dprox.data.store_writing import VERSIONS, write_store
+from dprox.data.text import as_text
 from dprox.data.vectors import open_vector
 from dprox.data.zarr.arrays import open_zarr_matrix
 from dprox.data.zarr.nodes import node_name, open_node
@@ -76,10 +77,10 @@ def _open_vector(array: Any, role: str, rows: int, complete: bool) -> Vector:
 def _names(group: Any, columns: int, complete: bool) -> Array | None:
     if "feature_names" not in group:
         return None
-    names = StoredArray(group["feature_names"], complete)
+    names = StoredArray(group["feature_names"], complete, raw=True)
     if names.shape != (columns,):
         raise InputError(f"{names.name} has shape {names.shape}, but X has {columns} columns.")
-    return np.array([str(name) for name in names[:].tolist()], dtype=object)
+    return as_text(names[:], names.name)
 
 
 @dataclass(frozen=True)

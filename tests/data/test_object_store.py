@@ -15,6 +15,7 @@ import pytest
 import zarr
 from scipy import sparse
 from source_checks import check_source, read_all, write_anndata
+from zarr.core.sync import sync
 
 import dprox
 from dprox.data.opening import open_dataset, open_matrix
@@ -147,6 +148,40 @@ def test_faults_are_named(s3, tmp_path):
     assert open_matrix(url).describe()["absent_chunks"] == 1
     with pytest.raises(InputError, match="cannot open s3://bucket/nothing"):
         open_matrix("s3://bucket/nothing")
+
+
+@pytest.mark.parametrize("lister", ["dprox", "user"])
+def test_what_another_writer_adds_after_a_listing_is_read(s3, lister):
+    url = f"s3://bucket/growing-{lister}"
+    other = {"storage_options": {"skip_instance_cache": True}}
+    root = zarr.open_group(url, mode="w", zarr_format=2, **other)
+    array = root.create_array("X", shape=X.shape, dtype="f8", chunks=(20, 5))
+    array[:20], root["y"] = X[:20], Y
+    opened = zarr.open_group(url, mode="r")
+    source = open_matrix(opened)
+
+    def list_all():
+        if lister == "dprox":
+            source.fingerprint()
+        else:
+            sync(opened.store.fs._find(url))
+
+    list_all()
+    array[20:] = X[20:]
+    np.testing.assert_array_equal(read_all(source), X)
+    for store in (url, opened):
+        list_all()
+        root["weights"] = np.ones(len(Y))
+        assert "weight" in open_dataset(store).vectors
+        del root["weights"]
+
+
+def test_an_array_that_has_gone_is_not_read_as_zeros(s3):
+    zarr.create_array("s3://bucket/gone", data=X, chunks=(20, 5))
+    source = open_matrix("s3://bucket/gone")
+    s3.rm("bucket/gone", recursive=True)
+    with pytest.raises(InputError, match="s3://bucket/gone is missing"):
+        read_all(source)
 
 
 def test_a_store_is_fitted_on_threads_and_on_workers(s3, environment, start_cluster, tmp_path):

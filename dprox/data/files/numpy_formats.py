@@ -11,6 +11,7 @@ from scipy.sparse import load_npz
 from dprox.data.files.mapped import open_array
 from dprox.data.source import Dataset, Source
 from dprox.data.sparse import SparseSource
+from dprox.data.text import as_text
 from dprox.data.traits import with_trait_name
 from dprox.data.vectors import bare, open_vector
 from dprox.errors import InputError
@@ -38,7 +39,9 @@ def open_npz(path: str, target: str | None) -> Dataset:
         names = archive.get("feature_names")
     if names is not None and names.shape != (columns,):
         raise InputError(f"{path} has {names.size} feature names for {columns} columns.")
-    dataset = Dataset(matrix, vectors, None if names is None else names.astype(str).astype(object))
+    dataset = Dataset(
+        matrix, vectors, None if names is None else as_text(names, f"feature_names of {path}")
+    )
     return dataset if target in (None, "y") else with_trait_name(dataset, str(target))
 
 

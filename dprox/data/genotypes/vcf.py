@@ -16,6 +16,7 @@ from dprox.data.source import Dataset
 from dprox.data.traits import with_trait_name
 from dprox.data.vectors import with_target
 from dprox.data.zarr.nodes import node_name
+from dprox.data.zarr.packing import packing_of
 from dprox.data.zarr.stored import StoredArray, load
 from dprox.errors import InputError
 
@@ -30,7 +31,7 @@ def is_vcf(node: Any) -> bool:
 
 def open_vcf(root: Any, target: str | None) -> Dataset:
     """Counts of non-reference alleles. The target is a `sample_` array or a phenotype column."""
-    calls = StoredArray(root["call_genotype"])
+    calls = StoredArray(root["call_genotype"], raw=True)
     if len(calls.shape) != 3 or calls.dtype.kind != "i":
         raise InputError(f"{calls.name} should hold integers by variant, sample and ploidy")
     dataset = Dataset(GenotypeSource(CallSource(calls)), {}, _names(root))
@@ -38,7 +39,10 @@ def open_vcf(root: Any, target: str | None) -> Dataset:
         return dataset
     for name in (f"sample_{target}", target):
         if name.startswith("sample_") and ":" not in name and name in root:
-            values = load(root[name])
+            values, packing = load(root[name]), packing_of(root[name], name)
+            # This format has its own marks for missing values, so a zero is a zero.
+            if packing is not None and not packing.zero_is_doubtful:
+                values = packing.decode(values)
             dataset = with_target(dataset, values, _present(root, name, values), name)
             return with_trait_name(dataset, name.removeprefix("sample_"))
     if "sample_id" not in root:

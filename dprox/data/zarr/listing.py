@@ -7,6 +7,7 @@ from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
 from dprox.data.layout import digest
+from dprox.data.zarr.nodes import forget_listings
 
 Listing: TypeAlias = dict[str, tuple[int, object]]
 
@@ -33,8 +34,9 @@ def _local_files(folder: str) -> Listing:
 
 def _remote_files(store: Any, path: str) -> Listing:
     root = f"{store.path.rstrip('/')}/{path}".rstrip("/")
-    store.fs.invalidate_cache()
+    forget_listings(store)
     found: Any = sync(store.fs._find(root, detail=True))
+    forget_listings(store)
     marks = ("ETag", "etag", "LastModified", "mtime", "created")
     return {
         name.removeprefix(f"{root}/"): (entry["size"], [str(entry.get(mark)) for mark in marks])

@@ -1,10 +1,13 @@
 """Finding Zarr arrays and groups, and naming them."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from traceback import walk_tb
 from typing import Any
 
 import zarr
-from zarr.storage import FsspecStore, ZipStore
+from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
 from dprox.errors import InputError
 
@@ -16,6 +19,9 @@ def open_node(location: str) -> Any:
         path = os.path.abspath(location)
         store = ZipStore(path, mode="r") if os.path.isfile(path) else path
     try:
+        if "://" in location:
+            store = FsspecStore.from_url(location, read_only=True)
+            forget_listings(store)
         return zarr.open(store, mode="r", use_consolidated=False)
     except ImportError as error:
         remedy = (
@@ -23,7 +29,37 @@ def open_node(location: str) -> Any:
         )
         raise InputError(f"cannot open {location} without another package: {remedy}") from error
     except Exception as error:
-        raise InputError(f"cannot open {location} as a Zarr store: {error}") from error
+        absent = isinstance(error, OSError)
+        cause = "" if absent else f"it is damaged, or Zarr {zarr.__version__} does not support it: "
+        raise InputError(f"cannot open {location} as a Zarr store: {cause}{error}") from error
+
+
+@contextmanager
+def reading_members(node: Any) -> Iterator[None]:
+    """Zarr parses a member's metadata when it is first named, and has no one error for failing."""
+    forget_listings(node.store)
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError | MemoryError | Warning) or not _came_through_zarr(error):
+            raise
+        raise InputError(
+            f"{node_name(node)} has a member that is damaged, or that uses a feature which Zarr "
+            f"{zarr.__version__} does not support: {error}"
+        ) from error
+
+
+def _came_through_zarr(error: Exception) -> bool:
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    return any(module.startswith("zarr.") for module in modules)
+
+
+def forget_listings(store: Any) -> None:
+    """fsspec keeps listings for ever, and by them denies that a file written since then exists."""
+    while isinstance(store, WrapperStore):
+        store = store._store
+    if isinstance(store, FsspecStore):
+        getattr(store.fs, "sync_fs", store.fs).invalidate_cache()
 
 
 def node_name(node: Any) -> str:

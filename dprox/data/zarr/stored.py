@@ -13,32 +13,41 @@ from dprox.arrays import Array
 from dprox.data.files.raw import missing
 from dprox.data.files.retrying import retry
 from dprox.data.layout import digest
+from dprox.data.text import as_text
 from dprox.data.zarr.chunks import Region, check_visible, codec_name, damaged, local_chunks, touched
 from dprox.data.zarr.listing import list_files
-from dprox.data.zarr.nodes import name_of
-from dprox.errors import DproxError
+from dprox.data.zarr.nodes import forget_listings, name_of
+from dprox.data.zarr.packing import packing_of
+from dprox.errors import DproxError, InputError
 
 
 def load(array: Any) -> Array:
-    """All of a small array, with text as NumPy's ordinary strings."""
-    values = StoredArray(array)[:]
-    return np.array(values.tolist(), str) if values.dtype.kind in "OTS" else values
+    """All of a small array as it is stored, with text as NumPy's ordinary strings."""
+    values = StoredArray(array, raw=True)[:]
+    return np.array(as_text(values, array.name), str) if values.dtype.kind in "OTS" else values
 
 
 class StoredArray:
     """A Zarr array that any process can read. Serves as a `Vector`.
 
-    If it is `complete`, every chunk was written, so an absent one is damage.
+    If it is `complete`, every chunk was written, so an absent one is damage. Unless it is `raw`,
+    its values are scaled and masked as its attributes say.
     """
 
-    def __init__(self, array: Any, complete: bool = False) -> None:
+    def __init__(self, array: Any, complete: bool = False, raw: bool = False) -> None:
         self.store = _portable(array.store)
-        self.metadata, self.path, self.complete = array.metadata, array.path, complete
-        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
-        self.file_shape = array.shards or array.chunks
+        self.metadata, self.path = array.metadata, array.path
         self.name = name_of(self.store, self.path)
-        writing_zip = isinstance(self.store, ZipStore) and not self.store.read_only
-        self.resident = isinstance(self.store, MemoryStore) or writing_zip
+        _require_supported(array, self.name)
+        # Zarr has had this setting since 3.2.
+        fills = getattr(getattr(array, "config", None), "read_missing_chunks", True)
+        self.complete = complete = complete or not fills
+        self.packing = None if raw else packing_of(array, self.name)
+        self.shape, self.chunks = array.shape, array.chunks
+        self.dtype = array.dtype if self.packing is None else self.packing.dtype
+        self.file_shape = array.shards or array.chunks
+        private_zip = isinstance(self.store, ZipStore) and not _can_reopen(self.store)
+        self.resident = isinstance(self.store, MemoryStore) or private_zip
         local = type(self.store) is LocalStore
         self.folder = os.path.join(self.store.root, self.path).rstrip("/") if local else None
         self.remote = not (local or self.resident or isinstance(self.store, ZipStore))
@@ -56,18 +65,31 @@ class StoredArray:
         return self.shape[0]
 
     def __getitem__(self, index: slice | tuple[slice, ...]) -> Array:
-        region = self._region(index if isinstance(index, tuple) else (index,))
+        values = self._read(self._region(index if isinstance(index, tuple) else (index,)))
+        return values if self.packing is None else self.packing.decode(values)
+
+    def _read(self, region: Region) -> Array:
         if self.local is not None:
             return self.local.read(region)
         if self.folder is not None:
             check_visible(self.folder)
         try:
-            return retry(self.name, self.array.__getitem__, region)
+            values = retry(self.name, self.array.__getitem__, region)
         except (DproxError, MemoryError):
             raise
         except Exception:  # each codec has errors of its own
             self._name_undecodable(region)
             raise
+        if self.remote and self.array.store.met_absence:
+            self._require_visible()
+        return values
+
+    def _require_visible(self) -> None:
+        """If the array is gone, or a worker sees another server, every chunk seems absent."""
+        document = ".zarray" if self.metadata.zarr_format == 2 else "zarr.json"
+        place = StorePath(self.store, self.path) / document
+        if retry(self.name, lambda: sync(place.get())) is None:
+            raise missing(self.name)
 
     def prefetch(self, index: tuple[slice, ...]) -> None:
         if self.local is not None:
@@ -80,7 +102,7 @@ class StoredArray:
         return {
             "format": f"Zarr v{self.metadata.zarr_format}",
             "location": self.name,
-            "stored_dtype": str(self.dtype),
+            "stored_dtype": str(self.array.dtype),
             "chunks": list(self.chunks),
             "shards": self.array.shards and list(self.array.shards),
             "compressors": [codec_name(codec) for codec in self.array.compressors],
@@ -110,12 +132,15 @@ class _CheckedStore(WrapperStore[Any]):
     """Refuses an empty file, which the library would take for a shard of fill values."""
 
     absence_is_damage = False
+    met_absence = False
     _supports_sync_io = False  # or newer versions of the library may go around `get`
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        forget_listings(self._store)
         content = await self._store.get(key, prototype, byte_range)
         if content is None and self.absence_is_damage:
             raise missing(name_of(self._store, key))
+        self.met_absence |= content is None
         if content is not None and not len(content):
             raise damaged(name_of(self._store, key), "it ends too soon")
         return content
@@ -125,10 +150,31 @@ class _CompleteStore(_CheckedStore):
     absence_is_damage = True
 
 
+def _require_supported(array: Any, name: str) -> None:
+    try:
+        _ = array.chunks, array.shards
+    except NotImplementedError:
+        raise InputError(
+            f"{name} has chunks of unequal sizes (a rectilinear grid), which dprox does not "
+            "support. Write it with regular chunks"
+        ) from None
+    if getattr(array.metadata, "storage_transformers", None):
+        raise InputError(f"{name} uses storage transformers, which dprox does not support")
+    if any("pickle" in codec_name(codec) for codec in (*array.filters, *array.compressors)):
+        raise InputError(
+            f"{name} uses the pickle codec, which dprox does not support: it can run any code"
+        )
+
+
+def _can_reopen(store: ZipStore) -> bool:
+    """Another process cannot open an archive that is being written, or that has no path."""
+    return store.read_only and store.path is not None
+
+
 def _portable(store: Any) -> Any:
     """The store, read-only and independent of the working directory."""
     if type(store) is LocalStore:
         return LocalStore(os.path.abspath(store.root), read_only=True)
-    if isinstance(store, ZipStore) and store.read_only:
+    if isinstance(store, ZipStore) and _can_reopen(store):
         return sync(ZipStore.open(os.path.abspath(store.path), mode="r"))
     return store
