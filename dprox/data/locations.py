@@ -1,6 +1,7 @@
 """What a path, a URL or a Zarr node holds."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import zarr
@@ -12,6 +13,7 @@ from dprox.data.genotypes.vcf import is_vcf, open_vcf
 from dprox.data.source import Dataset
 from dprox.data.store import is_store, open_store_group
 from dprox.data.tables.files import needs_conversion
+from dprox.data.tables.formats import kind_of
 from dprox.data.vectors import bare
 from dprox.data.zarr.anndata import is_anndata, open_anndata, split_member
 from dprox.data.zarr.arrays import open_zarr_matrix
@@ -19,6 +21,7 @@ from dprox.data.zarr.nodes import open_node, reading_members
 from dprox.errors import InputError
 
 _PLINK = (".bed", ".bim", ".fam")
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".ods")  # these are zip files too
 
 
 def open_location(location: str, target: str | None, labelled: bool) -> Dataset:
@@ -68,10 +71,11 @@ def _open_file(path: str, target: str | None, labelled: bool) -> Dataset | None:
         return bare(open_npy(path), target)
     if suffix == ".npz":
         return open_npz(path, target)
-    if _is_zip(path):
+    if _is_zip(path) and suffix.lower() not in _SPREADSHEETS:
         return None
     if prefix.endswith(_PLINK):
         raise InputError(f"{path} is compressed: unpack the bed, bim and fam files first")
+    kind_of(Path(path))  # refuses, by name, a format that `dprox convert` cannot read either
     raise InputError(
         f"{path} is not a Zarr store, a PLINK set or a NumPy file: "
         "`dprox convert` makes a store from a table"

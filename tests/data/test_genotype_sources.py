@@ -142,6 +142,14 @@ def test_bad_phenotype_tables_are_refused(bed, tmp_path, text, message):
         open_dataset(bed, target="mass")
 
 
+def test_a_phenotype_table_may_be_gzipped_and_other_formats_are_named(bed, tmp_path):
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"IID,mass\ns3,4.5\ns0,1.5\n"))
+    assert trait(open_dataset(bed, target=f"{tmp_path}/t.csv.gz:mass")) == [1.5, None, None, 4.5]
+    (tmp_path / "t.xlsx").write_bytes(b"PK\x03\x04\xff")
+    with pytest.raises(InputError, match="is an Excel workbook"):
+        open_dataset(bed, target=f"{tmp_path}/t.xlsx:mass")
+
+
 def numbered(bed, ids):
     Path(bed).with_suffix(".fam").write_text("".join(f"{id} {id} 0 0 0 -9\n" for id in ids))
 

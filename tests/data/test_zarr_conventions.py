@@ -157,6 +157,20 @@ def test_an_unsupported_feature_is_named(tmp_path, opened, zarr_format, change, 
     assert named in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "named"),
+    [
+        ("a.h5ad", b"\x89HDF", "HDF5"),
+        ("a.xlsx", b"PK\x03\x04", "Excel"),
+        ("a.pgen", b"l", "PLINK 2"),
+    ],
+)
+def test_an_unsupported_format_is_named(tmp_path, name, start, named):
+    (tmp_path / name).write_bytes(start)
+    with pytest.raises(InputError, match=f"{named}.*not supported"):
+        open_matrix(tmp_path / name)
+
+
 def test_a_npy_file_that_holds_the_mark_of_a_zip_is_read(tmp_path):
     values = X.astype(np.float32)
     values[3, 0] = np.frombuffer(b"PK\x05\x06", np.float32)[0]

@@ -1,6 +1,7 @@
 """Phenotype tables, and PLINK's rules for their values."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from dprox.data.genotypes.samples import (
     without_row_numbers,
 )
 from dprox.data.source import Dataset
+from dprox.data.tables.formats import kind_of, open_text, suffix_of
 from dprox.data.traits import with_trait_name
 from dprox.data.vectors import with_target
 from dprox.errors import InputError
@@ -25,14 +27,16 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 def read_fields(path: str) -> Array:
     """The fields of a text table, as objects: in a string array each is as long as the longest."""
-    delimiter = _DELIMITERS.get(os.path.splitext(path)[1].lower())
+    if (kind := kind_of(Path(path))) in ("parquet", "npy"):
+        raise InputError(f"{path} is a {kind} file, but phenotypes are read from text, such as CSV")
+    with open_text(Path(path), newline=None) as file:
+        lines = [line for line in file if line.strip(" ,\t\n")]
+    if not lines:
+        raise InputError(f"cannot read {path}: it is empty")
+    delimiter = _DELIMITERS.get(suffix_of(Path(path)))
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            lines = [line for line in file if line.strip(" ,\t\n")]
-        if not lines:
-            raise ValueError("it is empty")
         return np.loadtxt(lines, object, None, delimiter, ndmin=2, quotechar='"')
-    except (OSError, ValueError) as error:
+    except ValueError as error:
         raise InputError(f"cannot read {path}: {str(error).partition('; use')[0]}") from error
 
 
