@@ -13,6 +13,7 @@ from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.models.outputs import has_link
 from dprox.models.results import Curve, Path, Result
+from dprox.penalties.named import Named, as_named, named_fields
 from dprox.solvers.outcome import Record, Status
 
 
@@ -64,7 +65,7 @@ _MODULES = (losses, penalties, solvers, steps, restarts)
 _PARTS = [value for module in _MODULES for value in vars(module).values()]
 _CLASSES = {
     kind.__name__: kind
-    for kind in [*_PARTS, Result, Record, Path, Curve, NotSaved, NotSavedLoss, NotSavedLink]
+    for kind in [*_PARTS, Result, Record, Path, Curve, Named, NotSaved, NotSavedLoss, NotSavedLink]
     if isinstance(kind, type) and is_dataclass(kind)
 }
 
@@ -81,6 +82,8 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
         return {"status": value.value}
     if isinstance(value, csr_array):
         return {"csr": encode([value.data, value.indices, value.indptr, value.shape], arrays)}
+    if named := as_named(value):
+        return {"object": [Named.__name__, {k: encode(v, arrays) for k, v in vars(named).items()}]}
     if hasattr(value, "__array__"):
         return _encode_array(np.asarray(value), arrays)
     if isinstance(value, Mapping):
@@ -89,7 +92,8 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
         return [encode(item, arrays) for item in value]
     if _CLASSES.get(type(value).__name__) is not type(value):
         return encode(_stand_in(value), arrays)
-    given = {each.name: encode(getattr(value, each.name), arrays) for each in fields(value)}
+    members = {each.name: getattr(value, each.name) for each in fields(value)} | named_fields(value)
+    given = {name: encode(member, arrays) for name, member in members.items()}
     if foreign := next(filter(_is_stand_in, given.values()), None):
         return foreign  # a method cannot be built without its step rule
     return {"object": [type(value).__name__, given]}

@@ -21,6 +21,7 @@ from dprox.models.labels import loss_for, weigh_classes
 from dprox.models.results import Path, Result, dense_row
 from dprox.models.warning import warn
 from dprox.penalties.base import Penalty
+from dprox.penalties.named import for_columns
 from dprox.solvers.outcome import Record, Status
 
 ALL_ROWS = Folds()
@@ -76,6 +77,7 @@ class Run(ExitStack):
         folds: Folds = ALL_ROWS,
         start: Start | None = None,
     ) -> Fit:
+        penalty = for_columns(penalty, self.dataset.feature_names)
         penalty.validate(self.dataset.matrix.shape[1])
         fit = self.session.fit(self.loss, penalty, alphas, self.labels, folds, start)
         self._n_iter += fit.n_iter

@@ -11,6 +11,7 @@ from dprox.errors import InputError
 from dprox.parts import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.penalties.common import as_numbers, per_column, require_length, store
+from dprox.penalties.named import Named, as_named, keep_names
 
 _SLACK = 1e-9  # relative: projections and averages land this near the set, not always on it
 
@@ -43,6 +44,10 @@ class Box(ByValue, Constraint):
     upper: Any = np.inf
 
     def __post_init__(self) -> None:
+        if (named := as_named(self.lower)) and (other := as_named(self.upper)):
+            order = other.positions(named.names, "upper", "lower bound")
+            store(self, "upper", Named(named.names, [other.values[at] for at in order]))
+        keep_names(self, "lower", "upper")
         lower, upper = as_numbers("lower", self.lower), as_numbers("upper", self.upper)
         if lower.ndim and upper.ndim and len(lower) != len(upper):
             raise InputError(f"the box has {len(lower)} lower and {len(upper)} upper bounds")

@@ -19,6 +19,7 @@ from dprox.penalties.common import (
     soft_threshold,
     store,
 )
+from dprox.penalties.named import keep_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class ElasticNet(ByValue, Adjustable):
         super().__post_init__()
         require_number("l1_ratio", self.l1_ratio, 0, 1, closed=True)
         if self.factors is not None:
+            keep_names(self, "factors")
             factors = as_factors("penalty factors", self.factors)
             store(self, "factors", factors)
             store(self, "_finite", np.where(np.isinf(factors), 1.0, factors))

@@ -19,6 +19,7 @@ from dprox.penalties.common import (
     scale_within,
     store,
 )
+from dprox.penalties.named import Named, as_named, keep_names
 
 _UNEVEN = 100  # a column whose step is this much above its group's least keeps its own
 
@@ -40,6 +41,9 @@ class GroupL1(ByValue, Adjustable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if (named := as_named(self.groups)) and not any(map(_is_list, named)):
+            keep_names(self, "groups")
+        store(self, "weights", _in_label_order(self.weights, self.groups))
         store(self, "groups", _group_numbers(self.groups))
         sizes = np.bincount(self.groups)
         if self.weights is not None:
@@ -141,6 +145,19 @@ def _group_numbers(groups: Any) -> Array:
             "give it its own group, with weight 0 to leave it unpenalised"
         )
     return np.repeat(np.arange(len(sizes)), sizes)[np.argsort(columns)]
+
+
+def _in_label_order(weights: Any, groups: Any) -> Any:
+    """A Series of weights goes by the groups' labels, if its index holds labels."""
+    index: Any = getattr(weights, "index", None)
+    if not hasattr(index, "tolist") or not np.iterable(groups) or iter(groups) is groups:
+        return weights
+    if any(map(_is_list, groups)):
+        return weights
+    labels = np.asarray(groups)[np.unique(_label_numbers(groups), return_index=True)[1]].tolist()
+    if not as_named(weights) and set(index) != set(labels):
+        return weights
+    return np.asarray(weights)[Named(index.tolist(), []).positions(labels, "weights", "group")]
 
 
 def _is_list(group: Any) -> bool:
