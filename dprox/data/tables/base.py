@@ -40,7 +40,9 @@ class Numbers(NamedTuple):
     """Columns to read as one matrix, with NaN where a cell is missing or not a number."""
 
     columns: Sequence[int]
-    mark_text: bool = True  # infinity where a cell is present but no number; this costs time
+    # Whether to look again at the cells that do not cast, which costs time. They then give the
+    # number that they spell with thousands separators, or infinity if they hold other text.
+    mark_text: bool = True
     in_days: Collection[int] = ()  # those of the columns that hold dates or durations
 
 
@@ -57,6 +59,8 @@ class Table(ABC):
     folder_columns: Sequence[str] = ()  # whose value is in the file's path
     index_columns: Sequence[str] = ()  # row labels, which are features only on request
     known_numeric: Collection[int] = ()  # columns whose metadata shows that they hold numbers
+    known_days: Collection[int] = ()  # columns whose type is a date, a time or a duration
+    has_text = True  # whether a cell can hold text at all
 
     def __init__(self, path: Path, names: dict[str, int]) -> None:
         self.path, self.names = path, names
@@ -69,6 +73,12 @@ class Table(ABC):
         self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
     ) -> Iterator[Cells]:
         """The rows from `start` on, in order, a batch at a time."""
+
+    def scan_verified(
+        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
+    ) -> Iterator[Cells]:
+        """A scan that also looks for damage outside these columns."""
+        return self.scan(numbers, texts, start)
 
     @abstractmethod
     def cell(self, row: int, column: int) -> str:

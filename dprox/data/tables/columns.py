@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.data.tables.base import MISSING_MARKS, Numbers, Table
+from dprox.data.tables.days import count_days
 from dprox.data.tables.encoding import Coded
 from dprox.data.tables.notation import PLAIN_NUMBER
 from dprox.data.tables.rows import Rows, stray_text
@@ -48,29 +49,26 @@ def find_kinds(tables: Iterable[Table], names: Sequence[str]) -> Kinds:
     for table in tables:
         pairs = zip(undecided, table.positions(undecided), strict=True)
         columns = [name for name, position in pairs if position not in table.known_numeric]
-        others, undecided = _mostly_not(table, columns, in_days=False)
-        text, _ = _mostly_not(table, others, in_days=True)
-        kinds.text.update(text)
-        kinds.in_days.update(set(others).difference(text))
+        undecided = _decide(table, columns, kinds) if columns else []
         if not undecided:
             break
     kinds.empty.update(undecided)
     return kinds
 
 
-def _mostly_not(table: Table, names: list[str], in_days: bool) -> tuple[list[str], list[str]]:
-    """The columns whose first values are mostly not numbers (or days), and those without values."""
-    if not names:
-        return [], []
-    positions = table.positions(names)
-    failed, undecided = np.zeros(len(names), bool), np.ones(len(names), bool)
-    for cells in table.scan([Numbers(positions, in_days=set(positions if in_days else ()))], []):
-        read, others = (test(cells.numbers[0]).sum(0) for test in (np.isfinite, np.isinf))
-        failed |= undecided & (others > read)
-        undecided &= read + others == 0
+def _decide(table: Table, names: list[str], kinds: Kinds) -> list[str]:
+    """Adds to `kinds`, and returns the columns that have no value in this table."""
+    positions, undecided = table.positions(names), np.ones(len(names), bool)
+    for cells in table.scan([Numbers(positions)], positions if table.has_text else []):
+        numbers, others = (test(cells.numbers[0]).sum(0) for test in (np.isfinite, np.isinf))
+        for at in np.flatnonzero(undecided & (others > numbers)):
+            days = count_days(cells.texts[at]) if table.has_text else 0
+            is_days = positions[at] in table.known_days or 2 * days >= numbers[at] + others[at]
+            (kinds.in_days if is_days else kinds.text).add(names[at])
+        undecided &= numbers + others == 0
         if not undecided.any():
             break
-    return list(compress(names, failed)), list(compress(names, undecided))
+    return list(compress(names, undecided))
 
 
 def _essence(level: str) -> str:

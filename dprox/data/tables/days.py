@@ -1,12 +1,19 @@
 """Dates, timestamps and durations as one number: days, counted from 1970-01-01 in UTC."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _DATE = r"\d{4}(-\d\d-\d\d|/\d\d?/\d\d?)"
 _CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
 _ZONE = r"Z| UTC| ?[-+]\d\d(:?\d\d)?"
 _PANDAS_DURATION = rf"-?\d+ days \+?{_CLOCK}"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def count_days(cells: pa.Array) -> int:
+    """How many of these text cells have the form of a date or a duration."""
+    pattern = f"^ *({_DATE}([T ]{_CLOCK}({_ZONE})?)?|{_PANDAS_DURATION}) *$"
+    return int(pc.match_substring_regex(cells, pattern).true_count)
 
 
 def days_sql(column: str, sql_type: str, arrow_type: pa.DataType | None = None) -> str:

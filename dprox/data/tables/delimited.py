@@ -40,37 +40,45 @@ class TextTable(DuckTable):
         self.threads = affordable_threads(path, 12 * MAX_LINE_BYTES + vectors, memory)
         self._quoting, self._settled = True, False
         self._ragged: str | None = None
+        self._may_join: list[str] = []  # the columns that are tested for stray quotes
         if header.titles:
             self._check_start()
 
     def scan(
         self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
     ) -> Iterator[Cells]:
+        try:
+            for cells in super().scan(numbers, texts, start):
+                start += len(cells.numbers[0] if numbers else cells.texts[0])
+                yield cells
+        except ReadError as error:
+            self._standardize(str(error))
+            yield from super().scan(numbers, texts, start)
+
+    def scan_verified(
+        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
+    ) -> Iterator[Cells]:
+        # A cell of joined rows is no number, so only the other columns need the test.
+        cast = {column for group in numbers for column in group.columns}
+        self._may_join = [name for at, name in enumerate(self._columns) if at not in cast]
         stop = Event()
         with ThreadPoolExecutor(1) as checker:
             checksum = checker.submit(_verify_checksum, self.file, stop)
             try:
-                try:
-                    for cells in super().scan(numbers, texts, start):
-                        start += len(cells.numbers[0] if numbers else cells.texts[0])
-                        yield cells
-                except ReadError as error:
-                    self._standardize(str(error))
-                    yield from super().scan(numbers, texts, start)
+                yield from self.scan(numbers, texts, start)
                 checksum.result()
             finally:
                 stop.set()
         if self._ragged is not None:
             raise ReadError(self._ragged)
 
-    def _source(self, cast: Sequence[int]) -> str:
-        """Rows of separators alone are left out. A cell with joined rows never casts."""
+    def _source(self) -> str:
+        """Rows of separators alone are left out."""
         listed = ", ".join(self._columns)
         filled = f"coalesce({listed}) IS NOT NULL"
         if self._bare_na_is_missing:
             filled = f"CASE WHEN c0 = '' THEN concat({listed}) != '' ELSE true END"
-        skipped = set(cast)
-        checks = [self._not_joined(c) for i, c in enumerate(self._columns) if i not in skipped]
+        checks = map(self._not_joined, self._may_join)
         fields = "*" if self._quoting else ", ".join(map(_unquoted, self._columns))
         reader = self._reader(self.header.titles + 1)
         return f"SELECT {fields} FROM {reader} WHERE {' AND '.join([filled, *checks])}"
@@ -130,6 +138,7 @@ class TextTable(DuckTable):
             raise ReadError(error)
         self._settled, self.file = True, Path(mkdtemp(prefix="dprox-"), "copy")
         weakref.finalize(self, shutil.rmtree, self.file.parent, ignore_errors=True)
+        self._may_join = self._columns
         has_escapes = _copy(self.path, self.file, unescape=False)
         if (fault := self._fault()) is None:
             return
@@ -151,7 +160,7 @@ class TextTable(DuckTable):
         try:
             with self._connect(self.threads) as connection:
                 counts = ", ".join(f"count({column})" for column in self._columns)
-                connection.sql(f"SELECT {counts} FROM ({self._source([])})").fetchall()
+                connection.sql(f"SELECT {counts} FROM ({self._source()})").fetchall()
         except ReadError as error:
             return str(error)
         return None

@@ -96,15 +96,14 @@ class DuckTable(Table):
     durations: dict[int, pa.DataType]  # the Arrow types of the columns that hold durations
 
     def __init__(self, path: Path, own: Sequence[str], types: list[str], version: int) -> None:
-        folders = partitions(path)
-        keys = ["" if key.casefold() in map(str.casefold, own) else key for key in folders]
+        keys = ["" if key.casefold() in map(str.casefold, own) else key for key in partitions(path)]
         super().__init__(path, by_name(path, [*own, *keys]))
         self.types, self.folder_columns = types + ["VARCHAR"] * len(keys), keys
         self.file, self.version, self.durations = path, version, {}
 
     @abstractmethod
-    def _source(self, cast: Sequence[int]) -> str:
-        """A query for the file's own columns, of which those in `cast` are read as numbers."""
+    def _source(self) -> str:
+        """A query for the file's own columns."""
 
     def scan(
         self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
@@ -114,11 +113,10 @@ class DuckTable(Table):
         marked = [i for g in numbers if g.mark_text for i in g.columns if not self._is_numeric(i)]
         raw = {column: len(fields) + at for at, column in enumerate({*marked, *texts})}
         fields += [f"c{i}::VARCHAR" for i in raw]
-        fields += map(self._cells_to_correct, numbers)
+        fields += map(self._has_underscore, numbers)
         starts = np.cumsum([0, *(len(group.columns) for group in numbers)]).tolist()
-        query = self._select(fields, [i for group in numbers for i in group.columns])
         with self._connect(self.threads) as connection:
-            for whole in connection.sql(query).to_arrow_reader(size):
+            for whole in connection.sql(self._select(fields)).to_arrow_reader(size):
                 batch, start = whole.slice(min(start, len(whole))), max(start - len(whole), 0)
                 if len(batch):
                     matrices = [
@@ -137,12 +135,12 @@ class DuckTable(Table):
     def _cause(self, message: str) -> str:
         return first_line(message)
 
-    def _select(self, fields: list[str], cast: Sequence[int]) -> str:
+    def _select(self, fields: list[str]) -> str:
         named = ", ".join(f"{field} AS f{i}" for i, field in enumerate(fields))
         keys = range(1, len(self.folder_columns) + 1)
         values = "".join(f", getvariable('folders')[{key}]" for key in keys)
         aliases = ", ".join(f"c{i}" for i in range(len(self.types)))
-        return f"SELECT {named} FROM (SELECT *{values} FROM ({self._source(cast)})) t({aliases})"
+        return f"SELECT {named} FROM (SELECT *{values} FROM ({self._source()})) t({aliases})"
 
     def _is_numeric(self, column: int) -> bool:
         is_duration = column in self.durations and self.version > 1
@@ -157,39 +155,35 @@ class DuckTable(Table):
             return "NULL::DOUBLE"
         return self.notation.cast_sql(f"c{column}::VARCHAR")
 
-    def _spelled(self, group: Numbers) -> list[int]:
-        """Where in the group the columns are whose numbers are parsed from text."""
-        return [
-            at
-            for at, column in enumerate(group.columns)
-            if self.types[column] == "VARCHAR" and column not in group.in_days and self.version > 1
-        ]
-
-    def _cells_to_correct(self, group: Numbers) -> str:
-        """A row's cells if the cast may have misread one. Testing whole rows is the cheapest."""
-        cells = ", ".join(f"c{group.columns[at]}" for at in self._spelled(group))
-        if not cells:
-            return "NULL::VARCHAR[]"
-        marks = (f"contains(concat({cells}), '{m}')" for m in ("_", self.notation.thousands_mark))
-        return f"CASE WHEN {' OR '.join(marks)} THEN [{cells}] END"
+    def _has_underscore(self, group: Numbers) -> str:
+        """The cast takes 18_24 for 1824. Testing whole rows costs the least."""
+        cells = [f"c{i}" for i in group.columns if self.types[i] == "VARCHAR"]
+        return (
+            f"contains(concat({', '.join(cells)}), '_')" if cells and self.version > 1 else "false"
+        )
 
     def _matrix(
         self, batch: pa.RecordBatch, start: int, group: Numbers, raw: dict[int, int], doubted: Any
     ) -> Array:
-        """`raw` says where in the batch a column is, as text."""
+        """`raw` says where in the batch a column is, as text. `doubted` rows have an underscore."""
         if not group.columns:
             return np.empty((batch.num_rows, 0), np.float32)
         fields = batch.select(range(start, start + len(group.columns)))
         matrix = fields.to_tensor(null_to_nan=True).to_numpy()
-        if doubted.null_count < len(doubted):
-            cells = np.ix_(np.flatnonzero(doubted.is_valid()), np.array(self._spelled(group)))
-            values = matrix[cells]
-            matrix[cells] = self.notation.corrected(values.ravel(), doubted.flatten()).reshape(
-                values.shape
-            )
-        if group.mark_text:
-            for at in np.flatnonzero(np.isnan(matrix).any(axis=0)).tolist():
-                if (field := raw.get(group.columns[at])) is not None:
-                    gaps = np.flatnonzero(np.isnan(matrix[:, at]))
-                    matrix[gaps[_is_present(batch.column(field).take(gaps))], at] = np.inf
+        if not group.mark_text:
+            matrix[np.flatnonzero(doubted)] = np.nan
+            return matrix
+        any_doubt = doubted.true_count > 0
+        for at in np.flatnonzero(np.isnan(matrix).any(axis=0) | any_doubt).tolist():
+            if (column := group.columns[at]) in raw:
+                cells, values = batch.column(raw[column]), matrix[:, at]
+                if any_doubt:
+                    values[np.flatnonzero(pc.match_substring(cells, "_").fill_null(False))] = np.nan
+                gaps = np.flatnonzero(np.isnan(values))
+                failed = gaps[_is_present(cells.take(gaps))]
+                if len(failed):
+                    is_days = column in group.in_days
+                    values[failed] = (
+                        np.inf if is_days else self.notation.ungroup(cells.take(failed))
+                    )
         return matrix

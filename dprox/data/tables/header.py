@@ -55,7 +55,7 @@ def read_header(path: Path, wanted: Sequence[str], folders: Collection[str] = ()
     if "" in cells[1 : max(at for at, cell in enumerate(cells) if cell)]:
         raise InputError(f"{path}: column {cells.index('', 1) + 1} has no name in the header.")
     quoted = lines[start].count('"') >= 2 * sum(map(bool, cells))
-    notation = Notation.of(cell for row in rows for cell in row)
+    notation = Notation.of([cell for row in rows for cell in row])
     return Header(cells, len(above), delimiter, quoted, notation)
 
 

@@ -1,7 +1,6 @@
 """How a file spells its numbers."""
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -24,30 +23,23 @@ class Notation(NamedTuple):
     grouped: bool = False  # whether the file is known to separate thousands, so that 1,234 is 1234
 
     @classmethod
-    def of(cls, cells: Iterable[str]) -> "Notation":
+    def of(cls, cells: list[str]) -> "Notation":
         """Cells such as 1,234 and 1.234 could be either, so they do not count."""
-        points = [cell for cell in cells if not _EITHER.fullmatch(cell)]
-        if not any("," in cell for cell in points):
+        if not any("," in cell for cell in cells):
             return cls()
+        points = [cell for cell in cells if not _EITHER.fullmatch(cell)]
         commas = [cell.translate(_SWAP) for cell in points]
         decimal_comma = _evidence(commas) > _evidence(points)
         return cls(decimal_comma, any(map(_GROUPED.fullmatch, commas if decimal_comma else points)))
-
-    @property
-    def thousands_mark(self) -> str:
-        return "." if self.decimal_comma else ","
 
     def cast_sql(self, text: str) -> str:
         # Swapping the two marks makes a point among decimal commas an error, not a guess.
         digits = f"translate({text}, ',.', '.,')" if self.decimal_comma else text
         return f"try_cast({digits} AS DOUBLE)"
 
-    def corrected(self, values: Array, cells: pa.Array) -> Array:
-        """The cast's `values`, corrected: it takes 18_24 for 1824, and knows no 1,254.62."""
-        cells = pc.utf8_trim_whitespace(cells.fill_null(""))
-        values = np.where(pc.match_substring(cells, "_"), np.nan, values)
-        at = np.flatnonzero(pc.match_substring(cells, self.thousands_mark))
-        cells = cells.take(at)
+    def ungroup(self, cells: pa.Array) -> Array:
+        """The values of cells such as 1,254.62, and infinity for the others."""
+        cells, values = pc.utf8_trim_whitespace(cells), np.full(len(cells), np.inf)
         if self.decimal_comma:
             for old, new in (",\0", ".,", "\0."):
                 cells = pc.replace_substring(cells, old, new)
@@ -55,7 +47,7 @@ class Notation(NamedTuple):
         if not self.grouped:
             grouped &= ~_matching(cells, _EITHER)
         digits = pc.replace_substring(cells.filter(grouped), ",", "")
-        values[at[grouped]] = digits.cast(pa.float64())
+        values[grouped] = digits.cast(pa.float64())
         return values
 
 

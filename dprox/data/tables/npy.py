@@ -25,6 +25,8 @@ def _mapper(path: Path) -> Callable[[], Array]:
 class NpyTable(Table):
     """`vectors` are other .npy files with a value per row; each is a column named by its path."""
 
+    has_text = False
+
     def __init__(self, path: Path, vectors: Sequence[str] = ()) -> None:
         self._matrix, self._vectors = _mapper(path), [_mapper(Path(name)) for name in vectors]
         matrix = self._matrix()

@@ -1,7 +1,6 @@
 """Parquet files."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -28,10 +27,11 @@ class ParquetTable(DuckTable):
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         self.index_columns = [tidy(name) for name in index if isinstance(name, str)]
         self.durations = {i: t for i, t in enumerate(schema.types) if pa.types.is_duration(t)}
+        self.known_days = {i for i, t in enumerate(schema.types) if pa.types.is_temporal(t)}
         self.known_numeric = set(filter(self._is_numeric, _columns_with_values(layout, len(own))))
         self.threads = affordable_threads(path, _page_bytes(layout), memory)
 
-    def _source(self, cast: Sequence[int]) -> str:
+    def _source(self) -> str:
         return f"FROM {_READER}"
 
 

@@ -106,7 +106,7 @@ class _Reader:
             Numbers(positions(numeric), mark_text, in_days),
             Numbers(positions(self.vector_names), True, in_days),
         ]
-        return self.table.scan(groups, positions(self.text_names), self.start)
+        return self.table.scan_verified(groups, positions(self.text_names), self.start)
 
     def _check(self, cells: Cells, marked: bool = True) -> Rows:
         numbers, vectors = cells.numbers
