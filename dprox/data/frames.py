@@ -1,4 +1,4 @@
-"""pandas, Polars and Dask data frames of numbers."""
+"""pandas, Polars and Dask data frames of numbers and dates."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -25,7 +25,7 @@ def open_frame(frame: Any, target: str | None) -> Dataset:
             f"X is a Polars LazyFrame: {COLLECT_ONCE}, or run `dprox convert` on its files"
         )
     frame, y = split_target(frame, target)
-    matrix = _open_values(frame)
+    matrix = _open_values(dates_as_days(frame))
     vectors = {} if y is None else {"target": open_vector(y, "target", matrix.shape[0])}
     return Dataset(matrix, vectors, column_names(frame))
 
@@ -38,6 +38,16 @@ def split_target(frame: Any, target: str | None) -> tuple[Any, Any]:
         raise InputError(f"X has no column {target!r}")
     rest = frame.drop(target) if library(frame) == "polars" else frame.drop(columns=target)
     return rest, frame[target]
+
+
+def dates_as_days(frame: Any) -> Any:
+    """DuckDB is loaded only for a frame that holds more than numbers."""
+    is_polars = library(frame) == "polars"
+    if all(kind.is_numeric() if is_polars else kind.kind in "biufc" for kind in set(frame.dtypes)):
+        return frame
+    from dprox.data.tables.frame_days import with_days
+
+    return with_days(frame)
 
 
 def column_names(frame: Any) -> Array | None:

@@ -43,9 +43,7 @@ def _add_lanes(typing: Any, array: Any, index: Any, factor: Any, lanes: Any) -> 
         for lane, value in enumerate(cgutils.unpack_tuple(builder, arguments[3])):
             factors = builder.insert_element(factors, arguments[2], cgutils.int32_t(lane))
             values = builder.insert_element(values, value, cgutils.int32_t(lane))
-        total = builder.fadd(
-            builder.load(place, align=8, typ=kind), builder.fmul(factors, values)
-        )
+        total = builder.fadd(builder.load(place, align=8, typ=kind), builder.fmul(factors, values))
         builder.store(total, place, align=8)
 
     return types.void(array, index, types.float64, lanes), emit

@@ -48,8 +48,8 @@ def test_missing_values_become_nan(make):
 
 
 @each_kind
-@pytest.mark.parametrize("values", [["1", "2", "3"], [pd.Timestamp(0).to_pydatetime()] * 3])
-def test_text_and_dates_are_refused_with_a_remedy(make, values):
+@pytest.mark.parametrize("values", [["1", "2", "3"], ["01/02/2024"] * 3])
+def test_text_is_refused_with_a_remedy(make, values):
     with pytest.raises(InputError, match=r"column 'd' of X holds .* `dprox convert`"):
         open_matrix(make({**COLUMNS, "d": values}))
 

@@ -2,13 +2,17 @@
 
 import json
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from source_checks import read_all
 from table_checks import column
 
 import dprox
 from dprox.cli import main
+from dprox.data.opening import open_matrix
 from dprox.data.tables.encoding import Encoding
 from dprox.data.tables.opening import open_table
 from dprox.data.tables.rows import read_rows
@@ -34,6 +38,22 @@ def test_files_give_days(converted, tmp_path, values, days):
     for name in ("t.csv", "t.parquet"):
         store = converted(tmp_path / name)
         assert (store.names, store.X[:, 0].tolist()) == (["when"], days.tolist())
+
+
+@pytest.mark.parametrize(("values", "days"), TYPED.values(), ids=TYPED)
+def test_frames_give_days(values, days):
+    frame = pd.DataFrame({"n": [1, 2, 3, 4], "when": values})
+    arrow = frame.convert_dtypes(dtype_backend="pyarrow")
+    for X in (frame, arrow, pl.from_pandas(frame), dd.from_pandas(frame, 2)):
+        assert read_all(open_matrix(X))[:, 1].tolist() == days.tolist()
+    assert frame["when"].equals(values)
+
+
+def test_a_frames_gaps_stay_gaps_and_its_stray_text_is_refused():
+    X = pd.DataFrame({"when": pd.to_datetime(["1970-01-03", None])})
+    np.testing.assert_array_equal(read_all(open_matrix(X)), [[2], [np.nan]])
+    with pytest.raises(InputError, match="'when' of X holds dates, but also 'soon'"):
+        open_matrix(pd.DataFrame({"when": ["2024-01-31", "soon"]}))
 
 
 def test_spellings_may_mix_and_gaps_take_the_mean(converted):
@@ -62,11 +82,16 @@ def test_dates_are_levels_on_request(converted):
     ]
 
 
-def test_a_model_predicts_new_dates_from_any_file(tmp_path, monkeypatch):
+@pytest.mark.parametrize("from_frame", [False, True])
+def test_a_model_predicts_new_dates_from_any_source(tmp_path, monkeypatch, from_frame):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame({"when": TIMES, "y": 2 * DAYS}).to_csv("t.csv", index=False)
     pd.DataFrame({"when": pd.to_datetime(["1970-01-11"])}).to_parquet("new.parquet")
-    dprox.Lasso(1e-6).fit(dprox.convert("t.csv", "store", "y")).save("model")
+    store = dprox.convert("t.csv", "store", "y")
+    data = (TIMES.to_frame("when"), 2 * DAYS) if from_frame else (store,)
+    model = dprox.Lasso(1e-6).fit(*data)
+    np.testing.assert_allclose(model.predict(pd.read_parquet("new.parquet")), [20], atol=1e-3)
+    model.save("model")
     assert main(["predict", "model", "new.parquet", "--out", "out.csv"]) == 0
     np.testing.assert_allclose(pd.read_csv("out.csv").prediction, [20], atol=1e-3)
     header = json.loads((tmp_path / "store/zarr.json").read_text())["attributes"]["dprox"]

@@ -8,7 +8,7 @@ from dprox.data.dask.arrays import open_dask
 from dprox.data.dask.graphs import is_frame
 from dprox.data.dask.together import keep_together
 from dprox.data.foreign import is_dask, is_table
-from dprox.data.frames import column_names, common_dtype, split_target
+from dprox.data.frames import column_names, common_dtype, dates_as_days, split_target
 from dprox.data.source import Dataset
 from dprox.data.vectors import PARAMETERS, bare
 
@@ -22,6 +22,7 @@ def open_together(
     table = X if is_dask(X) and is_table(X) else None
     if table is not None:
         table, stored = split_target(table, target)
+        table = dates_as_days(table)
         X = table.astype(common_dtype(table))
         vectors = vectors if stored is None else {"target": stored} | vectors
     parts = {"X": X} | {PARAMETERS[role]: vector for role, vector in vectors.items()}

@@ -19,15 +19,13 @@ def with_days(frame: Any) -> Any:
     if hasattr(frame, "iter_columns"):
         others = [column for column in frame.iter_columns() if not column.dtype.is_numeric()]
         dates = (column for column in others if _holds_days(column.drop_nulls()[:_FIRST_ROWS]))
-        return frame.with_columns(type(column)(column.name, _days(column)) for column in dates)
+        return frame.with_columns([type(each)(each.name, _days(each)) for each in dates])
     others = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in "biufc"]
-    if not others:
-        return frame
     is_dask = hasattr(frame, "map_partitions")
     first = frame.iloc[:, others]
     if is_dask:  # Only text has to be computed to tell what it holds.
         is_typed = all(dtype.kind in "Mm" for dtype in first.dtypes)
-        first = first._meta if is_typed else first.head(_FIRST_ROWS, npartitions=-1)
+        first = first._meta if is_typed else first.partitions[0].compute()
     columns = (column.dropna().iloc[:_FIRST_ROWS] for _, column in first.items())
     dates_at = [at for at, column in zip(others, columns, strict=True) if _holds_days(column)]
     if is_dask and dates_at:
