@@ -12,6 +12,7 @@ from dprox.data.foreign import as_numpy, is_dask, is_table, library
 from dprox.data.frames import open_frame
 from dprox.data.source import Dataset, Source
 from dprox.data.sparse import SparseSource
+from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.vectors import bare, open_vector
 
 _MEMORY = 2**28  # for computing a Dask graph, unless the caller has a budget
@@ -87,5 +88,5 @@ def _open_array(X: Any) -> Source:
     if isinstance(X, Source):
         return X
     if issparse(X):
-        return SparseSource(X)
+        return sparse_by_rows_if_tall(SparseSource(X))
     return open_array(as_numpy(X, "X"))

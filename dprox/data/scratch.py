@@ -17,6 +17,10 @@ from typing import Any
 DISK_RESERVE = 2**30  # left free for everything else on the machine
 
 
+def has_room(nbytes: int, directory: str | None = None) -> bool:
+    return shutil.disk_usage(directory or tempfile.gettempdir()).free >= nbytes + DISK_RESERVE
+
+
 class ScratchFile:
     """An append-only file that several threads may use at once."""
 
@@ -42,7 +46,7 @@ class ScratchFile:
         return mmap.mmap(self._descriptor, size, access=mmap.ACCESS_COPY, offset=offset)
 
     def _append(self, view: memoryview) -> int:
-        if shutil.disk_usage(self._directory).free < len(view) + DISK_RESERVE:
+        if not has_room(len(view), self._directory):
             raise OSError(f"no room for scratch in {self._directory}")
         with self._lock:
             offset = self._end

@@ -31,6 +31,7 @@ class Source(ABC):
     bounds: Array  # increasing line numbers from 0 to the last: block i is bounds[i]:bounds[i + 1]
     nbytes: int  # of all tiles together
     transposed = False
+    turned = False  # stored by columns, but read by rows
     sparse = False
     resident = False  # already in this process's memory, so not worth caching
     remote = False  # every read waits for a network
@@ -49,6 +50,10 @@ class Source(ABC):
     @abstractmethod
     def take(self, lines: Array) -> Lines:
         """A copy of these lines (sorted, distinct), reading no more than the format demands."""
+
+    def for_budget(self, memory: int) -> "Source":
+        """The same matrix, read in the way that is quickest with this much memory."""
+        return self
 
     def prefetch(self, start: int, stop: int) -> None:  # noqa: B027
         """Say that these lines are read next. Returns at once, and holds no memory."""

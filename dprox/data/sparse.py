@@ -1,5 +1,6 @@
 """SciPy's sparse matrices as sources."""
 
+from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
@@ -29,13 +30,17 @@ class CompressedSource(Source):
         lines, self._width = self.shape[::-1] if transposed else self.shape
         if len(indptr) != lines + 1 or indptr[0] != 0 or np.any(indptr[1:] < indptr[:-1]):
             raise InputError(f"X is damaged: its `indptr` does not delimit {lines} lines")
-        self._entries = int(indptr[-1])
+        self.n_entries = int(indptr[-1])
         self._entry_bytes = self.dtype.itemsize + (4 if self._width <= INT32_MAX else 8)
-        self.nbytes = self._entries * self._entry_bytes + 4 * lines
+        self.nbytes = self.n_entries * self._entry_bytes + 4 * lines
         self.bounds = self._balanced_bounds(indptr)
 
+    @abstractmethod
+    def entries(self, size: int) -> Iterator[tuple[Array, Array, Array]]:
+        """The line, the index and the stored value of all entries, at most `size` at a time."""
+
     def describe(self) -> dict[str, Any]:
-        return {"layout": "CSC" if self.transposed else "CSR", "nonzeros": self._entries}
+        return {"layout": "CSC" if self.transposed else "CSR", "nonzeros": self.n_entries}
 
     def _balanced_bounds(self, indptr: Array) -> Array:
         """Blocks of about equal size in bytes, however unequal the lines."""
@@ -57,33 +62,45 @@ class SparseSource(CompressedSource):
         checked_shape(matrix.shape)
         matrix = matrix if matrix.format in ("csr", "csc") else matrix.tocsr()
         super().__init__(matrix.shape, matrix.dtype, matrix.indptr, matrix.format == "csc")
-        used = slice(self._entries)
-        self._lines = csr_tile(matrix.data[used], matrix.indices[used], matrix.indptr, self._width)
-        check_indices(self._lines, "X")
-        self._sorted = self._lines.has_canonical_format
-        self._duplicates = has_duplicates(self._lines)
+        used = slice(self.n_entries)
+        self.lines = csr_tile(matrix.data[used], matrix.indices[used], matrix.indptr, self._width)
+        check_indices(self.lines, "X")
+        self._sorted = self.lines.has_canonical_format
+        self._duplicates = has_duplicates(self.lines)
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[csr_array]:
         for first, last in spans(start, stop, size):
-            view = line_range(self._lines, first, last)
+            view = line_range(self.lines, first, last)
             # SciPy sorts indices in place when it sees fit, and these are the user's.
             yield self._finish(view if self._sorted else view.copy())
 
+    def entries(self, size: int) -> Iterator[tuple[Array, Array, Array]]:
+        lines = self.lines
+        for start, stop in spans(0, self.n_entries, size):
+            cut = slice(start, stop)
+            yield entry_lines(lines.indptr, start, stop), lines.indices[cut], lines.data[cut]
+
     def take(self, lines: Array) -> csr_array:
-        return self._finish(self._lines[lines])
+        return self._finish(self.lines[lines])
 
     def describe(self) -> dict[str, Any]:
-        stored = str(self._lines.dtype)
+        stored = str(self.lines.dtype)
         return {"format": "SciPy sparse matrix", "stored_dtype": stored, **super().describe()}
 
     def fingerprint(self) -> str:
-        lines = self._lines
+        lines = self.lines
         return digest(self.shape, self.transposed, lines.data, lines.indices, lines.indptr)
 
     def _finish(self, tile: csr_array) -> csr_array:
         if self._duplicates:
             tile.sum_duplicates()
         return csr_tile(np.asarray(tile.data, self.dtype), tile.indices, tile.indptr, self._width)
+
+
+def entry_lines(indptr: Array, start: int, stop: int) -> Array:
+    """The line of each of the entries `start:stop`."""
+    counts: Array = np.diff(np.clip(indptr.astype(np.int64), start, stop))
+    return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
 
 
 def check_indices(lines: csr_array, name: str) -> None:

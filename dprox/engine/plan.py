@@ -168,6 +168,13 @@ class Plan:
         return rows if rows >= (16 if self.fetches else 64) else 0
 
 
+def oriented(dataset: Dataset, settings: Settings) -> Dataset:
+    """The dataset as it is best read. Some named solvers need rows, whatever the budget."""
+    if settings.solver != "auto" or not dataset.matrix.turned:
+        return dataset
+    return replace(dataset, matrix=dataset.matrix.for_budget(budget(settings.memory)))
+
+
 def state_bytes(n_columns: int, n_folds: int, width: int, n_anchors: int) -> int:
     """What the driver needs whatever the budget: each fold's statistics, point and anchors."""
     return 8 * n_columns * (n_folds * (6 + (1 + n_anchors) * width) + 6 * width)
@@ -186,7 +193,7 @@ def describe_plan(
     dataset: Dataset, settings: Settings, n_alphas: int = 1, n_folds: int = 1
 ) -> dict[str, Any]:
     """How a Lasso fit would go, for people to read."""
-    source = dataset.matrix
+    source = oriented(dataset, settings).matrix
     plan = Plan.of(source, capacity(source, settings.memory), n_parts=max(n_folds, 1))
     n_fits = n_folds + 1 if n_folds > 1 else 1
     plan = replace(plan, state_bytes=state_bytes(source.shape[1], n_fits, 1, 0))

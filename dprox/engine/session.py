@@ -19,7 +19,7 @@ from dprox.engine.designs.panels import PanelDesign, no_columns, rows_alone
 from dprox.engine.designs.rows import RowDesign
 from dprox.engine.execution.blas import single_threaded_blas
 from dprox.engine.execution.executors import Capacity, open_executor
-from dprox.engine.plan import Plan, require_room, state_bytes
+from dprox.engine.plan import Plan, oriented, require_room, state_bytes
 from dprox.engine.reductions.collecting import CountClasses, DigestRows, NameNonFinite
 from dprox.engine.reductions.rows import RowReader
 from dprox.engine.reductions.statistics import NotFinite
@@ -46,7 +46,7 @@ class Session(ExitStack):
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         super().__init__()
         self._began = perf_counter()
-        self._dataset = dataset
+        self._dataset = dataset = oriented(dataset, settings)
         self._settings = settings
         self._fits = count()
         source = dataset.matrix
@@ -189,10 +189,9 @@ class Session(ExitStack):
         settings, number = self._settings, next(self._fits)
         if settings.checkpoint is None:
             return nullcontext()
-        job = DigestRows()
         identity = {
             "data": self._dataset.matrix.fingerprint(),
-            "targets, weights or offsets": job.finish(self._row_executor.run(job)),
+            "targets, weights or offsets": self._rows_digest(),
             "alphas": alphas,
             "class weights": labels,
             "folds": (folds.training, settings.seed),
@@ -200,6 +199,14 @@ class Session(ExitStack):
         } | {name: value for name, value in vars(task).items() if name != "max_iter"}
         directory = Path(settings.checkpoint, f"fit-{number}" if number else "")
         return resumed(journal, directory, identity)
+
+    def _rows_digest(self) -> str:
+        """It follows the blocks, so data stored by columns has one block however it is read."""
+        job = DigestRows()
+        if not self._dataset.matrix.turned:
+            return job.finish(self._row_executor.run(job))
+        with closing(rows_alone(self._dataset, self._executor.memory)) as executor:
+            return job.finish(executor.run(job))
 
     def _report(self, history: list[Record], record: Record) -> None:
         record = replace(record, iteration=len(history), seconds=perf_counter() - self._began)

@@ -10,6 +10,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.dense import ArraySource
 from dprox.data.files.raw import RawSource
+from dprox.data.files.tall import files_by_rows_if_tall
 from dprox.data.layout import SMALL_BYTES, checked_shape, digest
 from dprox.data.source import Source
 from dprox.errors import InputError
@@ -56,9 +57,8 @@ def open_array(array: Array) -> Source:
     """A source on the array's file if that is sure to hold the same values, else on the array."""
     contiguous = array.flags.c_contiguous or array.flags.f_contiguous
     if contiguous and array.nbytes >= SMALL_BYTES and (place := _place_in_file(array)):
-        return FileSource(
-            *place, checked_shape(array.shape), array.dtype, not array.flags.c_contiguous
-        )
+        shape, by_columns = checked_shape(array.shape), not array.flags.c_contiguous
+        return files_by_rows_if_tall(FileSource(*place, shape, array.dtype, by_columns))
     return ArraySource(array)
 
 

@@ -11,6 +11,7 @@ from scipy.sparse import load_npz
 from dprox.data.files.mapped import open_array
 from dprox.data.source import Dataset, Source
 from dprox.data.sparse import SparseSource
+from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.text import as_text
 from dprox.data.traits import with_trait_name
 from dprox.data.vectors import bare, open_vector
@@ -28,7 +29,7 @@ def open_npz(path: str, target: str | None) -> Dataset:
     with _reading(path), open(path, "rb") as file:
         archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
         if "format" in archive and "X" not in archive:
-            return bare(SparseSource(load_npz(path)), target)
+            return bare(sparse_by_rows_if_tall(SparseSource(load_npz(path))), target)
         for name in ("X", target or "X"):
             if name not in archive:
                 raise InputError(f"{path} has no array {name!r}. It has {archive.files}.")

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from io import FileIO
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,21 @@ class RawSource(Source):
                 self._read(reader, int(lines[first]), taken[first:last])
         return taken
 
+    def read_across(self, start: int, stop: int) -> Array:
+        """The places `start:stop` of every line, in the stored type."""
+        out = np.empty((int(self.bounds[-1]), stop - start), self.stored)
+        height, width = self.chunk
+        with closing(_Reader(self.check)) as reader:
+            for first, last in aligned_spans(start, stop, width):
+                across, within = divmod(first, width)
+                position = self.offset + within * self.stored.itemsize
+                for top in range(0, len(out), height):
+                    path = self.path(top // height, across)
+                    part = out[top : top + height, first - start : last - start]
+                    if not retry(path, reader.read, path, position, part, self._stride):
+                        part[...] = self.absent(path)
+        return out
+
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[str, int, slice, slice]]:
         """Each file that holds these lines, where they start in it, and their place in a tile."""
         height, width = self.chunk
@@ -91,10 +107,19 @@ class _Reader:
         self._check = check
         self._file: FileIO | None = None
 
-    def read(self, path: str, position: int, out: Array) -> bool:
-        """Fill `out` from this position; False if there is no such file."""
+    def read(self, path: str, position: int, out: Array, stride: int = 0) -> bool:
+        """Fill `out` from this position; False if there is no such file.
+
+        With a `stride`, the rows of `out` begin that many bytes apart in the file.
+        """
         try:
-            read_exactly(self._open(path), position, out)
+            file = self._open(path)
+            if not stride:
+                read_exactly(file, position, out)
+                return True
+            for at, row in zip(count(position, stride), out.view(np.uint8)):
+                if os.preadv(file.fileno(), [row], at) < len(row):
+                    read_exactly(file, at, row)
         except FileNotFoundError:
             return False
         except OSError:
@@ -119,10 +144,10 @@ def read_exactly(file: FileIO, position: int, out: Array) -> None:
     """Fill the contiguous array from this position in the file."""
     content, done = out.reshape(-1).view(np.uint8).data, 0
     while done < len(content):
-        count = os.preadv(file.fileno(), [content[done:]], position + done)
-        if count == 0:
+        size = os.preadv(file.fileno(), [content[done:]], position + done)
+        if size == 0:
             raise InputError(f"{file.name} is truncated: it ends before byte {position + done + 1}")
-        done += count
+        done += size
 
 
 def missing(path: str) -> InputError:

@@ -8,9 +8,11 @@ import zarr
 
 from dprox.arrays import Array
 from dprox.data.files.raw import RawSource
+from dprox.data.files.tall import files_by_rows_if_tall
 from dprox.data.layout import BLOCK_BYTES, checked_shape, is_wide
 from dprox.data.slabs import SlabSource
 from dprox.data.source import Source
+from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.zarr.chunks import LocalChunks
 from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.sparse import SparseZarrSource, is_sparse_group
@@ -25,7 +27,7 @@ def open_zarr_matrix(node: Any, complete: bool = False) -> Source:
     if isinstance(node, zarr.Array):
         return open_zarr(node, complete)
     if is_sparse_group(node):
-        return SparseZarrSource(node, complete)
+        return sparse_by_rows_if_tall(SparseZarrSource(node, complete))
     raise InputError(
         f"{node_name(node)} is a Zarr group, but not a dprox, AnnData or VCF store. "
         f"Name one of its arrays: {sorted(node.keys())}"
@@ -40,7 +42,7 @@ def open_zarr(array: Any, complete: bool = False) -> Source:
         axis = 0 if files.order == "F" else 1
         line = stored.chunks[axis]
         if line >= shape[axis] or line * files.dtype.itemsize >= _LONG_LINE_BYTES:
-            return ChunkFileSource(stored, files)
+            return files_by_rows_if_tall(ChunkFileSource(stored, files))
     return ZarrSource(stored)
 
 

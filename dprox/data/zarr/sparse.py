@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, vstack
 
 from dprox.arrays import Array
 from dprox.data.layout import digest, spans
-from dprox.data.sparse import CompressedSource, check_indices, has_duplicates
+from dprox.data.sparse import CompressedSource, check_indices, entry_lines, has_duplicates
 from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.stored import StoredArray
 from dprox.errors import InputError
@@ -37,8 +37,8 @@ class SparseZarrSource(CompressedSource):
         self._name, self._complete = node_name(group), complete
         self.resident, self.remote = self._data.resident, self._data.remote
         steps = [_step(member) for member in (self._data, self._indices)]
-        self.granule = max(1, max(steps) * int(self.bounds[-1]) // max(1, self._entries, *steps))
-        self.read_bytes = 4 * min(max(steps), self._entries) * self._entry_bytes
+        self.granule = max(1, max(steps) * int(self.bounds[-1]) // max(1, self.n_entries, *steps))
+        self.read_bytes = 4 * min(max(steps), self.n_entries) * self._entry_bytes
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[csr_array]:
         indptr = self._indptr[start : stop + 1]
@@ -58,6 +58,14 @@ class SparseZarrSource(CompressedSource):
             pieces.append(self._read(windows, indptr[near[0] : near[-1] + 2])[near - near[0]])
         taken = vstack(pieces, format="csr")
         return csr_tile(taken.data, taken.indices, taken.indptr, self._width)
+
+    def entries(self, size: int) -> Iterator[tuple[Array, Array, Array]]:
+        indptr, windows = self._indptr[:], self._windows(self.n_entries)
+        for start, stop in spans(0, self.n_entries, size):
+            data, indices = (window.read(start, stop) for window in windows)
+            run = csr_tile(data, indices, np.array([0, stop - start]), self._width)
+            check_indices(run, self._name)
+            yield entry_lines(indptr, start, stop), run.indices, run.data
 
     def prefetch(self, start: int, stop: int) -> None:
         if self._indptr.local is not None:

@@ -71,7 +71,8 @@ class ThreadExecutor:
         self.cache.clear()
 
     def _reader(self, stopped: Callable[[], bool]) -> Reader:
-        fills_cache = self.cache_blocks and not self.dataset.matrix.resident
+        source = self.dataset.matrix
+        fills_cache = self.cache_blocks and (source.turned or not source.resident)
         return Reader(self.dataset, self.cache, fills_cache, stopped, self._fetcher)
 
     def _run_together(
