@@ -24,6 +24,8 @@ TIMES = pd.Timestamp(0) + SPANS
 TYPED = {
     "dates": (TIMES.dt.date, np.floor(DAYS)),
     "zoned": (TIMES.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"), DAYS),
+    "whole days": (SPANS.dt.floor("D"), np.floor(DAYS)),
+    "times of day": (TIMES.dt.time, DAYS % 1),
     "text": (TIMES.dt.strftime("%Y-%m-%dT%H:%MZ"), DAYS),
     **{f"times in {unit}": (TIMES.dt.as_unit(unit), DAYS) for unit in ("s", "ns")},
     **{f"durations in {unit}": (SPANS.dt.as_unit(unit), DAYS) for unit in ("s", "ms", "ns")},

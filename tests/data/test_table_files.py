@@ -28,6 +28,7 @@ CSV = FRAME.to_csv(index=False)
         ("1.5,2.5,0\n2.5,3.5,1\n", "9"),
         ("M,0.45,7\nF,0.35,3\nM,0.5,9\n", "3"),
         ("5.1,3.5,yes\n4.9,3.0,no\n4.7,3.2,yes\n", "yes"),
+        ("red,big,yes\nblue,small,no\nred,small,yes\nblue,big,no\n", "yes"),
         ("5,1;3,5;2\n4,9;3,0;3\n", "3"),
     ],
 )
@@ -62,6 +63,8 @@ def test_an_underscore_is_no_digit_separator(converted, tmp_path, suffix):
     [
         (["1,254.62", "950", "1,250", "-1,000,000"], [1254.62, 950, 1250, -1e6]),
         (["1.254,62", "950", "1.250", "0,5"], [1254.62, 950, 1250, 0.5]),
+        (["1\u00a0254,620", "1 250"], [1254.62, 1250]),
+        (["1'254.62", "3"], [1254.62, 3]),
         (["7"] * 300 + ["1,254.62"], [7] * 300 + [1254.62]),
     ],
 )
@@ -110,6 +113,12 @@ def test_a_backslash_may_escape_a_quote_or_be_plain(converted):
     levels = ['1\\" pipe', '2\\"', '3\\", bent']
     assert converted(column(levels * 2)).names == ['x=1" pipe', 'x=2"', 'x=3", bent']
     assert converted(column(["C:\\", "D:\\"] * 2) + " \n").names == ["x=D:\\"]
+    assert converted('"size in \\"",y\n1,1\n2,2\n').names == ['size in "']
+
+
+def test_a_header_that_is_one_name_short_is_refused(converted):
+    with pytest.raises(InputError, match="line 2: the header has 2 fields, but this line has more"):
+        converted('"a","y"\n"1",2,3\n"2",5,6\n')
 
 
 @pytest.mark.parametrize("odd", ["  \n", "-1,u,-1\r\n", '-1,"u\\"",-1\n'])
@@ -156,15 +165,18 @@ def test_a_pandas_index_is_a_feature_only_on_request(converted, tmp_path):
     frame.to_parquet(path := tmp_path / "t.parq")
     assert converted(path).names == converted(path, drop="id").names == ["a"]
     assert converted(path, categorical="site").names == ["a", "site=v"]
+    saved_twice = pd.read_csv(io.StringIO(FRAME.to_csv())).to_csv()
+    assert converted(saved_twice).names == ["a"]
 
 
 def test_a_jobs_leftovers_and_empty_parts_are_skipped(converted, tmp_path):
     (folder := tmp_path / "_t" / "_temporary").mkdir(parents=True)
     (folder / "part-9.csv").write_text(CSV)
-    parts = {"_SUCCESS": "{}", "0.csv": "", "1.csv": "a,y\n", "2.csv": CSV, "3.csv": "\n"}
+    parts = {"_SUCCESS": "{}", "0.csv": "", "1.csv": "a,y\n", "2.csv": CSV, "3.csv": '""\n'}
     for name, text in parts.items():
         (folder.parent / name).write_text(text)
     root = folder.parent
+    pd.DataFrame().to_parquet(root / "4.parquet")
     for source in (root, root / "*", root / "**" / "*.csv", sorted(root.iterdir())):
         assert converted(source).y.tolist() == [5, 6, 7, 8]
 

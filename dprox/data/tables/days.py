@@ -6,13 +6,17 @@ import pyarrow.compute as pc
 _DATE = r"\d{4}(-\d\d-\d\d|/\d\d?/\d\d?)"
 _CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
 _ZONE = r"Z| UTC| ?[-+]\d\d(:?\d\d)?"
-_PANDAS_DURATION = rf"-?\d+ days \+?{_CLOCK}"
+_DURATION = rf"-?\d+ days?( \+?{_CLOCK})?|\d\d+:\d\d:\d\d(\.\d+)?"  # as pandas writes it, or a time
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def is_temporal(sql_type: str) -> bool:
+    return sql_type.startswith(("DATE", "TIME", "INTERVAL")) and not sql_type.endswith("]")
 
 
 def count_days(cells: pa.Array) -> int:
     """How many of these text cells have the form of a date or a duration."""
-    pattern = f"^ *({_DATE}([T ]{_CLOCK}({_ZONE})?)?|{_PANDAS_DURATION}) *$"
+    pattern = f"^ *({_DATE}([T ]{_CLOCK}({_ZONE})?)?|{_DURATION}) *$"
     return int(pc.match_substring_regex(cells, pattern).true_count)
 
 
@@ -23,7 +27,7 @@ def days_sql(column: str, sql_type: str, arrow_type: pa.DataType | None = None) 
     """
     if sql_type == "BIGINT" and arrow_type is not None and pa.types.is_duration(arrow_type):
         return f"{column}::DOUBLE / {_PER_SECOND[arrow_type.unit]} / 86400"
-    if sql_type.startswith(("DATE", "TIME", "INTERVAL")) and not sql_type.endswith("]"):
+    if is_temporal(sql_type):
         return f"epoch({column}) / 86400"
     # The casts alone would also take 1-2-3, and read a time without a zone in the machine's zone.
     text = f"trim({column}::VARCHAR)"
@@ -32,6 +36,6 @@ def days_sql(column: str, sql_type: str, arrow_type: pa.DataType | None = None) 
             THEN epoch(try_cast({text} AS TIMESTAMP))
         WHEN regexp_full_match({text}, '{_DATE}[T ]{_CLOCK}({_ZONE})')
             THEN epoch(try_cast(regexp_replace({text}, ' ([-+])', '\\1') AS TIMESTAMPTZ))
-        WHEN regexp_full_match({text}, '{_PANDAS_DURATION}')
+        WHEN regexp_full_match({text}, '{_DURATION}')
             THEN epoch(try_cast(replace({text}, '+', '') AS INTERVAL))
     END / 86400"""

@@ -19,12 +19,12 @@ from dprox.data.tables.base import Cells, Numbers, tidy
 from dprox.data.tables.duck import VECTOR_ROWS, DuckTable, ReadError, affordable_threads
 from dprox.data.tables.files import partitions
 from dprox.data.tables.formats import is_gzipped, open_bytes, open_text
-from dprox.data.tables.header import MAX_LINE_BYTES, read_header
+from dprox.data.tables.header import MAX_LINE_BYTES, double_quotes, read_header
 
 _TEXT_CELL_BYTES = 32
 _BLOCK = 2**20
 _BLANK_LINE = re.compile(r"^[ \t]+$", re.MULTILINE)
-_ESCAPED = re.compile(r'\\[\\"]')
+_PANDAS_INDEX = ("Unnamed: 0", "__index_level_0__")
 _JOINED = "Rows joined at "
 
 
@@ -36,13 +36,14 @@ class TextTable(DuckTable):
         self._columns = [f"c{i}" for i in range(len(header.cells))]
         super().__init__(path, header.cells, ["VARCHAR"] * len(header.cells), version)
         self.notation = header.notation
+        self.index_columns = [name for name in header.cells if name.startswith(_PANDAS_INDEX)]
         vectors = len(header.cells) * VECTOR_ROWS * _TEXT_CELL_BYTES
         self.threads = affordable_threads(path, 12 * MAX_LINE_BYTES + vectors, memory)
         self._quoting, self._settled = True, False
         self._ragged: str | None = None
         self._may_join: list[str] = []  # the columns that are tested for stray quotes
-        if header.titles:
-            self._check_start()
+        if fault := self._wrong_start():
+            self._standardize(fault)
 
     def scan(
         self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
@@ -54,6 +55,8 @@ class TextTable(DuckTable):
         except ReadError as error:
             self._standardize(str(error))
             yield from super().scan(numbers, texts, start)
+        if self._ragged is not None:
+            raise ReadError(self._ragged)
 
     def scan_verified(
         self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
@@ -69,8 +72,6 @@ class TextTable(DuckTable):
                 checksum.result()
             finally:
                 stop.set()
-        if self._ragged is not None:
-            raise ReadError(self._ragged)
 
     def _source(self) -> str:
         """Rows of separators alone are left out."""
@@ -79,9 +80,7 @@ class TextTable(DuckTable):
         if self._bare_na_is_missing:
             filled = f"CASE WHEN c0 = '' THEN concat({listed}) != '' ELSE true END"
         checks = map(self._not_joined, self._may_join)
-        fields = "*" if self._quoting else ", ".join(map(_unquoted, self._columns))
-        reader = self._reader(self.header.titles + 1)
-        return f"SELECT {fields} FROM {reader} WHERE {' AND '.join([filled, *checks])}"
+        return f"{self._reader(self.header.titles + 1)} WHERE {' AND '.join([filled, *checks])}"
 
     @property
     def _bare_na_is_missing(self) -> bool:
@@ -91,7 +90,8 @@ class TextTable(DuckTable):
     def _reader(self, skip: int) -> str:
         quote = '"' if self._quoting else ""
         nulls = "nullstr = 'NA', allow_quoted_nulls = false," if self._bare_na_is_missing else ""
-        return f"""read_csv(
+        fields = "*" if self._quoting else ", ".join(map(_unquoted, self._columns))
+        return f"""SELECT {fields} FROM read_csv(
             getvariable('path'), auto_detect = false, header = false, skip = {skip},
             columns = {dict.fromkeys(self._columns, "VARCHAR")}, hive_partitioning = false,
             delim = '{self.header.delimiter}', quote = '{quote}', escape = '{quote}', {nulls}
@@ -113,20 +113,18 @@ class TextTable(DuckTable):
         return f"""CASE WHEN contains({cell}, '\n')
             THEN CASE WHEN {joined} THEN {fail} ELSE true END ELSE true END"""
 
-    def _check_start(self) -> None:
-        """Had DuckDB another idea of where the titles end, it would lose rows."""
-        fault = f"{self.path}: remove the lines above the header; they are ambiguous."
-        with suppress(ReadError):
-            if self._starts_at_header():
-                return
-        self._standardize(fault)
-        if not self._starts_at_header():
-            raise ReadError(fault)
-
-    def _starts_at_header(self) -> bool:
-        with self._connect() as connection:
-            first = connection.sql(f"FROM {self._reader(self.header.titles)} LIMIT 1").fetchall()
-        return [tidy(cell or "") for row in first for cell in row] == self.header.cells
+    def _wrong_start(self) -> str | None:
+        """Had DuckDB another idea of where the titles or the header end, it would lose rows."""
+        titles, cells = self.header.titles, self.header.cells
+        if not titles and not any('"' in name for name in cells):
+            return None
+        with suppress(ReadError), self._connect() as connection:
+            first = connection.sql(f"{self._reader(titles)} LIMIT 1").fetchall()
+            if [tidy(cell or "") for row in first for cell in row] == cells:
+                return None
+        if titles:
+            return f"{self.path}: remove the lines above the header; they are ambiguous."
+        return f"{self.path}: a quotation mark in the header is misplaced or never closed."
 
     def _standardize(self, error: str) -> None:
         """Go on with a copy that has one kind of line ending and no lines of spaces.
@@ -155,6 +153,8 @@ class TextTable(DuckTable):
         if "but this line has" not in fault:
             raise ReadError(fault)
         self._ragged = fault  # The other lines are still read, to report their problems too.
+        if self._wrong_start():
+            raise ReadError(fault)
 
     def _fault(self) -> str | None:
         try:
@@ -163,7 +163,7 @@ class TextTable(DuckTable):
                 connection.sql(f"SELECT {counts} FROM ({self._source()})").fetchall()
         except ReadError as error:
             return str(error)
-        return None
+        return self._wrong_start()
 
     def _cause(self, message: str) -> str:
         """One line in place of DuckDB's many, which advise options that the user cannot set."""
@@ -191,9 +191,7 @@ def _copy(path: Path, copy: Path, unescape: bool) -> bool:
     with open_text(path, newline=None) as file, open(copy, "w", encoding="utf-8") as out:
         while block := file.read(_BLOCK) + file.readline(MAX_LINE_BYTES):
             has_escapes |= '\\"' in block
-            if unescape:
-                block = _ESCAPED.sub(lambda pair: pair[0].replace('\\"', '""'), block)
-            out.write(_BLANK_LINE.sub("", block))
+            out.write(_BLANK_LINE.sub("", double_quotes(block) if unescape else block))
     return has_escapes
 
 

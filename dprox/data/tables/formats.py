@@ -5,7 +5,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -48,6 +48,7 @@ _UNSUPPORTED: dict[str, tuple[str, tuple[bytes, ...]]] = {
     "an ARFF file": (".arff", ()),
     "a VCF, BGEN or PLINK 2 file": (".vcf .bcf .bgen .pgen", (b"##fileformat=VCF",)),
 }
+_SMALL_BYTES = 4096
 _LIBSVM_LINE = re.compile(r"\s*[-+\d.eE,]+\s+(qid:\d+\s+)?\d+:[-+\d.eE]+(\s|$)")
 
 
@@ -78,11 +79,17 @@ def kind_of(path: Path) -> str:
 
 
 def is_empty(path: Path) -> bool:
-    """Whether a file holds at most blank lines, as a job writes for a part without rows."""
-    if path.stat().st_size > 256:
+    """Whether a file has not even columns, as a job may write for a part without rows."""
+    size = path.stat().st_size
+    if size <= _SMALL_BYTES and _start(path).startswith(b"PAR1"):
+        import pyarrow.parquet as pq
+
+        with suppress(OSError, ValueError):  # Reading it as a table will report the damage.
+            return bool(pq.read_metadata(path).num_columns == 0)
+    if size > _SMALL_BYTES:
         return False
     with open_bytes(path) as file:
-        return not file.read().removeprefix(b"\xef\xbb\xbf").strip()
+        return file.read().removeprefix(b"\xef\xbb\xbf").strip() in (b"", b'""')
 
 
 @contextmanager

@@ -6,6 +6,7 @@ picks another delimiter. Here a column's name is known, and the header is the fi
 
 import csv
 import io
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -21,6 +22,9 @@ TITLE_LINES = 50
 SAMPLE_CHARACTERS = 2**18
 MAX_LINE_BYTES = 2**21
 SAMPLE_ROWS = 200
+
+# At the end of a cell, the backslash is more likely part of a path.
+_ESCAPED_QUOTE = re.compile(rf'\\"[^{DELIMITERS}\r\n]')
 
 
 class Header(NamedTuple):
@@ -45,12 +49,13 @@ def read_header(path: Path, wanted: Sequence[str], folders: Collection[str] = ()
         raise InputError(
             f"{path} has a line of over {MAX_LINE_BYTES:,} bytes. Use Parquet or .npy."
         )
+    lines = [double_quotes(line) if _ESCAPED_QUOTE.search(line) else line for line in lines]
     names, keys = ({tidy(name).casefold() for name in group} for group in (wanted, folders))
     start, delimiter = _find_header(path, lines, wanted, names, names <= keys)
     cells, *rows = islice(_parse(lines[start:], delimiter), SAMPLE_ROWS + 1)
     above = list(_parse(lines[:start], delimiter))
     if _is_data(cells, above, rows, names):
-        raise _no_column(path, wanted[0], next(filter(any, [*above, cells])))
+        raise _no_column(path, wanted[0], next(filter(any, [*above, cells])), among_data=True)
     # Row labels (pandas, R) and separators at the line's end make columns without a name.
     if "" in cells[1 : max(at for at, cell in enumerate(cells) if cell)]:
         raise InputError(f"{path}: column {cells.index('', 1) + 1} has no name in the header.")
@@ -81,11 +86,16 @@ def _find_header(
     raise _no_column(path, wanted[0], widest)
 
 
-def _no_column(path: Path, name: str, first: list[str]) -> InputError:
+def _no_column(path: Path, name: str, first: list[str], among_data: bool = False) -> InputError:
     message = f"{path} has no column {name!r}. It starts with {listing(first)}."
-    if any(map(_is_number, first)):
+    if any(map(_is_number, first)) or (among_data and not name.isdigit()):
         return InputError(f"{message} It seems to have no header: add a line of column names.")
     return InputError(message + (" Give a name, not a position." if name.isdigit() else ""))
+
+
+def double_quotes(text: str) -> str:
+    """Spark's backslash before a quote, replaced by the second quote of RFC 4180."""
+    return re.sub(r'\\[\\"]', lambda pair: pair[0].replace('\\"', '""'), text)
 
 
 def _parse(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
@@ -108,20 +118,21 @@ def _is_data(
     Names may be numbers too: pandas' 0, 1, 2, or years and wavelengths.
     """
     numbers = [float(cell.replace(",", ".")) for cell in cells if _is_number(cell)]
-    if not numbers:
-        return False
     rows = [row for row in below if len(row) == len(cells) and row != cells]
     columns = [(name, [row[at] for row in rows]) for at, name in enumerate(cells) if name]
     for name, values in columns:
         is_word = not _is_number(name) and name.lower() not in MISSING_MARKS
         if is_word and 2 * sum(map(_is_number, values)) > len(values):
             return False
+    recurring = sum(name in values for name, values in columns)
+    if not numbers:
+        return recurring > max(1, len(columns) / 2)
     if any(len(row) == len(cells) and sum(map(bool, row)) > 1 for row in above):
         return True
     positions = [str(position) for position in range(len(numbers) + 1)]
     if list(filter(_is_number, cells)) in (positions[:-1], positions[1:]) and len(numbers) > 1:
         return False
-    if any(name in values for name, values in columns):
+    if recurring:
         return True
     in_order = sorted(set(numbers)) in (numbers, numbers[::-1])
     # A small whole number is more likely meant as a position than as a year or a wavelength.

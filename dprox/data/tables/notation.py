@@ -13,7 +13,9 @@ PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 # These are written for a decimal point. With decimal commas, the two marks are swapped first.
 _DECIMAL = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_MARKS = ", '\u00a0\u202f\u2019"  # between thousands
+_GROUPS = "|".join(rf"({mark}\d{{3}})+" for mark in _MARKS)
+_GROUPED = re.compile(rf"[-+]?[1-9]\d{{0,2}}({_GROUPS})(\.\d*)?")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _SWAP = str.maketrans(",.", ".,")
 
@@ -30,7 +32,8 @@ class Notation(NamedTuple):
         points = [cell for cell in cells if not _EITHER.fullmatch(cell)]
         commas = [cell.translate(_SWAP) for cell in points]
         decimal_comma = _evidence(commas) > _evidence(points)
-        return cls(decimal_comma, any(map(_GROUPED.fullmatch, commas if decimal_comma else points)))
+        swapped = commas if decimal_comma else points
+        return cls(decimal_comma, any("," in cell and _GROUPED.fullmatch(cell) for cell in swapped))
 
     def cast_sql(self, text: str) -> str:
         # Swapping the two marks makes a point among decimal commas an error, not a guess.
@@ -46,7 +49,7 @@ class Notation(NamedTuple):
         grouped = _matching(cells, _GROUPED)
         if not self.grouped:
             grouped &= ~_matching(cells, _EITHER)
-        digits = pc.replace_substring(cells.filter(grouped), ",", "")
+        digits = pc.replace_substring_regex(cells.filter(grouped), f"[{_MARKS}]", "")
         values[grouped] = digits.cast(pa.float64())
         return values
 

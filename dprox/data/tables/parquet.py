@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dprox.data.tables.base import tidy
+from dprox.data.tables.days import is_temporal
 from dprox.data.tables.duck import VECTOR_ROWS, DuckTable, affordable_threads, connect
 
 _NUMBER_CELL_BYTES, _PAGE_BYTES = 16, 2**20
@@ -27,7 +28,7 @@ class ParquetTable(DuckTable):
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         self.index_columns = [tidy(name) for name in index if isinstance(name, str)]
         self.durations = {i: t for i, t in enumerate(schema.types) if pa.types.is_duration(t)}
-        self.known_days = {i for i, t in enumerate(schema.types) if pa.types.is_temporal(t)}
+        self.known_days = {*self.durations, *(i for i, t in enumerate(types) if is_temporal(t))}
         self.known_numeric = set(filter(self._is_numeric, _columns_with_values(layout, len(own))))
         self.threads = affordable_threads(path, _page_bytes(layout), memory)
 
