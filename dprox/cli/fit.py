@@ -55,7 +55,7 @@ def fit_quietly(model: LinearModel, dataset: Dataset) -> None:
 def exit_status(model: LinearModel) -> int:
     if model.result_.converged:
         return 0
-    note(f"dprox: the fit did not converge. {model.result_.status.message}")
+    note(f"dprox: the fit did not converge. {model.result_.message}")
     return NOT_CONVERGED
 
 

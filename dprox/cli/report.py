@@ -47,7 +47,7 @@ def render(model: Fitted) -> str:
     return environment.get_template("report.html").render(
         target=(model.encoding_ or {}).get("target"),
         facts=headline(summary),
-        problem=None if summary["converged"] else model.result_.status.message,
+        problem=None if summary["converged"] else model.result_.message,
         plots=list(_plots(model)),
         headings=_headings(summary),
         coefficients=rows[:LISTED],

@@ -15,7 +15,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.errors import InputError
 
-VERSION = 1
+VERSION = 2
 FILE_NAME = "checkpoint.npz"
 TIME_SHARE = 0.05  # of a fit that may go into saving it
 _HEADER = "__header__"
@@ -47,8 +47,13 @@ class Checkpoint:
             version, identity = header["version"], dict(header["identity"])
         except (OSError, EOFError, BadZipFile, KeyError, TypeError, ValueError) as error:
             raise self._refusal("is damaged") from error
-        if version != VERSION:
-            raise self._refusal(f"has format {version}, but this dprox reads format {VERSION}")
+        if version not in (1, VERSION):
+            raise self._refusal(f"has format {version}, but this dprox reads formats 1 and 2")
+        # Format 1 also described the code of a user's own part, so there its class must do.
+        for key in ("loss", "penalty", "solver") if version == 1 else ():
+            saved, now = identity.get(key), self._identity.get(key)
+            if isinstance(saved, list) and isinstance(now, list) and saved[0] == now[0]:
+                identity[key] = now
         if differing := _differing_keys(identity, self._identity):
             raise self._refusal(f"is from a fit with different {', '.join(differing)}")
         return state

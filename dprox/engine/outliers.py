@@ -44,7 +44,7 @@ def with_fences(
     shape, fold = (1, 0, task.width), np.zeros(1, np.intp)
     anywhere = Points(NO_COLUMNS, np.empty(shape), np.zeros((1, task.width)), fold)
     (excess,) = rows.scores(loss.excess, anywhere)
-    problem, alphas, estimates = solve(
+    problem, alphas, estimates, doubtful = solve(
         replace(task, loss=loss, excess=tuple(design.shares @ excess)),
         start and replace(start, intercepts=start.intercepts - loss.centre),
     )
@@ -54,7 +54,7 @@ def with_fences(
         for fold, path in zip(problem.folds, estimates, strict=True)
     ]
     folds = [replace(fold, null_objective=fold.whole_null) for fold in problem.folds]
-    return Solution(replace(problem, loss=task.loss, folds=folds), alphas, estimates)
+    return Solution(replace(problem, loss=task.loss, folds=folds), alphas, estimates, doubtful)
 
 
 def _unfenced(estimate: Estimate, fold: Fold, centre: Array, part_excess: Array) -> Estimate:

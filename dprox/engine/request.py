@@ -66,3 +66,5 @@ class Fit:
     passes: int  # full reads in this session; samples and single columns count in `bytes_read`
     bytes_read: int
     history: list[Record]
+    doubtful_columns: Array  # the likely cause of `Status.IMPRECISE`
+    signal_left: bool = False  # the last alpha still holds back a column that clearly matters

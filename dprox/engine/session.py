@@ -31,6 +31,7 @@ from dprox.penalties.base import Penalty
 from dprox.solvers.fitting.baseline import Task
 from dprox.solvers.fitting.design import Points
 from dprox.solvers.fitting.journal import Journal
+from dprox.solvers.fitting.outlook import signal_left
 from dprox.solvers.fitting.paths import Solution
 from dprox.solvers.fitting.problem import Goal
 from dprox.solvers.outcome import Record, Status
@@ -81,8 +82,12 @@ class Session(ExitStack):
         labels: Labels | None = None,
         folds: Folds = _ALL_ROWS,
         start: tuple[Array, Array] | None = None,
+        looks_ahead: bool = False,
     ) -> Fit:
-        """`start` holds coefficients (columns x width) and intercepts, on the data's scale."""
+        """`start` holds coefficients (columns x width) and intercepts, on the data's scale.
+
+        `looks_ahead` asks for `Fit.signal_left`, which may take a pass.
+        """
         settings, history = self._settings, list[Record]()
         method = solving.choose_method(settings.solver, loss)
         default_tol = method.default_tol if method else DEFAULT_TOL
@@ -101,7 +106,9 @@ class Session(ExitStack):
             self._executor.cache_blocks = design.plan.caches_blocks(streaming=method is not None)
             solution = solving.solve(design, task, alphas, first, journal, method, settings.seed)
             _require_no_negative_loss(solution, loss)
-            return self._assemble(solution, design.targets.part_weights, history)
+            more = looks_ahead and signal_left(design, solution)
+            fit = self._assemble(solution, design.targets.part_weights, history)
+            return replace(fit, signal_left=more)
 
     def score(
         self,
@@ -215,7 +222,7 @@ class Session(ExitStack):
             self._settings.on_progress(history[-1])
 
     def _assemble(self, solution: Solution, part_weights: Array, history: list[Record]) -> Fit:
-        problem, alphas, estimates = solution
+        problem, alphas, estimates, doubtful = solution
         coefs, intercepts = [], []
         for fold, path in enumerate(estimates):
             points = problem.points([Goal(fold, alpha) for alpha in alphas], path)
@@ -235,6 +242,7 @@ class Session(ExitStack):
             passes=round(self.passes),
             bytes_read=self.bytes_read,
             history=history,
+            doubtful_columns=doubtful,
         )
 
 

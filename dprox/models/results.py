@@ -8,6 +8,10 @@ from scipy.sparse import csr_array
 from dprox.arrays import Array
 from dprox.solvers.outcome import Record, Status
 
+_WORTHWHILE = 0.01  # of the validation error, gained by halving alpha
+_EXACT = 1e-10  # of the first validation error: a model this good leaves nothing to gain
+_NAMED = 20  # columns in a message
+
 
 @dataclass(frozen=True)
 class Result:
@@ -24,6 +28,15 @@ class Result:
     bytes_read: int
     seconds: float
     history: list[Record] = field(repr=False)
+    doubtful_columns: list[str] = field(default_factory=list, repr=False)
+
+    @property
+    def message(self) -> str:
+        """The likely cause of the status, with any columns that it lies in, and the remedy."""
+        names = self.doubtful_columns
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        blame = f" Look at columns {', '.join(names[:_NAMED])}{more}." if names else ""
+        return self.status.message + blame
 
     @property
     def converged(self) -> bool:
@@ -82,6 +95,21 @@ class Curve:
         """The index of the largest alpha within one standard error of the best."""
         ceiling = (self.mean + self.standard_error)[self.best]
         return int(np.argmax(self.mean <= ceiling))
+
+    @property
+    def still_falling(self) -> bool:
+        """Whether a smaller alpha promises a clearly lower error.
+
+        Halving alpha leaves about a third of its gain still to come. Under a ridge term the first
+        gains are tiny, but they grow.
+        """
+        later, earlier = (np.argmax(self.alphas < k * self.alphas[-1]) - 1 for k in (2, 4))
+        if later < 0 or self.best < len(self.alphas) - 1:
+            return False
+        first, middle, last = self.mean[[max(earlier, 0), later, -1]]
+        speeding_up = 0 <= earlier < later and middle - last > 1.5 * (first - middle) > 0
+        exact = last <= _EXACT * self.mean[0]
+        return bool(not exact and (middle - last > _WORTHWHILE * last or speeding_up))
 
     @property
     def turned_up(self) -> bool:

@@ -41,6 +41,7 @@ class Run(ExitStack):
         self._n_sessions = 0
         self._status, self._n_iter = Status.CONVERGED, 0
         self._history: list[Record] = []
+        self._doubtful: list[int] = []
         self._began = perf_counter()
         self._earlier_passes, self._earlier_bytes = 0.0, 0  # of the sessions that are closed
 
@@ -63,6 +64,10 @@ class Run(ExitStack):
         return self.dataset.vectors["target"].shape[1:]
 
     @property
+    def converged(self) -> bool:
+        return self._status is Status.CONVERGED
+
+    @property
     def session(self) -> Session:
         return self._session or self._open(self.dataset)
 
@@ -70,21 +75,24 @@ class Run(ExitStack):
         """From now on, folds refer to these parts of the rows."""
         self._open(replace(self.dataset, vectors={**self.dataset.vectors, "part": parts}))
 
+    @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in the fit's status
     def fit(
         self,
         penalty: Penalty,
         alphas: Array | Grid,
         folds: Folds = ALL_ROWS,
         start: Start | None = None,
+        looks_ahead: bool = False,
     ) -> Fit:
         penalty = for_columns(penalty, self.dataset.feature_names)
         penalty.validate(self.dataset.matrix.shape[1])
-        fit = self.session.fit(self.loss, penalty, alphas, self.labels, folds, start)
+        fit = self.session.fit(self.loss, penalty, alphas, self.labels, folds, start, looks_ahead)
         self._n_iter += fit.n_iter
         if start is not None and fit.status in (Status.NON_FINITE, Status.STALLED):
-            return self.fit(penalty, alphas, folds)  # a start from other data can overflow
+            # A start from other data can overflow.
+            return self.fit(penalty, alphas, folds, None, looks_ahead)
         if self._status is Status.CONVERGED:
-            self._status = fit.status
+            self._status, self._doubtful = fit.status, fit.doubtful_columns.tolist()
         return fit
 
     def score(self, fit: Fit, function: Callable[[Array, Array], Array], folds: Folds) -> Array:
@@ -107,7 +115,7 @@ class Run(ExitStack):
         )
 
     def _result(self, fit: Fit, chosen: int) -> Result:
-        proof = fit.certificates[0][chosen]
+        proof, names = fit.certificates[0][chosen], self.dataset.feature_names
         return Result(
             status=self._status,
             objective=proof.objective,
@@ -120,6 +128,9 @@ class Run(ExitStack):
             bytes_read=self._earlier_bytes + self.session.bytes_read,
             seconds=perf_counter() - self._began,
             history=self._history,
+            doubtful_columns=[
+                str(j) if names is None else repr(str(names[j])) for j in self._doubtful
+            ],
         )
 
     def _open(self, dataset: Dataset) -> Session:
@@ -152,7 +163,7 @@ class Run(ExitStack):
 def warn_unless_converged(result: Result) -> None:
     """For public functions to call: the warning points at their caller."""
     if not result.converged:
-        message = f"The fit did not converge ({result.status.value}). {result.status.message}"
+        message = f"The fit did not converge ({result.status.value}). {result.message}"
         warn("ConvergenceWarning", message, stacklevel=3)
 
 

@@ -1,5 +1,6 @@
 """The two ways an estimator comes by its alpha: it is given, or chosen by cross-validation."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from math import prod
@@ -16,7 +17,7 @@ from dprox.models.metrics import choose_metric
 from dprox.models.options import alpha_grid, flag
 from dprox.models.runs import Run, Start
 from dprox.models.strata import Strata
-from dprox.models.validation import Trial, cross_validate
+from dprox.models.validation import FIRST_EPS, Trial, cross_validate
 from dprox.penalties.base import Penalty
 
 
@@ -43,7 +44,7 @@ class GivenAlpha(LinearModel):
 @dataclass(kw_only=True, eq=False, repr=False)
 class CrossValidated(LinearModel):
     alphas: Any = 100
-    eps: float = 1e-3
+    eps: float | None = None
     cv: Any = None
     scoring: str | None = None
     one_standard_error: bool = False
@@ -61,6 +62,12 @@ class CrossValidated(LinearModel):
         self.path_, self.curve_ = path, curve
         self.l1_ratio_ = getattr(penalties[winner], "l1_ratio", None)
         self._tabulate(trials)
+        if curve.still_falling and not self._extends:
+            message = (
+                f"The validation error is still falling at the last alpha, {curve.alphas[-1]:.3g}. "
+                "Give smaller alphas, or a number of alphas with eps=None."
+            )
+            warnings.warn(message, UserWarning, stacklevel=3)
 
     def _penalties(self) -> list[Penalty]:
         ratios = self.l1_ratio if np.ndim(self.l1_ratio) else [self.l1_ratio]
@@ -69,11 +76,15 @@ class CrossValidated(LinearModel):
         return [self._penalty(ratio) for ratio in ratios]
 
     def _validate(self, run: Run, penalties: list[Penalty]) -> list[Trial]:
-        alphas = alpha_grid(self.alphas, self.eps)
+        alphas = alpha_grid(self.alphas, FIRST_EPS if self.eps is None else self.eps)
         metric = choose_metric(self.scoring, run.loss, prod(run.task_shape))
         batches = plan_batches(self.cv, Strata(run.dataset, run.labels), run.settings.seed)
         stop_early = flag("stop_early", self.stop_early)
-        return cross_validate(run, penalties, alphas, batches, metric, stop_early)
+        return cross_validate(run, penalties, alphas, batches, metric, stop_early, self._extends)
+
+    @property
+    def _extends(self) -> bool:
+        return self.eps is None and np.ndim(self.alphas) == 0
 
     def _tabulate(self, trials: list[Trial]) -> None:
         """Every trial's alphas and errors, in the shapes that scikit-learn gives them."""

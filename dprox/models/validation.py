@@ -16,6 +16,8 @@ from dprox.models.results import Curve
 from dprox.models.runs import Run, Start, solution
 from dprox.penalties.base import Penalty
 
+FIRST_EPS = 1e-3  # where an automatic grid ends, unless it is extended
+_LAST_EPS = 1e-30
 STAGES = (0.4, 0.6, 0.8, 1.0)  # shares of the path after which it may end
 # Each stage costs passes of its own. They pay only where the end of the path has thousands of
 # coefficients, and where those can overfit.
@@ -37,18 +39,24 @@ def cross_validate(
     batches: Iterable[Batch],
     metric: Metric,
     stop_early: bool,
+    extends: bool,
 ) -> list[Trial]:
-    """A trial per penalty. The first batch of splits settles the alphas for the others."""
+    """A trial per penalty. The first batch of splits settles the alphas for the others.
+
+    With `extends`, a path goes on beyond these alphas while that promises a lower error.
+    """
     trials: list[Trial] = []
     for batch in batches:
         if batch.parts is not None:
             run.assign_parts(batch.parts)
-        judge = _Judge(run, batch, metric)
+        judge = _Judge(run, batch, metric, looks_ahead=extends and not trials)
         if trials:
             trials = [judge.add_splits(*pair) for pair in zip(trials, penalties, strict=True)]
         else:
             attempt = judge.until_upturn if stop_early and _stages_pay(run, batch) else judge.trial
             trials = [attempt(penalty, alphas) for penalty in penalties]
+            if extends:
+                trials = [judge.extended(*pair) for pair in zip(trials, penalties, strict=True)]
     return trials
 
 
@@ -64,9 +72,10 @@ class _Judge(NamedTuple):
     run: Run
     batch: Batch
     metric: Metric
+    looks_ahead: bool
 
     def trial(self, penalty: Penalty, alphas: Array | Grid, start: Start | None = None) -> Trial:
-        fit = self.run.fit(penalty, alphas, self.batch.folds, start)
+        fit = self.run.fit(penalty, alphas, self.batch.folds, start, self.looks_ahead)
         curve = Curve(fit.alphas, self._errors(fit), self.metric.name)
         return Trial(replace(fit, coefs=fit.coefs[:1]), curve)
 
@@ -84,6 +93,18 @@ class _Judge(NamedTuple):
             if trial.curve.turned_up:
                 break
             trial = _joined(trial, self.trial(penalty, alphas[first:last], solution(trial.fit, -1)))
+        return trial
+
+    def extended(self, trial: Trial, penalty: Penalty) -> Trial:
+        """Each further stage has the first one's spacing, and is twice as long as the last."""
+        first, count = trial.fit.alphas, max(len(trial.fit.alphas) // 3, 1)
+        ratio = first[1] / first[0] if len(first) > 1 else 1.0
+        while trial.curve.still_falling or trial.fit.signal_left:
+            last = trial.fit.alphas[-1]
+            if ratio == 1 or last < _LAST_EPS * first[0] or not self.run.converged:
+                break
+            alphas, count = last * ratio ** np.arange(1, count + 1), min(2 * count, len(first))
+            trial = _joined(trial, self.trial(penalty, alphas, solution(trial.fit, -1)))
         return trial
 
     def _errors(self, fit: Fit) -> Array:

@@ -26,6 +26,7 @@ def duality_gap(
 ) -> float | None:
     """An upper bound on `objective(point) - optimum`, or None if the penalty gives none.
 
+    It is taken as if the point were exact: the caller adds an allowance for rounding.
     `least_squares` says that F is half a sum of squared residuals, which has a tighter bound.
     Unpenalised coordinates need `anchors`: points whose gradients on them surround zero.
     """
@@ -46,7 +47,7 @@ def duality_gap(
     bound = shrink * height - conjugate
     if least_squares:
         bound += shrink * (1 - shrink) * value
-    return max(float(value + penalty.value(x) - bound), 0.0)
+    return float(value + penalty.value(x) - bound)
 
 
 def stationarity(

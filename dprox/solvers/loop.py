@@ -41,7 +41,7 @@ class State(NamedTuple):
 def above(plane: Evaluation, point: Evaluation) -> State:
     """The state at this point, whose gap is to come from a plane below the function."""
     slack = point.value - plane.value - float(np.vdot(plane.gradient, point.x - plane.x))
-    return State(point._replace(gradient=plane.gradient), slack=max(slack, 0.0))
+    return State(point._replace(gradient=plane.gradient), slack=slack)
 
 
 S = TypeVar("S", bound=Reportable)
@@ -92,6 +92,8 @@ def run(
         history.append(record)
         if callback and callback(record, state):
             status = Status.STOPPED
+        if certificate.imprecise:
+            status = Status.IMPRECISE
         if certificate.converged:
             status = Status.CONVERGED
         if status := status or watch.verdict(certificate):

@@ -14,6 +14,7 @@ class Status(Enum):
     NON_FINITE = "non_finite"
     UNBOUNDED = "unbounded"
     STOPPED = "stopped"
+    IMPRECISE = "imprecise"
 
     @property
     def message(self) -> str:
@@ -29,6 +30,8 @@ _MESSAGES = {
     Status.UNBOUNDED: "The coefficients grow without end, as when classes are separable. "
     "Use alpha > 0 and penalise every column.",
     Status.STOPPED: "The callback stopped the run.",
+    Status.IMPRECISE: "Rounding in float64 is too large to prove an answer. Replace any codes for "
+    "missing values, and bring very large or small columns to an ordinary scale.",
 }
 
 
@@ -39,6 +42,8 @@ class Certificate(NamedTuple):
     gap: float | None
     stationarity: float | None
     converged: bool
+    rounding: float = 0.0  # the part of the gap that allows for rounding errors
+    imprecise: bool = False  # those errors leave nothing to gain from further steps
 
 
 @dataclass(frozen=True)

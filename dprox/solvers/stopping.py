@@ -89,13 +89,19 @@ class Stopping:
         if self.lower_bound is None:
             return None
         point = state.point
-        if point.value < self.lower_bound - 1e-9 * (abs(self.lower_bound) + abs(self.start.value)):
+        rounding = 1e-9 * (abs(self.lower_bound) + abs(self.start.value))
+        if point.value < self.lower_bound - rounding:
             raise InputError(f"fun returned {point.value:g}, which is below lower_bound")
         if self.stop == "gap" and isinstance(self.penalty, Zero):
             return max(point.value - self.lower_bound, 0.0)
         plane = point._replace(value=point.value - state.slack - self.lower_bound)
         if (gap := duality_gap(plane, self.penalty)) is not None:
-            return gap + state.slack
+            if gap + state.slack < -rounding:
+                raise InputError(
+                    f"the duality gap is {gap + state.slack:g}, which is below zero: "
+                    "check the penalty's conjugate"
+                )
+            return abs(gap + state.slack)
         if self.stop == "gap":
             raise InputError('this penalty has no duality gap here: use stop="stationarity"')
         return None

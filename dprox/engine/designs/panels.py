@@ -106,6 +106,11 @@ class PanelDesign:
             )
             yield from point_sums(sums, gradients, shares, (STRIP + 4) * SINGLE_ROUNDING * single)
 
+    def evaluate_precisely(
+        self, loss: Loss, points: Points, centres: Array | None
+    ) -> Iterator[tuple[Sums, Array]]:
+        return self._fetch(points.columns).evaluate_precisely(loss, points, centres)
+
     def moments(self) -> Callable[[], Moments]:
         self._moments_wanted = self._moments is None
 

@@ -30,6 +30,7 @@ from dprox.engine.reductions.collecting import (
     pick_rows,
 )
 from dprox.engine.reductions.gradients import Gradients, Margins, SharedGradients
+from dprox.engine.reductions.precise import PreciseSums
 from dprox.engine.reductions.rows import RowReader
 from dprox.engine.reductions.statistics import ColumnMoments, Curvature, Gram
 from dprox.engine.reductions.sweep import Reduction, Totals, View
@@ -127,6 +128,16 @@ class RowDesign:
         chosen = Columns(columns, self.shape[1])
         for batch in points.batches(self.plan.points_per_pass(len(chosen), single)):
             reduction = Gradients(loss, batch, self.shares, chosen, self._tile_type, single)
+            yield from self._request(reduction, reduction.finish)()
+
+    def evaluate_precisely(
+        self, loss: Loss, points: Points, centres: Array | None
+    ) -> Iterator[tuple[Sums, Array]]:
+        entries = ((self.shape[1] + 1) * self.plan.width) ** 2
+        most = self.limits.points if centres is None else self.limits.hessian_entries // entries
+        for first, last in spans(0, len(points), max(most, 1)):
+            own = None if centres is None else centres[first:last]
+            reduction = PreciseSums(loss, points[first:last], self.shares, own)
             yield from self._request(reduction, reduction.finish)()
 
     def moments(self) -> Callable[[], Moments]:

@@ -1,6 +1,6 @@
 """Solving goal after goal, each from the solutions before it on its fold's path."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from dprox.solvers.fitting.problem import Estimate, Goal, Problem, by_fold
 from dprox.solvers.loop import State, run
 from dprox.solvers.metric import Metric
 from dprox.solvers.outcome import Certificate, Record, Status
+from dprox.solvers.smooth import Evaluation
 
 Starts = dict[Goal, Estimate]
 Algorithm = Callable[[Penalty, Array], Iterator[State]]  # from a penalty and a starting point
@@ -88,7 +89,7 @@ def data_solver(
     **run_options: Any,
 ) -> Solver:
     """Runs an algorithm that reads the data until its point is certified."""
-    columns = np.arange(problem.n_columns)
+    columns, last = np.arange(problem.n_columns), list[Evaluation]()
 
     def solve(goal: Goal, x: Array, max_iter: int) -> Estimate:
         penalty, trail = problem.penalty_at(goal.alpha), [x, x]
@@ -104,14 +105,29 @@ def data_solver(
             if report:
                 report(record)
 
+        def states() -> Generator[State, None, Any]:
+            """From x, unless an extrapolation has made that far worse than a known point."""
+            fold = problem.folds[goal.fold]
+            known = [(fold.origin, 2 * fold.null_objective + fold.gap_floor)]
+            known += [(point.x, 2 * abs(point.value + penalty.value(point.x))) for point in last]
+            safe, ceiling = min(known, key=lambda pair: pair[1])
+            first = next(found := algorithm(penalty, feasible(problem, goal, penalty, x)))
+            if first.point.value + penalty.value(first.point.x) <= ceiling or x is safe:
+                yield first
+                return (yield from found)
+            return (yield from algorithm(penalty, feasible(problem, goal, penalty, safe)))
+
         outcome = run(
-            algorithm(penalty, feasible(problem, goal, penalty, x)),
+            states(),
             lambda state: problem.certify(goal, penalty, state.point, state.slack),
             max_iter=max_iter,
             callback=follow,
             **run_options,
         )
         point, status, certificate = outcome.state.point, outcome.status, outcome.certificate
+        last[:] = [point] * (status is Status.CONVERGED)
+        if status in (Status.STALLED, Status.NON_FINITE):
+            problem.suspect_rounding(problem.folds[goal.fold], penalty)
         losses = smooth.sums(point.x).part_losses
         if goal.alpha == 0 and _recedes(problem, goal, smooth, penalty, trail):
             status, certificate = Status.UNBOUNDED, certificate._replace(converged=False)

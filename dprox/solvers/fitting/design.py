@@ -162,6 +162,15 @@ class Design(Protocol):
         With `columns` (sorted), the points and their gradients are numbered within those.
         """
 
+    def evaluate_precisely(
+        self, loss: Loss, points: Points, centres: Array | None
+    ) -> Iterator[tuple[Sums, Array]]:
+        """Each point's sums, from margins in twice the precision. The points list every column.
+
+        Given a centre for each point, also the triangular factor of its Hessian along
+        `[columns - centre, 1]`, each with `width` entries.
+        """
+
     def moments(self) -> Callable[[], Moments]:
         """Request the column statistics, which also check that every entry is finite."""
 

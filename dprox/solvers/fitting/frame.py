@@ -13,7 +13,8 @@ from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.solvers.fitting.design import Moments, Points, Sums
 
-_CANCELLED = 1e-13  # a variance this far below the sum that it came from is rounding error
+CANCELLED = 1e-13  # a variance this far below the sum that it came from is rounding error
+UNDERFLOW = 1e-290  # a mean square below this has lost digits, or all of them
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Frame:
     scale: Array
     variance: Array  # of the centred and scaled columns; 0 for one that can change no margin
     magnitude: Array  # the root mean square of the stored columns, over `scale`
+    extent: Array  # the same about the shift, from which their Gram matrix is centred
     intercept_varies: bool
     bulk: Array | None = None  # for sparse data: see `_bulk`
 
@@ -35,16 +37,19 @@ class Frame:
         intercept_varies: bool,
     ) -> "Frame":
         """From the moments of the parts that a fold trains on."""
-        mean, scale, variance, magnitude = _statistics(*moments[:3], shares, centre, standardize)
-        if moments.absolute is None:
-            return cls(mean, scale, variance, magnitude, intercept_varies)
-        bulk = _bulk(moments.shift, moments.absolute, shares, scale, magnitude)
-        return cls(mean, scale, variance, magnitude, intercept_varies, bulk)
+        mean, scale, variance, magnitude, extent = _statistics(
+            *moments[:3], shares, centre, standardize
+        )
+        bulk = None
+        if moments.absolute is not None:
+            bulk = _bulk(moments.shift, moments.absolute, shares, scale, magnitude)
+        return cls(mean, scale, variance, magnitude, extent, intercept_varies, bulk)
 
     def restrict(self, columns: Array) -> "Frame":
         mean, scale, variance = self.mean[columns], self.scale[columns], self.variance[columns]
         bulk = None if self.bulk is None else self.bulk[columns]
-        return Frame(mean, scale, variance, self.magnitude[columns], self.intercept_varies, bulk)
+        sizes = self.magnitude[columns], self.extent[columns]
+        return Frame(mean, scale, variance, *sizes, self.intercept_varies, bulk)
 
     def encode(self, points: Points, index: int) -> Array:
         """The point with the margins of one of these models."""
@@ -78,21 +83,24 @@ class Frame:
 def _statistics(
     shift: Array, first: Array, second: Array, shares: Array, centre: bool, standardize: bool
 ) -> Array:
-    """The first four fields of a `Frame`."""
-    out = np.empty((4, len(shift)))
+    """The first five fields of a `Frame`."""
+    out = np.empty((5, len(shift)))
     for j in range(len(shift)):
         drift = square = 0.0
         for part, share in enumerate(shares):
             drift += share * first[part, j]
             square += share * second[part, j]
         mean, variance = shift[j] + drift, square - drift * drift
-        if variance <= _CANCELLED * square:
+        if square < UNDERFLOW and (square or drift):
+            square, variance = UNDERFLOW, 0.0
+        if variance <= CANCELLED * square:
             variance = 0.0
         scale = np.sqrt(variance) if standardize and variance > 0 else 1.0
         about_zero = variance + mean * mean
         out[0, j], out[1, j] = mean * centre, scale
         out[2, j] = (variance if centre else about_zero) / scale**2
         out[3, j] = np.sqrt(about_zero) / scale
+        out[4, j] = np.sqrt(square if centre else max(square, about_zero)) / scale
     return out
 
 

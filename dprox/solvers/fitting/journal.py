@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import compress, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.fitting.problem import Estimate, Goal
-from dprox.solvers.outcome import Certificate, Record, Status
+from dprox.solvers.outcome import Record, Status
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Journal:
     report: Callable[[Record], None] = lambda record: None
     latest: dict[Goal, Estimate] = field(default_factory=dict)
     closed: dict[Goal, Estimate] = field(default_factory=dict)
+    claimed: dict[Goal, Estimate] = field(default_factory=dict)  # closed by an earlier process
     ranking: Array | None = None
     alphas: Array | None = None
     inertia: dict[Goal, Array] = field(default_factory=dict)  # a method's state besides its point
@@ -41,9 +42,11 @@ class Journal:
 
     def as_arrays(self) -> dict[str, Array]:
         """Goals that were closed without converging are tried again."""
-        entries = self.latest | self.closed
-        is_done = [g in self.closed and e.status is Status.CONVERGED for g, e in entries.items()]
-        done = list(compress(entries.values(), is_done))
+        entries = self.claimed | self.latest | self.closed
+        is_done = [
+            e.status is Status.CONVERGED if goal in self.closed else e is self.claimed.get(goal)
+            for goal, e in entries.items()
+        ]
         if not entries or self.alphas is None:
             return {}
         return {
@@ -55,16 +58,12 @@ class Journal:
             "x": np.concatenate([e.x for e in entries.values()]),
             "iterations": np.array([e.iterations for e in entries.values()]),
             "done": np.array(is_done),
-            "values": np.array([e.value for e in done]),
-            "certificates": np.array(
-                [e.certificate[:3] for e in done if e.certificate], np.float64
-            ),
-            "part_losses": np.array([e.part_losses for e in done]),
             "inertia_goals": np.array(list(self.inertia), dtype=np.float64),
             "inertia": np.array(list(self.inertia.values())),
         }
 
     def restore(self, saved: dict[str, Array]) -> None:
+        """Nothing saved counts as proof, since the data may have changed."""
         self.alphas = saved["alphas"]
         self.ranking = saved["ranking"].astype(np.float64) if len(saved["ranking"]) else None
         moving = zip(saved["inertia_goals"].tolist(), saved["inertia"], strict=True)
@@ -72,29 +71,23 @@ class Journal:
         ends = np.cumsum(saved["sizes"])
         columns = np.split(saved["columns"], ends[:-1])
         xs = np.split(saved["x"], (ends + np.arange(len(ends)) + 1)[:-1])
-        values = saved["values"].tolist()
-        proofs = zip(saved["certificates"].tolist(), values, saved["part_losses"], strict=True)
         for index, (fold, alpha) in enumerate(saved["goals"].tolist()):
-            goal, start = Goal(int(fold), alpha), (columns[index], xs[index])
-            if not saved["done"][index]:
-                self.latest[goal] = Estimate(*start)
-                continue
-            numbers, value, losses = next(proofs)
-            objective, gap, residual = (None if np.isnan(n) else n for n in numbers)
-            proof = Certificate(objective, gap, residual, True)  # type: ignore[arg-type]
-            spent = int(saved["iterations"][index])
-            self.closed[goal] = Estimate(
-                *start, value, None, losses, proof, Status.CONVERGED, spent
-            )
+            goal, start = Goal(int(fold), alpha), Estimate(columns[index], xs[index])
+            (self.claimed if saved["done"][index] else self.latest)[goal] = start
         self._seed_next_goals()
+
+    def keep_if_on(self, alphas: Array) -> None:
+        """Saved alphas hold to the last digit. If the data now gives others, start afresh."""
+        if self.alphas is None or not np.allclose(self.alphas, alphas, rtol=1e-6, atol=0):
+            self.alphas, self.latest, self.claimed, self.inertia = alphas, {}, {}, {}
 
     def _seed_next_goals(self) -> None:
         """A path that was saved between two goals goes on from the last solution, not from zero."""
         alphas = [] if self.alphas is None else self.alphas.tolist()
         following = dict(pairwise(alphas))
-        for goal, solved in self.closed.items():
+        for goal, solved in self.claimed.items():
             after = Goal(goal.fold, following.get(goal.alpha, goal.alpha))
-            if after not in self.closed:
+            if after not in self.claimed:
                 self.latest.setdefault(after, Estimate(solved.columns, solved.x))
 
 

@@ -15,11 +15,15 @@ from dprox.penalties.base import Penalty, Scaled
 from dprox.solvers.certificate import duality_gap, stationarity
 from dprox.solvers.fitting.design import Points
 from dprox.solvers.fitting.frame import Frame, WithIntercept
+from dprox.solvers.fitting.rounding import EPSILON, Exposure, Imprecise, mass, over_thresholds
 from dprox.solvers.metric import Metric
 from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.smooth import Evaluation
 
 SMALLEST_TOL = 1e-13  # a gap below this share of the objective is lost in rounding
+_OWN_OBJECTIVE = 1e3  # times `tol`: the share of its own objective that a gap must be within too
+_ORDINARY_ROUNDING = 1e-11  # of the null objective: a smaller `tol` gives way to this much
+_STIFF = 1e3  # a column's largest gradient over its threshold, from which its conditioning matters
 
 
 class Objective(Protocol):
@@ -87,6 +91,7 @@ class Fold:
     anchors: tuple[Evaluation, ...] = ()  # see `duality_gap`
     excess: float = 0.0  # the constant that a `Fenced` loss leaves out of every value
     whole_null: float = 0.0  # the null objective with it
+    exposure: Exposure = field(default_factory=Exposure)
 
     @property
     def reach(self) -> float:
@@ -94,13 +99,17 @@ class Fold:
         usable = self.null_objective > self.gap_floor and self.spread > 0
         return 2 * self.null_objective / self.spread if usable else 1.0
 
+    @property
+    def curvature(self) -> float:
+        """A typical second derivative of the loss."""
+        return (self.spread / self.reach if self.null_objective > self.gap_floor else 0.0) or 1.0
+
     @cached_property
     def scaling(self) -> Array:
         """A guess at 1/curvature for each row of x."""
-        curvature = self.spread / self.reach if self.null_objective > self.gap_floor else 0.0
         variance = self.frame.variance
         fallback = variance.max(initial=0.0) or 1.0
-        return 1 / ((curvature or 1.0) * np.append(np.where(variance > 0, variance, fallback), 1.0))
+        return 1 / (self.curvature * np.append(np.where(variance > 0, variance, fallback), 1.0))
 
     def restrict(self, columns: Array) -> "Fold":
         rows = np.append(columns, -1)
@@ -118,6 +127,8 @@ class Problem:
     max_iter: int
     # Told of each goal's progress, so that it can be saved.
     note: Callable[[Goal, Estimate], None] = field(default=lambda goal, estimate: None)
+    escalates: bool = False  # whether to raise `Imprecise` where rounding is in the way
+    precise: bool = False  # whether that has happened
 
     @property
     def n_columns(self) -> int:
@@ -143,30 +154,107 @@ class Problem:
             note=lambda goal, estimate: self.note(goal, estimate.renumbered(columns)),
         )
 
-    def allowed_gap(self, fold: Fold) -> float:
-        return max(self.tol, SMALLEST_TOL) * fold.null_objective + fold.gap_floor
+    def allowed_gap(self, fold: Fold, objective: float = np.inf) -> float:
+        """Where a model fits almost exactly, the null objective is too coarse a measure."""
+        scale = min(fold.null_objective, _OWN_OBJECTIVE * abs(objective))
+        return max(self.tol * scale, SMALLEST_TOL * fold.null_objective) + fold.gap_floor
 
     def certify(
-        self, goal: Goal, penalty: Penalty, point: Evaluation, slack: float = 0.0
+        self,
+        goal: Goal,
+        penalty: Penalty,
+        point: Evaluation,
+        slack: float = 0.0,
+        rounding: float | None = None,
     ) -> Certificate:
-        """`penalty` is `penalty_at(goal.alpha)`, and `slack` is that of a `State`."""
+        """`penalty` is `penalty_at(goal.alpha)`, and `slack` is that of a `State`.
+
+        `rounding` allows for errors in the point: by default, those of sums over the data.
+        """
         fold = self.folds[goal.fold]
         objective = point.value + penalty.value(point.x)
         point = point._replace(value=point.value - slack)
+        rounding = self.data_rounding(goal, point) if rounding is None else rounding
         anchors = fold.anchors if goal.alpha > 0 else ()
         gap = duality_gap(
             point, penalty, least_squares=self.loss.quadratic and not slack, anchors=anchors
         )
-        if gap is not None:
-            if fold.excess:
-                return self._with_excess(fold, penalty, point, slack, objective, gap + slack)
-            return Certificate(objective, gap + slack, None, gap + slack <= self.allowed_gap(fold))
+        if gap is None:
+            return self._by_stationarity(fold, penalty, point, slack, objective, rounding)
+        if fold.excess:
+            return self._with_excess(fold, penalty, point, slack, objective, gap + slack, rounding)
+        rounding += 4 * EPSILON * abs(objective)
+        return self.judge(
+            goal, Certificate(objective, gap + slack + rounding, None, False, rounding)
+        )
+
+    def judge(self, goal: Goal, proof: Certificate) -> Certificate:
+        """The certificate, with its verdicts for this problem's tolerance."""
+        fold, (objective, gap, _, _, rounding, _) = self.folds[goal.fold], proof
+        assert gap is not None
+        ordinary = min(rounding, _ORDINARY_ROUNDING * fold.null_objective)
+        allowed = max(self.allowed_gap(fold, objective), 2 * ordinary)
+        # No true gap is negative, and neither is an objective.
+        impossible = min(gap, objective + rounding) < -fold.gap_floor
+        if self.escalates and (impossible or 2 * rounding > allowed):
+            raise Imprecise
+        imprecise = impossible or (rounding > allowed and gap <= 2 * rounding)
+        converged = gap <= allowed and not impossible
+        gap = gap if impossible else abs(gap)
+        return Certificate(objective, gap, None, converged, rounding, imprecise)
+
+    def data_rounding(self, goal: Goal, point: Evaluation) -> float:
+        """The allowance for a value and a gradient that were summed over the rows."""
+        fold = self.folds[goal.fold]
+        unit = EPSILON * fold.spread  # times a column's size, the error in its gradient
+        hidden = unit * fold.exposure.stored / (goal.alpha or np.inf)
+        size = mass(fold.frame.magnitude, point.x) + 4 * fold.reach
+        return unit * size + hidden * hidden * abs(point.value)
+
+    def gram_rounding(self, goal: Goal, point: Evaluation, n_rows: int) -> float:
+        """The allowance for a value and a gradient that come from a Gram matrix."""
+        fold = self.folds[goal.fold]
+        size = mass(fold.frame.extent, point.x) + fold.spread
+        unit = EPSILON * (4 + n_rows**0.5) * size
+        hidden = unit * fold.exposure.centred / (goal.alpha or np.inf)
+        of_sums = unit * size + hidden * hidden * abs(point.value)
+        return of_sums + self.coefficient_rounding(fold, point.x)
+
+    def coefficient_rounding(self, fold: Fold, x: Array) -> float:
+        """What the objective may gain when a solution is rounded to float64."""
+        error = EPSILON * mass(fold.frame.magnitude, x)
+        return fold.curvature * error * error
+
+    def stiff_columns(self, fold: Fold, penalty: Penalty) -> Array:
+        """Those so large beside their threshold that a small difference between them matters."""
+        sizes = np.sqrt(fold.frame.variance) * fold.spread
+        ratios = over_thresholds(penalty, sizes, self.width, fold.null_objective)
+        return np.flatnonzero((ratios > _STIFF) & (sizes > 0))
+
+    def suspect_rounding(self, fold: Fold, penalty: Penalty) -> None:
+        """For a solver that makes little or no progress."""
+        if self.escalates and len(self.stiff_columns(fold, penalty)):
+            raise Imprecise
+
+    def _by_stationarity(
+        self,
+        fold: Fold,
+        penalty: Penalty,
+        point: Evaluation,
+        slack: float,
+        objective: float,
+        rounding: float,
+    ) -> Certificate:
         steps = Metric(penalty, point.x, fold.scaling).scaling
         residual = stationarity(point, penalty, steps, natural=fold.scaling[:, None])
         residual /= np.sqrt(fold.null_objective + fold.gap_floor / SMALLEST_TOL) or 1.0
-        residual += slack / (fold.null_objective or 1.0)
-        converged = residual <= max(self.tol, SMALLEST_TOL)
-        return Certificate(objective + fold.excess, None, residual, converged)
+        residual += abs(slack) / (fold.null_objective or 1.0)
+        stationary = residual <= max(self.tol, SMALLEST_TOL)
+        rounded = rounding > max(self.allowed_gap(fold), _ORDINARY_ROUNDING * fold.null_objective)
+        if rounded and self.escalates:
+            raise Imprecise
+        verdicts = stationary and not rounded, rounding, stationary and rounded
+        return Certificate(objective + fold.excess, None, residual, *verdicts)
 
     def _with_excess(
         self,
@@ -176,13 +264,18 @@ class Problem:
         slack: float,
         objective: float,
         gap: float,
+        rounding: float,
     ) -> Certificate:
         """The gap of the fenced loss is the stricter test; only that of the true one is a proof."""
         whole, *anchors = (p._replace(value=p.value + fold.excess) for p in (point, *fold.anchors))
-        proved = max((duality_gap(whole, penalty, anchors=anchors) or 0.0) + slack, gap)
+        proved = max((duality_gap(whole, penalty, anchors=anchors) or 0.0) + slack, gap) + rounding
+        proved += 4 * EPSILON * (abs(objective) + fold.excess)
         tol, scale = max(self.tol, SMALLEST_TOL), max(fold.null_objective, -point.value)
-        converged = gap <= tol * scale and proved <= tol * fold.whole_null
-        return Certificate(objective + fold.excess, proved, None, converged)
+        converged = gap + rounding <= tol * scale and 0 <= proved <= tol * fold.whole_null
+        imprecise = not converged and (proved < 0 or gap <= rounding > tol * scale / 2)
+        if imprecise and self.escalates:
+            raise Imprecise
+        return Certificate(objective + fold.excess, proved, None, converged, rounding, imprecise)
 
     def pulls(self, alpha: float, gradient: Array) -> Array:
         """How hard a gradient pulls each column from zero, where 1 is just enough."""

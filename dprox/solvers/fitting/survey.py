@@ -13,6 +13,7 @@ from dprox.solvers.fitting.baseline import Baseline, Task, anchored, make_folds
 from dprox.solvers.fitting.data_smooth import DataSmooth
 from dprox.solvers.fitting.design import Design, Moments, Points
 from dprox.solvers.fitting.problem import Fold, Problem
+from dprox.solvers.fitting.rounding import Exposure, over_thresholds, second_largest
 from dprox.solvers.restricted.gram import Gram
 
 _RIDGE_REACH = 1e3  # a penalty that zeroes nothing gets the grid of an elastic net this close to it
@@ -67,7 +68,20 @@ def survey(
     if isinstance(alphas, Grid):
         top = alphas.headroom * largest_alpha(problem, gradients[0])
         alphas = top * np.geomspace(1, alphas.eps, alphas.count)
+    if len(positive := alphas[alphas > 0]):
+        problem = replace(
+            problem, folds=[_exposed(problem, f, positive[-1]) for f in problem.folds]
+        )
     return Survey(problem, alphas, gradients[len(origin) :] or gradients)
+
+
+def _exposed(problem: Problem, fold: Fold, alpha: float) -> Fold:
+    penalty, frame = problem.penalty_at(alpha), fold.frame
+    ratios = (
+        over_thresholds(penalty, sizes * (frame.variance > 0), problem.width, fold.null_objective)
+        for sizes in (frame.extent, frame.magnitude)
+    )
+    return replace(fold, exposure=Exposure(*(alpha * second_largest(own) for own in ratios)))
 
 
 def _sloping(design: Design, problem: Problem, number: int, places: Points) -> Fold:

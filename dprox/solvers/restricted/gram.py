@@ -54,15 +54,15 @@ class Gram:
         """Like the design's, for points numbered within these columns."""
         for fold, mix in zip(points.folds, self._mixes(points), strict=True):
             products, shares = self.scatter @ mix, self._shares(fold)
-            losses = np.maximum(np.einsum("pkm,km->p", products, mix) / 2, 0)
+            losses = np.einsum("pkm,km->p", products, mix) / 2
             sums, value = np.tensordot(shares, products, 1), float(shares @ losses)
             gradient = sums[self.lead :] + self.shift[:, None] * sums[0]
-            yield Sums(losses, value, gradient, sums[0], np.sqrt(2 * value))
+            yield Sums(losses, value, gradient, sums[0], np.sqrt(2 * abs(value)))
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         solved: Starts = {}
         for fold, path in by_fold(goals).items():
-            solver = LeastSquares(self._model(problem, fold), problem, path)
+            solver = LeastSquares(self._model(problem, fold), problem, path, self.design.shape[0])
             own = solver.solve(starts, self._n_rows(fold), self.design.limits.driver_threads)
             del solver  # the next fold's matrices take its place
             if self.fold is None:
@@ -96,7 +96,8 @@ class Gram:
         mixes = self._mixes(points).transpose(0, 2, 1)
         vectors = mixes.reshape(-1, mixes.shape[2])
         squares = [np.einsum("vk,vk->v", vectors @ part, vectors) for part in self.scatter]
-        return np.maximum(np.reshape(squares, (-1, *mixes.shape[:2])).sum(axis=2).T / 2, 0)
+        # A loss can come out below zero by as much as rounding, which the gap allows for.
+        return np.abs(np.reshape(squares, (-1, *mixes.shape[:2])).sum(axis=2).T / 2)
 
     def _model(self, problem: Problem, index: int) -> Quadratic:
         fold = problem.folds[index]

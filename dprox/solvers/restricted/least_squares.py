@@ -1,28 +1,39 @@
 """Solving one fold's goals on a quadratic that the driver holds."""
 
+from collections import deque
 from collections.abc import Generator, Sequence
+from itertools import islice
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.solvers.fista import fista
 from dprox.solvers.fitting.continuation import Starts, along_paths, feasible
 from dprox.solvers.fitting.problem import Estimate, Goal, Problem
+from dprox.solvers.fitting.rounding import Imprecise
 from dprox.solvers.loop import State, run
-from dprox.solvers.outcome import Status
+from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.restricted import homotopy
 from dprox.solvers.restricted.coordinate import Accuracy, descend
 from dprox.solvers.restricted.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
 
 _FEW_GOALS = 8
+_EPOCHS_BETWEEN_GAPS = 500
+_DEPENDENT = 1e-10  # the share of a column's variance that a Gram matrix can still resolve
+_FAR_START = 1e4  # the largest KKT score, from which a start needs alphas in between
+_STAGE_ITERATIONS = 200
 _CROWDED = 0.7  # of the rows: a support from which descents slow down
 _CHEAP_PIVOTS = 1200  # columns, up to which a long path's kinks cost less than its descents
 
 
 class LeastSquares:
-    def __init__(self, model: Quadratic, problem: Problem, path: Sequence[Goal]) -> None:
+    def __init__(
+        self, model: Quadratic, problem: Problem, path: Sequence[Goal], n_rows: int
+    ) -> None:
+        self._n_rows = n_rows
         self._model = model
         self._problem = problem
         self._path = path
@@ -31,10 +42,25 @@ class LeastSquares:
         self._epochs = 0
 
     def solve(self, starts: Starts, n_rows: float, threads: int) -> Starts:
+        self._require_independent_free_columns()
         followed = self._followed(starts, threads) if self._suits_homotopy(starts, n_rows) else {}
         rest = [goal for goal in self._path if goal not in followed or not followed[goal].status]
         descended = along_paths(self._problem, rest, starts | followed, lambda fold: self._descend)
         return followed | dict(descended)
+
+    def _require_independent_free_columns(self) -> None:
+        """No penalty limits what the matrix may have lost of the differences between them."""
+        problem, hessian = self._problem, self._model.hessian
+        free = problem.penalty_at(self._path[-1].alpha).free(len(hessian))
+        free = free[np.diagonal(hessian)[free] > 0]
+        if problem.escalates and 1 < len(free) < self._n_rows / 2:
+            lower, failed = dpotrf(own := hessian[np.ix_(free, free)], lower=True)
+            if failed or (np.diagonal(lower) ** 2 < _DEPENDENT * np.diagonal(own)).any():
+                raise Imprecise
+
+    def _certify(self, goal: Goal, penalty: Penalty, point: Evaluation) -> Certificate:
+        rounding = self._problem.gram_rounding(goal, point, self._n_rows)
+        return self._problem.certify(goal, penalty, point, rounding=rounding)
 
     def _suits_homotopy(self, starts: Starts, n_rows: float) -> bool:
         size, last = self._problem.n_columns, starts.get(self._path[-1])
@@ -52,7 +78,7 @@ class LeastSquares:
         xs = homotopy.follow(model, unit, np.array([goal.alpha for goal in self._path]), threads)
         followed = {}
         for goal, point in zip(self._path, model.at_each(xs), strict=False):
-            proof = problem.certify(goal, problem.penalty_at(goal.alpha), point)
+            proof = self._certify(goal, problem.penalty_at(goal.alpha), point)
             if proof.objective <= model.centre.value or proof.converged:
                 status = Status.CONVERGED if proof.converged else None
                 spent = starts[goal].iterations if goal in starts else 0
@@ -64,17 +90,36 @@ class LeastSquares:
         penalty = problem.penalty_at(goal.alpha)
         x = feasible(problem, goal, penalty, x)
         if self._unit is None:
+            x = self._approached(goal, x, max_iter)
             states = fista(self._model, penalty, x, scaling=problem.folds[goal.fold].scaling)
         else:
             states = self._descents(goal, penalty, self._model([x])[0], self._unit, max_iter)
         outcome = run(
             states,
-            lambda state: problem.certify(goal, penalty, state.point),
+            lambda state: self._certify(goal, penalty, state.point),
             max_iter=max_iter,
             check_every=1 if self._unit else 5,
         )
+        if outcome.status in (Status.STALLED, Status.NON_FINITE):
+            problem.suspect_rounding(problem.folds[goal.fold], penalty)
         verdict = outcome.certificate, outcome.status, self._epochs or outcome.n_iter
         return Estimate(self._columns, *outcome.state.point, None, *verdict)
+
+    def _approached(self, goal: Goal, x: Array, max_iter: int) -> Array:
+        """From a start for a far larger alpha, solve roughly for some alphas in between.
+
+        FISTA would first fit the data with every column, and then drop them at a rate of alpha.
+        """
+        problem, fold = self._problem, self._problem.folds[goal.fold]
+        ratios = problem.pulls(goal.alpha, self._model.gradient(x))
+        farthest = ratios[np.isfinite(ratios)].max(initial=0.0)
+        if farthest < _FAR_START or not problem.penalty.convex:
+            return x
+        for power in range(int(np.log10(farthest)) - 1, 0, -1):
+            penalty = problem.penalty_at(goal.alpha * 10.0**power)
+            states = fista(self._model, penalty, x, scaling=fold.scaling)
+            x = deque(islice(states, min(_STAGE_ITERATIONS, max_iter)), 1)[0].point.x
+        return x
 
     def _descents(
         self, goal: Goal, penalty: Penalty, point: Evaluation, unit: CoordinateForm, most: int
@@ -82,13 +127,17 @@ class LeastSquares:
         """Ever closer points. A Lasso's gap is about its violation times twice its penalty."""
         fold, threshold = self._problem.folds[goal.fold], np.inf
         form = CoordinateForm(goal.alpha * unit.l1, goal.alpha * unit.l2, unit.lower, unit.upper)
-        allowed, null = self._problem.allowed_gap(fold), fold.null_objective + fold.gap_floor
-        mass = null if fold.anchors or not goal.alpha else np.sqrt(allowed * null)
+        null = fold.null_objective + fold.gap_floor
         polish = len(self._path) <= _FEW_GOALS
         while threshold > 1e-17 and self._epochs < most:
-            threshold = min(threshold / 10, 0.5 * allowed / (2 * penalty.value(point.x) + mass))
+            held = penalty.value(point.x)
+            allowed = self._problem.allowed_gap(fold, point.value + held)
+            mass = null if fold.anchors or not goal.alpha else np.sqrt(allowed * null)
+            threshold = min(threshold / 10, 0.5 * allowed / (2 * held + mass))
+            epochs = min(most - self._epochs, _EPOCHS_BETWEEN_GAPS)
             accuracy = Accuracy(null, threshold)
-            point, taken = descend(self._model, form, point, accuracy, most - self._epochs, polish)
+            point, taken = descend(self._model, form, point, accuracy, epochs, polish)
             self._epochs += taken
+            threshold *= 10 if taken == epochs else 1  # it was not reached, so it holds again
             yield State(point)
         return Status.MAX_ITER if self._epochs >= most else Status.STALLED

@@ -4,7 +4,7 @@ A solver is written as if it had the design to itself. It runs as a coroutine, w
 whenever it needs a pass until all the others need one too.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar, cast
 
@@ -15,6 +15,28 @@ from dprox.losses.base import Loss
 from dprox.solvers.fitting.design import Design, Points, Sums
 
 Result = TypeVar("Result")
+Question = TypeVar("Question")
+Reply = TypeVar("Reply")
+Answer = TypeVar("Answer")
+
+
+def together(
+    solvers: Sequence[Generator[Question, Reply, Answer]],
+    reply: Callable[[list[Question]], Iterable[Reply]],
+) -> list[Answer]:
+    """What each generator returns. One call of `reply` serves all that they yield in a turn."""
+    results: dict[int, Answer] = {}
+    replies: dict[int, Any] = dict.fromkeys(range(len(solvers)))
+    while True:
+        asked = {}
+        for number, sent in replies.items():
+            try:
+                asked[number] = solvers[number].send(sent)
+            except StopIteration as end:
+                results[number] = end.value
+        if not asked:
+            return [results[number] for number in range(len(solvers))]
+        replies = dict(zip(asked, reply(list(asked.values())), strict=True))
 
 
 class _Shared:

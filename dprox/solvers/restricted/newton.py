@@ -24,6 +24,7 @@ _FORCING = 0.01  # how far each model is solved, relative to its start
 _SMALL_MODEL = 400  # coefficients, up to which it costs little to go much further
 _MODEL_EPOCHS = 60
 _MODEL_ITERATIONS = 1000
+_MANY_STEPS = 20
 _SHORT = 0.2  # of the step that the model proposed
 _ROUNDING = 1e-14
 _LONG_SUM = 1e4  # how much worse a sum over millions of rows may round
@@ -41,7 +42,7 @@ class Newton:
     def __init__(self, design: Design, problem: Problem, fold: int, smooth: DataSmooth) -> None:
         self._limits = design.limits
         self._largest = min(design.limits.hessian, largest_model(design, problem))
-        self._fold = problem.folds[fold]
+        self._problem, self._fold = problem, problem.folds[fold]
         self._smooth = smooth
         self._curvature = Curvature(design, problem, fold)
         self._trail: list[Evaluation] = []  # where the last solves ended
@@ -79,6 +80,8 @@ class Newton:
                 point = self._trail[-1] = reached
                 steps += 1
                 curvature.wasted += steps > USUAL_STEPS
+                if steps == _MANY_STEPS:
+                    self._problem.suspect_rounding(self._fold, penalty)
                 yield State(point, length)
             elif fresh:
                 return

@@ -90,9 +90,8 @@ class Check:
     def _as_on_set(self, goal: Goal) -> Certificate:
         """The certificate of a goal for which no other column is pulled hard enough to count."""
         proof = self._estimates[goal].certificate
-        assert proof and proof.gap is not None
-        allowed = self._problem.allowed_gap(self._problem.folds[goal.fold])
-        return proof._replace(converged=proof.gap <= allowed)
+        assert proof
+        return self._problem.judge(goal, proof)
 
     def _pulls(self, goals: Sequence[Goal], columns: Array | None) -> Iterator[Array]:
         """Certify these goals on these columns (None for all), and give the pulls on them."""
@@ -110,7 +109,9 @@ class Check:
             gradient = fold.frame.gradient(sums)
             gradient[np.append(estimate.columns, -1)] = estimate.gradient
             point = Evaluation(estimate.padded(problem.n_columns), estimate.value, gradient)
-            self.certificates[goal] = problem.certify(goal, problem.penalty_at(goal.alpha), point)
+            penalty, on_set = problem.penalty_at(goal.alpha), estimate.certificate
+            rounding = on_set and on_set.rounding
+            self.certificates[goal] = problem.certify(goal, penalty, point, rounding=rounding)
             centring = np.abs(sums.intercept_gradient).max()  # a column's mean is below its bulk
             self._tails_held &= bool(sums.tail + centring <= _TAIL_ALLOWANCE * fold.tail)
             pulls = problem.pulls(goal.alpha, gradient)

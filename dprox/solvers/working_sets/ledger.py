@@ -96,6 +96,8 @@ class Ledger:
             return Status.CONVERGED
         if not np.isfinite(proof.objective) or np.isnan(proof.gap or 0.0):
             return Status.NON_FINITE
+        if proof.imprecise or (complete and estimate.status is Status.IMPRECISE):
+            return Status.IMPRECISE
         if estimate.iterations >= self._problem.max_iter:
             return Status.MAX_ITER
         stuck = estimate.status is Status.STALLED or self.margin < 1e-4

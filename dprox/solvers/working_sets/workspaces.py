@@ -15,6 +15,7 @@ from dprox.solvers.fitting.continuation import Solver, Starts, along_paths, data
 from dprox.solvers.fitting.data_smooth import DataSmooth
 from dprox.solvers.fitting.design import Design
 from dprox.solvers.fitting.problem import Goal, Objective, Problem
+from dprox.solvers.inner.precise import PreciseColumns
 from dprox.solvers.restricted.gram import Gram
 from dprox.solvers.restricted.lockstep import in_lockstep
 from dprox.solvers.restricted.newton import Newton, largest_model
@@ -97,6 +98,9 @@ def gather(
     fold: int | None = None,
 ) -> Callable[[], Workspace]:
     """Request the workspace that suits these columns, for one fold or all, reusing the old one."""
+    if getattr(objective, "precise", False):
+        kept = design.restrict(columns)
+        return cache(lambda: PreciseColumns(kept(), columns))
     if uses_gram(design, objective, len(columns), n_goals):
         return cache(Gram.request(design, columns, old if isinstance(old, Gram) else None, fold))
     view = design.restrict(columns)
