@@ -103,7 +103,7 @@ class Curve:
         Halving alpha leaves about a third of its gain still to come. Under a ridge term the first
         gains are tiny, but they grow.
         """
-        later, earlier = (np.argmax(self.alphas < k * self.alphas[-1]) - 1 for k in (2, 4))
+        later, earlier = (int(np.argmax(self.alphas < k * self.alphas[-1])) - 1 for k in (2, 4))
         if later < 0 or self.best < len(self.alphas) - 1:
             return False
         first, middle, last = self.mean[[max(earlier, 0), later, -1]]

@@ -72,7 +72,7 @@ def _factor(blocks: tuple[Array, ...]) -> Array:
     """The square triangular factor of these blocks of rows together."""
     size = blocks[0].shape[1]
     missing = max(size - sum(map(len, blocks)), 0)
-    return np.linalg.qr(np.vstack([*blocks, np.zeros((missing, size))]), mode="r")
+    return np.asarray(np.linalg.qr(np.vstack([*blocks, np.zeros((missing, size))]), mode="r"))
 
 
 @njit(cache=True, nogil=True)  # without fastmath, which would simplify the errors to zero

@@ -25,7 +25,7 @@ def signal_left(design: Design, solution: Solution) -> bool:
     problem, alpha, fold = solution.problem, solution.alphas[-1], solution.problem.folds[0]
     last, (n_rows, n_columns) = [path[-1] for path in solution.estimates], design.shape
     held_out = design.shares[1:] == 0
-    losses = np.where(held_out, [estimate.part_losses for estimate in last[1:]], 0.0).sum()
+    losses = np.where(held_out, np.array([own.part_losses for own in last[1:]]), 0.0).sum()
     weight = (held_out * design.targets.part_weights).sum()
     loss = losses / weight if weight else last[0].value
     if not loss > _EXACT * fold.null_objective + fold.gap_floor:
