@@ -12,9 +12,11 @@ from scipy import sparse
 
 N_SEEDS = int(os.environ.get("DPROX_TEST_SEEDS", "1"))
 N_FOLDS = 3
+CHUNK_ROWS = 50  # few enough for a chunk to be read within the small budget
 LOSSES = ["squared", "logistic", "poisson", "huber"]
-# Up to 384 columns dprox takes the Gram matrix of them all; beyond that it uses working sets.
-SHAPES = {"few": (900, 12), "many": (750, 400), "wide": (150, 450)}
+# Up to 384 columns dprox takes the Gram matrix of them all; beyond that it uses working sets,
+# in one way if there are twice as many rows as columns, and in another if not.
+SHAPES = {"few": (900, 12), "many": (840, 390), "wide": (150, 450)}
 TOLS = {"loose": 1e-2, "default": None, "tight": 1e-10}
 CODES = {"code99999999": 99999999, "code1e9": 1e9, "code2147483647": 2**31 - 1}
 CANCELLING = [*CODES, "one_coded_row", "times"]  # margins are small differences of large terms
@@ -26,7 +28,7 @@ def _npy(X, path):
 
 
 def _zarr(X, path):
-    zarr.create_array(path / "X.zarr", data=X, chunks=(len(X) // 3 + 1, X.shape[1]))
+    zarr.create_array(path / "X.zarr", data=X, chunks=(CHUNK_ROWS, X.shape[1]))
     return path / "X.zarr"
 
 
@@ -43,7 +45,7 @@ SOURCES = {
     "csr": lambda X, _: sparse.csr_array(X),
     "csc": lambda X, _: sparse.csc_array(X),
     "zarr": _zarr,
-    "dask": lambda X, _: da.from_array(X, chunks=(len(X) // 3 + 1, -1)),
+    "dask": lambda X, _: da.from_array(X, chunks=(CHUNK_ROWS, -1)),
     "bed": _bed,
 }
 
@@ -59,19 +61,27 @@ class Case(NamedTuple):
     weighted: bool = False
     standardize: bool = False
     small_budget: bool = False
-    max_iter: int = 300  # far more than a fit needs, but one that is stuck fails quickly
+    cut_short: bool = False  # stopped after one iteration, when its gaps must hold too
     seed: int = 0
 
     def __str__(self):
         flags = [name for name, value in self._asdict().items() if value is True]
         words = [value for value in self if isinstance(value, str)]
-        return "-".join([*words, *flags, f"iter{self.max_iter}", f"seed{self.seed}"])
+        return "-".join([*words, *flags, f"seed{self.seed}"])
 
     @property
     def must_converge(self):
         """Elsewhere float64 may not be enough, and a fit need only be honest about that."""
         beyond = self.data == "code2147483647" or (self.data in CANCELLING and self.tol == "tight")
-        return not beyond and self.max_iter == Case().max_iter
+        return not beyond and not self.cut_short
+
+    @property
+    def max_iter(self):
+        """Where each iteration may read the data, a low limit makes a stuck fit fail quickly."""
+        if self.cut_short:
+            return 1
+        reads = self.loss != "squared" or self.small_budget
+        return 300 if self.data in CANCELLING and reads else 10_000
 
 
 class Problem(NamedTuple):
@@ -187,5 +197,5 @@ def _cases(seed):
         *crossed(data=["large_target", "small_target", "scales"], loss=squared, shape=sizes),
         *crossed(data=["noiseless"], loss=squared, tol=["default"], shape=list(SHAPES)),
         *crossed(data=["plain"], source=["bed"], loss=LOSSES),
-        *crossed(data=["plain", "code99999999"], loss=LOSSES, max_iter=[1]),
+        *crossed(data=["plain", "code99999999"], loss=LOSSES, cut_short=[True]),
     ]

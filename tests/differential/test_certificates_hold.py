@@ -28,11 +28,12 @@ def kinds(case, problem, answer):
 
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "huber"])
 def test_the_judge_catches_the_gaps_of_a_loose_fit_scaled_down(loss, tmp_path):
-    case = Case(loss=loss, tol="loose")
+    case = Case(loss=loss, shape="wide", tol="loose")
     problem = make_problem(case)
     answer = solve(case, problem, tmp_path)
     assert kinds(case, problem, answer) == set()
-    planted = [claim._replace(gap=claim.gap / 1e4) for claim in answer.claims]
+    # An honest gap is often a thousand times the true error, so a smaller cut would be no lie.
+    planted = [claim._replace(gap=claim.gap / 1e5) for claim in answer.claims]
     assert kinds(case, problem, answer._replace(claims=planted)) == {"understated gap"}
 
 
