@@ -61,6 +61,9 @@ class Plan:
 
     @property
     def column_bytes(self) -> float:
+        """Of a column that is kept. The driver unpacks the packed ones that it fetches."""
+        if self.source.transposed and not self.source.sparse:
+            return self.shape[0] * self.source.dtype.itemsize
         return self.nbytes / max(self.shape[1], 1)
 
     @property

@@ -11,6 +11,7 @@ from dprox.tiles.base import Tile, head_rows
 from dprox.tiles.dense import DenseTile, row_medians
 from dprox.tiles.operands import Columns, Vectors
 from dprox.tiles.packed_kernels import PackedArrays
+from dprox.tiles.packing import count_calls
 
 # On 2,000 x 24,000 calls, the kernels take 5.5e9 float64 products a second. BLAS on unpacked
 # patches takes 3.5e9 with 4 vectors, 6.5e9 with 8 and 12.5e9 with 32.
@@ -58,7 +59,11 @@ class PackedTile(Tile):
         return cls(codes, tiles[0].length, fill)
 
     def transposed(self) -> DenseTile:
-        return self.dense().transposed()
+        """It holds int8 values if no call is missing."""
+        unpacked = self.dense()
+        if not count_calls(self.codes, self.length)[1].any():
+            unpacked = DenseTile(unpacked.values.astype(np.int8))
+        return unpacked.transposed()
 
     def dense(self) -> DenseTile:
         values = np.empty(self.shape, self.dtype)
@@ -94,6 +99,9 @@ class PackedTile(Tile):
             own = np.where(part == label, weight, np.float64(0))
             kernels.line_moments(self.arrays, own, out[0], *out[1 + label :: n_parts])
         return out
+
+    def first_non_finite(self) -> tuple[int, int, float] | None:
+        return None if np.isfinite(self.fill).all() else super().first_non_finite()
 
     def _gather(self, places: Array) -> Array:
         picked = np.empty((self.shape[0], len(places)), self.dtype)

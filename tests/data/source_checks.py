@@ -8,6 +8,8 @@ import numpy as np
 import zarr
 from bed_reader import to_bed
 
+from dprox.tiles.packed import PackedTile
+
 TILE_TYPES = [np.dtype(name) for name in ("float32", "float64", "int8", "uint8", "int16")]
 
 
@@ -15,6 +17,9 @@ def dense(source, tile):
     """A copy of the tile, once it has the form that the kernels rely on."""
     assert tile.dtype in TILE_TYPES
     assert np.can_cast(tile.dtype, source.dtype)
+    if source.tile_type is PackedTile:
+        assert type(tile) is PackedTile
+        return tile.dense().values
     if not source.sparse:
         assert type(tile) is np.ndarray
         assert tile.flags.c_contiguous

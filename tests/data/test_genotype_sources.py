@@ -50,11 +50,30 @@ def test_bed_files_read_as_bed_reader_reads_them(tmp_path_factory, samples, miss
     check_source(open_matrix(path), mean_filled(open_bed(path).read(dtype="float64")), 2)
 
 
-def test_only_panels_with_missing_calls_are_widened(tmp_path):
-    counts = genotypes(10, 6)
+@pytest.mark.parametrize("form", ["bed", "vcf"])
+def test_calls_stay_at_two_bits_and_are_widened_only_if_one_is_missing(tmp_path, form):
+    counts = genotypes(1000, 6)
     counts[3, 2] = np.nan
-    tiles = open_matrix(write_plink(tmp_path / "set", counts)).tiles(0, 6, 2)
-    assert [tile.dtype.name for tile in tiles] == ["int8", "float32", "int8"]
+    if form == "bed":
+        source = open_matrix(write_plink(tmp_path / "set", counts))
+    else:
+        calls = np.where(np.isnan(counts.T)[:, :, None], -1, counts.T[:, :, None] > [0, 1])
+        source = open_matrix(write_vcf(tmp_path / "set.vcz", calls.astype("i1"), (2, 400, 2)))
+    assert source.nbytes == sum(tile.nbytes for tile in source.tiles(0, 6, 2)) == 6 * (250 + 4)
+    for variants, dtype in [([0, 1], "int8"), ([1, 2], "float32")]:
+        rows = source.take(np.array(variants)).transposed()
+        assert rows.dtype == dtype
+        np.testing.assert_array_equal(rows.values, mean_filled(counts)[:, variants])
+
+
+@pytest.mark.parametrize("samples", [1, 31, 33, 66])
+def test_bits_after_the_last_call_do_not_count_in_the_mean(tmp_path, samples):
+    counts = genotypes(samples, 1, 0.3)
+    path = write_plink(tmp_path / "set", counts)
+    stored = np.fromfile(path, np.uint8)
+    stored[-1] |= 0x40
+    stored.tofile(path)
+    check_source(open_matrix(path), mean_filled(counts))
 
 
 def test_variant_names_are_distinct_and_carry_the_counted_allele():

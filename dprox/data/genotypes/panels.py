@@ -8,13 +8,15 @@ import numpy as np
 from numba import njit
 
 from dprox.arrays import Array
-from dprox.data.source import Source
+from dprox.data.source import Lines, Source
+from dprox.tiles.packed import PackedTile
+from dprox.tiles.packing import count_calls, pack
 
 MISSING = -1
 
 
 class GenotypeSource(Source):
-    """Allele counts from a transposed source of int8 calls.
+    """Allele counts of any ploidy, from a transposed source of int8 calls.
 
     A tile is int8 if it has no missing call, and float32 otherwise.
     """
@@ -28,12 +30,12 @@ class GenotypeSource(Source):
         self.resident, self.remote, self.packed = calls.resident, calls.remote, calls.packed
         self.nbytes, self.read_bytes = calls.nbytes * self.dtype.itemsize, calls.read_bytes
 
-    def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[Lines]:
         buffer = np.empty((min(size, stop - start), self.shape[0]), self.dtype)
         for calls in self.calls.tiles(start, stop, size):
             yield _imputed(calls, buffer[: calls.shape[0]])
 
-    def take(self, lines: Array) -> Array:
+    def take(self, lines: Array) -> Lines:
         calls = self.calls.take(lines)
         return _imputed(calls, np.empty(calls.shape, self.dtype))
 
@@ -45,6 +47,39 @@ class GenotypeSource(Source):
 
     def fingerprint(self) -> str:
         return self.calls.fingerprint()
+
+
+class PackedGenotypes(GenotypeSource):
+    """Counts of at most two alleles, in tiles of two bits a call.
+
+    `codes` reads each variant's bytes, if the calls are stored that way. Otherwise they are packed.
+    """
+
+    def __init__(self, calls: Source, codes: Source | None = None) -> None:
+        super().__init__(calls)
+        self._codes = codes
+        samples, variants = self.shape
+        self.nbytes = variants * (-(-samples // 4) + self.dtype.itemsize)
+
+    @property
+    def tile_type(self) -> type[PackedTile]:
+        return PackedTile
+
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[PackedTile]:
+        if self._codes is not None:
+            return map(self._with_means, self._codes.tiles(start, stop, size))
+        unpacked = self.calls.tiles(start, stop, max(size // 4, 1))  # as many bytes as were asked
+        return map(self._with_means, map(pack, unpacked))
+
+    def take(self, lines: Array) -> PackedTile:
+        if self._codes is not None:
+            return self._with_means(self._codes.take(lines))
+        return self._with_means(pack(self.calls.take(lines)))
+
+    def _with_means(self, codes: Array) -> PackedTile:
+        samples = self.shape[0]
+        alleles, missing = count_calls(codes, samples)
+        return PackedTile(codes, samples, alleles / np.maximum(samples - missing, 1))
 
 
 def variant_names(ids: Iterable[str], place: Callable[[int], str], alleles: Iterable[str]) -> Array:

@@ -10,7 +10,7 @@ from numba import njit
 
 from dprox.arrays import Array
 from dprox.data.files.mapped import FileSource
-from dprox.data.genotypes.panels import MISSING, GenotypeSource, variant_names
+from dprox.data.genotypes.panels import MISSING, PackedGenotypes, variant_names
 from dprox.data.genotypes.phenotypes import parse_trait, read_fields, with_table_trait
 from dprox.data.genotypes.subsets import LineSubset
 from dprox.data.layout import even_bounds
@@ -49,7 +49,7 @@ def open_variants(prefix: str, samples: int, keep_excluded: bool = False) -> Dat
         chromosomes, ids, positions, alleles = variants[:, kept]
     calls = BedSource(os.path.abspath(prefix + ".bed"), samples, count, kept)
     names = variant_names(ids, lambda at: f"{chromosomes[at]}:{positions[at]}", alleles)
-    return Dataset(GenotypeSource(calls), {}, names)
+    return Dataset(PackedGenotypes(calls, calls.codes), {}, names)
 
 
 class BedSource(Source):
@@ -62,24 +62,24 @@ class BedSource(Source):
     def __init__(self, path: str, samples: int, variants: int, kept: Array | None = None) -> None:
         file = FileSource(path, len(_HEADER), (variants, -(-samples // 4)), np.dtype("u1"))
         _check_file(path, len(_HEADER) + file.nbytes)
-        self.path, self._bytes = path, file if kept is None else LineSubset(file, kept)
-        self.shape = samples, self._bytes.shape[0]
+        self.path, self.codes = path, file if kept is None else LineSubset(file, kept)
+        self.shape = samples, self.codes.shape[0]
         self.nbytes = samples * self.shape[1]
         self.bounds = even_bounds(self.shape[1], self.nbytes)
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
         buffer = np.empty((min(size, stop - start), self.shape[0]), self.dtype)
-        for packed in self._bytes.tiles(start, stop, size):
+        for packed in self.codes.tiles(start, stop, size):
             yield _unpack(packed, buffer[: len(packed)])
 
     def take(self, lines: Array) -> Array:
-        return _unpack(self._bytes.take(lines), np.empty((len(lines), self.shape[0]), self.dtype))
+        return _unpack(self.codes.take(lines), np.empty((len(lines), self.shape[0]), self.dtype))
 
     def describe(self) -> dict[str, Any]:
-        return {**self._bytes.describe(), "format": "PLINK bed", "stored_dtype": "2 bits"}
+        return {**self.codes.describe(), "format": "PLINK bed", "stored_dtype": "2 bits"}
 
     def fingerprint(self) -> str:
-        return self._bytes.fingerprint()
+        return self.codes.fingerprint()
 
 
 def _read_bim(path: str) -> Array:

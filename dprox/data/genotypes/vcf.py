@@ -7,7 +7,7 @@ import zarr
 from numba import njit
 
 from dprox.arrays import Array
-from dprox.data.genotypes.panels import MISSING, GenotypeSource, variant_names
+from dprox.data.genotypes.panels import MISSING, GenotypeSource, PackedGenotypes, variant_names
 from dprox.data.genotypes.phenotypes import with_table_trait
 from dprox.data.genotypes.samples import MISSING_WORDS
 from dprox.data.layout import spans
@@ -34,7 +34,8 @@ def open_vcf(root: Any, target: str | None) -> Dataset:
     calls = StoredArray(root["call_genotype"], raw=True)
     if len(calls.shape) != 3 or calls.dtype.kind != "i":
         raise InputError(f"{calls.name} should hold integers by variant, sample and ploidy")
-    dataset = Dataset(GenotypeSource(CallSource(calls)), {}, _names(root))
+    genotypes = PackedGenotypes if calls.shape[2] <= 2 else GenotypeSource
+    dataset = Dataset(genotypes(CallSource(calls)), {}, _names(root))
     if target is None:
         return dataset
     for name in (f"sample_{target}", target):
