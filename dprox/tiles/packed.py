@@ -8,7 +8,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.tiles import packed_kernels as kernels
 from dprox.tiles.base import Tile, head_rows
-from dprox.tiles.dense import DenseTile, row_medians
+from dprox.tiles.dense import FEW_VECTORS, KERNEL_VECTORS, STRIP, DenseTile, row_medians
 from dprox.tiles.operands import Columns, Vectors
 from dprox.tiles.packed_kernels import PackedArrays
 from dprox.tiles.packing import count_calls
@@ -74,13 +74,17 @@ class PackedTile(Tile):
         return DenseTile(self._gather(chosen.indices))
 
     def _multiply(self, vectors: Vectors, out: Array) -> None:
-        padded = vectors.padded
-        if len(vectors.nonzero) <= _FEW_VECTORS:
-            for k in vectors.nonzero:
-                kernels.multiply_vector(self.arrays, np.ascontiguousarray(padded[k]), out[k])
+        if len(vectors.nonzero) == 1 and vectors.real is np.float64:
+            k = int(vectors.nonzero[0])
+            kernels.multiply_vector(self.arrays, vectors.padded[k], out[k])
             return
-        for lines, places, patch in self._patches(padded.dtype):
-            out[:, lines] += padded[:, places] @ patch.T
+        fours = vectors.prepared(_in_fours)
+        if len(vectors) <= (KERNEL_VECTORS if vectors.real is np.float32 else FEW_VECTORS):
+            for k in range(0, len(vectors), 4):
+                kernels.multiply_four(self.arrays, fours[k : k + 4], STRIP, out[k : k + 4])
+            return
+        for lines, places, patch in self._patches(vectors.real):
+            out[:, lines] += fours[: len(vectors), places] @ patch.T
 
     def rmatmul(self, factors: Array, out: Array, single: bool = False) -> None:
         factors = factors.astype(np.float32 if single else np.float64, copy=False)
@@ -120,3 +124,10 @@ class PackedTile(Tile):
                 patch = buffer[: height * width].reshape(height, width)
                 kernels.unpack(self.arrays, line, place // 16, patch)
                 yield slice(line, line + height), slice(place, place + width), patch
+
+
+def _in_fours(vectors: Vectors) -> Array:
+    """The vectors in the type of their sums, and zeros to make their number a multiple of four."""
+    fours = np.zeros((len(vectors) + -len(vectors) % 4, vectors.columns.width), vectors.real)
+    fours[: len(vectors)] = vectors.padded
+    return fours

@@ -108,6 +108,35 @@ def gather(tile: PackedArrays, places: Array, out: Array) -> None:
 
 
 @_compiled
+def multiply_four(tile: PackedArrays, vectors: Array, strip: int, out: Array) -> None:
+    """`out += vectors @ tile.T` for four vectors, or fewer with spare ones, decoding a call once.
+
+    The sums within a strip, whose length is a multiple of 16, have the type of the vectors.
+    """
+    zero, length = vectors.dtype.type(0), vectors.shape[1]
+    w, x, y, z = vectors[0], vectors[1], vectors[2], vectors[3]
+    for first in range(0, length // 16, strip // 16):
+        for line in range(out.shape[1]):
+            codes, table = tile.codes[line], _table(tile, line)
+            a = b = c = d = e = f = g = h = repeat(zero)
+            for k in range(first, min(first + strip // 16, length // 16)):
+                low, at = decode(codes, 4 * k, 0, table, zero), 16 * k
+                a, b = add(a, multiply(low, load(w, at))), add(b, multiply(low, load(x, at)))
+                c, d = add(c, multiply(low, load(y, at))), add(d, multiply(low, load(z, at)))
+                high, at = decode(codes, 4 * k, 1, table, zero), at + 8
+                e, f = add(e, multiply(high, load(w, at))), add(f, multiply(high, load(x, at)))
+                g, h = add(g, multiply(high, load(y, at))), add(h, multiply(high, load(z, at)))
+            sums = total(add(a, e)), total(add(b, f)), total(add(c, g)), total(add(d, h))
+            for k in range(len(out)):
+                out[k, line] += sums[k]
+    for line in range(out.shape[1]):
+        for place in range(length // 16 * 16, length):
+            value = np.float64(entry(tile, line, place))
+            for k in range(len(out)):
+                out[k, line] += value * vectors[k, place]
+
+
+@_compiled
 def multiply_vector(tile: PackedArrays, vector: Array, out: Array) -> None:
     for line in range(len(out)):
         out[line] = dot(tile, line, 0.0, vector)

@@ -45,8 +45,8 @@ def test_cutting_and_joining(length):
     assert_array_equal(tile.columns(Columns(places, length)).as_matrix(), values[:, places])
 
 
-@pytest.mark.parametrize("n_vectors", [1, 3, 20])
-@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize("n_vectors", [1, 3, 6, 20, 35])
+@pytest.mark.parametrize("length", [*LENGTHS, 4200])
 def test_products(length, n_vectors):
     tile, values, random = example(length)
     vectors, factors = (random.standard_normal((n_vectors, size)) for size in (length, 140))
@@ -54,6 +54,8 @@ def test_products(length, n_vectors):
     some = Vectors(vectors[:, ::2], Columns(np.arange(0, length, 2), length))
     assert_allclose(tile.matmul(some), vectors[:, ::2] @ values[:, ::2].T, atol=1e-11)
     for single, error in [(False, 1e-12), (True, 1e-4)]:
+        products = tile.matmul(Vectors(vectors, single=single))
+        assert_allclose(products, vectors @ values.T, atol=10 * error)
         out = tile.zero_sums(n_vectors, length, single) + 1
         tile.rmatmul(factors, out, single)
         assert_allclose(out, 1 + factors @ values, atol=error)
