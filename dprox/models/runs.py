@@ -144,6 +144,8 @@ class Run(ExitStack):
             settings = replace(settings, checkpoint=directory)
         self._n_sessions += 1
         self._session = self.enter_context(Session(dataset, settings))
+        # The session refers back to the run, and such a cycle would keep the data's scratch alive.
+        self.callback(setattr, self, "_session", None)
         return self._session
 
     def _report(self, record: Record) -> None:

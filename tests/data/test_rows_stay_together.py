@@ -1,5 +1,8 @@
 """X, y, weights, offsets and fold labels keep their rows, however Dask produces them."""
 
+import gc
+import time
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -13,6 +16,7 @@ from sklearn import linear_model
 
 import dprox
 from dprox.data import scratch
+from dprox.data.dask import kept
 from dprox.data.opening import open_dataset
 from dprox.errors import ClusterError, DproxError, InputError
 
@@ -271,3 +275,31 @@ def test_an_error_in_a_partition_is_raised_as_it_is(anywhere):
     broken = frame().map_partitions(lambda part: part["absent"], meta=TABLE[:0]).shuffle("id")
     with pytest.raises(KeyError, match="absent"):
         lasso().fit(*parts(broken))
+
+
+@pytest.mark.parametrize("where", ["threads", "client"])
+def test_computed_chunks_are_freed_without_waiting_for_the_garbage_collector(request, where):
+    client = request.getfixturevalue("client") if where == "client" else None
+
+    def held():
+        if client is None:
+            return len(kept._SPACES)
+        keys = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+        return sum("dprox-keep" in str(key) for key in keys)
+
+    def use():
+        table = merged()
+        model = dprox.LassoCV(alphas=[ALPHA], cv=table.fold).fit(*parts(table))
+        return model.score(*parts(table))
+
+    use()  # a first call imports and compiles, which leaves frames in cycles
+    gc.collect()
+    gc.disable()
+    try:
+        use()
+        deadline = time.monotonic() + 20
+        while held() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        assert held() == 0
+    finally:
+        gc.enable()

@@ -91,6 +91,9 @@ class BlockStore:
             self._recipes.pop(index, None)
             self._borrowed.pop(index, None)
 
+    def clear(self) -> None:
+        self.forget(range(len(self.matrix.bounds)))
+
     def _compute_on_demand(self, index: int, wanted: str) -> Any:
         """What cannot be kept is computed again when it is next read."""
         recipe = self._recipes[index]

@@ -10,15 +10,20 @@ from dprox.engine.execution.block_store import BlockStore, dask_parts
 from dprox.engine.execution.threads import ThreadExecutor
 
 
-def open_dask_threads(dataset: Dataset, memory: int, threads: int) -> ThreadExecutor:
-    arrays, store = dask_parts(dataset), BlockStore(dataset.matrix, memory // (2 * threads))
-    executor = ThreadExecutor(store.stand_in(dataset, arrays), memory, threads)
-    store.cache = executor.cache
-    split = cut_graphs(arrays, dataset.matrix.bounds)
-    for index, recipe in enumerate(split.recipes):
-        store.add_recipe(index, recipe)
-    _compute_with_shared_inputs(split, store, memory, threads)
-    return executor
+class DaskThreadExecutor(ThreadExecutor):
+    def __init__(self, dataset: Dataset, memory: int, threads: int) -> None:
+        return_freed_memory()  # a shuffle may just have ended
+        arrays, store = dask_parts(dataset), BlockStore(dataset.matrix, memory // (2 * threads))
+        super().__init__(store.stand_in(dataset, arrays), memory, threads)
+        self._store, store.cache = store, self.cache
+        split = cut_graphs(arrays, dataset.matrix.bounds)
+        for index, recipe in enumerate(split.recipes):
+            store.add_recipe(index, recipe)
+        _compute_with_shared_inputs(split, store, memory, threads)
+
+    def close(self) -> None:
+        super().close()
+        self._store.clear()
 
 
 def _compute_with_shared_inputs(

@@ -30,9 +30,9 @@ def open_executor(dataset: Dataset, memory: int | str | None) -> Executor:
         return ClusterExecutor(client, dataset, None if memory is None else budget(memory))
     _, threads, nbytes = capacity(dataset.matrix, memory)
     if dask_parts(dataset):
-        from dprox.engine.execution.dask_threads import open_dask_threads
+        from dprox.engine.execution.dask_threads import DaskThreadExecutor
 
-        return open_dask_threads(dataset, nbytes, threads)
+        return DaskThreadExecutor(dataset, nbytes, threads)
     return ThreadExecutor(dataset, nbytes, threads)
 
 

@@ -59,7 +59,7 @@ class WorkerFit:
     def close(self) -> None:
         self.closed = True
         self.executor.close()
-        self.store.forget(range(len(self.store.matrix.bounds)))
+        self.store.clear()
         restore_allocator()
 
 
