@@ -41,7 +41,7 @@ class Computed:
 def compute_once(
     joint: Joint, memory: int, digests: bool = False, backwards: bool = False
 ) -> dict[str, Computed]:
-    """An eighth of `memory` stays in use. See `in_fixed_order` for `backwards`."""
+    """At most an eighth of `memory` stays in use. See `in_fixed_order` for `backwards`."""
     client, graph = active_client(), in_fixed_order(joint.graph, backwards)
     room = memory // 8 if client is None else min(memory // 8, _WORKER_BYTES)
     # A cluster computes a lost chunk again, and the digest shows whether it is still the same.
@@ -63,8 +63,10 @@ def compute_once(
 
 
 def _on_threads(graph: Graph, keys: list[Key], memory: int) -> dict[Key, tuple[Any, Summary]]:
-    chunks = zip(keys, compute_on_threads(graph, keys, memory), strict=True)
-    return {key: (DataNode(key, chunk), chunk.summary) for key, chunk in chunks}
+    chunks = dict(zip(keys, compute_on_threads(graph, keys, memory), strict=True))
+    for chunk in chunks.values():
+        chunk.leave_memory()
+    return {key: (DataNode(key, chunk), chunk.summary) for key, chunk in chunks.items()}
 
 
 def _on_cluster(client: Any, graph: Graph, keys: list[Key]) -> dict[Key, tuple[Any, Summary]]:

@@ -60,6 +60,11 @@ class KeptChunk:
         # A map of the scratch file would hold a file descriptor for as long as it is cached.
         return self._value.load().copy() if isinstance(self._value, Parked) else self._value
 
+    def leave_memory(self) -> None:
+        """Go to scratch if other chunks had to: the fit will then need all of its budget."""
+        if self._space.overflowed and not isinstance(self._value, Parked | None):
+            self._value = self._space.park(self._value) or self._value
+
     def __reduce__(self) -> tuple[Any, ...]:
         return KeptChunk, (self.load(self.summary.digest), self._name, *self._keeping)
 
@@ -69,12 +74,17 @@ class _Space:
 
     def __init__(self, memory: int) -> None:
         self._room, self._file = memory, ScratchFile(_worker_directory())
+        self.overflowed = False
 
     def keep(self, chunk: Any) -> Any | None:
         with _LOCK:
             if chunk_bytes(chunk) <= self._room:
                 self._room -= chunk_bytes(chunk)
                 return chunk
+        self.overflowed = True
+        return self.park(chunk)
+
+    def park(self, chunk: Any) -> Parked | None:
         try:
             return self._file.park(chunk)
         except OSError:
