@@ -280,10 +280,11 @@ def test_an_error_in_a_partition_is_raised_as_it_is(anywhere):
 @pytest.mark.parametrize("where", ["threads", "client"])
 def test_computed_chunks_are_freed_without_waiting_for_the_garbage_collector(request, where):
     client = request.getfixturevalue("client") if where == "client" else None
+    earlier = set(kept._SPACES)  # those of workers that other tests ran in this process
 
     def held():
         if client is None:
-            return len(kept._SPACES)
+            return len(set(kept._SPACES) - earlier)
         keys = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
         return sum("dprox-keep" in str(key) for key in keys)
 
