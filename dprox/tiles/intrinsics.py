@@ -12,6 +12,11 @@ from numba.extending import intrinsic
 
 # Sums may be reordered, which vectorises them, but NaN and infinity must still show.
 kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+# For what only other kernels call, and allocates nothing. Without wrappers for Python it compiles
+# sooner, and without reference counts threads do not contend for the arrays that they share.
+_INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+inner_kernel = njit(fastmath={"reassoc", "contract"}, error_model="numpy", **_INNER)
+ordered_inner_kernel = njit(fastmath=False, error_model="numpy", **_INNER)
 LANES = 8  # float64 values: one line of cache
 
 

@@ -7,12 +7,10 @@ a shift. They take sixteen calls at a time, and the last few one by one.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.tiles.intrinsics import inner_kernel, kernel
 from dprox.tiles.simd import add, decode, load, multiply, repeat, store, total
-
-_compiled = njit(cache=True, nogil=True, fastmath={"contract"})
 
 
 class PackedArrays(NamedTuple):
@@ -20,18 +18,18 @@ class PackedArrays(NamedTuple):
     fill: Array
 
 
-@_compiled
+@inner_kernel
 def _table(tile: PackedArrays, line: int) -> tuple[Any, ...]:
     """The value of each of PLINK's codes: both alleles A1, missing, one A1, none."""
     return np.float32(2), np.float32(tile.fill[line]), np.float32(1), np.float32(0)
 
 
-@_compiled
+@inner_kernel
 def entry(tile: PackedArrays, line: int, place: int) -> Any:
     return _table(tile, line)[tile.codes[line, place >> 2] >> 2 * (place & 3) & 3]
 
 
-@_compiled
+@inner_kernel
 def dot(tile: PackedArrays, line: int, shift: float, vector: Array) -> float:
     real, codes, table = vector.dtype.type, tile.codes[line], _table(tile, line)
     less, whole = real(shift), len(vector) // 32
@@ -47,7 +45,7 @@ def dot(tile: PackedArrays, line: int, shift: float, vector: Array) -> float:
     return result
 
 
-@_compiled
+@inner_kernel
 def accumulate(
     tile: PackedArrays, line: int, shift: float, factor: float, weight: Array | None, out: Array
 ) -> None:
@@ -64,7 +62,7 @@ def accumulate(
         out[i] += factor * (entry(tile, line, i) - less) * (1 if weight is None else weight[i])
 
 
-@_compiled
+@inner_kernel
 def moments(tile: PackedArrays, line: int, shift: float, weight: Array) -> tuple[float, float]:
     """The weighted sums of `line - shift` and of its square."""
     real, codes, table = weight.dtype.type, tile.codes[line], _table(tile, line)
@@ -82,7 +80,7 @@ def moments(tile: PackedArrays, line: int, shift: float, weight: Array) -> tuple
     return first, second
 
 
-@_compiled
+@kernel
 def unpack(tile: PackedArrays, first_line: int, first_word: int, out: Array) -> None:
     """Fill `out` with the calls from this line and from place `16 * first_word` on."""
     zero, whole = out.dtype.type(0), out.shape[1] // 16
@@ -100,14 +98,14 @@ def unpack(tile: PackedArrays, first_line: int, first_word: int, out: Array) -> 
             values[i] = entry(tile, line, 16 * first_word + i)
 
 
-@_compiled
+@kernel
 def gather(tile: PackedArrays, places: Array, out: Array) -> None:
     for line in range(len(out)):
         for k, place in enumerate(places):
             out[line, k] = entry(tile, line, place)
 
 
-@_compiled
+@kernel
 def multiply_four(tile: PackedArrays, vectors: Array, strip: int, out: Array) -> None:
     """`out += vectors @ tile.T` for four vectors, or fewer with spare ones, decoding a call once.
 
@@ -136,20 +134,20 @@ def multiply_four(tile: PackedArrays, vectors: Array, strip: int, out: Array) ->
                 out[k, line] += value * vectors[k, place]
 
 
-@_compiled
+@kernel
 def multiply_vector(tile: PackedArrays, vector: Array, out: Array) -> None:
     for line in range(len(out)):
         out[line] = dot(tile, line, 0.0, vector)
 
 
-@_compiled
+@kernel
 def add_transposed_vector(tile: PackedArrays, factors: Array, out: Array) -> None:
     for line, factor in enumerate(factors):
         if factor != 0:
             accumulate(tile, line, 0.0, factor, None, out)
 
 
-@_compiled
+@kernel
 def line_moments(
     tile: PackedArrays, weight: Array, shift: Array, first: Array, second: Array
 ) -> None:

@@ -1,0 +1,183 @@
+"""Coordinate descent on a `Model`, straight on the lines of a tile of any layout."""
+
+from typing import Any
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.tiles import extrapolation
+from dprox.tiles.extrapolation import History
+from dprox.tiles.intrinsics import kernel, ordered_inner_kernel
+from dprox.tiles.lines import accumulate, dot
+from dprox.tiles.quadratic_model import Curvature, Model, apply_curvature, best_value, total_of
+
+# The moves that an extrapolation combines. On paths over genotypes, text and dense columns, 2 take
+# up to 20% more epochs, and 10 save next to none.
+_MOVES = 5
+# The order is shuffled after an epoch whose squared steps fell by less than this. With factors
+# common to all columns, a fixed order took 4,400 epochs against 1,770. Elsewhere it is the better
+# one: on genotypes, shuffling every epoch took 460 against 385.
+_SLOW = 0.5
+
+
+def descend(
+    tile: Any, model: Model, curvature: Curvature, x: Array, threshold: float, max_epochs: int
+) -> int:
+    """Improve x in place until an epoch has no violation above the threshold; count the epochs."""
+    margins = np.zeros_like(curvature.weight)
+    pushed = np.zeros((len(x) + 1, margins.shape[1]), margins.dtype)
+    state = (
+        margins,
+        pushed,
+        np.zeros_like(x),
+        np.zeros_like(x),
+        np.arange(len(model.lines)),
+        History.empty(_MOVES, x, margins),
+    )
+    epochs: int = _descend(tile, model, curvature, x, *state, threshold, max_epochs)
+    np.clip(x, *model.form[2:], out=x)  # An extrapolation to a bound may round to beyond it.
+    return epochs
+
+
+@kernel
+def _descend(
+    tile: Any,
+    model: Model,
+    curvature: Curvature,
+    x: Array,
+    margins: Array,
+    pushed: Array,
+    subgradient: Array,
+    due: Array,
+    order: Array,
+    history: History,
+    threshold: float,
+    max_epochs: int,
+) -> int:
+    """`margins` is `Z d` for the whole move d so far, and `pushed` is `H Z d` when needed."""
+    clock, last_squares = _schedule(model, x, due), np.inf
+    for epoch in range(max_epochs):
+        slot, worst, longest, squares = epoch % len(history.system), 0.0, 0.0, 0.0
+        for k in range(len(x)):
+            if k == 0 or len(curvature.coupling):
+                apply_curvature(curvature, margins, pushed)
+            weight, move, change = (
+                curvature.weight[k],
+                history.moves[slot, k],
+                history.margins[slot, k],
+            )
+            for i in range(len(change)):
+                change[i] = pushed[k, i]
+            violation, length, own_squares, constant = _sweep(
+                tile, model, k, weight, x[k], change, move, subgradient[k], due[k], clock, order
+            )
+            _to_margins(weight, pushed[k], constant, change, margins[k])
+            worst, longest = max(worst, violation), max(longest, length)
+            squares += own_squares
+        if not worst > threshold:
+            return epoch + 1
+        if squares > _SLOW * last_squares:
+            _shuffle(order, epoch)
+        last_squares = squares
+        clock += longest
+        extrapolation.record_sweep(curvature, history, slot, subgradient, squares, pushed)
+        extrapolation.propose(history, model.form[1], subgradient)
+        apply_curvature(curvature, margins, pushed)
+        rise = extrapolation.clip(tile, model, x, pushed, history)
+        extrapolation.accept(curvature, history, slot, rise, x, margins, pushed)
+    return max_epochs
+
+
+@ordered_inner_kernel
+def _schedule(model: Model, x: Array, due: Array) -> float:
+    """Set when each coordinate is due, on a clock that adds up each epoch's longest step.
+
+    A step changes another coordinate's gradient by at most the product of their lengths in H. So a
+    coordinate at zero is left alone until the clock has used up its slack. That is a guess, since
+    many steps may add up, and the caller's exact gradient has the last word. Returns the longest
+    step that a coordinate would take now.
+    """
+    longest = 0.0
+    for k in range(len(x)):
+        for j in range(x.shape[1] - 1):
+            gradient, diagonal = model.gradient[k, j], model.diagonal[k, j]
+            step = best_value(x[k, j], gradient, diagonal, model.form, j) - x[k, j]
+            longest = max(longest, abs(step) * np.sqrt(diagonal))
+            if x[k, j] == 0 and step == 0:
+                due[k, j] = _slack(gradient, model.form, j) / np.sqrt(diagonal)
+    return longest
+
+
+@ordered_inner_kernel
+def _shuffle(order: Array, seed: int) -> None:
+    """Fisher and Yates's shuffle, from the high bits of a linear congruential generator."""
+    state = np.uint64(seed)
+    for i in range(1, len(order)):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = (state >> np.uint64(32)) * np.uint64(i + 1) >> np.uint64(32)
+        order[i], order[other] = order[other], order[i]
+
+
+@ordered_inner_kernel
+def _slack(gradient: float, form: Array, j: int) -> float:
+    """How far the gradient of a coordinate at zero must change before it moves."""
+    up = form[0, j] + gradient if form[3, j] > 0 else np.inf
+    return min(up, form[0, j] - gradient if form[2, j] < 0 else np.inf)
+
+
+@ordered_inner_kernel
+def _sweep(
+    tile: Any,
+    model: Model,
+    k: int,
+    weight: Array,
+    x: Array,
+    pushed: Array,
+    move: Array,
+    subgradient: Array,
+    due: Array,
+    clock: float,
+    order: Array,
+) -> tuple[float, float, float, float]:
+    """One epoch over margin k. It adds the weighted change of the margins to `pushed`.
+
+    That leaves out a constant, which no centred column can see, and so sparse columns stay sparse.
+    `subgradient` gets the penalty's at the new x. Returns the worst violation, the longest step
+    and the sum of the squared steps (both measured in H), and that constant.
+    """
+    lines, shift, factor, form = model.lines, model.shift, model.factor, model.form
+    centre, diagonals, first_gradient = model.centre[k], model.diagonal[k], model.gradient[k]
+    total, mass = total_of(pushed), total_of(weight)
+    constant = move[-1] = -(first_gradient[-1] + total) / diagonals[-1] if diagonals[-1] else 0.0
+    x[-1] += constant
+    worst, longest, squares = 0.0, 0.0, constant * constant * diagonals[-1]
+    for j in order:
+        move[j] = 0.0
+        if due[j] > clock:
+            continue
+        gradient, diagonal = first_gradient[j], diagonals[j]
+        if diagonal > 0:
+            gradient += factor[j] * (dot(tile, lines[j], shift[j], pushed) - centre[j] * total)
+        best = best_value(x[j], gradient, diagonal, form, j)
+        step = best - x[j]
+        subgradient[j] = -gradient - diagonal * step
+        if step != 0:
+            x[j], move[j], square = best, step, step * step * diagonal
+            worst = max(worst, abs(step) * (diagonal + form[1, j]) / model.unit[j])
+            longest, squares = max(longest, square), squares + square
+            if diagonal > 0:
+                accumulate(tile, lines[j], shift[j], step * factor[j], weight, pushed)
+                total += step * factor[j] * centre[j] * mass
+                constant -= step * factor[j] * centre[j]
+        elif best == 0:
+            due[j] = clock + _slack(gradient, form, j) / np.sqrt(diagonal)
+    return worst, np.sqrt(longest), squares, constant
+
+
+@ordered_inner_kernel
+def _to_margins(weight: Array, before: Array, constant: float, change: Array, total: Array) -> None:
+    """Turn what `_sweep` left in `change` into the margins' change, and add it to their total."""
+    real = change.dtype.type
+    for i in range(len(change)):
+        change[i] = real(constant) + ((change[i] - before[i]) / weight[i] if weight[i] else real(0))
+        total[i] += change[i]

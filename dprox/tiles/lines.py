@@ -1,0 +1,151 @@
+"""Products with single lines of a tile of any layout, for kernels that are written once.
+
+Numba picks each layout's loop by the class of the tile's `arrays`. A shift is subtracted from the
+entries that are stored, so a sparse line may have one only if it stores all its entries. The loops
+work in the type of their vector, float32 or float64, which must be contiguous.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+from numba.extending import overload
+
+from dprox.arrays import Array
+from dprox.tiles import packed_kernels
+from dprox.tiles.dense import DenseArrays
+from dprox.tiles.intrinsics import inner_kernel, kernel, ordered_inner_kernel
+from dprox.tiles.packed_kernels import PackedArrays
+from dprox.tiles.sparse_kernels import SparseArrays
+
+
+@ordered_inner_kernel
+def _less(value: Any, shift: Any) -> Any:
+    """A subtraction that the compiler may not move out of a sum, where it would cancel."""
+    return value - shift
+
+
+@inner_kernel
+def _dense_dot(tile: DenseArrays, line: int, shift: float, vector: Array) -> float:
+    real, values = vector.dtype.type, tile.values[line]
+    less, result = real(shift), real(0)
+    for i in range(len(vector)):
+        result += _less(real(values[i]), less) * vector[i]
+    return np.float64(result)
+
+
+@inner_kernel
+def _dense_accumulate(
+    tile: DenseArrays, line: int, shift: float, factor: float, weight: Array | None, out: Array
+) -> None:
+    real, values = out.dtype.type, tile.values[line]
+    less, times = real(shift), real(factor)
+    for i in range(len(out)):
+        value = times * _less(real(values[i]), less)
+        out[i] += value if weight is None else value * weight[i]
+
+
+@inner_kernel
+def _dense_moments(
+    tile: DenseArrays, line: int, shift: float, weight: Array
+) -> tuple[float, float]:
+    real, values = weight.dtype.type, tile.values[line]
+    less, first, second = real(shift), real(0), real(0)
+    for i in range(len(weight)):
+        value = _less(real(values[i]), less)
+        first, second = first + weight[i] * value, second + weight[i] * value * value
+    return np.float64(first), np.float64(second)
+
+
+@inner_kernel
+def _sparse_dot(tile: SparseArrays, line: int, shift: float, vector: Array) -> float:
+    real, (data, indices, indptr) = vector.dtype.type, tile
+    less, result = real(shift), real(0)
+    for k in range(np.uintp(indptr[line]), np.uintp(indptr[line + 1])):
+        result += _less(real(data[k]), less) * vector[np.uintp(indices[k])]
+    return np.float64(result)
+
+
+@inner_kernel
+def _sparse_accumulate(
+    tile: SparseArrays, line: int, shift: float, factor: float, weight: Array | None, out: Array
+) -> None:
+    real, (data, indices, indptr) = out.dtype.type, tile
+    less, times = real(shift), real(factor)
+    for k in range(np.uintp(indptr[line]), np.uintp(indptr[line + 1])):
+        i, value = np.uintp(indices[k]), times * _less(real(data[k]), less)
+        out[i] += value if weight is None else value * weight[i]
+
+
+@inner_kernel
+def _sparse_moments(
+    tile: SparseArrays, line: int, shift: float, weight: Array
+) -> tuple[float, float]:
+    real, (data, indices, indptr) = weight.dtype.type, tile
+    less, first, second = real(shift), real(0), real(0)
+    for k in range(np.uintp(indptr[line]), np.uintp(indptr[line + 1])):
+        value = _less(real(data[k]), less)
+        weighted = value * weight[np.uintp(indices[k])]
+        first, second = first + weighted, second + weighted * value
+    return np.float64(first), np.float64(second)
+
+
+def _by_layout(dense: Any, sparse: Any, packed: Any) -> Callable[..., Any]:
+    """One function that calls the loop for the layout of its first argument."""
+    loops = {DenseArrays: dense, SparseArrays: sparse, PackedArrays: packed}
+
+    def call(tile: Any, *arguments: Any) -> Any:
+        raise TypeError("only compiled code can call this")
+
+    @overload(call, strict=False, jit_options=cast(Any, {"_nrt": False}))
+    def compile_call(tile, *arguments):  # type: ignore[no-untyped-def]
+        loop = loops[tile.instance_class]
+        return lambda tile, *arguments: loop(tile, *arguments)
+
+    return call
+
+
+# `(line - shift) @ vector`
+dot = _by_layout(_dense_dot, _sparse_dot, packed_kernels.dot)
+# `out += factor * weight * (line - shift)`, where the weight may be None
+accumulate = _by_layout(_dense_accumulate, _sparse_accumulate, packed_kernels.accumulate)
+# The weighted sums of `line - shift` and of its square
+moments = _by_layout(_dense_moments, _sparse_moments, packed_kernels.moments)
+
+
+def single_rounding(tile: Any, length: int) -> float | None:
+    """A bound on the error of a float32 `dot`, as a share of the sum of its terms' sizes.
+
+    None for the layouts that memory holds back, where float32 saves little. A packed line adds
+    into 32 sums, and each term is rounded a few more times before and after that.
+    """
+    return (length / 32 + 8) * 2.0**-23 if isinstance(tile, PackedArrays) else None
+
+
+@kernel
+def products(tile: Any, lines: Array, shift: Array, vectors: Array) -> Array:
+    """`vectors @ (tile[lines] - shift).T`."""
+    out = np.empty((len(vectors), len(lines)))
+    for at, line in enumerate(lines):
+        for k in range(len(vectors)):
+            out[k, at] = dot(tile, line, shift[at], vectors[k])
+    return out
+
+
+@kernel
+def add_combinations(tile: Any, lines: Array, shift: Array, factors: Array, out: Array) -> None:
+    """`out += factors @ (tile[lines] - shift)`."""
+    for at, line in enumerate(lines):
+        for k in range(len(out)):
+            if factors[k, at] != 0:
+                accumulate(tile, line, shift[at], factors[k, at], None, out[k])
+
+
+@kernel
+def weighted_moments(tile: Any, lines: Array, shift: Array, weights: Array) -> Array:
+    """The two `moments`, as 2 x weights x lines."""
+    out = np.empty((2, len(weights), len(lines)))
+    for at, line in enumerate(lines):
+        for k in range(len(weights)):
+            out[0, k, at], out[1, k, at] = moments(tile, line, shift[at], weights[k])
+    return out

@@ -1,0 +1,85 @@
+"""A penalised quadratic model on the lines of a tile, and what is computed of one coordinate.
+
+With Z the centred and scaled columns and the intercept's, and H the rows' curvature, the model of
+a move d from x is
+
+    <gradient, d> + <Z d, H Z d> / 2 + penalty(x + d).
+
+Only `Z d` and H are held in the working type, so float32 rounds the move and not x.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.tiles.intrinsics import inner_kernel, kernel, ordered_inner_kernel
+
+
+class Curvature(NamedTuple):
+    """For each row, H is a matrix over its margins. The arrays are margins x rows."""
+
+    weight: Array  # the diagonal
+    coupling: Array  # elsewhere H is `-coupling[k] * coupling[l]`; empty if that is zero
+
+
+class Model(NamedTuple):
+    """For margin k, column j of Z is `(tile[lines[j]] - shift[j] - centre[k, j]) * factor[j]`.
+
+    A column's weighted mean must be zero, unless its centre is. Arrays over the coordinates have
+    one more entry than there are lines, for the intercept.
+    """
+
+    lines: Array
+    shift: Array
+    factor: Array
+    centre: Array
+    diagonal: Array  # margins x coordinates: Z's weighted squares; 0 if the loss ignores it
+    gradient: Array  # margins x coordinates
+    form: Array  # 4 x coordinates: the fields of a `CoordinateForm`
+    unit: Array  # for each coordinate, what its KKT violation is measured against
+
+
+@inner_kernel
+def apply_curvature(curvature: Curvature, margins: Array, out: Array) -> None:
+    """Put `H @ margins` into the first rows of `out`, which has one more for scratch."""
+    (weight, coupling), mixed = curvature, out[-1]
+    for k in range(len(weight)):
+        for i in range(len(mixed)):
+            out[k, i] = weight[k, i] * margins[k, i]
+    for k in range(len(coupling)):
+        for i in range(len(mixed)):
+            mixed[i] = coupling[k, i] * margins[k, i] + (mixed[i] if k else out.dtype.type(0))
+    for k in range(len(coupling)):
+        for i in range(len(mixed)):
+            out[k, i] -= coupling[k, i] * (mixed[i] - coupling[k, i] * margins[k, i])
+
+
+@ordered_inner_kernel
+def best_value(x: float, gradient: float, diagonal: float, form: Array, j: int) -> float:
+    """The minimiser along coordinate j."""
+    l1, l2, lower, upper = form[0, j], form[1, j], form[2, j], form[3, j]
+    if diagonal + l2 <= 0:
+        return min(max(0.0 if l1 > 0 else x, lower), upper)
+    pull = diagonal * x - gradient
+    shrunk: float = np.copysign(max(abs(pull) - l1, 0.0), pull) / (diagonal + l2) + 0.0
+    return min(max(shrunk, lower), upper)
+
+
+@kernel
+def worst_violation(x: Array, gradient: Array, diagonal: Array, form: Array, unit: Array) -> float:
+    """The largest KKT violation, in its `unit`. `diagonal` is one guess for all the margins."""
+    worst = 0.0
+    for k in range(len(x)):
+        for j in range(x.shape[1]):
+            step = best_value(x[k, j], gradient[k, j], diagonal[j], form, j) - x[k, j]
+            worst = max(worst, abs(step) * (diagonal[j] + form[1, j]) / unit[j])
+    return worst
+
+
+@inner_kernel
+def total_of(values: Array) -> float:
+    result = 0.0
+    for i in range(len(values)):
+        result += values[i]
+    return result
