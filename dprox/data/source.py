@@ -10,8 +10,6 @@ from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.tiles.base import Tile
-from dprox.tiles.dense import DenseTile
-from dprox.tiles.sparse import SparseTile
 
 Matrix: TypeAlias = Array | csr_array
 Lines: TypeAlias = Any  # a `Matrix` or a `Tile`: each source says which
@@ -41,6 +39,10 @@ class Source(ABC):
 
     @property
     def tile_type(self) -> type[Tile]:
+        # These load Numba, which a process that only converts tables should not have to hold.
+        from dprox.tiles.dense import DenseTile
+        from dprox.tiles.sparse import SparseTile
+
         return SparseTile if self.sparse else DenseTile
 
     @abstractmethod

@@ -25,6 +25,7 @@ TYPED = {
     "dates": (TIMES.dt.date, np.floor(DAYS)),
     "zoned": (TIMES.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"), DAYS),
     "whole days": (SPANS.dt.floor("D"), np.floor(DAYS)),
+    "durations as Python prints them": (SPANS.map(lambda span: str(span.to_pytimedelta())), DAYS),
     "times of day": (TIMES.dt.time, DAYS % 1),
     "text": (TIMES.dt.strftime("%Y-%m-%dT%H:%MZ"), DAYS),
     **{f"times in {unit}": (TIMES.dt.as_unit(unit), DAYS) for unit in ("s", "ns")},
@@ -110,3 +111,11 @@ def test_an_encoding_of_version_1_reads_as_it_did(tmp_path):
     for name in ("t.csv", "t.parquet"):
         [rows] = read_rows(open_table(tmp_path / name, ["n"], 10**9, encoding.version), encoding)
         assert encoding.matrix(rows.numbers, rows.texts).tolist() == [[10, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    "cell", ["Mon, 01 Jan 2024 10:00:00 GMT", "Mon Jan  1 10:00:00 2024", "20240101T100000Z"]
+)
+def test_other_spellings_of_a_timestamp_do_not_become_levels(converted, cell):
+    with pytest.raises(InputError, match="is a date"):
+        converted(column([cell, cell.replace("2024", "2025")] * 3))

@@ -3,6 +3,8 @@
 import bz2
 import gzip
 import io
+import subprocess
+import sys
 import tempfile
 import zipfile
 
@@ -242,3 +244,30 @@ def test_a_part_in_another_compression_is_not_left_out(converted, tmp_path):
         FRAME.to_csv(tmp_path / "t" / name, index=False)
     with pytest.raises(InputError, match=r"2\.csv\.xz is compressed with xz"):
         converted(tmp_path / "t")
+
+
+def test_parquet_parts_without_a_suffix_are_read_and_zipped_parts_refused(converted, tmp_path):
+    (folder := tmp_path / "t").mkdir()
+    for name in ("000000_0", "000001_0.parquet"):
+        FRAME.to_parquet(folder / name)
+    (folder / "README").write_text("Two parts.")
+    assert converted(folder).y.tolist() == [5, 6, 7, 8] * 2
+    FRAME.to_csv(folder / "2.csv.zip", index=False)
+    with pytest.raises(InputError, match=r"2\.csv\.zip is a zip archive"):
+        converted(folder)
+
+
+def test_a_folder_of_notes_is_no_iceberg_table(converted, tmp_path):
+    (tmp_path / "metadata").mkdir()
+    (tmp_path / "metadata" / "data.metadata.json").write_text("{}")
+    assert converted(CSV).y.tolist() == [5, 6, 7, 8]
+
+
+def test_spaces_as_separators_are_named(converted):
+    with pytest.raises(InputError, match=r"starts with 'a y'\..*not spaces"):
+        converted("a y\n1 2\n3 4\n")
+
+
+def test_conversion_does_not_load_numba():
+    code = "import sys, dprox.conversion; assert 'numba' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

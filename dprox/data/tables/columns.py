@@ -27,9 +27,12 @@ MAX_LEVELS = 1_000_000
 
 _FORMATTED_NUMBER = re.compile(r"[-+\u2212($€£¥\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£¥)\s]*")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 _LOCAL_DATE = re.compile(
+    rf"(?:{_WEEKDAY},? )?"
     rf"(\d\d?([/-])\d\d?\2(\d\d){{1,2}}|\d\d?\.\d\d?\.\d{{4}}|\d\d\.\d\d\.\d\d|\d{{4}}-\d\d?-\d\d?"
-    rf"|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([ T,].*)?",
+    rf"|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}|{_MONTH} +\d\d?,? (\d{{4}}|\d\d:\d\d:\d\d)"
+    rf"|\d{{8}}T\d{{4,6}}\S*)([ T,].*)?",
     re.IGNORECASE,
 )
 
@@ -117,7 +120,8 @@ class Levels:
             place, level = self._first_text
             raise InputError(
                 f"{place}: {level[:40]!r} is a date, but not in ISO form. Write dates as "
-                "2024-01-31, --drop the column, or name it with --categorical."
+                "2024-01-31 or 2024-01-31T09:30:00Z, --drop the column, or name it with "
+                "--categorical."
             )
         if self._first_text and mostly(_FORMATTED_NUMBER):
             raise InputError(stray_text(*self._first_text))

@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 _DATE = r"\d{4}(-\d\d-\d\d|/\d\d?/\d\d?)"
 _CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
 _ZONE = r"Z| UTC| ?[-+]\d\d(:?\d\d)?"
-_DURATION = rf"-?\d+ days?( \+?{_CLOCK})?|\d\d+:\d\d:\d\d(\.\d+)?"  # as pandas writes it, or a time
+# As pandas and Python write a duration, or a time of day.
+_DURATION = rf"-?\d+ days?(,? \+?{_CLOCK})?|\d+:\d\d:\d\d(\.\d+)?"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -37,5 +38,5 @@ def days_sql(column: str, sql_type: str, arrow_type: pa.DataType | None = None) 
         WHEN regexp_full_match({text}, '{_DATE}[T ]{_CLOCK}({_ZONE})')
             THEN epoch(try_cast(regexp_replace({text}, ' ([-+])', '\\1') AS TIMESTAMPTZ))
         WHEN regexp_full_match({text}, '{_DURATION}')
-            THEN epoch(try_cast(replace({text}, '+', '') AS INTERVAL))
+            THEN epoch(try_cast(translate({text}, '+,', '') AS INTERVAL))
     END / 86400"""

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from urllib.parse import unquote
 
 from dprox.data.tables.base import listing, tidy
-from dprox.data.tables.formats import KINDS, is_empty, suffix_of
+from dprox.data.tables.formats import KINDS, is_empty, is_parquet, suffix_of
 from dprox.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -21,12 +21,12 @@ Location: TypeAlias = str | os.PathLike[str]
 _FITTED_IN_PLACE = (".zip", ".zarr", ".vcz", ".npz", ".bed", ".bim", ".fam")
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 _NULL_FOLDERS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
-_COMPRESSED = (".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".snappy", ".deflate")
+_COMPRESSED = (".zip", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".snappy", ".deflate")
 # These formats keep superseded files, and only their logs say which rows are live.
 _TABLE_LOGS = {
     "a Delta Lake": "_delta_log",
     "a Hudi": ".hoodie",
-    "an Iceberg": "metadata/*.metadata.json",
+    "an Iceberg": "metadata/[v0-9]*.metadata.json",
 }
 
 
@@ -127,9 +127,12 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 
 def _is_part(path: Path) -> bool:
-    """Parts in an unsupported compression count, so that they are refused and not left out."""
+    """Parts in an unsupported compression count, so that they are refused and not left out.
+
+    So do the Parquet files of Hive and Athena, which have no suffix.
+    """
     unpacked = path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
-    return suffix_of(unpacked) in KINDS
+    return suffix_of(unpacked) in KINDS or (not path.suffix and path.is_file() and is_parquet(path))
 
 
 def _refuse_logged_tables(files: list[Path]) -> None:

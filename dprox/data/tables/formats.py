@@ -60,10 +60,14 @@ def is_gzipped(path: Path) -> bool:
     return _start(path).startswith(b"\x1f\x8b")
 
 
+def is_parquet(path: Path) -> bool:
+    return _start(path).startswith(b"PAR1\x15")
+
+
 def kind_of(path: Path) -> str:
     """One of the values of `KINDS`. LIBSVM files and Hive's parts have no telling suffix."""
     start, suffix = _start(path), suffix_of(path)
-    if start.startswith(b"PAR1\x15"):
+    if is_parquet(path):
         return "parquet"
     named = [name for name, (suffixes, _) in _UNSUPPORTED.items() if suffix in suffixes.split()]
     named += [name for name, (_, starts) in _UNSUPPORTED.items() if start.startswith(starts)]

@@ -80,7 +80,7 @@ def _find_header(
                 return start, mark
             alone = alone or (start, mark)
         if len(widest) < 2:
-            widest = max(([cell for cell in split if cell] for split in splits.values()), key=len)
+            widest = max(widest, *(list(filter(None, split)) for split in splits.values()), key=len)
     if alone:
         return alone
     raise _no_column(path, wanted[0], widest)
@@ -88,6 +88,8 @@ def _find_header(
 
 def _no_column(path: Path, name: str, first: list[str], among_data: bool = False) -> InputError:
     message = f"{path} has no column {name!r}. It starts with {listing(first)}."
+    if len(first) == 1 and name in first[0].replace('"', "").split():
+        return InputError(f"{message} Separate columns by commas, semicolons or tabs, not spaces.")
     if any(map(_is_number, first)) or (among_data and not name.isdigit()):
         return InputError(f"{message} It seems to have no header: add a line of column names.")
     return InputError(message + (" Give a name, not a position." if name.isdigit() else ""))
