@@ -19,11 +19,11 @@ from dprox.cli.progress import logger, note
 from dprox.cli.summary import class_labels
 from dprox.data.opening import open_dataset, open_features
 from dprox.data.source import Dataset
-from dprox.data.traits import FAM
+from dprox.data.traits import FAM, TRAIT
 from dprox.errors import InputError
 from dprox.models.files import read_fitted
 from dprox.models.fitted import Fitted, Predictor
-from dprox.models.inputs import open_with_trait
+from dprox.models.inputs import open_as_coded, open_with_trait
 from dprox.models.margins import Margins
 from dprox.models.outputs import Outputs, chosen_class, has_link
 from dprox.models.scores import Scores
@@ -52,7 +52,7 @@ def _margins(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator
     if arguments.target is None:
         dataset = _with_fitted_target(model, arguments.data[0])
     else:
-        dataset = open_dataset(arguments.data[0], target=arguments.target)
+        dataset = open_as_coded(arguments.data[0], arguments.target, model.encoding_)
     first = (dataset.encoding or {}).get("first_index")
     if first is not None and first != (model.encoding_ or {}).get("first_index", first):
         raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
@@ -63,15 +63,16 @@ def _with_fitted_target(model: Fitted, location: str) -> Dataset:
     """The data with the target that the model was fitted to, or else with none."""
     fitted = model.encoding_ or {}
     try:
-        if dataset := open_with_trait(location, model.encoding_):
-            return dataset
+        dataset = open_with_trait(location, model.encoding_)
     except InputError as error:
         return _unscored(open_features(location), str(error))
     unrecorded = Predictor(model).from_first_release and not fitted
-    dataset = (open_dataset if unrecorded or fitted.get("kind") == FAM else open_features)(location)
+    dataset = dataset or (open_dataset if unrecorded else open_features)(location)
     stored = dataset.encoding or {}
     if unrecorded and stored.get("kind") == FAM:
         note("The model does not record its target. The scores are for the fam file's phenotype.")
+    if fitted.get("kind") == TRAIT:
+        return dataset
     wanted = "the fam file's phenotype" if fitted.get("kind") == FAM else fitted.get("target")
     if wanted and (found := stored.get("target")) and found.casefold() != wanted.casefold():
         return _unscored(dataset, f"The model's target is {wanted}, but the data's is {found}.")

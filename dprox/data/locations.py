@@ -24,27 +24,34 @@ _PLINK = (".bed", ".bim", ".fam")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".ods")  # these are zip files too
 
 
-def open_location(location: str, target: str | None, labelled: bool) -> Dataset:
-    """If `labelled`, a target that comes with the data by default is wanted."""
+def open_location(
+    location: str, target: str | None, labelled: bool, zero_is_missing: bool | None = None
+) -> Dataset:
+    """If `labelled`, a target that comes with the data by default is wanted.
+
+    `zero_is_missing` is the coding of a model's phenotype; see `parse_trait`.
+    """
     location = os.path.expanduser(location)
-    if "://" not in location and (dataset := _open_file(location, target, labelled)):
+    if "://" not in location and (
+        dataset := _open_file(location, target, labelled, zero_is_missing)
+    ):
         return dataset
     if (parts := split_member(location)) and (root := _anndata_at(parts[0])) is not None:
         with reading_members(root):
             return open_anndata(root, parts[1], target)
-    return open_zarr_node(open_node(location), target)
+    return open_zarr_node(open_node(location), target, zero_is_missing)
 
 
-def open_zarr_node(node: Any, target: str | None) -> Dataset:
+def open_zarr_node(node: Any, target: str | None, zero_is_missing: bool | None = None) -> Dataset:
     with reading_members(node):
-        return _open_by_kind(node, target)
+        return _open_by_kind(node, target, zero_is_missing)
 
 
-def _open_by_kind(node: Any, target: str | None) -> Dataset:
+def _open_by_kind(node: Any, target: str | None, zero_is_missing: bool | None) -> Dataset:
     if is_store(node):
         return open_store_group(node, target)
     if is_vcf(node):
-        return open_vcf(node, target)
+        return open_vcf(node, target, zero_is_missing)
     if is_anndata(node):
         return open_anndata(node, "X", target)
     if parts := split_member(node.path):
@@ -54,13 +61,15 @@ def _open_by_kind(node: Any, target: str | None) -> Dataset:
     return bare(open_zarr_matrix(node), target)
 
 
-def _open_file(path: str, target: str | None, labelled: bool) -> Dataset | None:
+def _open_file(
+    path: str, target: str | None, labelled: bool, zero_is_missing: bool | None
+) -> Dataset | None:
     """The formats other than Zarr."""
     prefix, suffix = os.path.splitext(path)
     if suffix in _PLINK:
-        return open_plink(prefix, target, labelled)
+        return open_plink(prefix, target, labelled, zero_is_missing)
     if not os.path.exists(path) and os.path.isfile(path + ".bed"):
-        return open_plink(path, target, labelled)
+        return open_plink(path, target, labelled, zero_is_missing)
     if os.path.isdir(path) and needs_conversion(path):
         raise InputError(
             f"cannot open {path} as a Zarr store: `dprox convert` makes one from a folder of tables"

@@ -7,10 +7,15 @@ from dprox.data.source import Dataset
 TRAIT, FAM = "trait", "fam"  # kinds of encoding: a named column, and a fam file's phenotype
 
 
-def with_trait_name(dataset: Dataset, name: str, lookups: list[str] | None = None) -> Dataset:
-    """`lookups` are the targets, in order of preference, that give this trait in other data."""
+def with_trait_name(
+    dataset: Dataset, name: str, lookups: list[str] | None = None, **coding: bool
+) -> Dataset:
+    """`lookups` are the targets, in order of preference, that give this trait in other data.
+
+    `coding` says how its values were read, so that those of other data are read alike.
+    """
     lookups = [name] if lookups is None else lookups
-    return replace(dataset, encoding={"kind": TRAIT, "target": name, "lookups": lookups})
+    return replace(dataset, encoding={"kind": TRAIT, "target": name, "lookups": lookups, **coding})
 
 
 def without_trait_name(dataset: Dataset) -> Dataset:

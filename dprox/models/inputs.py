@@ -1,15 +1,16 @@
 """Opening what a user passes to `fit`, `predict` and `score`."""
 
+import os
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.foreign import is_dask
+from dprox.data.foreign import is_dask, library
 from dprox.data.opening import open_dataset
 from dprox.data.source import Dataset
-from dprox.data.traits import TRAIT, without_trait_name
+from dprox.data.traits import FAM, TRAIT, without_trait_name
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.models.warning import warn
@@ -48,17 +49,32 @@ def open_labelled(
     return dataset
 
 
+def open_as_coded(X: Any, target: str | None, encoding: dict[str, Any] | None) -> Dataset:
+    """A phenotype is read as the model's was: a few samples may not show what 0 stands for."""
+    zero_is_missing = (encoding or {}).get("zero_is_missing")
+    is_path = isinstance(X, str | os.PathLike)
+    if zero_is_missing is None or not (is_path or library(X) == "zarr"):
+        return open_dataset(X, target=target)
+    from dprox.data.locations import open_location, open_zarr_node
+
+    if is_path:
+        return open_location(os.fspath(X), target, True, zero_is_missing)
+    return open_zarr_node(X, target, zero_is_missing)
+
+
 def open_with_trait(X: Any, encoding: dict[str, Any] | None) -> Dataset | None:
-    """The data with the trait that a model was fitted to, or None if that has no name.
+    """The data with the trait that a model was fitted to, or None if it records none.
 
     Data that is open already keeps the target that was chosen for it.
     """
-    if encoding is None or encoding.get("kind") != TRAIT or isinstance(X, Dataset):
+    if encoding is None or encoding.get("kind") not in (TRAIT, FAM) or isinstance(X, Dataset):
         return None
+    if encoding["kind"] == FAM:
+        return open_as_coded(X, None, encoding)
     causes = []
     for target in encoding["lookups"]:
         try:
-            return open_dataset(X, target=target)
+            return open_as_coded(X, target, encoding)
         except InputError as error:
             causes.append(str(error).rstrip("."))
     cause = "; ".join(causes) or "it came from a table without identifiers or a header"

@@ -134,3 +134,26 @@ def test_archives_and_stores_are_scored_against_the_fitted_column(dprox, houses)
     outcome = dprox("predict prices noise.zarr --out q.csv --json")
     assert outcome.json["n_scored"] == 0
     assert "target is price, but the data's is noise" in outcome.err
+
+
+@pytest.mark.filterwarnings("ignore:.*have no value")
+@pytest.mark.parametrize("target", ["", "--target t"])
+@pytest.mark.parametrize(
+    ("trained", "cohort", "kept"), [([1, 2], [0, 1], [1]), ([0, 1, 2, 3], [0, 1, 2], [0, 1, 2])]
+)
+def test_zero_means_what_it_meant_in_training(dprox, target, trained, cohort, kept):
+    for name, rows, values in (("train", TRAIN, trained), ("test", TEST, cohort)):
+        pairs = list(zip(rows, np.resize(values, len(rows)), strict=True))
+        Path(f"{name}.fam").write_text("".join(f"0 p{row} 0 0 0 {t}\n" for row, t in pairs))
+        Path(f"{name}.pheno").write_text("IID t\n" + "".join(f"p{row} {t}\n" for row, t in pairs))
+    dprox(f"fit train.bed {target} --loss squared --alpha 0.02 --out m")
+    model, truth = load("m"), np.resize(cohort, len(TEST))
+    errors = (model.predict("test.bed") - truth)[np.isin(truth, kept)]
+    for option in {"", target}:
+        scores = dprox(f"predict m test.bed {option} --out p.csv --overwrite --json").json
+        assert (scores["n_scored"], scores["mse"]) == (
+            len(errors),
+            pytest.approx(np.mean(errors**2)),
+        )
+    if len(kept) > 1:
+        assert model.score("test.bed") == pytest.approx(1 - np.mean(errors**2) / truth.var())

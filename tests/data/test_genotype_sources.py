@@ -181,12 +181,37 @@ def numbered(bed, ids):
         "eid,rank,mass\n4,1,4.5\n3,2,3.5\n2,3,2.5\n1,4,1.5\n",
         ",mass\n0,1.5\n1,2.5\n2,3.5\n3,4.5\n",
         ",mass\n4,4.5\n3,3.5\n2,2.5\n1,1.5\n",
+        "Unnamed: 0,mass\n0,1.5\n1,2.5\n2,3.5\n3,4.5\n",
+        "index,mass\n0,1.5\n1,2.5\n2,3.5\n3,4.5\n",
+        "FID,mass\n4,4.5\n3,3.5\n2,2.5\n1,1.5\n",
+        "mouse,mass\n5,9\n4,4.5\n3,3.5\n2,2.5\n1,1.5\n",
     ],
 )
 def test_numeric_identifiers_are_matched_as_pandas_writes_them(bed, tmp_path, text):
     numbered(bed, [1, 2, 3, 4])
     (tmp_path / "t.csv").write_text(text)
     assert trait(open_dataset(bed, target=f"{tmp_path}/t.csv:mass")) == [1.5, 2.5, 3.5, 4.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        (",mass\n3,4.5\n2,3.5\n1,2.5\n0,1.5\n", ""),
+        ("rank,eid,mass\n1,54,4.5\n2,53,3.5\n3,52,2.5\n4,51,1.5\n", "eid"),
+        ("mouse,mass\n54,4.5\n-1,3.5\n52,2.5\n51,1.5\n", "mouse"),
+        ("mouse,mass\n1.4E+11,4.5\n1.3E+11,3.5\n1.2E+11,2.5\n1.1E+11,1.5\n", "mouse"),
+    ],
+)
+def test_numbers_that_are_not_the_samples_are_refused(bed, tmp_path, text, column):
+    numbered(bed, [1, 2, 3, 4])
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match=f"column '{column}' seems to identify its rows"):
+        open_dataset(bed, target=f"{tmp_path}/t.csv:mass")
+
+
+def test_a_spreadsheets_missing_value_is_no_class(bed, tmp_path):
+    (tmp_path / "set.pheno").write_text("IID coat\ns0 red\ns1 #N/A\ns2 NULL\ns3 grey\n")
+    assert trait(open_dataset(bed, target="coat")) == ["red", None, None, "grey"]
 
 
 @pytest.mark.parametrize("column", ["1", "2", "3"])

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from dprox.errors import InputError
 
 _SUFFIXES = (".pheno", ".pheno.txt", ".phe")
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_SPLITTING = "split by commas (.csv), tabs (.tsv) or white space (other files)"
 
 
 def read_fields(path: str) -> Array:
@@ -37,11 +39,21 @@ def read_fields(path: str) -> Array:
     try:
         return np.loadtxt(lines, object, None, delimiter, ndmin=2, quotechar='"')
     except ValueError as error:
-        raise InputError(f"cannot read {path}: {str(error).partition('; use')[0]}") from error
+        cause = str(error).partition("; use")[0]
+        raise InputError(f"cannot read {path}: {cause}. Fields are {_SPLITTING}") from error
 
 
-def parse_trait(fields: Array, name: str) -> tuple[Array, Array]:
-    """The values and which are present, by PLINK's rules: -9 is missing, as is 0 among 1 and 2."""
+class Trait(NamedTuple):
+    values: Array
+    present: Array
+    zero_is_missing: bool
+
+
+def parse_trait(fields: Array, name: str, zero_is_missing: bool | None) -> Trait:
+    """By PLINK's rules -9 is missing, as is 0 in a trait of controls (1) and cases (2).
+
+    The values tell whether it is such a trait, unless a model says so with `zero_is_missing`.
+    """
     present = ~np.isin(np.strings.lower(fields), MISSING_WORDS)
     values, numeric = np.zeros(len(fields)), np.zeros(len(fields), bool)
     for row in np.flatnonzero(present):
@@ -52,12 +64,16 @@ def parse_trait(fields: Array, name: str) -> tuple[Array, Array]:
         labels = np.unique(fields[stray])
         if (numeric & present).any() or any(label.lstrip("+-")[:1].isdigit() for label in labels):
             raise InputError(f"{name} has {str(fields[stray][0])!r}, which is not a number")
-        return fields, present
+        return Trait(fields, present, False)
     levels = set(values[present].tolist())
-    return values, present & (values != 0) if levels in ({0, 1, 2}, {0, 2}, {0}) else present
+    if zero_is_missing is None or not levels <= {0, 1, 2}:
+        zero_is_missing = levels <= {0, 1, 2} and levels not in ({0, 1}, {1})
+    return Trait(values, present & (values != 0) if zero_is_missing else present, zero_is_missing)
 
 
-def with_table_trait(dataset: Dataset, target: str, prefix: str, samples: Array) -> Dataset:
+def with_table_trait(
+    dataset: Dataset, target: str, prefix: str, samples: Array, zero_is_missing: bool | None
+) -> Dataset:
     """`target` is "FILE:COLUMN", or a column of the table that is named like the genotypes.
 
     `samples` has a row of identifiers for each sample: its own, after its family's if any.
@@ -80,12 +96,12 @@ def with_table_trait(dataset: Dataset, target: str, prefix: str, samples: Array)
         refuse_other_ids(header, rows, others, samples, path)
         fields = rows[:, at]
     name = f"column {column!r} of {path}"
-    dataset = with_target(dataset, *parse_trait(fields, name), name)
-    if column == target:
-        return with_trait_name(dataset, column)
+    trait = parse_trait(fields, name, zero_is_missing)
+    dataset = with_target(dataset, trait.values, trait.present, name)
     # Other samples can be looked up in this table only if it has identifiers, and in another
     # table only if the column has a name.
-    return with_trait_name(dataset, column, [target] * bool(ids) + [column] * bool(header))
+    lookups = None if column == target else [target] * bool(ids) + [column] * bool(header)
+    return with_trait_name(dataset, column, lookups, zero_is_missing=trait.zero_is_missing)
 
 
 def _locate(target: str, prefix: str) -> tuple[str, str]:
@@ -108,7 +124,7 @@ def _position(column: str, names: list[str], path: str) -> int:
             return found[0]
     raise InputError(
         f"{path} has no single column {column!r}; its traits are {names}. Its first line should be "
-        "the header, split by commas (.csv), tabs (.tsv) or white space (other files)"
+        f"the header, {_SPLITTING}"
     )
 
 

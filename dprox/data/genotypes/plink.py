@@ -23,19 +23,22 @@ _HEADER = b"\x6c\x1b\x01"  # the last byte says that each variant's calls lie to
 _LOW_BITS = np.uint32(0x01010101)  # of four bytes
 
 
-def open_plink(prefix: str, target: str | None, labelled: bool) -> Dataset:
+def open_plink(
+    prefix: str, target: str | None, labelled: bool, zero_is_missing: bool | None
+) -> Dataset:
     """Counts of allele A1. If `labelled`, the target is by default the fam file's phenotype."""
     family = _columns(prefix + ".fam", 6).astype(str)
     dataset = open_variants(prefix, len(family))
     if target is not None:
-        return with_table_trait(dataset, target, prefix, family[:, :2])
+        return with_table_trait(dataset, target, prefix, family[:, :2], zero_is_missing)
     if not labelled:
         return dataset
     name = f"the phenotype column of {prefix}.fam"
-    values, present = parse_trait(family[:, 5], name)
-    if not present.any():
+    trait = parse_trait(family[:, 5], name, zero_is_missing)
+    if not trait.present.any():
         return dataset
-    return replace(with_target(dataset, values, present, name), encoding={"kind": FAM})
+    encoding = {"kind": FAM, "zero_is_missing": trait.zero_is_missing}
+    return replace(with_target(dataset, trait.values, trait.present, name), encoding=encoding)
 
 
 def open_variants(prefix: str, samples: int, keep_excluded: bool = False) -> Dataset:

@@ -11,21 +11,23 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.errors import InputError
 
-MISSING_WORDS = ("", ".", "na", "nan", "none", "n/a")
+MISSING_WORDS = ("", ".", "na", "nan", "none", "n/a", "#n/a", "null", "?")
 ID_NAMES = ("iid", "sample_id")
 _OTHER_ID_NAME = re.compile(
     r"(?i:(.*[\W_])?[efi]?id|(sample|subject|participant|patient|individual)(id|[\W_]?name)?)"
     r"|.*[a-z]I[Dd]"
 )
-_WHOLE = re.compile(r"(\d+)(\.0*)?")
+_ROW_LABEL_NAMES = ("", "Unnamed: 0", "index")  # as R and pandas call them
 
 
 def without_row_numbers(header: list[str], rows: Array, samples: Array) -> tuple[list[str], Array]:
-    """pandas and R write a first column without a name, which counts the rows from 0 or 1."""
-    if header[:1] != [""] or len(header) == 1 or set(rows[:, 0]) == set(samples[:, -1]):
+    """pandas and R write a first column that counts the rows from 0 or 1."""
+    if len(header) < 2 or header[0] not in _ROW_LABEL_NAMES:
         return header, rows
-    counts = [list(map(str, range(first, first + len(rows)))) for first in (0, 1)]
-    return (header[1:], rows[:, 1:]) if rows[:, 0].tolist() in counts else (header, rows)
+    labels = rows[:, 0].tolist()
+    if set(labels) == set(samples[:, -1]) or labels not in _row_numbers(len(rows)):
+        return header, rows
+    return header[1:], rows[:, 1:]
 
 
 def id_columns(header: list[str], rows: Array, samples: Array) -> list[int]:
@@ -33,11 +35,10 @@ def id_columns(header: list[str], rows: Array, samples: Array) -> list[int]:
     names = [name.lower() for name in header]
     own = [at for at, name in enumerate(names) if name in ID_NAMES]
     order = [at for at in (1, 0, *range(2, rows.shape[1])) if at < rows.shape[1]]
-    order = [at for at in order if not header or names[at] != "fid"]
-    if header:  # a column of ages or ranks may hold the same numbers as the identifiers
-        order.sort(key=lambda at: not _OTHER_ID_NAME.fullmatch(header[at]))
+    if header and not own:
+        order = _candidates(header, rows, samples, order)
     own = (own or [at for at in order if _are_ids(rows[:, at], samples[:, -1])])[:1]
-    if own and "fid" in names:
+    if own and "fid" in names and names[own[0]] != "fid":
         return [names.index("fid"), *own]
     return [0, 1] if own == [1] and not header else own
 
@@ -46,8 +47,9 @@ def refuse_other_ids(
     header: list[str], rows: Array, columns: list[int], samples: Array, path: str
 ) -> None:
     """A table with identifiers of its own cannot be trusted to follow the samples' order."""
-    for at in columns:
-        if (header and _OTHER_ID_NAME.fullmatch(header[at])) or _tells_rows_apart(rows[:, at]):
+    named = [at for at in columns if header and _OTHER_ID_NAME.fullmatch(header[at])]
+    for at in named or columns:
+        if named or _tells_rows_apart(rows[:, at]):
             found = len(np.intersect1d(_as_spelled(rows[:, at], samples[:, -1]), samples[:, -1]))
             raise InputError(
                 f"{path} lists {f'only {found}' if found else 'none'} of the samples, such as "
@@ -68,8 +70,33 @@ def in_sample_order(fields: Array, ids: Array, samples: Array, path: str) -> Arr
     by_key = dict(zip(keys, fields.tolist(), strict=True))
     _refuse_lost_zeros(by_key.keys() - wanted, [key for key in wanted if key not in by_key], path)
     if by_key.keys().isdisjoint(wanted):
-        raise InputError(f"{path} lists none of the samples, such as {wanted[0]!r}")
+        rule = ": both the family and the sample must match" if len(shared) > 1 else ""
+        raise InputError(f"{path} lists none of the samples, such as {wanted[0]!r}{rule}")
     return np.array([by_key.get(key, "") for key in wanted])
+
+
+def _row_numbers(count: int) -> list[list[str]]:
+    """As pandas counts rows, and as R does."""
+    return [list(map(str, range(first, first + count))) for first in (0, 1)]
+
+
+def _candidates(header: list[str], rows: Array, samples: Array, order: list[int]) -> list[int]:
+    """The columns that may hold the identifiers, the likeliest first.
+
+    Ranks and the row numbers of a sorted table match samples that are numbered 1, 2, 3 by chance.
+    """
+    family = [at for at in order if header[at].lower() == "fid"]
+    named = [at for at in order if _OTHER_ID_NAME.fullmatch(header[at]) and at not in family]
+    from_zero, from_one = map(set, _row_numbers(len(rows)))
+
+    def may_match_by_chance(at: int) -> bool:
+        values = set(rows[:, at].tolist())
+        if named:
+            return values in (from_zero, from_one)
+        return header[at] in _ROW_LABEL_NAMES and values == from_zero != set(samples[:, -1])
+
+    others = [at for at in order if at not in named + family and not may_match_by_chance(at)]
+    return named + others + ([] if named else family)
 
 
 def _as_spelled(fields: Array, known: Array) -> Array:
@@ -90,9 +117,10 @@ def _tells_rows_apart(fields: Array) -> bool:
     distinct = set(present)
     if len(distinct) < 2:
         return False
-    if all(map(_WHOLE.fullmatch, distinct)):
+    values = list(map(number, distinct))
+    if all(value is not None and value.is_integer() for value in values):
         return len(distinct) >= 0.9 * len(fields) - 1 and 2 * len(distinct) > len(fields)
-    return 2 * sum(number(field) is None for field in distinct) > len(fields)
+    return 2 * values.count(None) > len(fields)
 
 
 def _refuse_lost_zeros(strangers: set[str], unlisted: list[str], path: str) -> None:

@@ -29,7 +29,7 @@ def is_vcf(node: Any) -> bool:
     return isinstance(node, zarr.Group) and "call_genotype" in node
 
 
-def open_vcf(root: Any, target: str | None) -> Dataset:
+def open_vcf(root: Any, target: str | None, zero_is_missing: bool | None) -> Dataset:
     """Counts of non-reference alleles. The target is a `sample_` array or a phenotype column."""
     calls = StoredArray(root["call_genotype"], raw=True)
     if len(calls.shape) != 3 or calls.dtype.kind != "i":
@@ -50,7 +50,7 @@ def open_vcf(root: Any, target: str | None) -> Dataset:
         raise InputError(f"{node_name(root)} has neither sample_{target} nor sample_id")
     prefix = calls.name.removesuffix("/call_genotype").removesuffix(".zip")
     samples = load(root["sample_id"]).astype(str)[:, None]
-    return with_table_trait(dataset, target, prefix.removesuffix(".vcz"), samples)
+    return with_table_trait(dataset, target, prefix.removesuffix(".vcz"), samples, zero_is_missing)
 
 
 class CallSource(SlabSource):
