@@ -118,6 +118,9 @@ def _read_ahead(batches: Iterator[Batch]) -> Generator[Batch]:
     """Reads each batch while the one before it is written."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = reader.submit(next, batches, None)
-            yield batch
+        try:
+            while (batch := coming.result()) is not None:
+                coming = reader.submit(next, batches, None)
+                yield batch
+        finally:
+            del coming  # Its error refers to this frame, and the cycle would keep a file's copy.
