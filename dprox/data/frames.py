@@ -27,7 +27,7 @@ def open_frame(frame: Any, target: str | None) -> Dataset:
     frame, y = split_target(frame, target)
     matrix = _open_values(dates_as_days(frame))
     vectors = {} if y is None else {"target": open_vector(y, "target", matrix.shape[0])}
-    return Dataset(matrix, vectors, column_names(frame))
+    return Dataset(matrix, vectors, column_names(frame), frame_labels=list(frame.columns))
 
 
 def split_target(frame: Any, target: str | None) -> tuple[Any, Any]:

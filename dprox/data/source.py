@@ -91,3 +91,8 @@ class Dataset:
     encoding: dict[str, Any] | None = None  # how a raw table became these columns, as JSON values
     labelled: Array | None = None  # if the stored target has gaps: the rows that have one
     fold_labels: Vector | None = None  # as the user gave them, if they are opened with X
+    frame_labels: list[Any] | None = None  # a data frame's column labels, which may be numbers
+
+    @property
+    def column_labels(self) -> list[Any] | None:
+        return self.frame_labels if self.feature_names is None else self.feature_names.tolist()

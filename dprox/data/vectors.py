@@ -21,6 +21,8 @@ def open_vector(values: Any, role: str, rows: int) -> Vector:
     if role == "weight" and np.isscalar(values):
         return np.broadcast_to(np.asarray(values), rows)
     vector = _as_array(values, name)
+    if isinstance(vector, np.ndarray):
+        vector = times_as_days(vector, role)
     if len(vector.shape) == 2 and vector.shape[1] == 1:
         vector = vector[:, 0] if isinstance(vector, np.ndarray) else _OnlyColumn(vector)
     if not 1 <= len(vector.shape) <= (1 if role == "weight" else 2):
@@ -33,6 +35,15 @@ def open_vector(values: Any, role: str, rows: int) -> Vector:
     if vector.dtype.kind == "c":
         raise InputError(f"Complex data not supported: {name} must hold real numbers")
     return vector
+
+
+def times_as_days(values: Any, role: str) -> Any:
+    """Dates and durations as in a table: their bare counts would depend on the type's unit."""
+    dtype = getattr(values, "dtype", None)
+    if role == "part" or not isinstance(dtype, np.dtype) or dtype.kind not in "Mm":
+        return values
+    spans = values - np.datetime64("1970-01-01") if dtype.kind == "M" else values
+    return spans / np.timedelta64(1, "D")
 
 
 def bare(matrix: Source, target: str | None) -> Dataset:

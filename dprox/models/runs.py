@@ -84,7 +84,7 @@ class Run(ExitStack):
         start: Start | None = None,
         looks_ahead: bool = False,
     ) -> Fit:
-        penalty = for_columns(penalty, self.dataset.feature_names)
+        penalty = for_columns(penalty, self.dataset.column_labels)
         penalty.validate(self.dataset.matrix.shape[1])
         fit = self.session.fit(self.loss, penalty, alphas, self.labels, folds, start, looks_ahead)
         self._n_iter += fit.n_iter

@@ -44,7 +44,8 @@ class Box(ByValue, Constraint):
     upper: Any = np.inf
 
     def __post_init__(self) -> None:
-        if (named := as_named(self.lower)) and (other := as_named(self.upper)):
+        named, other = as_named(self.lower), as_named(self.upper)
+        if named and other and other.applies_to(named.names):
             order = other.positions(named.names, "upper", "lower bound")
             store(self, "upper", Named(named.names, [other.values[at] for at in order]))
         keep_names(self, "lower", "upper")

@@ -27,6 +27,12 @@ class Named:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.array(self.values, dtype)
 
+    def applies_to(self, wanted: Sequence[Any] | None) -> bool:
+        """Numbers in an index are often left over from a table's rows, so they must all match."""
+        if wanted is None:
+            return False
+        return (_has_text(self.names) and _has_text(wanted)) or set(self.names) == set(wanted)
+
     def positions(self, wanted: Sequence[Any], what: str, noun: str = "column") -> list[int]:
         """Where each of the wanted names is. Both sides must have the same names, once each."""
         if self.names == list(wanted):
@@ -47,14 +53,16 @@ class Named:
 
 
 def as_named(values: Any) -> Named | None:
-    """None unless it is a Series with text in its index: numbers there are no names."""
+    """None unless it is a Series with an index of its own, rather than 0, 1, 2 and so on."""
     if isinstance(values, Named):
         return values
     index: Any = getattr(values, "index", None)
     if not hasattr(index, "tolist") or np.ndim(values) != 1:
         return None
     names = index.tolist()
-    return Named(names, values.tolist()) if any(isinstance(n, str) for n in names) else None
+    numbered = all(isinstance(name, int | float) for name in names)
+    is_own = _has_text(names) or (numbered and names != list(range(len(names))))
+    return Named(names, values.tolist()) if is_own else None
 
 
 def keep_names(penalty: Any, *fields: str) -> None:
@@ -69,15 +77,20 @@ def named_fields(penalty: Any) -> dict[str, Named]:
     return dict(getattr(penalty, "_named", {}))
 
 
-def for_columns(penalty: Any, columns: Array | None) -> Any:
+def for_columns(penalty: Any, columns: list[Any] | None) -> Any:
     """The penalty with its Series in the order of these columns, if the data has names."""
-    if columns is None or not named_fields(penalty):
+    if columns is None:
         return penalty
     arranged = {
-        field: getattr(penalty, field)[named.positions(list(columns), field)]
+        field: getattr(penalty, field)[named.positions(columns, field)]
         for field, named in named_fields(penalty).items()
+        if named.applies_to(columns)
     }
-    return replace(penalty, **arranged)
+    return replace(penalty, **arranged) if arranged else penalty
+
+
+def _has_text(names: Sequence[Any]) -> bool:
+    return any(isinstance(name, str) for name in names)
 
 
 def _listed(names: list[Any]) -> str:

@@ -155,9 +155,10 @@ def _in_label_order(weights: Any, groups: Any) -> Any:
     if any(map(_is_list, groups)):
         return weights
     labels = np.asarray(groups)[np.unique(_label_numbers(groups), return_index=True)[1]].tolist()
-    if not as_named(weights) and set(index) != set(labels):
+    named = Named(index.tolist(), [])
+    if not named.applies_to(labels):
         return weights
-    return np.asarray(weights)[Named(index.tolist(), []).positions(labels, "weights", "group")]
+    return np.asarray(weights)[named.positions(labels, "weights", "group")]
 
 
 def _is_list(group: Any) -> bool:

@@ -12,7 +12,7 @@ from table_checks import column
 
 import dprox
 from dprox.cli import main
-from dprox.data.opening import open_matrix
+from dprox.data.opening import open_dataset, open_matrix
 from dprox.data.tables.encoding import Encoding
 from dprox.data.tables.opening import open_table
 from dprox.data.tables.rows import read_rows
@@ -119,3 +119,15 @@ def test_an_encoding_of_version_1_reads_as_it_did(tmp_path):
 def test_other_spellings_of_a_timestamp_do_not_become_levels(converted, cell):
     with pytest.raises(InputError, match="is a date"):
         converted(column([cell, cell.replace("2024", "2025")] * 3))
+
+
+@pytest.mark.parametrize("values", [SPANS, SPANS.dt.as_unit("s"), TIMES], ids=["ns", "s", "dates"])
+def test_a_target_of_times_is_in_days(values):
+    frame = pd.DataFrame({"n": [1, 2, 3, 4], "y": values})
+    for table in (
+        frame,
+        pl.from_pandas(frame.astype({"y": f"{values.dtype.kind}8[ns]"})),
+        dd.from_pandas(frame, 2),
+    ):
+        for dataset in (open_dataset(table, target="y"), open_dataset(table[["n"]], table["y"])):
+            assert np.asarray(dataset.vectors["target"][:]).tolist() == DAYS.tolist()

@@ -79,3 +79,11 @@ def test_names_that_do_not_match_are_refused(names, complaint):
 def test_without_names_on_both_sides_the_position_counts():
     for data, factors in (X, pd.Series(FACTORS)), (X.to_numpy(), series(FACTORS, "abcd")):
         assert_allclose(model(penalty_factor=factors).fit(data, Y).coef_, EXPECTED, atol=1e-6)
+
+
+@pytest.mark.parametrize("labels", [[2020, 2021, 2022, 2023], [0, 1, 2, 3], [0.5, 1.5, 2.5, 3.5]])
+def test_columns_may_be_labelled_by_numbers(tmp_path, labels):
+    frame, factors = X.set_axis(labels, axis=1), pd.Series(FACTORS, labels).sort_values()
+    dprox.Lasso(0.2, penalty_factor=factors, tol=1e-12).fit(frame, Y).save(tmp_path / "m")
+    for fitted in (dprox.load(tmp_path / "m"), dprox.load(tmp_path / "m").fit(frame, Y)):
+        assert_allclose(fitted.coef_, EXPECTED, atol=1e-6)

@@ -10,7 +10,7 @@ from dprox.data.dask.together import keep_together
 from dprox.data.foreign import is_dask, is_table
 from dprox.data.frames import column_names, common_dtype, dates_as_days, split_target
 from dprox.data.source import Dataset
-from dprox.data.vectors import PARAMETERS, bare
+from dprox.data.vectors import PARAMETERS, bare, times_as_days
 
 _TRANSPOSABLE = 4  # with no more chunks side by side than this, X is always swept by rows
 
@@ -25,13 +25,16 @@ def open_together(
         table = dates_as_days(table)
         X = table.astype(common_dtype(table))
         vectors = vectors if stored is None else {"target": stored} | vectors
+    vectors = {role: times_as_days(v, role) if is_dask(v) else v for role, v in vectors.items()}
     parts = {"X": X} | {PARAMETERS[role]: vector for role, vector in vectors.items()}
     lazy = {name: _without_nullables(part) for name, part in parts.items() if is_dask(part)}
     others = {name: part for name, part in parts.items() if name not in lazy}
     by_columns = is_dask(X) and not is_frame(X) and X.numblocks[-1] > _TRANSPOSABLE
     parts |= keep_together(lazy, others, memory, read_apart or by_columns)
     if table is not None:
-        X = Dataset(open_dask(parts["X"]), {}, column_names(table))
+        X = Dataset(
+            open_dask(parts["X"]), {}, column_names(table), frame_labels=list(table.columns)
+        )
     elif is_dask(X):
         X = bare(open_dask(parts["X"]), target)
     return X, {role: parts[PARAMETERS[role]] for role in vectors}
