@@ -47,7 +47,9 @@ class FilePredictor(Predictor):
         encoding = self._encoding()
         asked = [] if self.target is None else [self.target]
         features = [*encoding.numeric, *encoding.levels]
-        table = open_table(path, [*features, *asked], budget(None), encoding.version)
+        table = open_table(
+            path, [*features, *asked], budget(None), encoding.version, encoding.decimal_comma
+        )
         own = set(table.names).difference(table.index_columns, table.folder_columns)
         if self.names is None and len(own) != len(self.coef) + len(asked):
             raise InputError(f"{path} must have exactly the model's {len(self.coef)} columns.")

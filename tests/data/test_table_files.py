@@ -15,6 +15,7 @@ import pyarrow.dataset as ds
 import pytest
 from table_checks import column
 
+from dprox.cli import main
 from dprox.errors import InputError
 
 FRAME = pd.DataFrame({"a": [1, 2, 3, 4], "y": [5, 6, 7, 8]})
@@ -271,3 +272,17 @@ def test_spaces_as_separators_are_named(converted):
 def test_conversion_does_not_load_numba():
     code = "import sys, dprox.conversion; assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_file_that_shows_no_notation_follows_the_first(converted, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    parts = {"first": "1,5", "comma": "1,250", "point": "1.250", "plain": "0.25"}
+    for name, cell in parts.items():
+        (tmp_path / f"{name}.csv").write_text(f"a;y\n{cell};1\n7;2\n")
+    store = converted(["first.csv", "comma.csv", "plain.csv"])
+    assert store.X[:, 0].tolist() == [1.5, 7, 1.25, 7, 0.25, 7]
+    with pytest.raises(InputError, match=r"'1\.250' .* decimals or thousands"):
+        converted(["first.csv", "point.csv"])
+    assert main(["fit", "first.csv", "--target", "y", "--alpha", "0.01", "--out", "m"]) == 0
+    assert main(["predict", "m", "point.csv", "--out", "p.csv"]) != 0
+    assert "decimals or thousands" in capsys.readouterr().err

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dprox.arrays import Array
+from dprox.data.tables.notation import Notation
 from dprox.errors import InputError
 
 MISSING_MARKS = ("", "na", "n/a", "#n/a", "nan", "null", "?")
@@ -61,6 +62,7 @@ class Table(ABC):
     known_numeric: Collection[int] = ()  # columns whose metadata shows that they hold numbers
     known_days: Collection[int] = ()  # columns whose type is a date, a time or a duration
     has_text = True  # whether a cell can hold text at all
+    notation = Notation()
 
     def __init__(self, path: Path, names: dict[str, int]) -> None:
         self.path, self.names = path, names

@@ -31,8 +31,10 @@ _JOINED = "Rows joined at "
 class TextTable(DuckTable):
     """Every field is read as text and cast afterwards, so no sample can decide a type."""
 
-    def __init__(self, path: Path, wanted: Sequence[str], memory: int, version: int) -> None:
-        self.header = header = read_header(path, wanted, partitions(path))
+    def __init__(
+        self, path: Path, wanted: Sequence[str], memory: int, version: int, expects_comma: bool
+    ) -> None:
+        self.header = header = read_header(path, wanted, partitions(path), expects_comma)
         self._columns = [f"c{i}" for i in range(len(header.cells))]
         super().__init__(path, header.cells, ["VARCHAR"] * len(header.cells), version)
         self.notation = header.notation

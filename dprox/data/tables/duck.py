@@ -22,7 +22,6 @@ from dprox.arrays import Array
 from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows, by_name
 from dprox.data.tables.days import days_sql
 from dprox.data.tables.files import partitions
-from dprox.data.tables.notation import Notation
 from dprox.errors import InputError
 
 _CONFIG: dict[str, Any] = {
@@ -92,7 +91,6 @@ class DuckTable(Table):
     """A file with the `own` names and SQL `types`. Folders named key=value add columns to them."""
 
     threads: int
-    notation = Notation()
     durations: dict[int, pa.DataType]  # the Arrow types of the columns that hold durations
 
     def __init__(self, path: Path, own: Sequence[str], types: list[str], version: int) -> None:

@@ -42,6 +42,7 @@ class Encoding:
     missing: str = "refuse"
     means: list[float] | None = None  # of the numeric columns, if they fill missing values
     in_days: list[str] = field(default_factory=list)  # the columns of dates or durations
+    decimal_comma: bool = False  # as in the first file
     version: int = VERSION
 
     def to_json(self) -> dict[str, Any]:

@@ -35,7 +35,9 @@ class Header(NamedTuple):
     notation: Notation
 
 
-def read_header(path: Path, wanted: Sequence[str], folders: Collection[str] = ()) -> Header:
+def read_header(
+    path: Path, wanted: Sequence[str], folders: Collection[str], expects_comma: bool
+) -> Header:
     """The first line that holds one of the `wanted` names, and how the rows below are written.
 
     If they are all among the keys of the partition `folders`, the first line will do.
@@ -60,7 +62,9 @@ def read_header(path: Path, wanted: Sequence[str], folders: Collection[str] = ()
     if "" in cells[1 : max(at for at, cell in enumerate(cells) if cell)]:
         raise InputError(f"{path}: column {cells.index('', 1) + 1} has no name in the header.")
     quoted = lines[start].count('"') >= 2 * sum(map(bool, cells))
-    notation = Notation.of([cell for row in rows for cell in row])
+    notation = Notation.of(
+        [cell for row in rows for cell in row], expects_comma and delimiter != ","
+    )
     return Header(cells, len(above), delimiter, quoted, notation)
 
 

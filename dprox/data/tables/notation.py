@@ -25,13 +25,18 @@ class Notation(NamedTuple):
     grouped: bool = False  # whether the file is known to separate thousands, so that 1,234 is 1234
 
     @classmethod
-    def of(cls, cells: list[str]) -> "Notation":
-        """Cells such as 1,234 and 1.234 could be either, so they do not count."""
-        if not any("," in cell for cell in cells):
+    def of(cls, cells: list[str], expects_comma: bool) -> "Notation":
+        """Cells such as 1,234 and 1.234 could be either, so they do not count.
+
+        `expects_comma` says that other files of the same data have decimal commas.
+        """
+        if not expects_comma and not any("," in cell for cell in cells):
             return cls()
-        points = [cell for cell in cells if not _EITHER.fullmatch(cell)]
+        points = [cell for cell in cells if not is_ambiguous(cell)]
         commas = [cell.translate(_SWAP) for cell in points]
-        decimal_comma = _evidence(commas) > _evidence(points)
+        decimal_comma = _evidence(commas) > _evidence(points) or (
+            expects_comma and not _evidence(points)
+        )
         swapped = commas if decimal_comma else points
         return cls(decimal_comma, any("," in cell and _GROUPED.fullmatch(cell) for cell in swapped))
 
@@ -52,6 +57,10 @@ class Notation(NamedTuple):
         digits = pc.replace_substring_regex(cells.filter(grouped), f"[{_MARKS}]", "")
         values[grouped] = digits.cast(pa.float64())
         return values
+
+
+def is_ambiguous(cell: str) -> bool:
+    return bool(_EITHER.fullmatch(cell))
 
 
 def _evidence(cells: list[str]) -> int:

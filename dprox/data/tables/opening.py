@@ -12,14 +12,21 @@ from dprox.data.tables.parquet import ParquetTable
 from dprox.errors import InputError
 
 
-def open_table(path: Path, wanted: Sequence[str], memory: int, version: int = VERSION) -> Table:
+def open_table(
+    path: Path,
+    wanted: Sequence[str],
+    memory: int,
+    version: int = VERSION,
+    expects_comma: bool = False,
+) -> Table:
     """`wanted` names columns that the table should have; they tell a header from a title.
 
-    `version` is that of the encoding whose rules for reading apply.
+    `version` is that of the encoding whose rules for reading apply. `expects_comma` says that
+    other files of the same data have decimal commas.
     """
     match kind_of(path):
         case "text":
-            return TextTable(path, wanted, memory, version)
+            return TextTable(path, wanted, memory, version, expects_comma)
         case "parquet":
             return ParquetTable(path, memory, version)
         case "npy":

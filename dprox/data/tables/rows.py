@@ -9,6 +9,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, tidy
 from dprox.data.tables.encoding import Coded, Encoding
+from dprox.data.tables.notation import is_ambiguous
 from dprox.data.tables.problems import Problems
 
 _BOOLEANS = {"true": "True", "false": "False"}
@@ -52,9 +53,14 @@ def inspect_rows(
 
 def stray_text(place: str, cell: str, expected: str = "a plain number") -> str:
     return (
-        f"{place}: {cell[:40]!r} is not {expected}. Correct it, --drop the column, "
+        f"{place}: {_not_a(expected, cell)}. Correct it, --drop the column, "
         "or name it with --categorical."
     )
+
+
+def _not_a(expected: str, cell: str) -> str:
+    doubt = ", as its mark may separate decimals or thousands" if is_ambiguous(cell) else ""
+    return f"{cell[:40]!r} is not {expected}{doubt}"
 
 
 def _code(column: Any, missing_marks: tuple[str, ...]) -> Coded:
@@ -181,4 +187,4 @@ class _Reader:
         )
         if self.training:
             return stray_text(place, cell, expected)
-        return f"{place}: {cell[:40]!r} is not {expected}."
+        return f"{place}: {_not_a(expected, cell)}."

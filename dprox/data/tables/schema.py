@@ -147,6 +147,7 @@ class TableSchema:
             weight=weight[0] if weight else None,
             missing=self.options.missing,
             in_days=[name for name in unknown if name in kinds.in_days],
+            decimal_comma=self.first.notation.decimal_comma,
         )
 
     def _shared_folders(self) -> list[str]:
@@ -156,11 +157,14 @@ class TableSchema:
 
     def _tables(self) -> Iterator[Table]:
         yield self.first
+        comma = self.first.notation.decimal_comma
         for path in self.files[1:]:
             if any(name.endswith(".npy") for name in self.wanted):
                 raise InputError("A target in its own .npy file goes with one matrix, not several.")
             with self.problems.catching("unreadable", str(path)):
-                yield self._matching(open_table(path, self.wanted, self.memory))
+                yield self._matching(
+                    open_table(path, self.wanted, self.memory, expects_comma=comma)
+                )
 
     def _matching(self, table: Table) -> Table:
         names = (name for name in table.names if name not in table.index_columns)
