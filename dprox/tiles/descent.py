@@ -8,7 +8,7 @@ from dprox.arrays import Array
 from dprox.tiles import extrapolation
 from dprox.tiles.extrapolation import History
 from dprox.tiles.intrinsics import kernel, ordered_inner_kernel
-from dprox.tiles.lines import accumulate, dot
+from dprox.tiles.lines import accumulate, accumulate_then_dot, dot
 from dprox.tiles.quadratic_model import Curvature, Model, apply_curvature, best_value, total_of
 
 # The moves that an extrapolation combines. On paths over genotypes, text and dense columns, 2 take
@@ -57,7 +57,7 @@ def _descend(
     """`margins` is `Z d` for the whole move d so far, and `pushed` is `H Z d` when needed."""
     clock, last_squares = _schedule(model, x, due), np.inf
     for epoch in range(max_epochs):
-        slot, worst, longest, squares = epoch % len(history.system), 0.0, 0.0, 0.0
+        slot, worst, longest, squares, climb = epoch % len(history.system), 0.0, 0.0, 0.0, 0.0
         for k in range(len(x)):
             if k == 0 or len(curvature.coupling):
                 apply_curvature(curvature, margins, pushed)
@@ -68,19 +68,19 @@ def _descend(
             )
             for i in range(len(change)):
                 change[i] = pushed[k, i]
-            violation, length, own_squares, constant = _sweep(
+            violation, length, own_squares, own_climb, constant = _sweep(
                 tile, model, k, weight, x[k], change, move, subgradient[k], due[k], clock, order
             )
             _to_margins(weight, pushed[k], constant, change, margins[k])
             worst, longest = max(worst, violation), max(longest, length)
-            squares += own_squares
+            squares, climb = squares + own_squares, climb + own_climb
         if not worst > threshold:
             return epoch + 1
         if squares > _SLOW * last_squares:
             _shuffle(order, epoch)
         last_squares = squares
         clock += longest
-        extrapolation.record_sweep(curvature, history, slot, subgradient, squares, pushed)
+        extrapolation.record_sweep(curvature, history, slot, climb, pushed)
         extrapolation.propose(history, model.form[1], subgradient)
         apply_curvature(curvature, margins, pushed)
         rise = extrapolation.clip(tile, model, x, pushed, history)
@@ -138,12 +138,13 @@ def _sweep(
     due: Array,
     clock: float,
     order: Array,
-) -> tuple[float, float, float, float]:
+) -> tuple[float, float, float, float, float]:
     """One epoch over margin k. It adds the weighted change of the margins to `pushed`.
 
     That leaves out a constant, which no centred column can see, and so sparse columns stay sparse.
     `subgradient` gets the penalty's at the new x. Returns the worst violation, the longest step
-    and the sum of the squared steps (both measured in H), and that constant.
+    and the sum of the squared steps (both measured in H), the change of the smooth part, and that
+    constant.
     """
     lines, shift, factor, form = model.lines, model.shift, model.factor, model.form
     centre, diagonals, first_gradient = model.centre[k], model.diagonal[k], model.gradient[k]
@@ -151,27 +152,37 @@ def _sweep(
     constant = move[-1] = -(first_gradient[-1] + total) / diagonals[-1] if diagonals[-1] else 0.0
     x[-1] += constant
     worst, longest, squares = 0.0, 0.0, constant * constant * diagonals[-1]
+    climb = constant * (first_gradient[-1] + total) + squares / 2
+    pending = 0, 0.0, 0.0  # The last step is added in the loop of the next product.
     for j in order:
         move[j] = 0.0
         if due[j] > clock:
             continue
         gradient, diagonal = first_gradient[j], diagonals[j]
         if diagonal > 0:
-            gradient += factor[j] * (dot(tile, lines[j], shift[j], pushed) - centre[j] * total)
+            if pending[2]:
+                product = accumulate_then_dot(tile, pending, lines[j], shift[j], weight, pushed)
+            else:
+                product = dot(tile, lines[j], shift[j], pushed)
+            pending = 0, 0.0, 0.0
+            gradient += factor[j] * (product - centre[j] * total)
         best = best_value(x[j], gradient, diagonal, form, j)
         step = best - x[j]
         subgradient[j] = -gradient - diagonal * step
         if step != 0:
             x[j], move[j], square = best, step, step * step * diagonal
+            climb += step * gradient + square / 2
             worst = max(worst, abs(step) * (diagonal + form[1, j]) / model.unit[j])
             longest, squares = max(longest, square), squares + square
             if diagonal > 0:
-                accumulate(tile, lines[j], shift[j], step * factor[j], weight, pushed)
+                pending = lines[j], shift[j], step * factor[j]
                 total += step * factor[j] * centre[j] * mass
                 constant -= step * factor[j] * centre[j]
         elif best == 0:
             due[j] = clock + _slack(gradient, form, j) / np.sqrt(diagonal)
-    return worst, np.sqrt(longest), squares, constant
+    if pending[2]:
+        accumulate(tile, pending[0], pending[1], pending[2], weight, pushed)
+    return worst, np.sqrt(longest), squares, climb, constant
 
 
 @ordered_inner_kernel

@@ -36,24 +36,12 @@ class History(NamedTuple):
 
 
 @ordered_inner_kernel
-def record_sweep(
-    curvature: Curvature,
-    history: History,
-    slot: int,
-    subgradient: Array,
-    squares: float,
-    scratch: Array,
-) -> None:
-    """Account for the move in this slot. `squares` sums its steps' squared lengths in H.
-
-    Each coordinate's gradient was minus its subgradient until the later ones moved, and those
-    changes add up to half of the products between different steps.
-    """
+def record_sweep(curvature: Curvature, history: History, slot: int, climb: float, scratch: Array) -> None:
+    """Account for the move in this slot, which changed the smooth part by `climb`."""
     _take_products(curvature, history, slot, scratch)
     for old in range(len(history.system)):
         history.slopes[old] += history.products[old, slot]
-    crossed = (history.products[slot, slot] - squares) / 2
-    history.slopes[slot] = crossed - _inner(history.moves[slot], subgradient)
+    history.slopes[slot] = climb + history.products[slot, slot] / 2
 
 
 @ordered_inner_kernel

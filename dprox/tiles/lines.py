@@ -18,6 +18,8 @@ from dprox.tiles.intrinsics import inner_kernel, kernel, ordered_inner_kernel
 from dprox.tiles.packed_kernels import PackedArrays
 from dprox.tiles.sparse_kernels import SparseArrays
 
+Addition = tuple[int, float, float]  # a line, its shift and a factor
+
 
 @ordered_inner_kernel
 def _less(value: Any, shift: Any) -> Any:
@@ -43,6 +45,18 @@ def _dense_accumulate(
     for i in range(len(out)):
         value = times * _less(real(values[i]), less)
         out[i] += value if weight is None else value * weight[i]
+
+
+@inner_kernel
+def _dense_accumulate_then_dot(
+    tile: DenseArrays, added: Addition, line: int, shift: float, weight: Array, vector: Array
+) -> float:
+    real, others, values = vector.dtype.type, tile.values[added[0]], tile.values[line]
+    other_less, times, less, result = real(added[1]), real(added[2]), real(shift), real(0)
+    for i in range(len(vector)):
+        vector[i] = new = vector[i] + times * _less(real(others[i]), other_less) * weight[i]
+        result += _less(real(values[i]), less) * new
+    return np.float64(result)
 
 
 @inner_kernel
@@ -78,6 +92,15 @@ def _sparse_accumulate(
 
 
 @inner_kernel
+def _sparse_accumulate_then_dot(
+    tile: SparseArrays, added: Addition, line: int, shift: float, weight: Array, vector: Array
+) -> float:
+    _sparse_accumulate(tile, added[0], added[1], added[2], weight, vector)
+    result: float = _sparse_dot(tile, line, shift, vector)
+    return result
+
+
+@inner_kernel
 def _sparse_moments(
     tile: SparseArrays, line: int, shift: float, weight: Array
 ) -> tuple[float, float]:
@@ -109,6 +132,10 @@ def _by_layout(dense: Any, sparse: Any, packed: Any) -> Callable[..., Any]:
 dot = _by_layout(_dense_dot, _sparse_dot, packed_kernels.dot)
 # `out += factor * weight * (line - shift)`, where the weight may be None
 accumulate = _by_layout(_dense_accumulate, _sparse_accumulate, packed_kernels.accumulate)
+# Both of those. A single loop reads the vector once, which saves
+accumulate_then_dot = _by_layout(
+    _dense_accumulate_then_dot, _sparse_accumulate_then_dot, packed_kernels.accumulate_then_dot
+)
 # The weighted sums of `line - shift` and of its square
 moments = _by_layout(_dense_moments, _sparse_moments, packed_kernels.moments)
 

@@ -63,6 +63,34 @@ def accumulate(
 
 
 @inner_kernel
+def accumulate_then_dot(
+    tile: PackedArrays,
+    added: tuple[int, float, float],
+    line: int,
+    shift: float,
+    weight: Array,
+    vector: Array,
+) -> float:
+    """`accumulate` the line, shift and factor of `added`, and then `dot`, in one loop."""
+    real, (other, other_shift, factor) = vector.dtype.type, added
+    codes, table, less = tile.codes[line], _table(tile, line), real(shift)
+    others, whole = tile.codes[other], len(vector) // 16
+    other_table, other_less, factors = _table(tile, other), real(other_shift), repeat(real(factor))
+    a = b = repeat(real(0))
+    for k in range(whole):
+        for half in range(2):
+            at, values = 16 * k + 8 * half, decode(others, 4 * k, half, other_table, other_less)
+            values = add(load(vector, at), multiply(factors, multiply(values, load(weight, at))))
+            store(vector, at, values)
+            a, b = b, add(a, multiply(decode(codes, 4 * k, half, table, less), values))
+    result: float = total(add(a, b))
+    for i in range(16 * whole, len(vector)):
+        vector[i] += factor * (entry(tile, other, i) - other_less) * weight[i]
+        result += (entry(tile, line, i) - less) * vector[i]
+    return result
+
+
+@inner_kernel
 def moments(tile: PackedArrays, line: int, shift: float, weight: Array) -> tuple[float, float]:
     """The weighted sums of `line - shift` and of its square."""
     real, codes, table = weight.dtype.type, tile.codes[line], _table(tile, line)

@@ -9,7 +9,7 @@ from dprox.tiles import descent
 from dprox.tiles.quadratic_model import worst_violation
 
 _FORCING = 0.02
-_SINGLE_FORCING = 3e-5
+_SINGLE_FORCING = 3e-6
 _DOUBLE_FORCING = 1e-9
 _PATIENCE = 8
 _MODEL_EPOCHS = 200

@@ -18,7 +18,7 @@ _ACTIVE_SCORE = 0.85
 # While a column outside the support scores this high, the set at most triples in a round, and each
 # round takes the violation down by only so much: its solution will not last.
 _FAR_SCORE, _FAR_FORCING, _FIRST_COLUMNS = 2.0, 0.03, 256
-_GAP_SHARE = 0.5
+_GAP_SHARE = 0.9
 
 
 class _Solved(NamedTuple):
@@ -142,9 +142,12 @@ class ColumnPath:
         return np.full(self._problem.n_columns, np.inf) if scores is None else scores
 
     def _enough_violation(self, newton: ColumnNewton) -> float:
-        """A guess. Shrinking the dual point by 1 - v adds v times the L1 penalty to the gap."""
+        """A guess. Shrinking the dual point by 1 - v adds v times the objective to the gap.
+
+        The tighter bound for least squares leaves only the penalty's share of that.
+        """
         objective = newton.objective()
-        cost = max(objective - newton.rows.value, 1e-3 * self._fold.null_objective)
+        cost = max(objective - self._loss.quadratic * newton.rows.value, 1e-3 * self._fold.null_objective)
         allowed = _GAP_SHARE * self._problem.allowed_gap(self._fold, objective)
         return min(allowed / cost, 0.01) if cost > 0 else 0.01
 
