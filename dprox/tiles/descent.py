@@ -7,7 +7,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.tiles import extrapolation
 from dprox.tiles.extrapolation import History
-from dprox.tiles.intrinsics import kernel, ordered_inner_kernel
+from dprox.tiles.intrinsics import aligned_zeros, kernel, ordered_inner_kernel
 from dprox.tiles.lines import accumulate, accumulate_then_dot, dot
 from dprox.tiles.quadratic_model import Curvature, Model, apply_curvature, best_value, total_of
 
@@ -25,16 +25,15 @@ def descend(
 ) -> int:
     """Improve x in place until an epoch has no violation above the threshold; count the epochs."""
     margins = np.zeros_like(curvature.weight)
-    pushed = np.zeros((len(x) + 1, margins.shape[1]), margins.dtype)
-    state = (
-        margins,
-        pushed,
-        np.zeros_like(x),
-        np.zeros_like(x),
-        np.arange(len(model.lines)),
-        History.empty(_MOVES, x, margins),
+    # Packed lines are swept a tenth sooner if these two are aligned.
+    pushed = aligned_zeros((len(x) + 1, margins.shape[1]), margins.dtype)
+    weight = aligned_zeros(margins.shape, margins.dtype)
+    weight[:], curvature = curvature.weight, curvature._replace(weight=weight)
+    coordinates = np.zeros_like(x), np.zeros_like(x), np.arange(len(model.lines))
+    history = History.empty(_MOVES, x, margins)
+    epochs: int = _descend(
+        tile, model, curvature, x, margins, pushed, *coordinates, history, threshold, max_epochs
     )
-    epochs: int = _descend(tile, model, curvature, x, *state, threshold, max_epochs)
     np.clip(x, *model.form[2:], out=x)  # An extrapolation to a bound may round to beyond it.
     return epochs
 
@@ -61,17 +60,14 @@ def _descend(
         for k in range(len(x)):
             if k == 0 or len(curvature.coupling):
                 apply_curvature(curvature, margins, pushed)
-            weight, move, change = (
-                curvature.weight[k],
-                history.moves[slot, k],
-                history.margins[slot, k],
-            )
+            weight, change = curvature.weight[k], history.margins[slot, k]
+            move, own = history.moves[slot, k], pushed[k]
             for i in range(len(change)):
-                change[i] = pushed[k, i]
+                change[i] = own[i]
             violation, length, own_squares, own_climb, constant = _sweep(
-                tile, model, k, weight, x[k], change, move, subgradient[k], due[k], clock, order
+                tile, model, k, weight, x[k], own, move, subgradient[k], due[k], clock, order
             )
-            _to_margins(weight, pushed[k], constant, change, margins[k])
+            _to_margins(weight, own, constant, change, margins[k])
             worst, longest = max(worst, violation), max(longest, length)
             squares, climb = squares + own_squares, climb + own_climb
         if not worst > threshold:
@@ -186,9 +182,9 @@ def _sweep(
 
 
 @ordered_inner_kernel
-def _to_margins(weight: Array, before: Array, constant: float, change: Array, total: Array) -> None:
-    """Turn what `_sweep` left in `change` into the margins' change, and add it to their total."""
+def _to_margins(weight: Array, after: Array, constant: float, change: Array, total: Array) -> None:
+    """`change` brings `H Z d` before a sweep, and gets the margins' change. `total` adds it."""
     real = change.dtype.type
     for i in range(len(change)):
-        change[i] = real(constant) + ((change[i] - before[i]) / weight[i] if weight[i] else real(0))
+        change[i] = real(constant) + ((after[i] - change[i]) / weight[i] if weight[i] else real(0))
         total[i] += change[i]

@@ -36,7 +36,9 @@ class History(NamedTuple):
 
 
 @ordered_inner_kernel
-def record_sweep(curvature: Curvature, history: History, slot: int, climb: float, scratch: Array) -> None:
+def record_sweep(
+    curvature: Curvature, history: History, slot: int, climb: float, scratch: Array
+) -> None:
     """Account for the move in this slot, which changed the smooth part by `climb`."""
     _take_products(curvature, history, slot, scratch)
     for old in range(len(history.system)):

@@ -3,12 +3,16 @@
 Both operations index an array as if it were flat.
 """
 
+from math import prod
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from dprox.arrays import Array
 
 # Sums may be reordered, which vectorises them, but NaN and infinity must still show.
 kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
@@ -18,6 +22,13 @@ _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, 
 inner_kernel = njit(fastmath={"reassoc", "contract"}, error_model="numpy", **_INNER)
 ordered_inner_kernel = njit(fastmath=False, error_model="numpy", **_INNER)
 LANES = 8  # float64 values: one line of cache
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """Zeros that start where a line of cache does."""
+    size, line = prod(shape) * np.dtype(dtype).itemsize, 8 * LANES
+    spacious = np.zeros(size + line, np.uint8)
+    return spacious[-spacious.ctypes.data % line :][:size].view(dtype).reshape(shape)
 
 
 def address(context: Any, builder: Any, kind: Any, arguments: Any, of: Any) -> Any:

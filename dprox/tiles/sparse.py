@@ -10,7 +10,7 @@ from dprox.arrays import Array
 from dprox.tiles import sparse_kernels as kernels
 from dprox.tiles.base import Tile, each_sum, head_rows
 from dprox.tiles.dense import DenseTile, first_non_finite, row_medians
-from dprox.tiles.intrinsics import LANES
+from dprox.tiles.intrinsics import LANES, aligned_zeros
 from dprox.tiles.operands import Columns, Vectors
 from dprox.tiles.sparse_kernels import SparseArrays
 
@@ -188,11 +188,7 @@ def _in_lanes(n_vectors: int, width: int) -> bool:
 
 def _zero_lanes(n_vectors: int, width: int) -> Array:
     """Groups x columns x lanes, with each column's lanes in one line of cache."""
-    size = -(-n_vectors // LANES) * width * LANES
-    spacious = np.zeros(size + LANES)
-    return spacious[-spacious.ctypes.data // 8 % LANES :][:size].reshape(
-        -(-n_vectors // LANES), width, LANES
-    )
+    return aligned_zeros((-(-n_vectors // LANES), width, LANES))
 
 
 def _interleaved(vectors: Vectors) -> Array:

@@ -199,6 +199,19 @@ def test_epochs_along_a_path(loss, ceiling, epochs):
     assert all(again[goal].iterations > solved[goal].iterations for goal in goals)
 
 
+def test_epochs_on_columns_with_common_factors(epochs):
+    """Coordinate descent in a fixed order crawls on these."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((600, 300)) + random.standard_normal((600, 2)) @ random.random(
+        (2, 300)
+    )
+    y = X @ random.standard_normal(300) + random.standard_normal(600)
+    solver, problem = set_up(DenseTile(X.T.copy()), y, losses.Squared(), penalties.L1())
+    solved = solver.solve(problem, [Goal(0, 0.05)], {})
+    assert_optimal(solver, problem, X, solved)
+    assert sum(epochs) <= 150
+
+
 @pytest.mark.parametrize("threads", [1, 2, 5])
 def test_enough_ends_each_fold_on_its_own(threads):
     tile, X, y = example("packed")

@@ -18,7 +18,7 @@ from dprox.tiles import lines
 from dprox.tiles.base import Tile
 from dprox.tiles.quadratic_model import Curvature, Model
 
-# Within these ranges, float32 keeps four digits of a centred column and no product underflows.
+# Within these ranges, float32 keeps four digits of a centred column, and no product underflows.
 _SINGLE_CANCELLATION = 1e3
 _SINGLE_SCALE = 1e6
 

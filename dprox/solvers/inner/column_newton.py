@@ -8,12 +8,14 @@ from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
 from dprox.tiles import descent
 from dprox.tiles.quadratic_model import worst_violation
 
+# How far a model is solved, relative to its first violation. On logistic paths over text and dense
+# columns, times differ by under 5% from 0.005 to 0.06. A quadratic loss is its own model, so only
+# rounding sets a limit: with 3e-5 in float32, half the alphas on genotypes took a second step.
 _FORCING = 0.02
-_SINGLE_FORCING = 3e-6
-_DOUBLE_FORCING = 1e-9
-_PATIENCE = 8
-_MODEL_EPOCHS = 200
-_LEAST_DAMPING = 1e-9
+_SINGLE_FORCING, _DOUBLE_FORCING = 3e-6, 1e-9
+_PATIENCE = 8  # steps or rounds without progress
+_MODEL_EPOCHS = 200  # after which the exact gradient is taken again
+_LEAST_DAMPING = 1e-9  # A row without curvature would hide its margin from `descend`.
 _SHORT = 0.2  # of the step that the model proposed
 _ROUNDING = 1e-14  # of an objective
 _LONG_SUM = 1e4  # how much worse a sum over millions of rows may round

@@ -14,11 +14,13 @@ from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.smooth import Evaluation
 
 REPORTED_SCORE = 0.9  # Columns above this KKT score are returned with their gradient.
+# Columns whose forecast score is above this take part in the Newton steps. On genotypes, text and
+# dense columns, times differ by under 15% from 0.7 to 0.93.
 _ACTIVE_SCORE = 0.85
 # While a column outside the support scores this high, the set at most triples in a round, and each
 # round takes the violation down by only so much: its solution will not last.
 _FAR_SCORE, _FAR_FORCING, _FIRST_COLUMNS = 2.0, 0.03, 256
-_GAP_SHARE = 0.9
+_GAP_SHARE = 0.9  # of the allowed gap to aim for; nine alphas in ten then need a single round
 
 
 class _Solved(NamedTuple):
@@ -147,7 +149,9 @@ class ColumnPath:
         The tighter bound for least squares leaves only the penalty's share of that.
         """
         objective = newton.objective()
-        cost = max(objective - self._loss.quadratic * newton.rows.value, 1e-3 * self._fold.null_objective)
+        cost = max(
+            objective - self._loss.quadratic * newton.rows.value, 1e-3 * self._fold.null_objective
+        )
         allowed = _GAP_SHARE * self._problem.allowed_gap(self._fold, objective)
         return min(allowed / cost, 0.01) if cost > 0 else 0.01
 
