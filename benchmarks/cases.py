@@ -13,7 +13,6 @@ from benchmarks.measuring import stored_bytes
 from benchmarks.problem import Problem, Solution, read_target
 from benchmarks.workloads import WORKLOADS, Scratch, Workload
 
-PATH_LENGTH = 100
 SMALLEST_BUDGET = 64 * 2**20  # for scaled-down data
 
 
@@ -21,7 +20,7 @@ SMALLEST_BUDGET = 64 * 2**20  # for scaled-down data
 class Case:
     name: str
     scratch: Scratch
-    path_length: int = PATH_LENGTH
+    path_length: int | None = None  # instead of the workload's own
 
     @property
     def workload(self) -> Workload:
@@ -39,7 +38,8 @@ class Case:
 
     def problem(self, task: str, layout: str) -> Problem:
         w = self.workload
-        shares = [w.one_alpha] if task == "one" else np.geomspace(1, w.eps, self.path_length)
+        length = self.path_length or w.path_length
+        shares = [w.one_alpha] if task == "one" else np.geomspace(1, w.eps, length)
         size = stored_bytes(layouts.original(self.folder))
         return Problem(
             folder=str(self.folder),

@@ -19,8 +19,8 @@ from distributed import Client
 import dprox
 from benchmarks.soak import Cluster
 from dprox.data.opening import open_dataset
-from dprox.engine.execution.cluster.scaling import COLUMNS, generated, time_pass
 from dprox.engine.execution.executors import open_executor
+from dprox.engine.scaling import COLUMNS, generated, time_pass
 
 
 class Nothing:

@@ -34,9 +34,9 @@ import dprox
 from benchmarks.gap import Judge
 from benchmarks.problem import Solution
 from dprox.data.store import write_store
-from dprox.engine import checkpoint
 from dprox.engine.execution.cluster.executor import ClusterExecutor
 from dprox.engine.execution.cluster.host import host_of
+from dprox.fit import checkpoint
 
 FORK = multiprocessing.get_context("fork")
 WORKERS = 3

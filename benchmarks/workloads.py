@@ -21,6 +21,9 @@ DESIGNS: dict[str, Design] = {
     "sorted": Dense(262_144, 2_048, sorted_rows=True),
     "sparse": Text(1_000_000, 1_000_000, support=1_000),
     "genotypes": Genotypes(20_000, 200_000),
+    "polygenic": Genotypes(24_000, 60_000, support=6_000),
+    "text": Text(10_000, 10_000, support=1_000),
+    "corpus": Text(100_000, 100_000, support=5_000),
 }
 
 
@@ -36,6 +39,7 @@ class Workload:
     eps: float = 0.02  # the same, for the end of the path
     storage: str = "memory"  # or store, zstd, plink
     budget: float | None = None  # dprox's `memory`, as a share of the data's size
+    path_length: int = 100
 
 
 TALL, WIDE, SPARSE = Workload("tall"), Workload("wide"), Workload("sparse")
@@ -72,6 +76,9 @@ WORKLOADS = {
     "genotypes": GENOTYPES,
     "genotypes-enet": replace(GENOTYPES, l1_ratio=0.5),
     "genotypes-logistic": replace(GENOTYPES, loss="logistic"),
+    "polygenic": Workload("polygenic", eps=0.02, storage="plink", budget=0.278, path_length=50),
+    "text-logistic": Workload("text", loss="logistic"),
+    "corpus-logistic": Workload("corpus", loss="logistic", eps=0.005),
 }
 
 

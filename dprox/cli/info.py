@@ -9,14 +9,14 @@ from dprox.cli.output import print_fields, print_json
 from dprox.data.opening import open_dataset
 from dprox.data.source import Dataset
 from dprox.engine.execution.memory import format_size
-from dprox.engine.request import Settings
 from dprox.errors import InputError
+from dprox.fit.request import Settings
 
 ALPHAS, FOLDS = 100, 5
 
 
 def run(arguments: Namespace) -> int:
-    from dprox.engine.plan import describe_plan
+    from dprox.fit.planning import describe_plan
 
     if raw_files([arguments.data]):
         raise InputError(f"{arguments.data} is not a store yet. Run `dprox convert` on it first.")

@@ -59,7 +59,7 @@ def _stored(location: str) -> dict[str, Callable[[int, int], "Dataset"]]:
     """For each kind of scaling, the data for `count` of `most` workers."""
     from dprox.data.opening import open_matrix
     from dprox.data.source import Dataset
-    from dprox.engine.execution.cluster.scaling import leading_share
+    from dprox.engine.scaling import leading_share
 
     dataset = Dataset(open_matrix(location), {})
     if dataset.matrix.transposed:
@@ -71,8 +71,8 @@ def _stored(location: str) -> dict[str, Callable[[int, int], "Dataset"]]:
 
 
 def _generated(size: str) -> dict[str, Callable[[int, int], "Dataset"]]:
-    from dprox.engine.execution.cluster.scaling import generated
     from dprox.engine.execution.memory import parse_size
+    from dprox.engine.scaling import generated
 
     nbytes = parse_size(size, "--size")
     return {
@@ -87,7 +87,7 @@ def _measure(
     """On 1, 2, 4, ... and then all workers. Efficiency is each one's relative speed."""
     from distributed import Client
 
-    from dprox.engine.execution.cluster.scaling import time_pass
+    from dprox.engine.scaling import time_pass
 
     client = Client.current()
     workers = sorted(client.nthreads())

@@ -1,1 +1,1 @@
-"""The data-backed smooth term: memory plan, sweep, kernels, cache and executors."""
+"""The designs that the solvers see: what a pass computes, where it runs, and in what memory."""

@@ -13,10 +13,10 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.source import Source
-from dprox.engine.designs.rows import RowDesign
+from dprox.engine.by_rows import RowDesign
 from dprox.engine.execution.jobs import Block, Executor, Job
-from dprox.solvers.fitting.data_smooth import DataSmooth
-from dprox.solvers.fitting.problem import Problem
+from dprox.solvers.problem.data_smooth import DataSmooth
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.smooth import Evaluation, Smooth
 from dprox.tiles.base import Tile
 

@@ -4,25 +4,22 @@ Half of a process's budget is the executor's cache. The other half is working me
 totals of a pass, the driver's Gram matrices, and its vectors with an entry for each column.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from math import isqrt, prod
-from typing import Any
+from math import prod
 
 import numpy as np
 
-from dprox.data.source import Dataset, Source
-from dprox.engine.execution.executors import Capacity, capacity
-from dprox.engine.execution.memory import budget, format_size
+from dprox.data.source import Source
+from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.threads import THREAD_BYTES, core_count
-from dprox.engine.request import Settings
-from dprox.errors import InputError
-from dprox.solvers.fitting.design import Limits
+from dprox.solvers.problem.limits import Limits
 from dprox.tiles.intrinsics import LANES
 
 CACHED_TILE_BYTES = 8 << 20  # a tile this large is still in cache for its second product
 LARGEST_GRAM = 8192  # columns; beyond this, iterating on the columns themselves is quicker
 _FIRST_SET = 256
+_DESCENT_VECTORS = 12  # as long as a column, that each thread of that solver holds
 _SMALL_BUDGET = 1 << 30
 _ROW_BYTES = 24  # of a row's target, weight and fold
 
@@ -39,7 +36,7 @@ class Plan:
     n_parts: int = 1
     in_memory: bool = False
     on_driver: bool = False  # columns that the driver fetched, and need not fetch again
-    state_bytes: int = 0  # see `state_bytes`
+    state_bytes: int = 0  # of the driver's vectors with an entry for each column
 
     @classmethod
     def of(cls, source: Source, capacity: Capacity, width: int = 1, n_parts: int = 1) -> "Plan":
@@ -61,10 +58,15 @@ class Plan:
 
     @property
     def column_bytes(self) -> float:
-        """Of a column that is kept. The driver unpacks the packed ones that it fetches."""
-        if self.source.transposed and not self.source.sparse:
-            return self.shape[0] * self.source.dtype.itemsize
         return self.nbytes / max(self.shape[1], 1)
+
+    @property
+    def unpacked_columns(self) -> int:
+        """How many columns of a transposed source the driver can hold, turned into rows."""
+        each = (
+            self.column_bytes if self.source.sparse else self.shape[0] * self.source.dtype.itemsize
+        )
+        return int(self.working_bytes / 2 / max(each, 1))
 
     @property
     def driver_threads(self) -> int:
@@ -113,47 +115,50 @@ class Plan:
     @cached_property
     def limits(self) -> Limits:
         n_rows, n_columns = self.shape
-        kept = n_columns
+        # No support is much larger than the number of rows.
+        side = min(LARGEST_GRAM, max(6 * n_rows, 1024))
         if self.source.transposed:
-            kept = int(self.working_bytes / 2 / max(self.column_bytes, 1))
-        gram = min(self._square(self.n_parts), kept)
-        return Limits(
-            first_set=max(min(_FIRST_SET, max(n_rows // 2, 32), gram), 1),
-            gram=gram,
-            hessian=min(self._square(1), (kept + 1) * self.width),
-            hessian_entries=self.working_bytes // (8 * (self.capacity.threads + 3)),
-            newton_above=768 if self.in_memory and self._tall_and_dense else gram,
-            kept=kept,
+            side = min(side, self.unpacked_columns)
+        limits = Limits(
+            first_set=min(_FIRST_SET, max(n_rows // 2, 32)),
+            matrix_entries=self.working_bytes // 8,
+            matrix_columns=side,
+            cache_bytes=self._local_bytes,
+            fetch_bytes=self._fetch_bytes(),
+            column_bytes=self.column_bytes,
             candidates=self._candidates(),
             points=self.points_per_pass(n_columns),
             pilot_rows=self._pilot_rows(),
             cheap_passes=self.in_memory or self.source.transposed,
-            interpolation=self._interpolation(),
+            wide=self.fetches and not self.source.sparse,
+            packed=self.source.tile_type.packed,
             density=self._density(),
+            threads=self.capacity.threads,
             driver_threads=self.driver_threads,
         )
+        fitting = limits.first_set if limits.packed else limits.gram_columns(min(self.n_parts, 2))
+        return limits._replace(first_set=max(min(limits.first_set, fitting), 1))
+
+    @property
+    def _local_bytes(self) -> int:
+        """Where no blocks are cached, fetched columns have the cache's half and a little more."""
+        idle = self.source.transposed and not (self.on_driver or self.caches_blocks(False))
+        return int(0.55 * self.capacity.memory) if idle else self.working_bytes // 2
+
+    def _fetch_bytes(self) -> float:
+        """A cluster's tall columns are better left with its workers than sent to the driver's disk."""
+        vectors = _DESCENT_VECTORS * 8 * self.shape[0] * self.width * self.driver_threads
+        if self.source.transposed or self.fetches:
+            return np.inf
+        if vectors > self.working_bytes / 2:
+            return 0.0
+        return np.inf if self.capacity.processes == 1 else self._local_bytes
 
     def _density(self) -> float:
         if not self.source.sparse:
             return 1.0
         stored = max(self.nbytes - 4 * self.shape[self.source.transposed], 0)
         return min(stored / (self.source.dtype.itemsize + 4) / max(prod(self.shape), 1), 1.0)
-
-    def _interpolation(self) -> float:
-        """A column left in doubt costs another pass: little for wide data, and much from disk."""
-        if self.source.transposed or (self.in_memory and self.fetches):
-            return 0.35
-        return 0.12 if self.in_memory or self.source.sparse else 0.0
-
-    def _square(self, n_matrices: int) -> int:
-        """The side of so many matrices, as threads' totals, or beside a fold's and its factor."""
-        copies = max(n_matrices * (self.capacity.threads + 1), 2 * n_matrices + 2)
-        useful = max(6 * self.shape[0], 1024)  # no support is much larger than the number of rows
-        return min(isqrt(self.working_bytes // (8 * copies)), LARGEST_GRAM, useful)
-
-    @property
-    def _tall_and_dense(self) -> bool:
-        return self.shape[0] >= 32 * self.shape[1] and not self.source.sparse
 
     def _candidates(self) -> int:
         if self.in_memory or self.source.transposed or not self.fetches:
@@ -169,60 +174,3 @@ class Plan:
         affordable = self.working_bytes // 3 // (self.nbytes // n_rows + _ROW_BYTES)
         rows = min(max(n_rows // 32, 2048), n_rows // 8, 32768, affordable)
         return rows if rows >= (16 if self.fetches else 64) else 0
-
-
-def oriented(dataset: Dataset, settings: Settings) -> Dataset:
-    """The dataset as it is best read. Some named solvers need rows, whatever the budget."""
-    if settings.solver != "auto" or not dataset.matrix.turned:
-        return dataset
-    return replace(dataset, matrix=dataset.matrix.for_budget(budget(settings.memory)))
-
-
-def state_bytes(n_columns: int, n_folds: int, width: int, n_anchors: int) -> int:
-    """What the driver needs whatever the budget: each fold's statistics, point and anchors."""
-    return 8 * n_columns * (n_folds * (6 + (1 + n_anchors) * width) + 6 * width)
-
-
-def require_room(nbytes: int, memory: int) -> None:
-    """The driver's own vectors may exceed a small budget, but not the machine."""
-    if nbytes > memory and nbytes > (free := 2 * budget(None)):
-        raise InputError(
-            f"the driver needs {format_size(nbytes)} for this many columns, folds, classes and "
-            f"unpenalised columns, but {format_size(free)} is free: use fewer, or a larger machine"
-        )
-
-
-def describe_plan(
-    dataset: Dataset, settings: Settings, n_alphas: int = 1, n_folds: int = 1
-) -> dict[str, Any]:
-    """How a Lasso fit would go, for people to read."""
-    source = oriented(dataset, settings).matrix
-    plan = Plan.of(source, capacity(source, settings.memory), n_parts=max(n_folds, 1))
-    n_fits = n_folds + 1 if n_folds > 1 else 1
-    plan = replace(plan, state_bytes=state_bytes(source.shape[1], n_fits, 1, 0))
-    limits, n_points = plan.limits, n_alphas * n_fits
-    if settings.solver != "auto":
-        method, passes = "streaming: one pass for each iteration", "tens to hundreds"
-    elif limits.takes_all(source.shape[1]):
-        method, passes = "the Gram matrix of all columns", "1"
-    elif source.transposed:
-        method, passes = "working sets, checked panel by panel", "3 to 6"
-    elif plan.fetches:
-        method, passes = "working sets among kept candidate columns", "4 to 6"
-    else:
-        method, passes = "a pilot sample, then the Gram matrix of a working set", "2 or 3"
-    return {
-        "method": method,
-        "expected_passes": passes,
-        "processes": plan.capacity.processes,
-        "threads": plan.capacity.threads,
-        "memory_bytes": plan.capacity.memory,
-        "cache_bytes": plan.cache_bytes,
-        "blocks": len(source.bounds) - 1,
-        "pilot_rows": 0 if limits.takes_all(source.shape[1]) else limits.pilot_rows,
-        "largest_gram_columns": min(limits.gram, source.shape[1]),
-        "candidate_columns": limits.candidates,
-        "points_per_pass": int(
-            np.minimum(plan.points_per_pass(source.shape[1], not source.sparse), n_points)
-        ),
-    }

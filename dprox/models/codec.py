@@ -15,6 +15,7 @@ from dprox.models.outputs import has_link
 from dprox.models.results import Curve, Path, Result
 from dprox.penalties.named import Named, as_named, named_fields
 from dprox.solvers.outcome import Record, Status
+from dprox.solvers.path.route import Route
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,18 @@ _MODULES = (losses, penalties, solvers, steps, restarts)
 _PARTS = [value for module in _MODULES for value in vars(module).values()]
 _CLASSES = {
     kind.__name__: kind
-    for kind in [*_PARTS, Result, Record, Path, Curve, Named, NotSaved, NotSavedLoss, NotSavedLink]
+    for kind in [
+        *_PARTS,
+        Result,
+        Record,
+        Route,
+        Path,
+        Curve,
+        Named,
+        NotSaved,
+        NotSavedLoss,
+        NotSavedLink,
+    ]
     if isinstance(kind, type) and is_dataclass(kind)
 }
 

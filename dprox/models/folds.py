@@ -9,8 +9,8 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.source import Vector
 from dprox.data.vectors import open_vector
-from dprox.engine.request import Folds
 from dprox.errors import InputError
+from dprox.fit.request import Folds
 from dprox.models.strata import Strata, row_slices
 from dprox.models.warning import warn
 from dprox.parts import require_count

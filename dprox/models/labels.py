@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.engine.request import Labels
 from dprox.errors import InputError
+from dprox.fit.request import Labels
 from dprox.losses import Logistic, Multinomial
 from dprox.losses.base import Loss
 from dprox.parts import require_number

@@ -9,8 +9,8 @@ from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.pieces import is_finite, wrap
 from dprox.data.source import Dataset
-from dprox.engine.request import Settings
-from dprox.engine.session import Session
+from dprox.fit.request import Settings
+from dprox.fit.session import Session
 
 BATCH_ROWS = 2**16
 _SESSION_PAYS_BYTES = 8 << 20

@@ -11,8 +11,8 @@ import numpy as np
 
 from dprox import penalties
 from dprox.arrays import Array
-from dprox.engine.request import Grid, Settings
 from dprox.errors import InputError
+from dprox.fit.request import Grid, Settings
 from dprox.parts import require_count, require_number
 from dprox.penalties.base import Penalty
 from dprox.solvers.outcome import Record

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.solvers.outcome import Record, Status
+from dprox.solvers.path.route import Route
 
 _WORTHWHILE = 0.01  # of the validation error, gained by halving alpha
 _EXACT = 1e-10  # of the first validation error: a model this good leaves nothing to gain
@@ -28,6 +29,7 @@ class Result:
     bytes_read: int
     seconds: float
     history: list[Record] = field(repr=False)
+    route: Route | None = None  # None in a file of release 0.1
     doubtful_columns: list[str] = field(default_factory=list, repr=False)
 
     @property

@@ -12,9 +12,9 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.source import Dataset, Vector
-from dprox.engine.request import Fit, Folds, Grid, Labels, Settings
-from dprox.engine.session import Session
 from dprox.errors import InputError
+from dprox.fit.request import Fit, Folds, Grid, Labels, Settings
+from dprox.fit.session import Session
 from dprox.losses import Multinomial
 from dprox.losses.base import Loss
 from dprox.models.labels import loss_for, weigh_classes
@@ -128,6 +128,7 @@ class Run(ExitStack):
             bytes_read=self._earlier_bytes + self.session.bytes_read,
             seconds=perf_counter() - self._began,
             history=self._history,
+            route=fit.route,
             doubtful_columns=[
                 str(j) if names is None else repr(str(names[j])) for j in self._doubtful
             ],

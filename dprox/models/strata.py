@@ -9,7 +9,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.source import Dataset, Vector
-from dprox.engine.request import Labels
+from dprox.fit.request import Labels
 
 ROWS_AT_ONCE = 1 << 20
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import vstack
 
 from dprox.arrays import Array
-from dprox.engine.request import Fit, Grid
+from dprox.fit.request import Fit, Grid
 from dprox.models.folds import Batch
 from dprox.models.metrics import Metric
 from dprox.models.results import Curve

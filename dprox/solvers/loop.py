@@ -80,7 +80,7 @@ def run(
     when `patience` checks in a row improve nothing, or when the generator ends, unless it returns
     another `Status`.
     """
-    began, history, watch, kept = perf_counter(), [], _Watch(patience), None
+    began, history, watch, kept = perf_counter(), [], Watch(patience), None
     for iteration, state, restarted, status in _checks(states, max_iter, check_every):
         certificate = certify(state)
         if not isfinite(certificate.objective):
@@ -92,11 +92,7 @@ def run(
         history.append(record)
         if callback and callback(record, state):
             status = Status.STOPPED
-        if certificate.imprecise:
-            status = Status.IMPRECISE
-        if certificate.converged:
-            status = Status.CONVERGED
-        if status := status or watch.verdict(certificate):
+        if status := watch.verdict(certificate, status):
             break
     assert kept and status, "an algorithm yields its starting state"
     return Outcome(kept[0], status, kept[1], history, iteration)
@@ -120,7 +116,7 @@ def _checks(
 
 
 @dataclass
-class _Watch:
+class Watch:
     """Counts the checks without a fall since the objective or the error last reached a new low."""
 
     patience: float
@@ -129,7 +125,14 @@ class _Watch:
     last: float = inf
     idle: int = 0
 
-    def verdict(self, certificate: Certificate) -> Status | None:
+    def verdict(self, certificate: Certificate, limit: Status | None = None) -> Status | None:
+        """Why to stop at this point, if at all. `limit` is a reason that the caller has."""
+        if not isfinite(certificate.objective):
+            return Status.NON_FINITE
+        if certificate.converged:
+            return Status.CONVERGED
+        if limit or certificate.imprecise:
+            return Status.IMPRECISE if certificate.imprecise else limit
         error = certificate.stationarity if certificate.gap is None else certificate.gap
         self.idle += not certificate.objective < self.last  # as on the way back from an overshoot
         self.last = certificate.objective

@@ -1,7 +1,7 @@
 """The interface that dense, sparse and packed tiles share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from dprox.tiles.operands import Columns, Vectors
 if TYPE_CHECKING:
     from dprox.tiles.dense import DenseTile
 
+Allocate = Callable[[tuple[int, ...], Any], Array]  # like `np.empty`
 HEAD_ROWS = 5  # from which a rough centre is taken
 
 
@@ -24,6 +25,7 @@ class Tile(ABC):
     """
 
     sparse: ClassVar[bool] = False  # whether work and memory follow the number of nonzeros
+    packed: ClassVar[bool] = False  # whether an entry takes less than a byte
     single_products: ClassVar[bool] = False  # whether asking for float32 sums changes anything
 
     @property
@@ -85,6 +87,10 @@ class Tile(ABC):
     def collect(cls, tiles: Iterator[Self], shape: tuple[int, int], dtype: Any) -> list[Self]:
         """Copies of tiles that may overwrite each other, joined if that needs no second copy."""
         return [tile.copy() for tile in tiles]
+
+    @abstractmethod
+    def assemble(self, tiles: Iterator[Self], n_lines: int, allocate: Allocate) -> Self:
+        """The lines of these tiles, which are like this one, in arrays that `allocate` makes."""
 
     def columns(self, chosen: Columns) -> "Tile":
         """A copy of these places in every line."""
@@ -176,6 +182,16 @@ class Tile(ABC):
     def first_non_finite(self) -> tuple[int, int, float] | None:
         """The line, the place in it and the value of the first entry that is NaN or infinite."""
         return self.dense().first_non_finite()
+
+
+def filled(outs: Sequence[Array], tiles: Iterator[Tile]) -> Sequence[Array]:
+    """These arrays, which have an entry or a row for each line, set to the tiles' own."""
+    done = 0
+    for tile in tiles:
+        for out, array in zip(outs, tile.arrays, strict=True):
+            out[done : done + len(array)] = array
+        done += tile.shape[0]
+    return outs
 
 
 def each_sum(sums: Array) -> list[Array]:

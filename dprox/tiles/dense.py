@@ -7,7 +7,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.tiles import dense_kernels as kernels
-from dprox.tiles.base import Tile, head_rows
+from dprox.tiles.base import Allocate, Tile, filled, head_rows
 from dprox.tiles.copying import copy_into
 from dprox.tiles.operands import Columns, Vectors
 
@@ -56,11 +56,10 @@ class DenseTile(Tile):
 
     @classmethod
     def collect(cls, tiles: Iterator[Self], shape: tuple[int, int], dtype: Any) -> list[Self]:
-        whole, filled = np.empty(shape, dtype), 0
-        for tile in tiles:
-            whole[filled : filled + tile.shape[0]] = tile.values
-            filled += tile.shape[0]
-        return [cls(whole)]
+        return [cls(*filled([np.empty(shape, dtype)], tiles))]
+
+    def assemble(self, tiles: Iterator[Self], n_lines: int, allocate: Allocate) -> Self:
+        return type(self)(*filled([allocate((n_lines, self.shape[1]), self.dtype)], tiles))
 
     def transposed(self) -> "DenseTile":
         return DenseTile(copy_into(np.empty(self.shape[::-1], self.dtype), self.values.T))

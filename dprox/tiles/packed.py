@@ -7,7 +7,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.tiles import packed_kernels as kernels
-from dprox.tiles.base import Tile, head_rows
+from dprox.tiles.base import Allocate, Tile, filled, head_rows
 from dprox.tiles.dense import FEW_VECTORS, KERNEL_VECTORS, STRIP, DenseTile, row_medians
 from dprox.tiles.operands import Columns, Vectors
 from dprox.tiles.packed_kernels import PackedArrays
@@ -26,7 +26,7 @@ class PackedTile(Tile):
     value of each line's missing calls.
     """
 
-    single_products = True
+    packed = single_products = True
 
     def __init__(self, codes: Array, length: int, fill: Array) -> None:
         if codes.shape != (len(fill), -(-length // 4)):
@@ -57,6 +57,11 @@ class PackedTile(Tile):
     def concatenate(cls, tiles: Sequence[Self]) -> Self:
         codes, fill = map(np.concatenate, zip(*(tile.arrays for tile in tiles), strict=True))
         return cls(codes, tiles[0].length, fill)
+
+    def assemble(self, tiles: Iterator[Self], n_lines: int, allocate: Allocate) -> Self:
+        outs = [allocate((n_lines, *array.shape[1:]), array.dtype) for array in self.arrays]
+        codes, fill = filled(outs, tiles)
+        return type(self)(codes, self.length, fill)
 
     def transposed(self) -> DenseTile:
         """It holds int8 values if no call is missing."""

@@ -1,6 +1,6 @@
 """Tiles that store their nonzero entries, line after line (CSR)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, vstack
 
 from dprox.arrays import Array
 from dprox.tiles import sparse_kernels as kernels
-from dprox.tiles.base import Tile, each_sum, head_rows
+from dprox.tiles.base import Allocate, Tile, each_sum, head_rows
 from dprox.tiles.dense import DenseTile, first_non_finite, row_medians
 from dprox.tiles.intrinsics import LANES, aligned_zeros
 from dprox.tiles.operands import Columns, Vectors
@@ -48,6 +48,18 @@ class SparseTile(Tile):
     @classmethod
     def concatenate(cls, tiles: Sequence[Self]) -> Self:
         return cls(vstack([tile.matrix for tile in tiles], "csr"))
+
+    def assemble(self, tiles: Iterator[Self], n_lines: int, allocate: Allocate) -> Self:
+        pieces = [tile.arrays for tile in tiles]
+        indptr = np.cumsum(np.concatenate([[0], *(np.diff(piece.indptr) for piece in pieces)]))
+        index = np.int32 if max(self.shape[1], indptr[-1]) <= INT32_MAX else np.int64
+        data, indices = (allocate((int(indptr[-1]),), kind) for kind in (self.dtype, index))
+        end = len(data)
+        while pieces:  # each is freed once it is copied
+            own, places, _ = pieces.pop()
+            data[end - len(own) : end], indices[end - len(own) : end] = own, places
+            end -= len(own)
+        return type(self)(csr_tile(data, indices, indptr, self.shape[1]))
 
     def copy(self) -> Self:
         data, indices, indptr = self.arrays

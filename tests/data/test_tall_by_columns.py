@@ -11,8 +11,8 @@ from dprox import InputError
 from dprox.data import scratch
 from dprox.data.opening import open_dataset, open_matrix
 from dprox.engine.plan import oriented
-from dprox.engine.request import Settings
 from dprox.errors import DproxError
+from dprox.fit.request import Settings
 
 
 def tall(n_rows, n_columns=6):

@@ -9,7 +9,7 @@ from long_double import LONG, Objective, Rows, minimize
 from seeded_cases import SOURCES, TOLS
 
 import dprox
-from dprox.engine.session import Session
+from dprox.fit.session import Session
 
 DEFAULT_TOL = 1e-6
 OWN_SHARE = 1e-3  # of its own objective: the most that a gap may be at the default tol

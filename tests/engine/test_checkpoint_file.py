@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from faults import full_disk
 
-from dprox.engine import checkpoint
-from dprox.engine.checkpoint import FILE_NAME, Checkpoint
 from dprox.errors import InputError
+from dprox.fit import checkpoint
+from dprox.fit.checkpoint import FILE_NAME, Checkpoint
 
 IDENTITY = {"data": "abc", "alphas": [1.0, 0.1], "tol": float("nan")}
 
@@ -29,8 +29,10 @@ def test_another_fit_is_refused_by_what_differs_and_nothing_is_lost(saved):
 
 
 def test_another_format_is_refused(saved, monkeypatch):
-    monkeypatch.setattr(checkpoint, "VERSION", 2)
-    with pytest.raises(InputError, match="has format 1, but this dprox reads format 2"):
+    with monkeypatch.context() as later_release:
+        later_release.setattr(checkpoint, "VERSION", 3)
+        Checkpoint(saved, IDENTITY).save({})
+    with pytest.raises(InputError, match="has format 3, but this dprox reads formats 1 and 2"):
         Checkpoint(saved, IDENTITY).load()
 
 

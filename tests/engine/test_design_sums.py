@@ -13,9 +13,16 @@ from scipy.special import expit
 from dprox import losses
 from dprox.data.opening import open_dataset
 from dprox.engine.reductions.rows import hashed_parts
-from dprox.engine.request import Folds, Settings
-from dprox.engine.session import Session
-from dprox.solvers.fitting.design import Points
+from dprox.fit.request import Folds, Settings
+from dprox.fit.session import Session
+from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.requests import (
+    ColumnMoments,
+    FetchColumns,
+    Gradients,
+    GramMatrices,
+    Hessian,
+)
 
 TRAINING = np.array([[1.0, 1, 1], [0, 1, 1], [1, 0, 1]])
 LAYOUTS = [np.asarray, sparse.csr_array, sparse.csc_array]
@@ -63,7 +70,9 @@ def test_values_and_gradients(layout, case, n_points, logistic):
         assert_allclose(sums.value, w @ values)
         assert_allclose(sums.gradient[:, 0], X.T @ (w * slopes), atol=1e-12)
         assert_allclose(sums.intercept_gradient, w @ slopes, atol=1e-12)
-        assert_allclose([sums.spread**2, sums.tail**16], [w @ slopes**2, w @ slopes**16])
+        assert_allclose(
+            [sums.residual_rms**2, sums.residual_norm16**16], [w @ slopes**2, w @ slopes**16]
+        )
 
 
 @given(cases, st.sampled_from([12, 120]))
@@ -71,7 +80,7 @@ def test_float32_gradients_stay_within_their_stated_error(case, n_points):
     X, y, weight, points = make(*case, n_points)
     X = X.astype(np.float32)
     with opened(X, y, weight) as design:
-        found = list(design.evaluate(losses.Squared(), points, rough=True))
+        found = list(design.evaluate_with(Gradients(losses.Squared(), points, rough=True), ())[0])
     for k, sums in enumerate(found):
         w = fold_weights(weight, points.folds[k])
         error = sums.gradient[:, 0] - X.T @ (w * (margins(X, points, k) - y))
@@ -81,22 +90,49 @@ def test_float32_gradients_stay_within_their_stated_error(case, n_points):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @given(cases, st.integers(0, 3))
-def test_moments_scatter_and_hessian(layout, case, known):
+def test_moments_gram_and_hessian(layout, case, known):
     X, y, weight, point = make(*case)
     parts, columns = hashed_parts(np.arange(len(y)), 3, 0), point.columns
     with opened(layout(X), y, weight) as design:
-        moments, scatter = design.moments(), design.scatter(columns, known)
-        moments, scatter, shift = moments(), scatter(), design.shift
-        hessian = design.hessian(losses.Logistic(), point, columns, 1)()
+        moments, gram, hessian = design.sweep(
+            ColumnMoments(),
+            GramMatrices(columns, known, np.eye(3)),
+            Hessian(losses.Logistic(), point, columns, 1),
+        )
+        shift = design.shift
         z = np.column_stack([np.ones(len(y)), y - design.target_shift, (X - shift)[:, columns]])
     for part in range(3):
         w = weight * (parts == part)
         assert_allclose(moments.first[part], w @ (X - shift), atol=1e-11)
         assert_allclose(moments.second[part], w @ (X - shift) ** 2, atol=1e-11)
-        assert_allclose(scatter[part], (z.T * w)[known:] @ z, atol=1e-11)
+        assert_allclose(gram[part], (z.T * w)[known:] @ z, atol=1e-11)
     chance, z = expit(margins(X, point, 0)), np.delete(z, 1, axis=1)
     bend = fold_weights(weight, point.folds[0]) * chance * (1 - chance)
     assert_allclose(hessian[0, 0], (z.T * bend) @ z, atol=1e-11)
+
+
+def test_one_sweep_reads_the_rows_once_whatever_it_is_asked():
+    X, y, weight, point = make(80, 20, 0)
+    with opened(X, y, weight) as design:
+        assert len(design.shift) == 20  # taken from a few rows, ahead of any pass
+        before = design.executor.usage.lines_read
+        design.sweep(
+            Gradients(losses.Logistic(), point),
+            ColumnMoments(),
+            GramMatrices(point.columns, 0, np.eye(3)),
+            Hessian(losses.Logistic(), point, point.columns, 1),
+        )
+        assert design.executor.usage.lines_read - before == 80
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, np.asfortranarray])
+@pytest.mark.parametrize("n_columns", [5, 200, 1_400])
+def test_fetched_columns_are_the_same_in_memory_and_in_scratch(layout, n_columns):
+    X, y, weight, _ = make(90, 1_500, 1)
+    columns = np.sort(np.random.default_rng(0).permutation(1_500)[:n_columns])
+    with opened(layout(X), y, weight) as design:
+        (tile,) = design.sweep(FetchColumns(columns))
+    np.testing.assert_array_equal(tile.dense().values, X[:, columns].T)
 
 
 @given(st.integers(2, 10), st.integers(0, 2**32))

@@ -6,8 +6,8 @@ from designs import Counted, correlated, largest_alpha, model_gap, path_gaps
 from scipy import sparse
 
 import dprox
-from dprox.engine.designs.rows import RowDesign
-from dprox.solvers.restricted import homotopy
+from dprox.engine.by_rows import RowDesign
+from dprox.solvers.inner import homotopy
 
 SAMPLE = 0.15  # the most that a pilot's rows add
 

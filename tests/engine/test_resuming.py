@@ -1,28 +1,26 @@
 """A driver that is killed or interrupted resumes from its checkpoint."""
 
 import json
-import math
 import shutil
 import signal
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import faults
 import numpy as np
 import pytest
-import scipy.sparse as sp
 from faults import ALPHA, eventually, is_clean, relative_gap
 
 import dprox
-from dprox.engine import checkpoint
-from dprox.engine.checkpoint import FILE_NAME
-from dprox.engine.signatures import signature
+from dprox.data.dense import ArraySource
 from dprox.errors import InputError
-from dprox.solvers.fitting.journal import Journal
-from dprox.solvers.fitting.problem import Estimate, Goal
+from dprox.fit import checkpoint
+from dprox.fit.checkpoint import FILE_NAME
+from dprox.fit.signatures import signature
 from dprox.solvers.outcome import Certificate, Status
+from dprox.solvers.path.progress import Progress
+from dprox.solvers.problem.problem import Estimate, Goal
 
 X, Y = faults.make_problem()
 ONE_ENTRY_CHANGED = X.copy()
@@ -67,14 +65,15 @@ def test_what_is_on_disk_at_any_moment_resumes_with_little_lost(
     for moment in {(len(moments) - 1) * fifth // 5 for fifth in range(6)}:
         passes, points = fit(store, solver=solver, checkpoint=tmp_path / str(moment))
         assert all(relative_gap(X, Y, *point, alpha) <= 1e-6 for alpha, *point in points)
-        # One pass takes the column statistics again, and one picks up where the fit stood.
-        assert round(moments[moment]) + passes <= total + 2
+        # One pass takes the column statistics again, one proves the saved solutions again,
+        # and one picks up where the fit stood.
+        assert round(moments[moment]) + passes <= total + 3
 
 
-def test_a_finished_fit_is_not_run_again(store, tmp_path):
+def test_a_finished_fit_is_only_proved_again(store, tmp_path):
     _, [(_, first, _)] = lasso(store, solver="fista", checkpoint=tmp_path)
     passes, [(_, second, _)] = lasso(store, solver="fista", checkpoint=tmp_path)
-    assert passes <= 1
+    assert passes == 2
     np.testing.assert_allclose(second, first, rtol=1e-12)
 
 
@@ -108,32 +107,31 @@ def test_a_dask_array_is_known_by_its_values_and_not_by_its_name(tmp_path):
         return dprox.Lasso(alpha=ALPHA, solver="fista", checkpoint=tmp_path).fit(lazy, Y)
 
     fit(X, "first")
-    assert fit(X, "second").n_passes_ <= 1
+    assert fit(X, "second").n_passes_ == 2
     with pytest.raises(InputError, match="different data"):
         fit(ONE_ENTRY_CHANGED, "first")
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda n: lambda x: x * n,
-        lambda n: eval(f"lambda x: x * {n}"),
-        lambda n: partial(np.add, n),
-        lambda n: {n, "a"},
-        lambda n: range(n),
-        lambda n: (math.exp, math.log)[n % 2],
-        lambda n: eval(f"lambda x, *, by={n}: x * by"),
-        lambda n: dprox.penalties.L1(n).value,
-        lambda n: sp.eye_array(3, format="csr") * n,
-    ],
-)
-def test_whatever_a_users_own_part_holds_tells_it_apart(make):
+@pytest.mark.parametrize("solver", ["auto", "fista"])
+@pytest.mark.parametrize("alphas", [[ALPHA], 4])
+def test_data_that_changed_unnoticed_gets_its_own_answer(tmp_path, monkeypatch, solver, alphas):
+    monkeypatch.setattr(ArraySource, "fingerprint", lambda source: "as behind HTTP")
+    options = {"alphas": alphas, "eps": 0.1, "solver": solver}
+    dprox.path(X, Y, checkpoint=tmp_path, **options)
+    changed = 10 * X[:, ::-1]
+    resumed, fresh = (dprox.path(changed, Y, checkpoint=c, **options) for c in (tmp_path, None))
+    np.testing.assert_allclose(resumed.alphas, fresh.alphas)
+    for k, alpha in enumerate(resumed.alphas):
+        assert relative_gap(changed, Y, resumed.coef(k), resumed.intercepts[k], alpha) <= 1e-6
+
+
+def test_the_values_in_a_users_own_part_tell_it_apart():
     class Part:
         def __init__(self, held):
             self.held, self.itself = held, self
 
-    assert json.dumps(signature(Part(make(2)))) == json.dumps(signature(Part(make(2))))
-    assert signature(Part(make(2))) != signature(Part(make(3)))
+    assert json.dumps(signature(Part([2]))) == json.dumps(signature(Part([2])))
+    assert signature(Part([2])) != signature(Part([3]))
 
 
 OWN_LOSS = """
@@ -163,11 +161,14 @@ def fit_own_loss(source, folder):
 
 
 @pytest.mark.parametrize("edited", ["1.0", "2.0", "3.0", "4.0", "5.0"])
-def test_an_own_loss_whose_code_was_edited_is_another_fit(tmp_path, edited):
-    first, again = (fit_own_loss(OWN_LOSS, tmp_path) for _ in range(2))
-    np.testing.assert_allclose(again.coef_, first.coef_)
-    with pytest.raises(InputError, match="different loss"):
-        fit_own_loss(OWN_LOSS.replace(edited, "6.0"), tmp_path)
+def test_an_own_loss_whose_code_was_edited_gets_its_own_answer(tmp_path, edited):
+    first, source = fit_own_loss(OWN_LOSS, tmp_path), OWN_LOSS.replace(edited, "6.0")
+    resumed, fresh = fit_own_loss(source, tmp_path), fit_own_loss(source, None)
+    assert (
+        abs(resumed.result_.objective - fresh.result_.objective)
+        <= resumed.dual_gap_ + fresh.dual_gap_
+    )
+    assert (resumed.intercept_, *resumed.coef_) != (first.intercept_, *first.coef_)
 
 
 def test_a_refused_result_is_refused_again_from_its_checkpoint(tmp_path):
@@ -180,32 +181,28 @@ def test_a_refused_result_is_refused_again_from_its_checkpoint(tmp_path):
             fit_own_loss(below_zero.replace("least", str(least)), tmp_path)
 
 
-def test_each_goal_is_restored_with_its_own_proof_and_losses():
-    def solved(number):
-        proof = Certificate(number, number, None, True)
-        point = np.arange(1), np.full((2, 1), number)
-        return Estimate(*point, number, None, np.array([number]), proof, Status.CONVERGED)
-
-    journal, restored = Journal(lambda now: None, alphas=np.array([2.0, 1.0])), Journal()
-    for alpha in (2.0, 1.0):
-        journal.close(Goal(0, alpha), solved(alpha))
-    journal.note(Goal(0, 1.0), solved(1.0))  # as a search does just before it closes a goal again
-    restored.restore(journal.as_arrays())
-    np.testing.assert_equal(restored.closed, journal.closed)
+def test_a_restored_solution_is_a_claim_and_brings_no_proof():
+    proof = Certificate(1.0, 0.0, None, True)
+    solved = Estimate(np.arange(1), np.ones((2, 1)), 1.0, None, np.ones(1), proof, Status.CONVERGED)
+    progress, restored = Progress(alphas=np.array([2.0])), Progress()
+    progress.close(Goal(0, 2.0), solved)
+    restored.restore(progress.as_arrays())
+    assert not restored.closed
+    np.testing.assert_equal(restored.claimed, {Goal(0, 2.0): Estimate(solved.columns, solved.x)})
 
 
 def test_a_path_saved_between_two_alphas_goes_on_from_the_last():
-    journal, restored = Journal(alphas=np.array([3.0, 2.0, 1.0])), Journal()
+    progress, restored = Progress(alphas=np.array([3.0, 2.0, 1.0])), Progress()
     proof = Certificate(1.0, 0.0, None, True)
     solved = Estimate(np.arange(1), np.ones((2, 1)), 1.0, None, np.ones(1), proof, Status.CONVERGED)
-    journal.close(Goal(0, 3.0), solved)
-    restored.restore(journal.as_arrays())
+    progress.close(Goal(0, 3.0), solved)
+    restored.restore(progress.as_arrays())
     np.testing.assert_equal(restored.latest, {Goal(0, 2.0): Estimate(solved.columns, solved.x)})
 
 
 ENDLESS = """
 import signal, sys, distributed, dprox, faults
-from dprox.engine import checkpoint
+from dprox.fit import checkpoint
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 checkpoint.TIME_SHARE = float("inf")  # every iteration is saved, however slow the disk
 address, store, folder = sys.argv[1:]

@@ -1,4 +1,4 @@
-"""Knots, a set for each fold, and the homotopy save work. None may change an answer."""
+"""Interpolated checks, a set for each fold, and the homotopy save work. None may change an answer."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -16,12 +16,11 @@ from sklearn.model_selection import KFold
 
 import dprox
 from dprox.penalties import L1, GroupL1
-from dprox.solvers.restricted import homotopy
-from dprox.solvers.restricted.factor import Factor
-from dprox.solvers.restricted.quadratic import Quadratic
+from dprox.solvers.inner import homotopy
+from dprox.solvers.inner.cholesky import Cholesky
+from dprox.solvers.inner.quadratic import Quadratic
+from dprox.solvers.path import check
 from dprox.solvers.smooth import Evaluation
-from dprox.solvers.working_sets import checking
-from dprox.solvers.working_sets.fold_sets import FoldSets
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -39,60 +38,59 @@ def recorded(monkeypatch, owner, name):
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, sparse.csc_array])
-def test_a_long_path_is_checked_at_a_few_knots(layout, monkeypatch):
+def test_a_long_path_is_checked_at_a_few_alphas(layout, monkeypatch):
     X, y = correlated(500, 3_000)
-    cuts = recorded(monkeypatch, checking, "stretches")
+    cuts = recorded(monkeypatch, check, "segments")
     path = dprox.path(layout(X), y, eps=0.05)
-    (_, goals, _, _), knots = max(cuts, key=lambda call: len(call[0][1]))
+    (_, goals, _, _), checked = max(cuts, key=lambda call: len(call[0][1]))
     assert len(goals) > 80
-    assert len(knots) < len(goals) / 3
+    assert len(checked) < len(goals) / 3
     assert path_gaps(X, y, path).max() <= 1e-6
 
 
 @pytest.mark.parametrize("penalty", [L1(), L1(positive=True), GroupL1(np.arange(900) // 3)])
-def test_the_bound_between_knots_holds_for_every_column(penalty, monkeypatch):
+def test_the_bound_between_checked_alphas_holds_for_every_column(penalty, monkeypatch):
     X, y = correlated(200, 900, seed=3)
     X = X * np.random.default_rng(0).uniform(0.5, 2, 900) + 1
-    cuts = recorded(monkeypatch, checking, "stretches")
+    cuts = recorded(monkeypatch, check, "segments")
     dprox.path(X, y, eps=0.1, penalty=penalty)
-    (problem, goals, estimates, _), stretches = max(cuts, key=lambda call: len(call[0][1]))
+    (problem, goals, estimates, _), segments = max(cuts, key=lambda call: len(call[0][1]))
     points, centred = problem.points(goals, estimates), X - X.mean(axis=0)
     residuals = points.coefs[..., 0] @ X[:, points.columns].T + points.intercepts - y
     slopes = np.column_stack([residuals @ centred / len(y), np.zeros(len(goals))])[..., None]
-    pulls = {goal: problem.pulls(goal.alpha, own) for goal, own in zip(goals, slopes, strict=True)}
-    assert sum(len(stretch.between) for stretch in stretches) > 40
-    for before, stretch in pairwise(stretches):
-        bound = np.maximum(pulls[before.knot], pulls[stretch.knot])
-        bound += stretch.slack * checking.sensitivities(problem, 0)
-        assert all((pulls[goal] <= bound + 1e-9).all() for goal in stretch.between)
+    scores = {
+        goal: problem.scores(goal.alpha, own) for goal, own in zip(goals, slopes, strict=True)
+    }
+    assert sum(len(segment.between) for segment in segments) > 40
+    for before, segment in pairwise(segments):
+        bound = np.maximum(scores[before.end], scores[segment.end])
+        bound += segment.slack * check.sensitivities(problem, 0)
+        assert all((scores[goal] <= bound + 1e-9).all() for goal in segment.between)
 
 
-def test_columns_that_enter_and_leave_between_knots_are_found(monkeypatch):
+def test_columns_that_enter_and_leave_between_checked_alphas_are_found(monkeypatch):
     X, y = correlated(300, 3_000, support=30, correlation=0.95, seed=4)
-    cut = checking.stretches
-    monkeypatch.setattr(checking, "stretches", lambda *given: cut(*given[:3], np.array(1e3)))
+    cut = check.segments
+    monkeypatch.setattr(check, "segments", lambda *given: cut(*given[:3], np.array(1e3)))
     assert path_gaps(X, y, dprox.path(X, y, eps=0.01)).max() <= 1e-6
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, sparse.csc_array])
-def test_folds_with_their_own_sets_give_scikit_learns_errors(layout, l1_ratio, monkeypatch):
+def test_folds_with_their_own_sets_give_scikit_learns_errors(layout, l1_ratio):
     X, y = correlated(150, 1_500, noise=2.0)
     X, weight = X.astype(np.float64), np.random.default_rng(0).integers(1, 4, 150)
     options = {"alphas": 14, "eps": 0.1, "cv": KFold(4), "l1_ratio": l1_ratio, "tol": 1e-10}
-    solves = recorded(monkeypatch, FoldSets, "solve")
     ours = dprox.ElasticNetCV(**options).fit(layout(X), y, weight)
     theirs = ElasticNetCV(max_iter=100_000, **options).fit(X, y, weight)
-    assert solves
+    assert ours.result_.route.folds_apart == (layout is np.ascontiguousarray)
     assert_allclose(ours.mse_path_, theirs.mse_path_, rtol=1e-4)
 
 
-def test_logistic_folds_with_their_own_sets_give_scikit_learns_errors(monkeypatch):
+def test_logistic_folds_of_wide_data_give_scikit_learns_errors():
     X, signal = correlated(200, 1_500, noise=2.0)
     X, y, folds = X.astype(np.float64), signal > 0, KFold(3)
-    solves = recorded(monkeypatch, FoldSets, "solve")
     ours = dprox.SparseLogisticRegressionCV(alphas=[0.1, 0.03], cv=folds, tol=1e-9).fit(X, y)
-    assert solves
     for error, (train, test) in zip(ours.curve_.errors[-1], folds.split(X), strict=True):
         options = {"l1_ratio": 1, "solver": "liblinear", "intercept_scaling": 1e3, "tol": 1e-8}
         theirs = LogisticRegression(C=1 / (0.03 * len(train)), max_iter=10_000, **options)
@@ -102,7 +100,7 @@ def test_logistic_folds_with_their_own_sets_give_scikit_learns_errors(monkeypatc
 
 def least_squares(A, b):
     centre = Evaluation(np.zeros((A.shape[1], 1)), b @ b / 2 / len(b), -(A.T @ b)[:, None] / len(b))
-    return Quadratic(centre, Factor(A.T @ A / len(b)))
+    return Quadratic(centre, Cholesky(A.T @ A / len(b)))
 
 
 @given(st.integers(3, 60), st.integers(2, 150), st.integers(0, 99))

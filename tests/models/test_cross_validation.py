@@ -14,7 +14,7 @@ from sklearn.metrics import get_scorer
 
 import dprox
 from dprox.data.opening import open_dataset
-from dprox.engine.request import Labels
+from dprox.fit.request import Labels
 from dprox.models import strata
 from dprox.models.folds import MAX_PARTS, plan_batches
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dprox.solvers.fitting.design import Moments
-from dprox.solvers.fitting.frame import Frame
-from dprox.solvers.fitting.problem import Fold, Goal, Problem
 from dprox.solvers.inner.columns import LocalColumns
+from dprox.solvers.problem.design import Moments
+from dprox.solvers.problem.problem import Fold, Goal, Problem
+from dprox.solvers.problem.standardization import Standardization
 from dprox.solvers.smooth import Evaluation
 from dprox.tiles.packed import PackedTile
 
@@ -45,7 +45,10 @@ def set_up(
     moments = Moments(sums[0], *sums[1:].reshape(-1, n_parts, n_columns))
     varies, folds = intercept and not loss.quadratic, []
     for own in shares:
-        frame, rows = Frame.of(moments, own, intercept, standardize, varies), weight * own[part]
+        frame, rows = (
+            Standardization.of(moments, own, intercept, standardize, varies),
+            weight * own[part],
+        )
 
         def at(intercepts, rows=rows):
             margins = np.zeros((n_rows, width)) + intercepts + (0 if offset is None else offset)
@@ -81,6 +84,6 @@ def path_goals(solver, problem, count, ratio):
     fold = problem.folds[0]
     margins = np.zeros((len(solver.weight), problem.width)) + fold.origin[-1]
     slopes = problem.loss.derivative(solver.target, margins).T * solver.weight / solver.weight.sum()
-    alphas = np.abs(gradient_at(solver.tile, fold.frame, slopes)[:-1]).max()
+    alphas = np.abs(gradient_at(solver.tile, fold.standardization, slopes)[:-1]).max()
     alphas *= np.geomspace(1, ratio, count)
     return [Goal(index, alpha) for index in range(len(problem.folds)) for alpha in alphas.tolist()]

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 
 from dprox.penalties import L1, ElasticNet
 from dprox.solvers.certificate import duality_gap
-from dprox.solvers.restricted.coordinate import Accuracy, descend
-from dprox.solvers.restricted.factor import Factor
-from dprox.solvers.restricted.quadratic import Quadratic
+from dprox.solvers.inner.cholesky import Cholesky
+from dprox.solvers.inner.coordinate import Accuracy, descend
+from dprox.solvers.inner.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
 
 
@@ -18,7 +18,7 @@ def test_a_factor_that_follows_a_changing_support_solves_as_a_fresh_one(seed):
     random = np.random.default_rng(seed)
     A = random.normal(size=(400, 260))
     hessian, ridge, support = A.T @ A, random.random(260), np.arange(260) < 150
-    factor = Factor(hessian)
+    factor = Cholesky(hessian)
     for _ in range(6):
         support ^= random.random(260) < 0.03
         right = random.normal(size=260)
@@ -41,7 +41,7 @@ def test_nearly_collinear_columns_take_few_epochs(penalty, n_rows):
     A = 0.05 * random.normal(size=(n_rows, 80)) + random.normal(size=(n_rows, 1))
     b = A @ random.normal(size=80) * 3
     centre = Evaluation(np.zeros((80, 1)), b @ b / 2, -(A.T @ b)[:, None])
-    model = Quadratic(centre, Factor(A.T @ A))
+    model = Quadratic(centre, Cholesky(A.T @ A))
     point, epochs = descend(model, penalty.coordinate_form(80), centre, Accuracy(1, 1e-8), 10_000)
     x = cp.Variable(80, nonneg=penalty.positive)
     ridge = (1 - penalty.l1_ratio) * cp.sum_squares(x) / 2

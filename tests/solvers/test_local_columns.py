@@ -12,8 +12,8 @@ from scipy.special import expit
 from sklearn.linear_model import ElasticNet, LogisticRegression
 
 from dprox import losses, penalties
-from dprox.solvers.fitting.problem import Goal
 from dprox.solvers.outcome import Status
+from dprox.solvers.problem.problem import Goal
 from dprox.tiles import descent
 from dprox.tiles.dense import DenseTile
 from dprox.tiles.sparse import SparseTile
@@ -62,7 +62,7 @@ def assert_optimal(solver, problem, X, solved, error=1e-4):
     """Each solution is a fixed point of a proximal gradient step, and reports true sums."""
     for goal, found in solved.items():
         assert found.status is Status.CONVERGED and found.certificate.converged
-        frame, x = problem.folds[goal.fold].frame, found.padded(problem.n_columns)
+        frame, x = problem.folds[goal.fold].standardization, found.padded(problem.n_columns)
         Z = (X - frame.mean) / frame.scale
         margins = Z @ x[:-1] + x[-1] + (0 if solver.offset is None else solver.offset)
         values, slopes = problem.loss.value_and_derivative(solver.target, margins)

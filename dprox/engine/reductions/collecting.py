@@ -15,7 +15,7 @@ from dprox.engine.reductions.statistics import NotFinite
 from dprox.engine.reductions.sweep import Reduction, Totals, View, in_order, merged
 from dprox.engine.reductions.weighing import weigh
 from dprox.errors import InputError
-from dprox.solvers.fitting.design import Targets
+from dprox.solvers.problem.design import Targets
 from dprox.tiles.base import HEAD_ROWS, Tile, head_rows
 from dprox.tiles.operands import Columns
 

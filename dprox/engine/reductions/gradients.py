@@ -10,7 +10,8 @@ from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.sweep import Reduction, Totals
 from dprox.engine.reductions.weighing import start_residuals, weigh, weigh_residuals
 from dprox.losses.base import Loss
-from dprox.solvers.fitting.design import Points, Sums
+from dprox.solvers.problem.design import Sums
+from dprox.solvers.problem.points import Points
 from dprox.tiles.base import Tile, each_sum
 from dprox.tiles.dense import KERNEL_VECTORS
 from dprox.tiles.operands import Columns, Vectors
@@ -64,12 +65,10 @@ def point_sums(sums: Array, gradients: Array, shares: Array, rounding: float) ->
     n_parts, vectors = shares.shape[1], each_sum(gradients)
     width = sums.shape[1] - n_parts - 2
     for k, (totals, share) in enumerate(zip(sums, shares, strict=True)):
-        part_losses, spread, tail = totals[:n_parts], totals[-2] ** 0.5, totals[-1] ** (1 / 16)
+        part_losses, rms, norm16 = totals[:n_parts], totals[-2] ** 0.5, totals[-1] ** (1 / 16)
         value = float(part_losses[share > 0] @ share[share > 0])
         gradient = vectors[k][:, None] if width == 1 else np.transpose(vectors[k * width :][:width])
-        yield Sums(
-            part_losses, value, gradient, totals[n_parts:-2], spread, rounding * spread, tail
-        )
+        yield Sums(part_losses, value, gradient, totals[n_parts:-2], rms, rounding * rms, norm16)
 
 
 class Gradients(Reduction):

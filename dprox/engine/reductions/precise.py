@@ -1,4 +1,4 @@
-"""The reduction behind `Design.evaluate_precisely`."""
+"""The reduction behind `requests.PreciseGradients`."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,8 @@ from dprox.engine.reductions.gradients import BLAS_ROWS, by_row, point_sums, wei
 from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.sweep import Reduction, Totals
 from dprox.losses.base import Loss
-from dprox.solvers.fitting.design import Points, Sums
+from dprox.solvers.problem.design import Sums
+from dprox.solvers.problem.points import Points
 from dprox.tiles.base import Tile
 
 _SPLITTER = 2.0**27 + 1  # cuts a float64 into halves whose products are exact

@@ -8,12 +8,18 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.engine.execution.jobs import Block
-from dprox.engine.request import Labels
 from dprox.errors import InputError
 from dprox.losses.base import Loss
-from dprox.losses.fenced import has_straight_tails
+from dprox.losses.clipped import has_straight_tails
 
 _SERIAL = count()
+
+
+class Labels(NamedTuple):
+    """The sorted classes, whose positions become the targets, and a weight for each."""
+
+    classes: Array
+    weights: Array
 
 
 class Rows(NamedTuple):
@@ -68,7 +74,7 @@ class RowReader:
         offset = vectors.get("offset")
         if offset is not None:
             offset = _finite("offset", offset, start).reshape(stop - start, -1)
-            if has_straight_tails(self.loss):  # so that a far offset is fenced like a far target
+            if has_straight_tails(self.loss):  # so that a far offset is clipped like a far target
                 target, offset = target - offset, None
         part = vectors.get("part")
         if part is None:

@@ -10,7 +10,8 @@ from dprox.engine.reductions.gradients import BLAS_ROWS, Margins, by_row, leadin
 from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.sweep import Reduction, Totals
 from dprox.losses.base import Loss
-from dprox.solvers.fitting.design import Moments, Points
+from dprox.solvers.problem.design import Moments
+from dprox.solvers.problem.points import Points
 from dprox.tiles.base import Tile
 from dprox.tiles.operands import Columns, Vectors
 
@@ -47,7 +48,7 @@ class ColumnMoments(Reduction):
 
 
 class Gram(Reduction):
-    """Gram matrices of `[1, target, columns]`, each less its shift. See `Design.scatter`."""
+    """Gram matrices of `[1, target, columns]`, each less its shift. See `requests.GramMatrices`."""
 
     def __init__(
         self,
@@ -88,7 +89,7 @@ class Gram(Reduction):
 
 
 class Curvature(Reduction):
-    """See `Design.hessian`. It only steers the search, so float32 products will do."""
+    """See `requests.Hessian`. It only steers the search, so float32 products will do."""
 
     def __init__(
         self,

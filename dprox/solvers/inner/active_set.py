@@ -10,7 +10,7 @@ from scipy.linalg import qr, qr_delete, qr_insert, solve_triangular
 
 from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm
-from dprox.solvers.fitting.rounding import EPSILON
+from dprox.solvers.problem.rounding import EPSILON
 
 DEPENDENT = 1e-13  # a column that others leave this share of is their combination, to rounding
 _DAMPING = 1e-14  # of a column's norm: keeps the decomposition regular when such a column enters

@@ -12,7 +12,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.losses.base import Loss
 from dprox.losses.classification import Multinomial
-from dprox.solvers.fitting.problem import Fold
+from dprox.solvers.problem.problem import Fold
 from dprox.solvers.smooth import Evaluation
 from dprox.tiles import lines
 from dprox.tiles.base import Tile
@@ -54,7 +54,7 @@ class ColumnLoss:
         self._offset = None if offset is None else np.asfortranarray(offset)
         self._idle = np.flatnonzero(weight == 0)
         self._rank_one = isinstance(loss, Multinomial)
-        frame = fold.frame
+        frame = fold.standardization
         # A float32 shift is the same number in either working type. A sparse column cannot take
         # one, but unless it is full its mean is not far beyond its spread.
         shift = np.where(np.abs(frame.mean) < 1e38, frame.mean, 0).astype(np.float32).astype(float)
@@ -65,10 +65,10 @@ class ColumnLoss:
         self.single_is_safe = self._single_is_safe()
 
     def _single_is_safe(self) -> bool:
-        fold, frame = self._fold, self._fold.frame
+        fold, frame = self._fold, self._fold.standardization
         varies = frame.variance > 0
         deviation = np.sqrt(frame.variance[varies])
-        scales = np.append(deviation * frame.scale[varies], [fold.reach, fold.spread])
+        scales = np.append(deviation * frame.scale[varies], [fold.margin_scale, fold.residual_rms])
         return bool(
             (frame.magnitude[varies] <= _SINGLE_CANCELLATION * deviation).all()
             and 1 / _SINGLE_SCALE <= scales.min() <= scales.max() <= _SINGLE_SCALE
@@ -123,7 +123,7 @@ class ColumnLoss:
         out[:, :-1] = (raw - totals[:, None] * subset.centre) * (
             subset.factor * (subset.variance > 0)
         )
-        out[:, -1] = totals if self._fold.frame.intercept_varies else 0.0
+        out[:, -1] = totals if self._fold.standardization.intercept_varies else 0.0
         return out
 
     def curvature(self, rows: RowLosses, damping: float, real: type) -> Curvature:
@@ -151,7 +151,7 @@ class ColumnLoss:
 
         Its columns are centred by the curvature, which makes them independent of the intercept.
         """
-        weight, varies = curvature.weight, self._fold.frame.intercept_varies
+        weight, varies = curvature.weight, self._fold.standardization.intercept_varies
         centre, diagonal = np.tile(subset.centre, (len(weight), 1)), np.zeros_like(gradient)
         if self.quadratic:
             diagonal[:, :-1] = subset.variance

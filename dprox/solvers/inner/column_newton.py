@@ -3,8 +3,8 @@
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.solvers.fitting.problem import Fold
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
+from dprox.solvers.problem.problem import Fold
 from dprox.tiles import descent
 from dprox.tiles.quadratic_model import worst_violation
 

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from dprox.arrays import Array
-from dprox.solvers.fitting.continuation import _moved, _recedes
-from dprox.solvers.fitting.frame import WithIntercept
-from dprox.solvers.fitting.problem import Estimate, Goal, Problem
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
 from dprox.solvers.inner.column_newton import ColumnNewton, Progress
+from dprox.solvers.inner.continuation import _moved, with_recession
 from dprox.solvers.outcome import Certificate, Status
+from dprox.solvers.problem.problem import Estimate, Goal, Problem
+from dprox.solvers.problem.standardization import WithIntercept
 from dprox.solvers.smooth import Evaluation
 
 REPORTED_SCORE = 0.9  # Columns above this KKT score are returned with their gradient.
@@ -50,13 +50,20 @@ class ColumnPath:
         x, gradient, smooth = point.x, point.gradient, cast(Any, self._loss)
         if status in (Status.STALLED, Status.NON_FINITE):
             problem.suspect_rounding(self._fold, penalty)
-        if goal.alpha == 0 and _recedes(problem, goal, smooth, penalty, [first.T, x]):
-            status, certificate = Status.UNBOUNDED, certificate._replace(converged=False)
+        whole = Estimate(NO_COLUMNS, x, certificate=certificate, status=status)
+        whole = with_recession(problem, goal, smooth, whole, first.T)
         self._solved = [*self._solved[-1:], _Solved(goal.alpha, x.T, newton.rows, gradient.T)]
         kept = np.flatnonzero((scores > REPORTED_SCORE) | x[:-1].any(axis=1))
         places, steps = np.append(kept, -1), spent + max(newton.steps, 1)
         found = Estimate(
-            kept, x[places], point.value, gradient[places], None, certificate, status, steps
+            kept,
+            x[places],
+            point.value,
+            gradient[places],
+            None,
+            whole.certificate,
+            whole.status,
+            steps,
         )
         return found, newton.rows.losses
 

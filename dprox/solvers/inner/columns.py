@@ -12,10 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.solvers.fitting.continuation import Starts
-from dprox.solvers.fitting.problem import Estimate, Goal, Problem, by_fold
 from dprox.solvers.inner.column_loss import ColumnLoss
 from dprox.solvers.inner.column_path import ColumnPath
+from dprox.solvers.problem.problem import Estimate, Goal, Problem, Starts, by_fold
 from dprox.tiles.base import Tile
 
 _MOST_CHAINS = 4  # that take a fold's alphas in turn; each one more makes all starts worse

@@ -17,13 +17,14 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.losses import Squared
 from dprox.penalties.base import CoordinateForm
-from dprox.solvers.fitting.continuation import Starts
-from dprox.solvers.fitting.design import Design, Points, Sums
-from dprox.solvers.fitting.problem import SMALLEST_TOL, Estimate, Goal, Problem, by_fold
-from dprox.solvers.fitting.rounding import EPSILON, over_thresholds
 from dprox.solvers.inner.active_set import DEPENDENT, minimise
+from dprox.solvers.inner.lockstep import Answer, together
 from dprox.solvers.outcome import Status
-from dprox.solvers.restricted.lockstep import Answer, together
+from dprox.solvers.problem.design import Design, Sums
+from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.problem import SMALLEST_TOL, Estimate, Goal, Problem, Starts, by_fold
+from dprox.solvers.problem.requests import PreciseGradients
+from dprox.solvers.problem.rounding import EPSILON, over_thresholds
 from dprox.solvers.smooth import Evaluation
 
 _MOST_STEPS = 150  # a row at 1e9 can take thirty to leave the curved part of a logistic loss
@@ -39,7 +40,6 @@ class PreciseColumns:
     """A subproblem on a view of some columns, for a convex penalty with a coordinate form."""
 
     design: Design
-    columns: Array
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         paths = by_fold(goals)
@@ -60,10 +60,15 @@ class PreciseColumns:
     def _evaluate(
         self, problem: Problem, asked: Sequence[tuple[int, Array]], factored: bool
     ) -> Iterator[tuple[Sums, Array]]:
-        frames = [problem.folds[fold].frame for fold, _ in asked]
+        frames = [problem.folds[fold].standardization for fold, _ in asked]
         points = [frame.decode(x[None], k) for frame, (k, x) in zip(frames, asked, strict=True)]
         centres = np.array([frame.mean for frame in frames]) if factored else None
-        return self.design.evaluate_precisely(problem.loss, Points.joined(*points), centres)
+        limits, size = self.design.limits, problem.folds[0].origin.size
+        most = max(limits.hessian_entries // size**2, 1) if factored else limits.points
+        for first in range(0, len(points), most):
+            batch = Points.joined(*points[first : first + most])
+            own = None if centres is None else centres[first : first + most]
+            yield from self.design.sweep(PreciseGradients(problem.loss, batch, own))[0]
 
 
 class _Newton:
@@ -72,7 +77,7 @@ class _Newton:
     def __init__(self, problem: Problem, number: int, n_rows: int, sums: Sums, factor: Array):
         self._problem, self._number, self._fold = problem, number, problem.folds[number]
         self._n_rows, self._origin_sums = n_rows, sums
-        frame = self._fold.frame
+        frame = self._fold.standardization
         self._scales = self._per_entry(frame.scale, 1.0)
         self._live = self._per_entry(frame.variance > 0, frame.intercept_varies)
         self._magnitudes = self._per_entry(frame.magnitude, 1.0)
@@ -109,7 +114,7 @@ class _Newton:
             noise = SMALLEST_TOL / 10 * fold.null_objective + problem.coefficient_rounding(fold, x)
             # No row's move exceeds the root of the sum of all their squares.
             move = np.sqrt(_square(self._unweighted @ step) * self._n_rows)
-            local = problem.loss.quadratic or move <= _SMALL_MOVE * fold.reach
+            local = problem.loss.quadratic or move <= _SMALL_MOVE * fold.margin_scale
             settled = gain <= 100 * noise or last_gain / 4 < gain <= 1e4 * noise
             if (local and settled) or count >= most or not np.isfinite(gain):
                 break
@@ -128,7 +133,7 @@ class _Newton:
             # Where few rows have curvature, as with the Huber loss, undamped steps go too far.
             damping = damping / 100 if length > 0.01 else max(100 * damping, 1e-4)
         rounding = gain + noise + self._hidden_gain(goal, x, sums, weighted)
-        point = Evaluation(x, sums.value, slope if local else fold.frame.gradient(sums))
+        point = Evaluation(x, sums.value, slope if local else fold.standardization.gradient(sums))
         proof = problem.certify(goal, penalty, point, rounding=rounding)
         failure = Status.MAX_ITER if count >= problem.max_iter else Status.IMPRECISE
         status = Status.CONVERGED if proof.converged else failure
@@ -139,7 +144,10 @@ class _Newton:
     ) -> tuple[Array, Array]:
         """The step to the model's minimiser, as a vector, and the model's gradient there."""
         factor = self._unweighted if factor is None else factor
-        gradient, noise = self._fold.frame.gradient(sums).ravel(), self._gradient_noise(sums)
+        gradient, noise = (
+            self._fold.standardization.gradient(sums).ravel(),
+            self._gradient_noise(sums),
+        )
         if not (np.isfinite(factor).all() and np.isfinite(gradient).all()):
             return np.full(x.size, np.nan), gradient.reshape(x.shape)
         step, slope = minimise(factor, x.ravel(), gradient, noise, self._form(goal), start.ravel())
@@ -158,7 +166,7 @@ class _Newton:
         return CoordinateForm(l1, l2, *(np.where(self._live, b, origin.ravel()) for b in bounds))
 
     def _gradient_noise(self, sums: Sums) -> Array:
-        return 4 * EPSILON * self._magnitudes * sums.spread
+        return 4 * EPSILON * self._magnitudes * sums.residual_rms
 
     def _hidden_gain(self, goal: Goal, x: Array, sums: Sums, factor: Array) -> float:
         """What a step could gain from the gradient's rounding error.

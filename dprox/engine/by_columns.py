@@ -1,0 +1,234 @@
+"""The design of a source that is read by columns, such as genotypes or a CSC matrix.
+
+The driver holds the rows' vectors and the working set. A pass sends out the rows' derivatives, and
+each panel of columns returns its own gradients.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property, partial
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.layout import spans
+from dprox.data.source import Dataset, Source
+from dprox.engine.by_rows import RowDesign
+from dprox.engine.execution.executors import Capacity
+from dprox.engine.execution.jobs import Executor
+from dprox.engine.execution.threads import ThreadExecutor
+from dprox.engine.held import Held, joined
+from dprox.engine.plan import Plan
+from dprox.engine.reductions.collecting import Scores, TakeLines
+from dprox.engine.reductions.gradients import (
+    BLAS_ROWS,
+    SINGLE_ROUNDING,
+    Margins,
+    point_sums,
+    weighted_slopes,
+)
+from dprox.engine.reductions.panels import Combine, EachPanel
+from dprox.engine.reductions.rows import Rows
+from dprox.engine.reductions.statistics import require_finite
+from dprox.solvers.problem import requests
+from dprox.solvers.problem.design import Design, Moments, Targets
+from dprox.solvers.problem.limits import Limits
+from dprox.solvers.problem.points import Points
+from dprox.tiles.base import Tile, each_sum
+from dprox.tiles.dense import KERNEL_VECTORS, STRIP, DenseTile
+from dprox.tiles.operands import Columns, Vectors
+
+_LOSS_ENTRIES = 2**17  # margins that go through the loss at once, so that they stay in cache
+
+
+def rows_alone(dataset: Dataset, memory: int) -> ThreadExecutor:
+    """An executor for the vectors of a transposed source's rows."""
+    return ThreadExecutor(Dataset(no_columns(dataset.matrix), dataset.vectors), memory, 1)
+
+
+def no_columns(source: Source) -> Held:
+    return Held(DenseTile(np.empty((source.shape[0], 0))), 1)
+
+
+class ColumnDesign(Design):
+    """`rows` has the same rows and no column."""
+
+    def __init__(self, executor: Executor, plan: Plan, rows: RowDesign, training: Array) -> None:
+        self.executor = executor
+        self.plan = plan
+        self.shape = plan.shape
+        self._rows_alone = rows
+        self._training = training
+        self._tile_type = plan.source.tile_type
+        self._moments: Moments | None = None
+        self._views: list[Design] = []
+
+    @property
+    def limits(self) -> Limits:
+        return self.plan.limits
+
+    @property
+    def targets(self) -> Targets:
+        return self._rows_alone.targets
+
+    @property
+    def shares(self) -> Array:
+        return self._rows_alone.shares
+
+    @property
+    def target_shift(self) -> Array:
+        return self._rows_alone.target_shift
+
+    @property
+    def shift(self) -> Array:
+        return (self._moments or self.sweep(requests.ColumnMoments())[0]).shift
+
+    @property
+    def vectors(self) -> dict[str, Array]:
+        return self._rows_alone.vectors
+
+    @cached_property
+    def _rows(self) -> Rows:
+        held = self._rows_alone.vectors
+        return Rows(0, held["target"], held["weight"], held["part"], held.get("offset"))
+
+    def sweep(self, *asked: requests.Request) -> list[Any]:
+        """Gradients and moments share a pass. The other requests read only their own columns."""
+        read = [r for r in asked if isinstance(r, requests.Gradients | requests.ColumnMoments)]
+        steps = [self._step(request) for request in read]
+        answers = {}
+        if steps:
+            gradients = [r for r in read if isinstance(r, requests.Gradients)]
+            many = any(len(request.points) > KERNEL_VECTORS for request in gradients)
+            only = gradients[0].columns if len(read) == len(gradients) == 1 else None
+            job = EachPanel([f for f, _ in steps], self.plan.tile_lines(BLAS_ROWS * many), only)
+            results = job.finish(self.executor.run(job))
+            answers = {
+                id(r): end(own) for r, (_, end), own in zip(read, steps, results, strict=True)
+            }
+        return [answers[id(r)] if id(r) in answers else self._from_columns(r) for r in asked]
+
+    def points_per_pass(self, request: requests.Gradients) -> int:
+        return self.plan.points_per_pass(len(Columns(request.columns, self.shape[1])))
+
+    def without_columns(self) -> RowDesign:
+        return self._rows_alone
+
+    def sum_rows(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
+        totals: list[Array] = []
+        for batch in points.batches(self.plan.points_per_pass(0)):
+            scores = Scores(function, Margins(batch, self.shape[1]), self.plan.n_parts)
+            totals += scores.start()
+            for margins, rows in self._pieces(self._margins(batch)):
+                scores.add_margins(totals[-1], margins, rows)
+        return np.concatenate(totals)
+
+    def margins(self, points: Points) -> Array:
+        return self._margins(points, check_all=True)
+
+    def drop_views(self) -> None:
+        while self._views:
+            self._views.pop().close()
+
+    def close(self) -> None:
+        self.drop_views()
+        if self.plan.on_driver:
+            self.executor.close()
+            assert isinstance(self.plan.source, Held)
+            self.plan.source.release()
+
+    def _step(
+        self, request: requests.Gradients | requests.ColumnMoments
+    ) -> tuple[Callable[[Tile], Array], Callable[[Array], Any]]:
+        """What to apply to each panel, and what makes the answer from all the results."""
+        rows, n_parts = self._rows, self.plan.n_parts
+        if isinstance(request, requests.ColumnMoments):
+            return partial(_finite_moments, rows.weight, rows.part, n_parts), self._keep_moments
+        loss, points, rough, columns = request
+        if columns is not None:
+            points = points.renumbered(columns[points.columns])
+        single = rough and self._tile_type.single_products
+        shares, slopes = self.shares[points.folds], self._margins(points)
+        sums = np.zeros((len(points), n_parts + slopes.shape[1] + 2))
+        for margins, piece in self._pieces(slopes):
+            margins[:] = weighted_slopes(loss, margins, piece, shares, sums).reshape(margins.shape)
+        vectors = Vectors(slopes.reshape(-1, self.shape[0]), single=single)
+        rounding = (STRIP + 4) * SINGLE_ROUNDING * single
+        return methodcaller("matmul", vectors), lambda own: point_sums(sums, own, shares, rounding)
+
+    def _keep_moments(self, sums: Array) -> Moments:
+        self._moments = Moments(sums[0], *sums[1:].reshape(-1, self.plan.n_parts, self.shape[1]))
+        return self._moments
+
+    def _from_columns(self, request: requests.Request) -> Any:
+        match request:
+            case requests.FetchColumns(columns):
+                return self._fetch(columns)
+            case requests.KeepColumns(columns):
+                return self._keep(columns)
+            case requests.GramMatrices(columns, known, groups):
+                return self._as_rows(columns).gram_in_strips(known, groups)
+            case requests.Hessian(loss, point, columns, stride):
+                used = np.union1d(columns, point.trimmed().columns)
+                request = requests.Hessian(
+                    loss, point.within(used), np.searchsorted(used, columns), stride
+                )
+            case requests.PreciseGradients(_, points):
+                used = points.columns
+        with closing(self._as_rows(used)) as view:
+            return view.sweep(request)[0]
+
+    def _margins(self, points: Points, check_all: bool = False) -> Array:
+        margins = Margins(points, self.shape[1])
+        order = np.argsort(margins.columns.indices)
+        lines, vectors = margins.columns.indices[order], margins.vectors.values[:, order]
+        tile_lines = self.plan.tile_lines(BLAS_ROWS * (len(vectors) > KERNEL_VECTORS))
+        job = Combine(lines, vectors, self.shape[0], self._tile_type, tile_lines, check_all)
+        products = self.executor.run(job) if len(lines) or check_all else job.start()
+        return margins.complete(np.array(each_sum(products[0])[: len(vectors)]), self._rows)
+
+    def _pieces(self, margins: Array) -> Iterator[tuple[Array, Rows]]:
+        size = max(_LOSS_ENTRIES * self.shape[0] // margins.size, BLAS_ROWS)
+        for first, last in spans(0, self.shape[0], size):
+            yield margins[:, :, first:last], self._rows.piece(first, last)
+
+    def _keep(self, columns: Array) -> Design:
+        """Turned into rows if they fit so; otherwise as they are stored, perhaps in scratch."""
+        if len(columns) <= self.plan.unpacked_columns:
+            view: Design = self._as_rows(columns)
+        elif len(columns) == self.shape[1]:
+            return self
+        else:
+            memory, threads = self.plan.capacity.memory, self.plan.driver_threads
+            source = Held(self._fetch(columns), threads, transposed=True)
+            plan = replace(self.plan, shape=source.shape, nbytes=source.nbytes, source=source)
+            plan = replace(plan, capacity=Capacity(1, threads, memory), on_driver=True)
+            executor = ThreadExecutor(Dataset(source, {}), memory, threads)
+            view = ColumnDesign(executor, plan, self._rows_alone, self._training)
+        self._views.append(view)
+        return view
+
+    def _as_rows(self, columns: Array) -> RowDesign:
+        lines = self._take(ordered := np.sort(columns))
+        if not np.array_equal(ordered, columns):
+            lines = lines.take(np.searchsorted(ordered, columns))
+        view = RowDesign.on_driver(lines.transposed(), self.vectors, self.plan, self._training)
+        return view.as_columns_of(self, columns)
+
+    def _fetch(self, columns: Array) -> Tile:
+        nbytes, room = len(columns) * self.plan.column_bytes, self.plan.working_bytes / 8
+        slices = np.array_split(columns, min(int(nbytes // room) + 1, len(columns)))
+        return joined(map(self._take, slices), len(columns), nbytes > self.limits.cache_bytes)
+
+    def _take(self, columns: Array) -> Tile:
+        job = TakeLines(columns)
+        return job.finish(self.executor.run(job, job.blocks(self.plan.source.bounds)))[0]
+
+
+def _finite_moments(weight: Array, part: Array, n_parts: int, tile: Tile) -> Array:
+    sums = tile.line_moments(weight, part, n_parts)
+    require_finite(sums)
+    return sums

@@ -1,0 +1,1 @@
+"""One fit from start to end: its session, its route, its solver and its checkpoint."""

@@ -1,0 +1,66 @@
+"""What a fit is asked for, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dprox.arrays import Array
+from dprox.engine.reductions.rows import Labels
+from dprox.solvers.outcome import Certificate, Record, Status
+from dprox.solvers.path.route import Route
+from dprox.solvers.problem.task import Grid
+
+__all__ = ["Fit", "Folds", "Grid", "Labels", "Settings"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything about a fit but its data, loss, penalty and alphas."""
+
+    fit_intercept: bool = True
+    standardize: bool = False
+    tol: float | None = None  # None: the solver's own default
+    max_iter: int = 10_000
+    solver: Any = "auto"  # a name or a method object
+    memory: int | str | None = None
+    checkpoint: str | PathLike[str] | None = None
+    seed: int = 0
+    on_progress: Callable[[Record], None] | None = None
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Which parts of the rows each fit trains on. Fold 0 is the fit on all rows.
+
+    A row's part is the dataset's "part" vector or, without one, a seeded hash of its number.
+    """
+
+    training: Array = field(default_factory=lambda: np.ones((1, 1)))  # folds x parts, 0 or 1
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Solutions for every fold and alpha, on the data's own scale.
+
+    `width` is the number of classes or tasks; 1 for a single margin per row.
+    """
+
+    alphas: Array  # decreasing
+    coefs: list[csr_array]  # per fold: alphas x (columns * width), column-major in blocks of width
+    intercepts: Array  # folds x alphas x width
+    certificates: list[list[Certificate]]  # per fold and alpha
+    part_losses: Array  # folds x alphas x parts: the weighted sum of the loss over each part
+    part_weights: Array  # the sum of the weights in each part
+    null_objective: float  # of fold 0: what `tol` is relative to
+    status: Status
+    n_iter: int
+    passes: int  # full reads in this session; samples and single columns count in `bytes_read`
+    bytes_read: int
+    history: list[Record]
+    route: Route
+    doubtful_columns: Array  # the likely cause of `Status.IMPRECISE`
+    signal_left: bool = False  # the last alpha still holds back a column that clearly matters

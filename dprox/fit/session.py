@@ -1,0 +1,280 @@
+"""One dataset, opened on an executor: the engine's face to the estimators."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dprox.arrays import Array
+from dprox.data.layout import spans
+from dprox.data.source import Dataset
+from dprox.engine.by_columns import ColumnDesign, no_columns, rows_alone
+from dprox.engine.by_rows import RowDesign
+from dprox.engine.execution.blas import single_threaded_blas
+from dprox.engine.execution.executors import Capacity, open_executor
+from dprox.engine.plan import Plan
+from dprox.engine.reductions.collecting import CountClasses, DigestRows, NameNonFinite
+from dprox.engine.reductions.rows import RowReader
+from dprox.engine.reductions.statistics import NotFinite
+from dprox.errors import InputError
+from dprox.fit import solving
+from dprox.fit.planning import oriented, require_room, state_bytes
+from dprox.fit.request import Fit, Folds, Grid, Labels, Settings
+from dprox.fit.resuming import resumed
+from dprox.losses.base import Loss
+from dprox.penalties.base import Penalty
+from dprox.solvers.outcome import Record, Status
+from dprox.solvers.path.outlook import signal_left
+from dprox.solvers.path.progress import Progress
+from dprox.solvers.path.solution import Solution
+from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.problem import Estimate
+from dprox.solvers.problem.standardization import Standardization
+from dprox.solvers.problem.task import Task
+
+DEFAULT_TOL = 1e-6
+_ALL_ROWS = Folds()
+_BATCH_BYTES_PER_MARGIN = 64  # its pieces and their join then take a quarter of the memory
+
+
+class Session(ExitStack):
+    """Use it in a `with` block, which frees all that the workers keep."""
+
+    def __init__(self, dataset: Dataset, settings: Settings) -> None:
+        super().__init__()
+        self._began = perf_counter()
+        self._dataset = dataset = oriented(dataset, settings)
+        self._settings = settings
+        self._fits = count()
+        source = dataset.matrix
+        shared = Dataset(source, {}) if source.transposed else dataset
+        self._executor = executor = self.enter_context(
+            closing(open_executor(shared, settings.memory))
+        )
+        self._capacity = Capacity.of(executor)
+        self._row_executor = executor
+        if source.transposed:
+            self._row_executor = self.enter_context(closing(rows_alone(dataset, executor.memory)))
+
+    @property
+    def passes(self) -> float:
+        """Lines read so far, over the lines in the data."""
+        return self._executor.usage.lines_read / int(self._dataset.matrix.bounds[-1])
+
+    @property
+    def bytes_read(self) -> int:
+        return self._executor.usage.bytes_read
+
+    def classes(self) -> tuple[Array, Array]:
+        """The sorted distinct targets, and the total weight of each."""
+        job = CountClasses()
+        return job.finish(self._row_executor.run(job))
+
+    def fit(
+        self,
+        loss: Loss,
+        penalty: Penalty,
+        alphas: Array | Grid,
+        labels: Labels | None = None,
+        folds: Folds = _ALL_ROWS,
+        start: tuple[Array, Array] | None = None,
+        looks_ahead: bool = False,
+    ) -> Fit:
+        """`start` holds coefficients (columns x width) and intercepts, on the data's scale.
+
+        `looks_ahead` asks for `Fit.signal_left`, which may take a pass.
+        """
+        settings, history = self._settings, list[Record]()
+        method = solving.choose_method(settings.solver, loss)
+        default_tol = method.default_tol if method else DEFAULT_TOL
+        tol = default_tol if settings.tol is None else settings.tol
+        width = self._width(loss, labels)
+        options = settings.fit_intercept, settings.standardize
+        task = Task(loss, penalty, width, *options, tol, settings.max_iter)
+        progress = Progress(report=partial(self._report, history))
+        first = None if start is None else _single_point(*start)
+        state = self._state_bytes(task, folds)
+        with (
+            single_threaded_blas(),  # its idle threads would spin on the cores that sweep
+            self._design(width, loss, labels, folds, state) as design,
+            self._checkpointed(progress, task, alphas, labels, folds),
+        ):
+            self._executor.cache_blocks = design.plan.caches_blocks(streaming=method is not None)
+            solution = solving.solve(design, task, alphas, first, progress, method, settings.seed)
+            _require_no_negative_loss(solution, loss)
+            more = looks_ahead and signal_left(design, solution)
+            fit = self._assemble(solution, design.targets.part_weights, history)
+            return replace(fit, signal_left=more)
+
+    def score(
+        self,
+        fit: Fit,
+        function: Callable[[Array, Array], Array],
+        labels: Labels | None = None,
+        folds: Folds = _ALL_ROWS,
+    ) -> Array:
+        """The weighted sums of `function(target, margin)`, as folds x alphas x parts."""
+        n_folds, n_alphas, width = fit.intercepts.shape
+        columns = np.unique(np.concatenate([coefs.indices for coefs in fit.coefs]) // width)
+        entries = (columns[:, None] * width + np.arange(width)).ravel()
+        coefs = np.concatenate([coefs[:, entries].toarray() for coefs in fit.coefs])
+        shape, numbers = (n_folds * n_alphas, len(columns), width), np.arange(n_folds)
+        intercepts = fit.intercepts.reshape(-1, width)
+        points = Points(columns, coefs.reshape(shape), intercepts, numbers.repeat(n_alphas))
+        with self._design(width, None, labels, folds) as design:
+            return design.sum_rows(function, points).reshape(n_folds, n_alphas, -1)
+
+    def margins(self, coef: Array, intercept: Array) -> Array:
+        """`X @ coef + intercept + offset`, as rows x width."""
+        with self._design(len(intercept), None, None, _ALL_ROWS) as design:
+            return design.margins(_single_point(coef, intercept))[0].T
+
+    def margin_batches(self, coef: Array, intercept: Array) -> Iterator[tuple[slice, Array]]:
+        """Consecutive rows with their `margins`. Data stored by columns gives all at once."""
+        source, point = self._dataset.matrix, _single_point(coef, intercept)
+        if source.transposed:
+            yield slice(0, source.shape[0]), self.margins(coef, intercept)
+            return
+        affordable = self._capacity.memory // (_BATCH_BYTES_PER_MARGIN * len(intercept))
+        size = max(1, affordable // int(np.diff(source.bounds).max()))
+        for first, last in spans(0, len(source.bounds) - 1, size):
+            with self._design(len(intercept), None, None, _ALL_ROWS) as design:
+                assert isinstance(design, RowDesign)
+                margins = design.on_blocks(list(range(first, last))).margins(point)
+            yield slice(*source.bounds[[first, last]].tolist()), margins[0].T
+
+    def _width(self, loss: Loss, labels: Labels | None) -> int:
+        if labels is not None:
+            return len(labels.classes) if loss.coupled else 1
+        return int(np.prod(self._dataset.vectors["target"].shape[1:]))
+
+    def _state_bytes(self, task: Task, folds: Folds) -> int:
+        n_columns = self._dataset.matrix.shape[1]
+        nbytes = state_bytes(n_columns, len(folds.training), task.width, task.n_anchors(n_columns))
+        require_room(nbytes, self._capacity.memory)
+        return nbytes
+
+    @contextmanager
+    def _design(
+        self, width: int, loss: Loss | None, labels: Labels | None, folds: Folds, state: int = 0
+    ) -> Iterator[RowDesign | ColumnDesign]:
+        source, training = self._dataset.matrix, np.asarray(folds.training, np.float64)
+        n_parts = training.shape[1]
+        plan = replace(Plan.of(source, self._capacity, width, n_parts), state_bytes=state)
+        reader = RowReader(n_parts, self._settings.seed, labels, loss)
+        with ExitStack() as stack:
+            design: RowDesign | ColumnDesign
+            if source.transposed:
+                empty = Plan.of(no_columns(source), self._capacity, width, n_parts)
+                rows = RowDesign(self._row_executor, empty, reader, training)
+                design = ColumnDesign(
+                    self._executor, plan, stack.enter_context(closing(rows)), training
+                )
+            else:
+                design = RowDesign(self._executor, plan, reader, training)
+            try:
+                yield stack.enter_context(closing(design))
+            except NotFinite:
+                names = self._dataset.feature_names
+                self._executor.run(NameNonFinite(plan.tile_lines(), source.transposed, names))
+                raise InputError(
+                    "X or y holds values so large that their squares overflow"
+                ) from None
+
+    def _checkpointed(
+        self,
+        progress: Progress,
+        task: Task,
+        alphas: Array | Grid,
+        labels: Labels | None,
+        folds: Folds,
+    ) -> AbstractContextManager[None]:
+        settings, number = self._settings, next(self._fits)
+        if settings.checkpoint is None:
+            return nullcontext()
+        identity = {
+            "data": self._dataset.matrix.fingerprint(),
+            "targets, weights or offsets": self._rows_digest(),
+            "alphas": alphas,
+            "class weights": labels,
+            "folds": (folds.training, settings.seed),
+            "solver": settings.solver,
+        } | {name: value for name, value in vars(task).items() if name != "max_iter"}
+        directory = Path(settings.checkpoint, f"fit-{number}" if number else "")
+        return resumed(progress, directory, identity)
+
+    def _rows_digest(self) -> str:
+        """It follows the blocks, so data stored by columns has one block however it is read."""
+        job = DigestRows()
+        if not self._dataset.matrix.turned:
+            return job.finish(self._row_executor.run(job))
+        with closing(rows_alone(self._dataset, self._executor.memory)) as executor:
+            return job.finish(executor.run(job))
+
+    def _report(self, history: list[Record], record: Record) -> None:
+        record = replace(record, iteration=len(history), seconds=perf_counter() - self._began)
+        history.append(replace(record, passes=self.passes, bytes_read=self.bytes_read))
+        if self._settings.on_progress:
+            self._settings.on_progress(history[-1])
+
+    def _assemble(self, solution: Solution, part_weights: Array, history: list[Record]) -> Fit:
+        problem, alphas, estimates, doubtful, route = solution
+        coefs, intercepts = [], []
+        for fold, path in enumerate(estimates):
+            own = _sparse_rows(problem.folds[fold].standardization, path)
+            coefs.append(own[0])
+            intercepts.append(own[1])
+        statuses = [estimate.status for path in estimates for estimate in path]
+        return Fit(
+            alphas=alphas,
+            coefs=coefs,
+            intercepts=np.array(intercepts),
+            certificates=[[e.certificate for e in path if e.certificate] for path in estimates],
+            part_losses=np.array([[e.part_losses for e in path] for path in estimates]),
+            part_weights=part_weights,
+            null_objective=problem.folds[0].null_objective,
+            status=next((s for s in statuses if s and s is not Status.CONVERGED), Status.CONVERGED),
+            n_iter=max(estimate.iterations for path in estimates for estimate in path),
+            passes=round(self.passes),
+            bytes_read=self.bytes_read,
+            history=history,
+            route=route,
+            doubtful_columns=doubtful,
+        )
+
+
+def _require_no_negative_loss(solution: Solution, loss: Loss) -> None:
+    """The gap of a user's loss that goes below zero proves nothing, and can pass at any point."""
+    for fold, path in zip(solution.problem.folds, solution.estimates, strict=True):
+        rounding = 1e-6 * (1 + fold.null_objective) + fold.gap_floor
+        if not loss.quadratic and any(estimate.value < -rounding for estimate in path):
+            raise InputError(
+                f"the loss {type(loss).__name__} is negative on this data: "
+                "subtract each row's least value from it, as in a deviance"
+            )
+
+
+def _single_point(coef: Array, intercept: Array) -> Points:
+    columns = np.flatnonzero(coef.any(axis=1))
+    coefs, intercepts = (np.array([v], np.float64) for v in (coef[columns], intercept))
+    return Points(columns, coefs, intercepts, np.zeros(1, np.intp))
+
+
+def _sparse_rows(standardization: Standardization, path: list[Estimate]) -> tuple[csr_array, Array]:
+    """The coefficients on the data's scale, with a row for each estimate, and the intercepts."""
+    sizes, width = [len(estimate.columns) for estimate in path], path[0].x.shape[1]
+    columns = np.concatenate([estimate.columns for estimate in path])
+    coefs = np.concatenate([estimate.x[:-1] for estimate in path])
+    coefs /= standardization.scale[columns, None]
+    owners, intercepts = np.repeat(np.arange(len(path)), sizes), np.array([e.x[-1] for e in path])
+    np.subtract.at(intercepts, owners, standardization.mean[columns, None] * coefs)
+    entry, margin = np.nonzero(coefs)
+    places = owners[entry], columns[entry] * width + margin
+    shape = len(path), len(standardization.mean) * width
+    return csr_array((coefs[entry, margin], places), shape=shape), intercepts

@@ -1,0 +1,151 @@
+"""Which solver suits which loss, and how it is given the design."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from dprox import solvers
+from dprox.arrays import Array
+from dprox.data.source import Matrix
+from dprox.engine.batches import BlockSmooth
+from dprox.engine.by_rows import RowDesign
+from dprox.engine.reductions.collecting import TakeLines
+from dprox.errors import InputError
+from dprox.fit.outliers import with_clipped_targets
+from dprox.losses.base import Loss
+from dprox.penalties.base import Penalty
+from dprox.solvers import Method
+from dprox.solvers.inner.continuation import GoalSolver, data_solver
+from dprox.solvers.kinked.near_rows import NearRows
+from dprox.solvers.kinked.smoothing import Smoothing, nearly_kinked, softened
+from dprox.solvers.loop import State
+from dprox.solvers.path.by_working_sets import by_working_sets
+from dprox.solvers.path.progress import Progress
+from dprox.solvers.path.solution import Solution
+from dprox.solvers.path.streaming import by_streaming
+from dprox.solvers.problem.data_smooth import DataSmooth
+from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.problem import Estimate, Goal, Problem
+from dprox.solvers.problem.task import Grid, Task
+from dprox.solvers.stochastic import Stochastic
+
+
+@dataclass(frozen=True)
+class BySmoothing:
+    """What "auto" stands for when the loss has a kink."""
+
+    default_tol = Method.default_tol
+
+
+def choose_method(solver: Any, loss: Loss) -> Method | BySmoothing | None:
+    """What to run for this name or object; None for working sets."""
+    name = type(loss).__name__
+    if isinstance(solver, str) and solver == "auto":
+        if not loss.smooth and loss.smoothed(1.0) is None:
+            raise InputError(
+                f'{name} has a kink: use solver="subgradient", or give it a `smoothed` method'
+            )
+        return None if loss.smooth else BySmoothing()
+    if not isinstance(solver, Method) and solver not in list(solvers.BY_NAME):
+        names = ", ".join(["auto", *solvers.BY_NAME])
+        raise InputError(f"solver must be a Method or one of {names}; got {solver!r}")
+    method = solvers.resolve(solver)
+    if not (loss.smooth or method.takes_kinks):
+        raise InputError(
+            f"{type(method).__name__} needs a smooth loss, and {name} has a kink: "
+            'use solver="auto" or solver="subgradient"'
+        )
+    return method
+
+
+def solve(
+    design: Design,
+    task: Task,
+    alphas: Array | Grid,
+    start: Points | None,
+    progress: Progress,
+    method: Method | BySmoothing | None,
+    seed: int,
+) -> Solution:
+    """Every fold and alpha, by what `choose_method` gave."""
+    if isinstance(alphas, Grid) and not task.loss.smooth:
+        # At the largest useful alpha itself, zero is only one of a kinked loss's solutions.
+        alphas = alphas._replace(headroom=1.05)
+    if isinstance(method, Stochastic) and not isinstance(design, RowDesign):
+        raise InputError(
+            'stochastic methods draw rows, but this data is stored by columns: use solver="auto"'
+        )
+    held = cache(lambda: design.keep(np.arange(design.shape[1])))
+
+    def attempt(task: Task, start: Points | None) -> Solution:
+        if method is None and not nearly_kinked(design, task):
+            return by_working_sets(design, task, alphas, start, progress)
+
+        def solver_for(first: Problem, fold: int) -> GoalSolver:
+            problem = replace(first, loss=task.loss)
+            if not isinstance(method, Method):
+                return _smoothing(held(), problem, fold, progress)
+            smooth = DataSmooth(design, problem, fold)
+            if isinstance(method, Stochastic) and isinstance(design, RowDesign):
+                smooth = BlockSmooth(design, problem, fold, seed)
+            return partial(_solve_goal, problem, smooth, method, progress)
+
+        given = design, softened(design, task), alphas, start, progress
+        return by_streaming(*given, solver_for, proves_claims=task.loss.smooth)
+
+    return with_clipped_targets(design, task, start, attempt)
+
+
+def _smoothing(design: Design, problem: Problem, fold: int, progress: Progress) -> GoalSolver:
+    near_rows = None
+    if isinstance(design, RowDesign) and NearRows.suit(design, problem, fold):
+        near_rows = NearRows(_RowAccess(design), problem, fold)
+    return Smoothing(design, problem, fold, progress.report, near_rows)
+
+
+@dataclass(frozen=True)
+class _RowAccess:
+    """See `solvers.kinked.near_rows.RowAccess`."""
+
+    design: RowDesign
+
+    @property
+    def row_entries(self) -> float:
+        source = self.design.plan.source
+        stored = source.nbytes / source.shape[0] / source.dtype.itemsize
+        return stored if source.sparse else source.shape[1]
+
+    def margins(self, point: Points) -> Array:
+        return self.design.margins(point)[0, 0]
+
+    def take(self, rows: Array) -> Matrix:
+        job, bounds = TakeLines(rows), self.design.plan.source.bounds
+        tile, _ = job.finish(self.design.executor.run(job, job.blocks(bounds)))
+        return tile.as_matrix().astype(np.float64, copy=False)
+
+
+def _solve_goal(
+    problem: Problem,
+    smooth: DataSmooth,
+    method: Method,
+    progress: Progress,
+    goal: Goal,
+    x: Array,
+    max_iter: int,
+) -> Estimate:
+    """Carries on with the step and momentum in the progress, and keeps them there if it is saved."""
+
+    def algorithm(penalty: Penalty, x0: Array) -> Iterator[State]:
+        given = smooth, penalty, x0, problem.folds[goal.fold].scaling
+        saved = progress.inertia.get(goal)
+        for state in method.iterate(*given) if saved is None else method.resume(*given, saved):
+            if progress.on_change and state.inertia:
+                progress.inertia[goal] = np.concatenate(state.inertia, axis=None)
+            yield state
+
+    solver = data_solver(problem, smooth, algorithm, progress.report, patience=method.patience)
+    return solver(goal, x, max_iter)

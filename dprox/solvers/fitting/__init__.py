@@ -1,1 +1,0 @@
-"""The problem that a data set poses, from its first pass to its solutions."""

@@ -1,0 +1,56 @@
+"""The subproblem on columns that stay where the data is: Newton steps, which share their passes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+from dprox.solvers.inner.continuation import Continuation, by_fista, nearest_start, with_recession
+from dprox.solvers.inner.lockstep import together
+from dprox.solvers.inner.newton import Newton, Steps, reply
+from dprox.solvers.problem.data_smooth import DataSmooth
+from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.problem import Goal, Problem, Starts, by_fold
+
+_TALL_ROWS = 20_000  # below this, a pass costs less than the cold start of another segment
+_SHORTEST_SEGMENT = 16
+_VECTORS_PER_SOLVER = 4  # what a solver holds, in units of a pass's memory for one point
+
+
+@dataclass(frozen=True)
+class KeptColumns:
+    design: Design
+
+    def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
+        walks = [self._walk(problem, own, starts) for own in self._segments(problem, goals)]
+        solved = together(walks, partial(reply, self.design, problem.loss))
+        return {goal: estimate for own in solved for goal, estimate in own.items()}
+
+    def _walk(self, problem: Problem, segment: Sequence[Goal], starts: Starts) -> Steps[Starts]:
+        solved: Starts = {}
+        if first := nearest_start(segment[0], starts):
+            starts = starts | {segment[0]: first}
+        for fold, path in by_fold(segment).items():
+            smooth, trail = DataSmooth(self.design, problem, fold), Continuation(problem, starts)
+            newton, fista = Newton(problem, fold, smooth), by_fista(problem, fold, smooth)
+            for goal in path:
+                if problem.penalty.convex:
+                    found = yield from newton.solve(goal, *trail.start(goal))
+                    found = with_recession(problem, goal, smooth, found, newton.before)
+                else:
+                    found = fista(goal, *trail.start(goal))
+                solved[goal] = trail.record(goal, found)
+                problem.note(goal, solved[goal])
+        return solved
+
+    def _segments(self, problem: Problem, goals: Sequence[Goal]) -> list[Sequence[Goal]]:
+        """Runs of goals to solve side by side: folds and, for tall data, parts of their paths."""
+        (n_rows, n_columns), limits = self.design.shape, self.design.limits
+        size = (n_columns + 1) * problem.width
+        room = min(limits.points // _VECTORS_PER_SOLVER, limits.hessian_entries // size**2)
+        count = len({goal.fold for goal in goals})
+        if problem.penalty.convex and n_rows >= max(_TALL_ROWS, 32 * n_columns):
+            count *= max(min(len(goals) // count // _SHORTEST_SEGMENT, room // count), 1)
+        count = max(min(count, room), 1)
+        ends = [k * len(goals) // count for k in range(count + 1)]
+        return [goals[first:last] for first, last in pairwise(ends)]

@@ -1,0 +1,141 @@
+"""Solving one fold's goals on a quadratic that the driver holds."""
+
+from collections import deque
+from collections.abc import Generator, Sequence
+from itertools import islice
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf
+
+from dprox.arrays import Array
+from dprox.penalties.base import CoordinateForm, Penalty
+from dprox.solvers.fista import fista
+from dprox.solvers.inner import homotopy
+from dprox.solvers.inner.continuation import along_paths, feasible
+from dprox.solvers.inner.coordinate import Accuracy, descend
+from dprox.solvers.inner.quadratic import Quadratic
+from dprox.solvers.loop import State, run
+from dprox.solvers.outcome import Certificate, Status
+from dprox.solvers.problem.problem import Estimate, Goal, Problem, Starts
+from dprox.solvers.problem.rounding import Imprecise
+from dprox.solvers.smooth import Evaluation
+
+_FEW_GOALS = 8
+_EPOCHS_BETWEEN_GAPS = 500
+_DEPENDENT = 1e-10  # the share of a column's variance that a Gram matrix can still resolve
+_FAR_START = 1e4  # the largest KKT score, from which a start needs alphas in between
+_STAGE_ITERATIONS = 200
+_CROWDED = 0.7  # of the rows: a support from which descents slow down
+_CHEAP_PIVOTS = 1200  # columns, up to which a long path's kinks cost less than its descents
+
+
+class LeastSquares:
+    def __init__(
+        self, model: Quadratic, problem: Problem, path: Sequence[Goal], n_rows: int
+    ) -> None:
+        self._n_rows = n_rows
+        self._model = model
+        self._problem = problem
+        self._path = path
+        self._columns = np.arange(problem.n_columns)
+        self._unit = problem.penalty_at(1.0).coordinate_form(problem.n_columns + 1)
+        self._epochs = 0
+
+    def solve(self, starts: Starts, n_rows: float, threads: int) -> Starts:
+        self._require_independent_free_columns()
+        followed = self._followed(starts, threads) if self._suits_homotopy(starts, n_rows) else {}
+        rest = [goal for goal in self._path if goal not in followed or not followed[goal].status]
+        descended = along_paths(self._problem, rest, starts | followed, lambda fold: self._descend)
+        return followed | dict(descended)
+
+    def _require_independent_free_columns(self) -> None:
+        """No penalty limits what the matrix may have lost of the differences between them."""
+        problem, hessian = self._problem, self._model.hessian
+        free = problem.penalty_at(self._path[-1].alpha).free(len(hessian))
+        free = free[np.diagonal(hessian)[free] > 0]
+        if problem.escalates and 1 < len(free) < self._n_rows / 2:
+            lower, failed = dpotrf(own := hessian[np.ix_(free, free)], lower=True)
+            if failed or (np.diagonal(lower) ** 2 < _DEPENDENT * np.diagonal(own)).any():
+                raise Imprecise
+
+    def _certify(self, goal: Goal, penalty: Penalty, point: Evaluation) -> Certificate:
+        rounding = self._problem.gram_rounding(goal, point, self._n_rows)
+        return self._problem.certify(goal, penalty, point, rounding=rounding)
+
+    def _suits_homotopy(self, starts: Starts, n_rows: float) -> bool:
+        size, last = self._problem.n_columns, starts.get(self._path[-1])
+        if size <= _CHEAP_PIVOTS:
+            return size > n_rows or len(self._path) > _FEW_GOALS
+        return size > n_rows and (last is None or len(last.support) > _CROWDED * n_rows)
+
+    def _followed(self, starts: Starts, threads: int) -> Starts:
+        """Solutions from the homotopy. Those that are not certified have no status."""
+        problem, unit, model = self._problem, self._unit, self._model
+        if not (
+            unit and problem.width == 1 and self._path[-1].alpha > 0 and homotopy.has_kinks(unit)
+        ):
+            return {}
+        xs = homotopy.follow(model, unit, np.array([goal.alpha for goal in self._path]), threads)
+        followed = {}
+        for goal, point in zip(self._path, model.at_each(xs), strict=False):
+            proof = self._certify(goal, problem.penalty_at(goal.alpha), point)
+            if proof.objective <= model.centre.value or proof.converged:
+                status = Status.CONVERGED if proof.converged else None
+                spent = starts[goal].iterations if goal in starts else 0
+                followed[goal] = Estimate(self._columns, *point, None, proof, status, spent + 1)
+        return followed
+
+    def _descend(self, goal: Goal, x: Array, max_iter: int) -> Estimate:
+        problem, self._epochs = self._problem, 0
+        penalty = problem.penalty_at(goal.alpha)
+        x = feasible(problem, goal, penalty, x)
+        if self._unit is None:
+            x = self._approached(goal, x, max_iter)
+            states = fista(self._model, penalty, x, scaling=problem.folds[goal.fold].scaling)
+        else:
+            states = self._descents(goal, penalty, self._model([x])[0], self._unit, max_iter)
+        outcome = run(
+            states,
+            lambda state: self._certify(goal, penalty, state.point),
+            max_iter=max_iter,
+            check_every=1 if self._unit else 5,
+        )
+        verdict = outcome.certificate, outcome.status, self._epochs or outcome.n_iter
+        return Estimate(self._columns, *outcome.state.point, None, *verdict)
+
+    def _approached(self, goal: Goal, x: Array, max_iter: int) -> Array:
+        """From a start for a far larger alpha, solve roughly for some alphas in between.
+
+        FISTA would first fit the data with every column, and then drop them at a rate of alpha.
+        """
+        problem, fold = self._problem, self._problem.folds[goal.fold]
+        ratios = problem.scores(goal.alpha, self._model.gradient(x))
+        farthest = ratios[np.isfinite(ratios)].max(initial=0.0)
+        if farthest < _FAR_START or not problem.penalty.convex:
+            return x
+        for power in range(int(np.log10(farthest)) - 1, 0, -1):
+            penalty = problem.penalty_at(goal.alpha * 10.0**power)
+            states = fista(self._model, penalty, x, scaling=fold.scaling)
+            x = deque(islice(states, min(_STAGE_ITERATIONS, max_iter)), 1)[0].point.x
+        return x
+
+    def _descents(
+        self, goal: Goal, penalty: Penalty, point: Evaluation, unit: CoordinateForm, most: int
+    ) -> Generator[State, None, Status]:
+        """Ever closer points. A Lasso's gap is about its violation times twice its penalty."""
+        fold, threshold = self._problem.folds[goal.fold], np.inf
+        form = CoordinateForm(goal.alpha * unit.l1, goal.alpha * unit.l2, unit.lower, unit.upper)
+        null = fold.null_objective + fold.gap_floor
+        polish = len(self._path) <= _FEW_GOALS
+        while threshold > 1e-17 and self._epochs < most:
+            held = penalty.value(point.x)
+            allowed = self._problem.allowed_gap(fold, point.value + held)
+            mass = null if fold.anchors or not goal.alpha else np.sqrt(allowed * null)
+            threshold = min(threshold / 10, 0.5 * allowed / (2 * held + mass))
+            epochs = min(most - self._epochs, _EPOCHS_BETWEEN_GAPS)
+            accuracy = Accuracy(null, threshold)
+            point, taken = descend(self._model, form, point, accuracy, epochs, polish)
+            self._epochs += taken
+            threshold *= 10 if taken == epochs else 1  # it was not reached, so it holds again
+            yield State(point)
+        return Status.MAX_ITER if self._epochs >= most else Status.STALLED

@@ -1,0 +1,107 @@
+"""From a design to certified solutions, by working sets."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.solvers.path import tuning
+from dprox.solvers.path.cache import Cache
+from dprox.solvers.path.first_guess import Guesser
+from dprox.solvers.path.loop import solve_from_scores, solve_path, subproblem
+from dprox.solvers.path.null_model import fit_null_model
+from dprox.solvers.path.pilot import Forecast
+from dprox.solvers.path.progress import Progress
+from dprox.solvers.path.route import ALL_COLUMNS, choose_route
+from dprox.solvers.path.select import Selector
+from dprox.solvers.path.solution import Solution, goals_and_starts, solution
+from dprox.solvers.path.state import PathState, evenly_spaced
+from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.problem import Goal, Problem
+from dprox.solvers.problem.rounding import Imprecise
+from dprox.solvers.problem.scores import count_outside, grow
+from dprox.solvers.problem.task import Grid, Task, has_coordinate_form, selects
+
+
+def by_working_sets(
+    design: Design, task: Task, alphas: Array | Grid, start: Points | None, progress: Progress
+) -> Solution:
+    """Solve all goals together in a few passes."""
+    null_model, n_folds = fit_null_model(design, task), len(design.shares)
+    route = choose_route(
+        design.shape, design.limits, task, n_folds, selects(task, alphas, design.shape[1])
+    )
+    n_goals = n_folds * (alphas.count if isinstance(alphas, Grid) else len(alphas))
+    guesser = Guesser(Selector(design, route, task, n_goals), task, null_model, alphas)
+    first, scores, start, cache, forecast = guesser.guess(start, progress)
+    problem, goals, starts = goals_and_starts(first, start, progress)
+    del first  # its gradients take memory
+    ordinary = replace(problem, escalates=has_coordinate_form(task) and not null_model.unbounded)
+    state = PathState(design, ordinary, goals, starts, scores, progress)
+    selector = Selector(design, route, ordinary, len(goals))
+    try:
+        if cache is None:
+            solve_from_scores(design, route, state)
+        elif forecast is None:
+            solve_path(selector, state, cache, not count_outside(scores, 1, cache.columns))
+        else:
+            with closing(forecast):
+                cache = _anticipate(selector, state, cache, forecast)
+            del forecast
+            solve_path(selector, state, cache, trusted=True)
+    except Imprecise:
+        design.drop_views()
+        open_goals = [goal for goal in goals if goal not in progress.closed]
+        problem = _with_free_intercept(replace(problem, precise=True), task)
+        _solve_precisely(design, problem, open_goals, scores, progress)
+    return solution(design, task, problem, null_model, progress, route)
+
+
+def _anticipate(selector: Selector, state: PathState, cache: Cache, forecast: Forecast) -> Cache:
+    """Gather what a forecast says is missing, rather than spend a check to find it."""
+    path = [goal for goal in state.open if goal.fold == 0]
+    goals = [path[place] for place in evenly_spaced(len(path), 2 * tuning.SCOUTS)]
+    for _ in range(tuning.FORECASTS * ("forecast" not in tuning.OFF)):
+        if len(cache.columns) == selector.design.shape[1]:
+            break
+        solve = subproblem(cache, state.scores)
+        state.solve(goals, cache, solve, roughly=goals != state.open, tol=tuning.FORECAST_TOL)
+        state.scores = forecast(goals, [state.estimates[goal] for goal in goals])
+        if missing := count_outside(state.scores, 1, cache.columns):
+            cache = selector.refill(cache, state.support(), state.scores)
+        # A set far larger than its support is mostly the sample's noise.
+        size, ample = len(cache.columns), 2 * selector.design.limits.first_set
+        if missing < size / 4 or size > max(4 * state.largest_support(), ample):
+            break
+    return cache
+
+
+def _with_free_intercept(problem: Problem, task: Task) -> Problem:
+    """Where columns nearly cancel, centring them is not exact enough to fix the intercept."""
+    folds = []
+    for fold in problem.folds:
+        standardization = replace(fold.standardization, intercept_varies=task.fit_intercept)
+        folds.append(replace(fold, standardization=standardization, anchors=()))
+    return replace(problem, folds=folds)
+
+
+def _solve_precisely(
+    design: Design,
+    problem: Problem,
+    goals: list[Goal],
+    scores: Array,
+    progress: Progress,
+) -> None:
+    """Start again, on a set that holds every column whose rounding errors could matter."""
+    limits, scores, columns = design.limits, np.nan_to_num(scores), np.arange(problem.n_columns)
+    alphas = np.array([goals[-1].alpha])
+    route = choose_route(design.shape, limits, problem, 1, selects(problem, alphas, len(columns)))
+    if route.name != ALL_COLUMNS and len(columns) > 2 * limits.first_set:
+        stiff = problem.stiff_columns(problem.folds[0], problem.penalty_at(goals[-1].alpha))
+        stiff = np.union1d(stiff, problem.penalty.free(len(columns)))
+        columns = grow(stiff, scores, 1, limits.first_set, limits.first_set, problem.penalty)
+    selector = Selector(design, route, problem, len(goals))
+    state = PathState(design, problem, goals, {}, scores, progress)
+    solve_path(selector, state, selector.fill(columns).run(design), trusted=False)

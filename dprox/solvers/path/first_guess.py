@@ -1,0 +1,109 @@
+"""The first pass of a working-set fit, with the best guess at the columns that matter."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dprox.arrays import NO_COLUMNS, Array
+from dprox.solvers.path import tuning
+from dprox.solvers.path.cache import Cache, Fill
+from dprox.solvers.path.deflation import deflated_gradient, shared_directions
+from dprox.solvers.path.first_pass import FirstPass, first_pass, from_gram
+from dprox.solvers.path.null_model import NullModel
+from dprox.solvers.path.pilot import Forecast, Pilot, fit_pilot
+from dprox.solvers.path.progress import Progress
+from dprox.solvers.path.route import ALL_COLUMNS, CANDIDATES, ROW_SAMPLE, Solver
+from dprox.solvers.path.select import Selector
+from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.task import Grid, Task, selects
+
+_NEARLY_ORTHOGONAL = 0.01  # a density at which columns seldom share a row (sparse, one alpha)
+_WORTH_A_PILOT = 1024  # rows in its sample, if it is only to give Newton steps a start
+
+
+class Guess(NamedTuple):
+    """What the first pass brought."""
+
+    first: FirstPass
+    scores: Array
+    start: Points | None = None
+    cache: Cache | None = None
+    forecast: Forecast | None = None
+
+
+@dataclass(frozen=True)
+class Guesser:
+    selector: Selector
+    task: Task
+    null_model: NullModel
+    alphas: Array | Grid
+
+    def guess(self, start: Points | None, progress: Progress) -> Guess:
+        design, route = self.selector.design, self.selector.route
+        if route.name == ALL_COLUMNS:
+            return self._all_columns(start)
+        if progress.scores is not None and not route.folds_apart:
+            saved = (progress.claimed | progress.latest).values()
+            support = np.unique(np.concatenate([NO_COLUMNS, *(own.support for own in saved)]))
+            first, cache = self._filling(self.selector.around(support, progress.scores))
+            return Guess(first, progress.scores, start, cache)
+        if start is None and route.name == CANDIDATES and "deflate" not in tuning.OFF:
+            if probes := shared_directions(design, self.task, self.null_model):
+                first = self._first_pass(probes)
+                return Guess(first, first.scores(deflated_gradient(first, probes)))
+        elif start is None and route.name == ROW_SAMPLE and "pilot" not in tuning.OFF:
+            if pilot := fit_pilot(design, self.task, self.alphas):
+                return self._from_pilot(pilot)
+        return self._by_gradient_at(start)
+
+    def _by_gradient_at(self, start: Points | None) -> Guess:
+        first = self._first_pass(start)
+        return Guess(first, first.scores(first.gradients[0]), start)
+
+    def _from_pilot(self, pilot: Pilot) -> Guess:
+        design, alone = self.selector.design, self.selector.n_goals == 1
+        if (
+            alone
+            and design.limits.cheap_passes
+            and design.limits.density < _NEARLY_ORTHOGONAL
+            and "ortho" not in tuning.OFF
+        ):
+            # The exact gradient at the pilot's point then names the set, rare columns included.
+            pilot.sample.close()
+            return self._by_gradient_at(pilot.points)
+        first, cache = self._filling(
+            self.selector.around(pilot.support, pilot.scores), pilot.points
+        )
+        forecast = Forecast(pilot, first, design.shape[0])
+        return Guess(first, pilot.scores, pilot.points if alone else None, cache, forecast)
+
+    def _all_columns(self, start: Points | None) -> Guess:
+        design, selector = self.selector.design, self.selector
+        columns, no_scores = np.arange(design.shape[1]), np.zeros(design.shape[1])
+        fill, solver = selector.fill(columns), selector.solver(columns)
+        if solver is Solver.GRAM:
+            cache = fill.run(design)
+            assert cache.gram
+            first = from_gram(cache.gram, self.task, self.null_model, self.alphas)
+            return Guess(first, no_scores, start, cache)
+        # From a pilot's solution, Newton steps need half as many passes.
+        alone = start is None and selector.n_goals == 1 and solver is Solver.NEWTON
+        if (
+            alone
+            and design.limits.pilot_rows >= _WORTH_A_PILOT
+            and selects(self.task, self.alphas, len(columns))
+        ):
+            if pilot := fit_pilot(design, self.task, self.alphas):
+                pilot.sample.close()
+                start = pilot.points
+        first, cache = self._filling(fill)
+        return Guess(first, no_scores, start, cache)
+
+    def _filling(self, fill: Fill, probes: Points | None = None) -> tuple[FirstPass, Cache]:
+        given = self.selector.design, self.task, self.null_model, self.alphas
+        first, answers = first_pass(*given, probes, fill.requests)
+        return first, fill.build(*answers)
+
+    def _first_pass(self, probes: Points | None) -> FirstPass:
+        return first_pass(self.selector.design, self.task, self.null_model, self.alphas, probes)[0]

@@ -1,0 +1,128 @@
+"""The first pass: column statistics, the finite check, and the gradient that ranks the columns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.penalties.common import zeroing_strength
+from dprox.solvers.inner.gram import Gram
+from dprox.solvers.path.null_model import NullModel, anchored, make_folds
+from dprox.solvers.problem.data_smooth import DataSmooth
+from dprox.solvers.problem.design import Design, Moments, Sums
+from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.problem import Fold, Problem
+from dprox.solvers.problem.requests import ColumnMoments, Gradients, Request
+from dprox.solvers.problem.rounding import Exposure, over_thresholds, second_largest
+from dprox.solvers.problem.task import Grid, Task
+
+_RIDGE_REACH = 1e3  # a penalty that zeroes nothing gets the grid of an elastic net this close to it
+_MOST_STRETCHES = 4
+_NO_SIGNAL_ALPHA = 1e-12  # the top of the grid when no column is related to the target
+
+
+class FirstPass(NamedTuple):
+    problem: Problem
+    alphas: Array
+    gradients: list[Array]  # of fold 0, at the probes if there were any, else at its origin
+
+    def scores(self, gradient: Array) -> Array:
+        return self.problem.scores(self.alphas[-1], gradient)
+
+
+def first_pass(
+    design: Design,
+    task: Task,
+    null_model: NullModel,
+    alphas: Array | Grid,
+    probes: Points | None = None,
+    others: Sequence[Request] = (),
+) -> tuple[FirstPass, list[Any]]:
+    """Also gives the answers to other requests, which the same pass serves."""
+    origin = null_model.origin[: int(isinstance(alphas, Grid) or not probes)]
+    points = Points.joined(null_model.anchors, origin, probes or origin[:0])
+    null_sums = null_model.null_sums or design.without_columns().evaluate(
+        task.loss, null_model.null
+    )
+    requests = [ColumnMoments(), *others]
+    sums, (moments, *answers) = design.evaluate_with(Gradients(task.loss, points), requests)
+    first = _posed(design, task, null_model, alphas, moments, null_sums, sums)
+    return first._replace(gradients=first.gradients[len(origin) :] or first.gradients), answers
+
+
+def from_gram(gram: Gram, task: Task, null_model: NullModel, alphas: Array | Grid) -> FirstPass:
+    """The Gram matrix of all columns tells all that a first pass would."""
+    sums = gram.evaluate(Points.joined(null_model.anchors, null_model.origin[:1]))
+    null_sums = null_model.null_sums or gram.evaluate(null_model.null)
+    return _posed(gram.design, task, null_model, alphas, gram.moments(), null_sums, sums)
+
+
+def _posed(
+    design: Design,
+    task: Task,
+    null_model: NullModel,
+    alphas: Array | Grid,
+    moments: Moments,
+    null_sums: Iterable[Sums],
+    sums: Iterator[Sums],
+) -> FirstPass:
+    """`sums` has those at the anchors, and then those whose gradients are wanted."""
+    folds = make_folds(design, task, moments, null_model.origin, null_sums)
+    folds = anchored(folds, null_model.anchors, islice(sums, len(null_model.anchors)))
+    problem = Problem(task.loss, task.penalty, folds, task.tol, task.max_iter)
+    gradients = [folds[0].standardization.gradient(own) for own in sums]
+    if not task.loss.quadratic:
+        folds = [_sloping(design, problem, k, null_model.anchors) for k in range(len(folds))]
+        problem = replace(problem, folds=folds)
+    if isinstance(alphas, Grid):
+        top = alphas.headroom * largest_alpha(problem, gradients[0])
+        alphas = top * np.geomspace(1, alphas.eps, alphas.count)
+    if len(positive := alphas[alphas > 0]):
+        problem = replace(
+            problem, folds=[_exposed(problem, f, positive[-1]) for f in problem.folds]
+        )
+    return FirstPass(problem, alphas, gradients)
+
+
+def _exposed(problem: Problem, fold: Fold, alpha: float) -> Fold:
+    penalty, frame = problem.penalty_at(alpha), fold.standardization
+    ratios = (
+        over_thresholds(penalty, sizes * (frame.variance > 0), problem.width, fold.null_objective)
+        for sizes in (frame.extent, frame.magnitude)
+    )
+    return replace(fold, exposure=Exposure(*(alpha * second_largest(own) for own in ratios)))
+
+
+def _sloping(design: Design, problem: Problem, number: int, places: Points) -> Fold:
+    """A fold with its anchors moved out of any level stretch, as of the hinge on equal classes."""
+    fold, smooth = problem.folds[number], DataSmooth(design, problem, number)
+    own, anchors = np.flatnonzero(places.folds == number).tolist(), list(fold.anchors)
+    centre = sum(
+        (fold.standardization.encode(places, index) / len(own) for index in own), np.zeros(())
+    )
+    for k, index in enumerate(own):
+        step = fold.standardization.encode(places, index) - centre
+        for _ in range(0 if fold.gap_floor else _MOST_STRETCHES):
+            if abs(np.vdot(anchors[k].gradient, step)) >= 1e-9 * fold.null_objective:
+                break
+            step *= 3
+            (anchors[k],) = smooth([centre + step])
+    return replace(fold, anchors=tuple(anchors))
+
+
+def largest_alpha(problem: Problem, gradient: Array) -> float:
+    """The least alpha at which every penalised coefficient is zero, given the origin's gradient."""
+    penalty, steepest = problem.penalty_at(1.0), float(np.abs(gradient[:-1]).max())
+    if problem.folds[0].gap_floor or not steepest:
+        return _NO_SIGNAL_ALPHA
+    if (scores := penalty.entry_strength(-gradient)) is not None:
+        return float(scores[np.isfinite(scores)].max(initial=0.0)) or _NO_SIGNAL_ALPHA
+    faint = 1e-9 * steepest  # a norm's dual ball gives the answer, however small
+    shrink = penalty.dual_scale(-gradient / faint)
+    if 0 < shrink < 1:
+        return faint / shrink
+    pull = np.vstack([-gradient[:-1], np.zeros_like(gradient[:1])])
+    return zeroing_strength(penalty, pull) or _RIDGE_REACH * steepest

@@ -1,0 +1,70 @@
+"""The working-set method: solve on a few columns, then check all of them in one pass.
+
+Every alpha and fold shares each pass. A goal is closed only by its duality gap on all the data, so
+no guess about the columns can change an answer.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dprox.arrays import NO_COLUMNS, Array
+from dprox.solvers.path import tuning
+from dprox.solvers.path.cache import Cache
+from dprox.solvers.path.check import check
+from dprox.solvers.path.route import Route, choose_route
+from dprox.solvers.path.select import Selector
+from dprox.solvers.path.state import PathState, Solve
+from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.problem import Goal, Problem, Starts
+from dprox.solvers.problem.scores import count_outside
+
+
+def solve_path(selector: Selector, state: PathState, cache: Cache, trusted: bool) -> None:
+    """Close every goal. A `trusted` cache is likely to hold all the columns that are needed."""
+    design = selector.design
+    while state.open:
+        if len(cache.columns) == design.shape[1]:
+            state.solve_on_all(cache)
+            break
+        goals = state.open if trusted else state.scouts()
+        state.solve(goals, cache, subproblem(cache, state.scores), roughly=not trusted)
+        held, selector = cache.columns, replace(selector, n_goals=len(state.open))
+        spare = selector.during_check(cache, state.worked_on(), state.scores) if trusted else None
+        checked = check(design, state, goals, spare.requests if spare else [])
+        missing = state.update(checked.certificates, checked.scores, held)
+        cache = spare.build(*checked.answers) if spare else cache
+        if state.open:
+            cache = selector.refill(cache, state.support(), state.scores)
+            # Where passes are cheap, the scouts go on alone until they miss few columns.
+            settled = not design.limits.small_steps or missing <= max(
+                state.largest_support() // 5, 8
+            )
+            trusted = settled and not count_outside(state.scores, 1, cache.columns)
+    cache.close()
+
+
+def solve_from_scores(design: Design, route: Route, state: PathState, eager: bool = True) -> None:
+    """Fill a first cache by the state's scores, and go on from there.
+
+    Unless it is `eager`, scouts go first even if no column is known to be missing.
+    """
+    for fold, own in state.by_fold() if route.folds_apart else [(None, state)]:
+        selector = Selector(design, route, own.problem, len(own.open), fold)
+        cache = selector.refill(Cache(NO_COLUMNS), own.support(), own.scores)
+        solve_path(selector, own, cache, eager and not count_outside(own.scores, 1, cache.columns))
+
+
+def subproblem(cache: Cache, scores: Array) -> Solve:
+    """Candidates are too many to solve on, but cheap to read: the same loop runs among them."""
+
+    def solve(problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
+        if cache.subproblem and (cache.candidates is None or len(goals) <= tuning.SCOUTS):
+            return cache.subproblem.solve(problem, goals, starts)
+        design = cache.candidates
+        assert design is not None
+        state = PathState(design, problem, goals, starts, scores[cache.columns])
+        route = choose_route(design.shape, design.limits, problem, len(problem.folds), True)
+        solve_from_scores(design, route, state, eager=bool(starts) and not cache.subproblem)
+        return state.estimates
+
+    return solve

@@ -1,0 +1,139 @@
+"""The one place that decides how a fit goes: its route, and the solver for each working set."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from dprox.solvers.inner.newton import largest_model
+from dprox.solvers.path import tuning
+from dprox.solvers.problem.limits import Limits
+from dprox.solvers.problem.task import Objective, has_coordinate_form
+
+ALL_COLUMNS = "all columns"
+ROW_SAMPLE = "row sample"
+CANDIDATES = "kept candidates"
+GRADIENT = "gradient"
+STREAMING = "streaming"
+
+_METHODS = {
+    ALL_COLUMNS: "one working set of all columns, which needs no check",
+    ROW_SAMPLE: "working sets, from a pilot fit on a sample of the rows",
+    CANDIDATES: "working sets among candidate columns that are kept between passes",
+    GRADIENT: "working sets that grow from the gradient at zero",
+    STREAMING: "one pass for each iteration",
+}
+_PASSES = {
+    ALL_COLUMNS: "1 to 4",
+    ROW_SAMPLE: "2 to 6",
+    CANDIDATES: "4 to 10",
+    GRADIENT: "4 to 20",
+    STREAMING: "tens to hundreds",
+}
+
+
+@dataclass(frozen=True)
+class Route:
+    """How a fit finds its columns. It follows from the data's shape and layout and the budget."""
+
+    name: str
+    folds_apart: bool = False  # each fold has working sets of its own
+    cache_columns: int = 0  # that the driver can hold in memory; more go to scratch
+
+    @property
+    def method(self) -> str:
+        return _METHODS[self.name] + ", for each fold in turn" * self.folds_apart
+
+    @property
+    def passes(self) -> str:
+        """What a least-squares fit takes, while its working sets fit in the budget."""
+        return _PASSES[self.name] + " for each fold" * self.folds_apart
+
+
+class Solver(Enum):
+    """What solves the subproblem on a working set."""
+
+    GRAM = auto()
+    GRAM_BY_FOLDS = auto()  # a few folds' matrices at a time
+    DESCENT = auto()  # coordinate descent on columns that the driver holds
+    NEWTON = auto()  # on columns that stay where the data is
+    PRECISE = auto()
+
+
+def choose_route(
+    shape: tuple[int, int], limits: Limits, objective: Objective, n_folds: int, selects: bool
+) -> Route:
+    """`selects` says that the penalty holds columns at zero, at every alpha."""
+    n_columns, capacity = shape[1], min(limits.cache_columns, shape[1])
+    few = n_columns <= min(1.5 * limits.first_set, limits.gram_columns(min(n_folds, 2)))
+    if few or not selects or _small_and_sparse(n_columns, limits, objective):
+        return Route(ALL_COLUMNS, False, capacity)
+    if limits.candidates and not objective.precise:
+        return Route(CANDIDATES, False, limits.candidates)
+    if limits.pilot_rows:
+        return Route(ROW_SAMPLE, False, capacity)
+    # On wide data each fold fits its own noise, with its own columns. A shared Gram matrix would
+    # be several times too large for each, whereas descent picks its own columns from the cache.
+    by_matrix = limits.wide and not (objective.precise or _descends(limits, objective, 1.0))
+    apart = n_folds > 1 and by_matrix and limits.cheap_passes and "apart" not in tuning.OFF
+    return Route(GRADIENT, apart, capacity)
+
+
+def choose_solver(
+    shape: tuple[int, int],
+    limits: Limits,
+    objective: Objective,
+    nbytes: float,
+    n_goals: int,
+    n_parts: int,
+) -> Solver:
+    """For a set of this shape, whose columns take `nbytes`, and whose rows are in so many parts."""
+    n_rows, size = shape
+    coefficients = size * objective.width
+    if objective.precise and coefficients <= max(limits.gram_columns(), 1024):
+        return Solver.PRECISE
+    fetchable = has_coordinate_form(objective) and nbytes <= limits.fetch_bytes
+    side = size if objective.loss.quadratic else coefficients
+    if fetchable and size > limits.first_set * (not limits.packed):
+        if side > limits.gram_columns() or _descends(
+            limits, objective, 8 * side**2 / max(nbytes, 1)
+        ):
+            return Solver.DESCENT
+    tall = limits.cheap_passes and limits.density == 1 and n_rows >= 32 * size
+    few_goals = n_goals <= tuning.FEW_GOALS and tall and size > tuning.NEWTON_ABOVE
+    if not objective.loss.quadratic or few_goals or size > largest_model(n_rows, objective):
+        return Solver.NEWTON
+    if size <= limits.gram_columns(n_parts):
+        return Solver.GRAM
+    return Solver.GRAM_BY_FOLDS if size <= limits.gram_columns() else Solver.NEWTON
+
+
+def interpolation_room(limits: Limits) -> float:
+    if "knots" in tuning.OFF:
+        return 0.0
+    if limits.small_steps and (limits.wide or limits.density < 1):
+        return tuning.WIDE_INTERPOLATION
+    return tuning.TALL_INTERPOLATION if limits.cheap_passes or limits.density < 1 else 0.0
+
+
+def _descends(limits: Limits, objective: Objective, matrix_over_columns: float) -> bool:
+    """Whether coordinate descent on the columns beats a matrix that is so many times their size.
+
+    A Gram matrix serves every alpha, while a Hessian must be taken again and again.
+    """
+    if not (has_coordinate_form(objective) and limits.fetch_bytes) or "descent" in tuning.OFF:
+        return False
+    if limits.packed:
+        return True
+    if objective.loss.quadratic:
+        return limits.density < 1 and matrix_over_columns > tuning.MATRIX_OVER_COLUMNS
+    return (limits.wide or limits.density < 1) and matrix_over_columns > tuning.HESSIAN_OVER_COLUMNS
+
+
+def _small_and_sparse(n_columns: int, limits: Limits, objective: Objective) -> bool:
+    """Whether all the data is smaller than the matrix of an ordinary working set."""
+    nbytes = n_columns * limits.column_bytes
+    small = nbytes <= min(limits.cache_bytes, tuning.SMALL_SPARSE_BYTES)
+    matrix = 8 * float(np.square(n_columns)) / max(nbytes, 1)
+    sparse = limits.density < 1 and not objective.precise
+    return small and sparse and _descends(limits, objective, matrix)

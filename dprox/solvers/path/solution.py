@@ -1,0 +1,104 @@
+"""A fit's goals at its start, and its solutions at its end."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dprox.arrays import NO_COLUMNS, Array
+from dprox.solvers.outcome import Status
+from dprox.solvers.path.first_pass import FirstPass
+from dprox.solvers.path.null_model import NullModel
+from dprox.solvers.path.progress import Progress
+from dprox.solvers.path.route import Route
+from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.problem import Estimate, Goal, Problem, Starts
+from dprox.solvers.problem.rounding import over_thresholds
+from dprox.solvers.problem.standardization import CANCELLED, UNDERFLOW
+from dprox.solvers.problem.task import Task
+
+
+class Solution(NamedTuple):
+    problem: Problem
+    alphas: Array
+    estimates: list[list[Estimate]]  # per fold and alpha
+    doubtful: Array  # the columns to blame if some are `Status.IMPRECISE`
+    route: Route
+
+
+def goals_and_starts(
+    first: FirstPass, start: Points | None, progress: Progress
+) -> tuple[Problem, list[Goal], Starts]:
+    """The problem, its goals and their starts."""
+    problem = replace(first.problem, note=progress.note)
+    progress.keep_if_on(first.alphas)
+    assert progress.alphas is not None
+    alphas = list(dict.fromkeys(progress.alphas.tolist()))
+    goals = [Goal(fold, alpha) for fold in range(len(problem.folds)) for alpha in alphas]
+    starts = {}
+    for index, fold in enumerate(problem.folds if start else []):
+        assert start is not None
+        x = fold.standardization.encode(start, 0)
+        x[:-1] *= (fold.standardization.variance > 0)[:, None]
+        if not fold.standardization.intercept_varies:
+            x[-1] = fold.origin[-1]
+        starts[Goal(index, alphas[0])] = Estimate(start.columns, x[np.append(start.columns, -1)])
+    return problem, goals, starts | progress.claimed | progress.latest
+
+
+def solution(
+    design: Design,
+    task: Task,
+    problem: Problem,
+    null_model: NullModel,
+    progress: Progress,
+    route: Route,
+) -> Solution:
+    assert progress.alphas is not None
+    alphas, folds = progress.alphas.tolist(), range(len(problem.folds))
+    lost = _lost_columns(problem, task, alphas[-1])
+    flat = not (design.targets.constant or problem.folds[0].residual_rms ** 2 > UNDERFLOW)
+    failure = Status.IMPRECISE if len(lost) or (flat and task.loss.quadratic) else None
+    failure = Status.UNBOUNDED if null_model.unbounded else failure
+
+    def estimate(goal: Goal) -> Estimate:
+        closed = progress.closed[goal]
+        if not (failure and closed.certificate):
+            return closed
+        proof = closed.certificate._replace(converged=False)
+        if failure is Status.IMPRECISE:  # all that is still known is that no objective is negative
+            proof = proof._replace(gap=proof.objective)
+        return closed._replace(certificate=proof, status=failure)
+
+    estimates = [[estimate(Goal(fold, alpha)) for alpha in alphas] for fold in folds]
+    if not len(lost) and any(e.status is Status.IMPRECISE for path in estimates for e in path):
+        lost = _largest_columns(problem, alphas[-1])
+    return Solution(problem, progress.alphas, estimates, lost, route)
+
+
+def _lost_columns(problem: Problem, task: Task, alpha: float) -> Array:
+    """Columns that a fold took for constant, though they may vary enough to matter."""
+    lost, penalty = NO_COLUMNS, problem.penalty_at(alpha)
+    for fold in problem.folds:
+        extent = np.where(fold.standardization.variance > 0, 0.0, fold.standardization.extent)
+        if not extent.any():
+            continue
+        hidden = np.sqrt(CANCELLED) * extent
+        ratios = over_thresholds(
+            penalty, hidden * fold.residual_rms, task.width, fold.null_objective
+        )
+        free = np.isinf(ratios)
+        tiny = (extent > 0) & (extent <= np.sqrt(UNDERFLOW)) & (free | task.standardize)
+        lost = np.union1d(lost, np.flatnonzero(tiny | (np.where(free, hidden, ratios) > 1)))
+    return lost
+
+
+def _largest_columns(problem: Problem, alpha: float) -> Array:
+    """Those whose values are within a factor of a hundred of the largest that is in use."""
+    fold = problem.folds[0]
+    ratios = over_thresholds(
+        problem.penalty_at(alpha), fold.standardization.variance, problem.width, 1.0
+    )
+    sizes = fold.standardization.magnitude * (ratios > 0)
+    return np.flatnonzero(sizes > sizes.max() / 100)

@@ -1,0 +1,56 @@
+"""From a design to certified solutions, by a method that reads all the data in each iteration."""
+
+from collections.abc import Callable
+from functools import partial
+
+from dprox.arrays import Array
+from dprox.solvers.inner.continuation import GoalSolver, along_paths
+from dprox.solvers.outcome import Status
+from dprox.solvers.path.first_pass import first_pass
+from dprox.solvers.path.null_model import fit_null_model
+from dprox.solvers.path.progress import Progress
+from dprox.solvers.path.route import STREAMING, Route
+from dprox.solvers.path.solution import Solution, goals_and_starts, solution
+from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.problem import Estimate, Problem
+from dprox.solvers.problem.task import Grid, Task
+from dprox.solvers.smooth import Evaluation
+
+
+def by_streaming(
+    design: Design,
+    task: Task,
+    alphas: Array | Grid,
+    start: Points | None,
+    progress: Progress,
+    solver_for: Callable[[Problem, int], GoalSolver],
+    proves_claims: bool,
+) -> Solution:
+    """Solve each goal in turn, with the solver made for its fold.
+
+    `proves_claims` says that the task's loss is the true one, and not a smoothed form of it.
+    """
+    null_model = fit_null_model(design, task)
+    first, _ = first_pass(design, task, null_model, alphas)
+    problem, goals, starts = goals_and_starts(first, start, progress)
+    if proves_claims and progress.claimed:
+        _prove_claims(design, problem, progress)
+    goals = [goal for goal in goals if goal not in progress.closed]
+    solvers = partial(solver_for, problem)
+    for goal, estimate in along_paths(problem, goals, starts, solvers, progress.closed):
+        progress.close(goal, estimate)
+        progress.mark()
+    return solution(design, task, problem, null_model, progress, Route(STREAMING))
+
+
+def _prove_claims(design: Design, problem: Problem, progress: Progress) -> None:
+    """Close the goals of an earlier process that hold on the present data, in one pass."""
+    claimed = progress.claimed
+    evaluated = design.evaluate(problem.loss, problem.points(list(claimed), list(claimed.values())))
+    for (goal, estimate), sums in zip(claimed.items(), evaluated, strict=True):
+        gradient = problem.folds[goal.fold].standardization.gradient(sums)
+        point = Evaluation(estimate.padded(problem.n_columns), sums.value, gradient)
+        if (proof := problem.certify(goal, problem.penalty_at(goal.alpha), point)).converged:
+            verdict = sums.part_losses, proof, Status.CONVERGED, 1
+            progress.close(goal, Estimate(estimate.columns, estimate.x, sums.value, None, *verdict))

@@ -1,0 +1,1 @@
+"""The problem that a data set poses: its design, its folds and their certificates."""

@@ -1,1 +1,0 @@
-"""Solving on a working set: from its Gram matrix, or by Newton steps on its columns."""

@@ -1,1 +1,0 @@
-"""Choosing a few columns, and checking the choice on all of them."""

@@ -1,0 +1,125 @@
+"""Columns whose useful part is far below their size: the optimum, or an honest refusal."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+
+import dprox
+from dprox.penalties import GroupL1
+from dprox.solvers.outcome import Status
+from dprox.solvers.problem import problem as problem_module
+
+
+def coded(code, n_columns=20, seed=0):
+    """A tenth of the rows hold the same code in both columns that matter."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(2_000, n_columns))
+    y = X[:, 0] - X[:, 1] + random.normal(size=2_000)
+    X[random.choice(2_000, 200, replace=False), :2] = code
+    return X, y
+
+
+def objective(X, y, coef, intercept, alpha):
+    residual = y - X.astype(np.longdouble) @ coef.astype(np.longdouble) - intercept
+    return float(np.mean(residual**2) / 2 + alpha * np.abs(coef).sum())
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("code", [1e6, 99_999_999, 1e9])
+def test_a_code_in_two_columns_costs_two_more_passes(code, layout):
+    X, y = coded(code)
+    model = dprox.Lasso(0.01).fit(layout(X), y)
+    planted = objective(X, y, np.r_[1.0, -1.0, np.zeros(18)], 0.0, 0.01)
+    found = objective(X, y, model.coef_, model.intercept_, 0.01)
+    assert found <= planted
+    assert found == pytest.approx(model.result_.objective, abs=1e-8)
+    assert model.n_passes_ <= 3
+
+
+def test_all_alphas_and_folds_share_the_precise_passes():
+    X, y = coded(99_999_999)
+    model = dprox.LassoCV(alphas=np.geomspace(1, 1e-3, 30)).fit(X, y)
+    assert model.coef_[:2] == pytest.approx([1, -1], abs=0.1)
+    assert model.n_passes_ <= 4
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0.0}, {"alpha": 0.01, "penalty_factor": [0, 0, 1]}])
+def test_unpenalised_times_seconds_apart_give_the_durations_effect(options):
+    random = np.random.default_rng(0)
+    start, duration = 1.6e9 + random.uniform(0, 1e8, 3_000), random.exponential(2, 3_000)
+    X = np.c_[start, start + duration, random.normal(size=3_000)]
+    y = duration + 0.1 * random.normal(size=3_000)
+    assert dprox.Lasso(**options).fit(X, y).coef_[:2] == pytest.approx([-1, 1], abs=0.01)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("unit", [1e3, 1e9])
+def test_a_time_in_any_unit_converges(loss, unit):
+    random = np.random.default_rng(0)
+    time, other = 1.6e9 + random.uniform(0, 1e8, 1_000), random.normal(size=1_000)
+    y = 1.0 * (other + (time - time.mean()) / time.std() + random.logistic(size=1_000) > 0)
+    in_seconds, in_unit = (
+        dprox.GeneralizedLinearModel(0.01, loss=loss).fit(np.c_[time * k, other], y)
+        for k in (1, unit)
+    )
+    assert in_unit.result_.objective == pytest.approx(in_seconds.result_.objective, abs=2e-6)
+    assert in_unit.n_passes_ <= 60
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"solver": "fista", "max_iter": 300}, {"penalty": GroupL1(np.arange(20) // 4)}]
+)
+def test_a_code_beyond_float64_is_not_called_converged_and_its_columns_are_named(options):
+    X, y = coded(1e36)
+    with pytest.warns(ConvergenceWarning, match="Look at columns 0, 1\\."):
+        model = dprox.GeneralizedLinearModel(0.01, **options).fit(X, y)
+    assert model.result_.status is Status.IMPRECISE
+    assert model.result_.doubtful_columns == ["0", "1"]
+
+
+@pytest.mark.parametrize("options", [{"standardize": True}, {"penalty_factor": [1, 0, 1]}])
+@pytest.mark.parametrize("scale", [1e-160, 1e-200])
+def test_a_variance_that_underflows_is_named(options, scale):
+    pandas, random = pytest.importorskip("pandas"), np.random.default_rng(0)
+    X = random.normal(size=(200, 3))
+    frame = pandas.DataFrame(X * [1, scale, 1], columns=["a", "faint", "c"])
+    with pytest.warns(ConvergenceWarning, match="Look at columns 'faint'"):
+        model = dprox.Lasso(0.01, **options).fit(frame, X[:, 1])
+    assert model.dual_gap_ >= model.result_.objective - 0.01
+
+
+def test_a_penalised_column_that_faint_cannot_matter():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    assert dprox.Lasso(0.01).fit(X * [1, 1e-200, 1], X[:, 0] + X[:, 1]).result_.converged
+
+
+def test_a_gap_below_zero_is_shown_and_not_called_converged(monkeypatch):
+    gap = problem_module.duality_gap
+    monkeypatch.setattr(problem_module, "duality_gap", lambda *a, **k: gap(*a, **k) - 1e-3)
+    with pytest.warns(ConvergenceWarning, match="imprecise"):
+        model = dprox.Lasso(0.01).fit(*coded(0.0))
+    assert model.dual_gap_ < -9e-4
+
+
+@pytest.mark.parametrize("alpha", [1e-5, 1e-8])
+def test_a_fit_without_noise_is_also_close_to_its_own_objective(alpha):
+    random = np.random.default_rng(0)
+    X, truth = random.normal(size=(80, 160)), np.zeros((160, 2))
+    truth[:8] = random.normal(size=(8, 2))
+    model = dprox.GeneralizedLinearModel(alpha, penalty=GroupL1(range(160))).fit(X, X @ truth)
+    assert np.flatnonzero(model.coef_.any(axis=0)).tolist() == list(range(8))
+    assert model.dual_gap_ <= 1e-3 * model.result_.objective
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("solver", ["auto", "fista"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_coarse_poisson_path_over_vast_counts_matches_its_alphas_alone(seed, solver):
+    random = np.random.default_rng(seed)
+    X = random.standard_t(2, size=(60, 6))
+    y = random.poisson(np.exp(np.clip(7 + 1.5 * X[:, 0] - X[:, 1], 0, 14)))
+    options = {"loss": "poisson", "standardize": True, "solver": solver}
+    path = dprox.path(X, y, 5, **options)
+    alone = dprox.GeneralizedLinearModel(path.alphas[-1], **options).fit(X, y)
+    assert abs(path.result.objective - alone.result_.objective) <= path.gaps[-1] + alone.dual_gap_
