@@ -30,7 +30,7 @@ def open_original(folder: Path) -> Any:
 def prepare(folder: Path, layout: str, loss: str) -> Path:
     """The file or store that holds the data of `folder` in this layout."""
     suffix = original(folder).suffix
-    if layout == "memory" or (layout == "columns" and folder.name == "genotypes"):
+    if layout == "memory" or (layout == "columns" and folder.name in ("genotypes", "polygenic")):
         return original(folder)
     name, write = {
         "columns": ("columns.npz" if suffix == ".npz" else "columns.npy", _write_columns),

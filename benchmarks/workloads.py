@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.datasets import load_diabetes
 
 from benchmarks.designs import Dense, Design, Genotypes, Stored, Text
+from benchmarks.news import write_news
 
 DESIGNS: dict[str, Design] = {
     "tall": Dense(262_144, 2_048),
@@ -76,9 +77,10 @@ WORKLOADS = {
     "genotypes": GENOTYPES,
     "genotypes-enet": replace(GENOTYPES, l1_ratio=0.5),
     "genotypes-logistic": replace(GENOTYPES, loss="logistic"),
-    "polygenic": Workload("polygenic", eps=0.02, storage="plink", budget=0.278, path_length=50),
-    "text-logistic": Workload("text", loss="logistic"),
-    "corpus-logistic": Workload("corpus", loss="logistic", eps=0.005),
+    "polygenic": Workload("polygenic", eps=0.027, storage="plink", budget=0.278, path_length=50),
+    "text-logistic": Workload("text", loss="logistic", eps=0.008),
+    "corpus-logistic": Workload("corpus", loss="logistic", eps=0.0011),
+    "news-logistic": Workload("news", loss="logistic", eps=1e-3),
 }
 
 
@@ -105,6 +107,8 @@ class Scratch:
     def _write(self, data: str, folder: Path) -> dict[str, np.ndarray]:
         if data in DESIGNS:
             return self.design(data).write(folder)
+        if data == "news":
+            return write_news(self.real_data, folder)
         if data == "diabetes":
             X, y = load_diabetes(return_X_y=True)
         else:
@@ -118,7 +122,7 @@ def add_scratch_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scratch", type=Path, required=True, help="folder for generated data")
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full data size")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--data", type=Path, default=Path(), help="folder with riboflavin.npz")
+    parser.add_argument("--data", type=Path, default=Path(), help="folder with the real data")
 
 
 def open_scratch(options: argparse.Namespace) -> Scratch:

@@ -57,7 +57,7 @@ def _has_gram(workload: Any, task: str) -> bool:
 
 
 def _for_adelie(workload: Any, task: str) -> bool:
-    return _in_memory(workload, task) or workload.data in ("huge", "genotypes")
+    return _in_memory(workload, task) or workload.data in ("huge", "genotypes", "polygenic")
 
 
 def _for_skglm(workload: Any, task: str) -> bool:
@@ -70,6 +70,11 @@ def _for_skglm_float32(workload: Any, task: str) -> bool:
 
 def _for_celer(workload: Any, task: str) -> bool:
     return _elastic_net(workload, task) and workload.l1_ratio == 1 and task != "cv"
+
+
+def _for_liblinear(workload: Any, task: str) -> bool:
+    plain = workload.loss == "logistic" and workload.l1_ratio == workload.group_size
+    return plain and _in_memory(workload, task) and task != "cv"
 
 
 def _for_dask_glm(workload: Any, task: str) -> bool:
@@ -101,5 +106,6 @@ TOOLS = [
     *_both_precisions(
         "sklearn", "sklearn_peer", "peers", _decades(5, 9), _has_gram, prefix="gram-"
     ),
+    Tool("liblinear", "liblinear_peer", "float64", "peers", _decades(5, 8), _for_liblinear),
     Tool("dask-glm", "dask_glm_peer", "", "peers", (1e-14,), _for_dask_glm),
 ]

@@ -19,7 +19,7 @@ FAMILIES = {
 
 
 def load(problem: Problem, variant: str) -> tuple[Any, np.ndarray]:
-    if Path(problem.folder).name == "genotypes":
+    if Path(problem.folder).name in ("genotypes", "polygenic"):
         return _snp_matrix(Path(problem.matrix), variant), problem.target().astype(variant)
     X, y = load_columns(problem, variant)
     if problem.loss == "multinomial":

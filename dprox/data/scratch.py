@@ -17,8 +17,13 @@ from typing import Any
 DISK_RESERVE = 2**30  # left free for everything else on the machine
 
 
+def free_bytes(directory: str | None = None) -> int:
+    """What scratch may still take."""
+    return shutil.disk_usage(directory or tempfile.gettempdir()).free - DISK_RESERVE
+
+
 def has_room(nbytes: int, directory: str | None = None) -> bool:
-    return shutil.disk_usage(directory or tempfile.gettempdir()).free >= nbytes + DISK_RESERVE
+    return free_bytes(directory) >= nbytes
 
 
 class ScratchFile:

@@ -22,7 +22,7 @@ from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.threads import ThreadExecutor
 from dprox.engine.held import Held, joined
 from dprox.engine.plan import Plan
-from dprox.engine.reductions.collecting import Scores, TakeLines
+from dprox.engine.reductions.collecting import RowSums, TakeLines
 from dprox.engine.reductions.gradients import (
     BLAS_ROWS,
     SINGLE_ROUNDING,
@@ -120,7 +120,7 @@ class ColumnDesign(Design):
     def sum_rows(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
         totals: list[Array] = []
         for batch in points.batches(self.plan.points_per_pass(0)):
-            scores = Scores(function, Margins(batch, self.shape[1]), self.plan.n_parts)
+            scores = RowSums(function, Margins(batch, self.shape[1]), self.plan.n_parts)
             totals += scores.start()
             for margins, rows in self._pieces(self._margins(batch)):
                 scores.add_margins(totals[-1], margins, rows)

@@ -1,4 +1,4 @@
-"""The design of a source that is read by rows: each request is a reduction, and a sweep runs them."""
+"""The design of a source that is read by rows: a sweep runs a reduction for each request."""
 
 from collections.abc import Callable
 from copy import copy
@@ -126,7 +126,9 @@ class RowDesign(Design):
 
     def sum_rows(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
         margins = Margins(points, self.shape[1])
-        total: Array = self._reduce([collecting.Scores(function, margins, self.plan.n_parts)])[0][0]
+        total: Array = self._reduce([collecting.RowSums(function, margins, self.plan.n_parts)])[0][
+            0
+        ]
         return total
 
     def margins(self, points: Points) -> Array:
@@ -135,7 +137,7 @@ class RowDesign(Design):
         return np.concatenate(self._collect(margins), axis=2)
 
     def gram_in_strips(self, known: int, groups: Array) -> Array:
-        """Of all these fetched columns, which is then closed. A pass costs less than a large total."""
+        """Of all these fetched columns, which it then frees. Strips keep the totals small."""
         lead = 1 + len(self.target_shift)
         size = lead + self.shape[1]
         out = np.empty((len(groups), size - known, size))
@@ -194,27 +196,27 @@ class RowDesign(Design):
                     Columns(columns, self.shape[1]),
                     (self.shift[columns], self.target_shift),
                 )
-                reduction = statistics.Gram(chosen, *shifts, known, groups, self._tile_type)
+                reduction = statistics.GramSums(chosen, *shifts, known, groups, self._tile_type)
             case requests.Gradients(_, points) if self._can_share(request):
                 reduction = gradients.SharedGradients(
                     points, self.shares, self.shift, self.target_shift
                 )
             case requests.Gradients(loss, points, _, wanted):
                 chosen, single = Columns(wanted, self.shape[1]), self._in_float32(request)
-                reduction = gradients.Gradients(
+                reduction = gradients.GradientSums(
                     loss, points, self.shares, chosen, self._tile_type, single
                 )
             case requests.PreciseGradients(loss, points, centres):
                 reduction = PreciseSums(loss, points, self.shares, centres)
             case requests.ColumnMoments():
-                reduction = statistics.ColumnMoments(self.shift, self.plan.n_parts, self._tile_type)
+                reduction = statistics.MomentSums(self.shift, self.plan.n_parts, self._tile_type)
             case requests.Hessian(loss, point, columns, stride):
                 chosen, single = (
                     Columns(columns, self.shape[1]),
                     self.plan.source.dtype != np.float64,
                 )
                 along = chosen, self.shift[columns], stride
-                reduction = statistics.Curvature(
+                reduction = statistics.HessianSums(
                     loss, point, self.shares, *along, self._tile_type, single
                 )
         return reduction, reduction.finish
@@ -275,11 +277,7 @@ class RowDesign(Design):
     def _can_share(self, request: requests.Gradients) -> bool:
         """Whether the points far outnumber their columns, whose products with the data fit."""
         loss, points, _, columns = request
-        import os
-
-        if not (
-            self._in_float32(request) and loss.quadratic and columns is None
-        ) or "share" in os.environ.get("OFF", ""):
+        if not (self._in_float32(request) and loss.quadratic and columns is None):
             return False
         entries = self.plan.n_parts * (len(points.columns) + 2) * self.shape[1]
         return len(points.columns) + 16 < points.intercepts.size / 2 and self.plan.holds(entries)

@@ -1,4 +1,4 @@
-"""Columns or rows that the driver has fetched: joined into one tile, and as a source of their own."""
+"""Columns or rows that the driver has fetched: as one tile, and as a source of their own."""
 
 import os
 import tempfile

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-import numpy as np
-
+from dprox.data.scratch import free_bytes
 from dprox.data.source import Source
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.threads import THREAD_BYTES, core_count
@@ -146,13 +145,14 @@ class Plan:
         return int(0.55 * self.capacity.memory) if idle else self.working_bytes // 2
 
     def _fetch_bytes(self) -> float:
-        """A cluster's tall columns are better left with its workers than sent to the driver's disk."""
+        """A cluster's tall columns are better left with its workers than put in scratch here."""
         vectors = _DESCENT_VECTORS * 8 * self.shape[0] * self.width * self.driver_threads
-        if self.source.transposed or self.fetches:
-            return np.inf
-        if vectors > self.working_bytes / 2:
+        short = self.source.transposed or self.fetches
+        if not short and vectors > self.working_bytes / 2:
             return 0.0
-        return np.inf if self.capacity.processes == 1 else self._local_bytes
+        if self.nbytes <= self._local_bytes or not (short or self.capacity.processes == 1):
+            return self._local_bytes
+        return max(free_bytes() / 2, self._local_bytes)  # they may pass through scratch twice
 
     def _density(self) -> float:
         if not self.source.sparse:

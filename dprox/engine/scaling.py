@@ -66,7 +66,7 @@ def _gradient_seconds(design: RowDesign, count: int) -> float:
     coefs = np.full((count, len(columns), 1), 1 / len(columns))
     points = Points(columns, coefs, np.zeros((count, 1)), np.zeros(count, np.intp))
     began = perf_counter()
-    list(design.evaluate_with(Gradients(Squared(), points, rough=True), ())[0])
+    list(design.evaluate_with(Gradients(Squared(), points, rough=True))[0])
     return perf_counter() - began
 
 

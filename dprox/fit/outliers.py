@@ -19,8 +19,9 @@ from dprox.losses import Huber
 from dprox.losses.clipped import ClippedTargets, has_straight_tails
 from dprox.solvers.path.solution import Solution
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.fold import Fold
+from dprox.solvers.problem.goals import Estimate
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Estimate, Fold
 from dprox.solvers.problem.task import Task
 
 _SAMPLE_ROWS = 1024

@@ -26,7 +26,7 @@ def oriented(dataset: Dataset, settings: Settings) -> Dataset:
 
 def state_bytes(n_columns: int, n_folds: int, width: int, n_anchors: int) -> int:
     """What the driver needs whatever the budget: each fold's statistics, point and anchors."""
-    return 8 * n_columns * (n_folds * (6 + (1 + n_anchors) * width) + 6 * width)
+    return 8 * n_columns * (n_folds * (7 + (1 + n_anchors) * width) + 6 * width)
 
 
 def require_room(nbytes: int, memory: int) -> None:

@@ -33,8 +33,8 @@ from dprox.solvers.outcome import Record, Status
 from dprox.solvers.path.outlook import signal_left
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.solution import Solution
+from dprox.solvers.problem.goals import Estimate
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Estimate
 from dprox.solvers.problem.standardization import Standardization
 from dprox.solvers.problem.task import Task
 

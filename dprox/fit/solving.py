@@ -28,8 +28,9 @@ from dprox.solvers.path.solution import Solution
 from dprox.solvers.path.streaming import by_streaming
 from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Estimate, Goal, Problem
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.task import Grid, Task
 from dprox.solvers.stochastic import Stochastic
 
@@ -137,7 +138,7 @@ def _solve_goal(
     x: Array,
     max_iter: int,
 ) -> Estimate:
-    """Carries on with the step and momentum in the progress, and keeps them there if it is saved."""
+    """Carries on with any saved step and momentum, and keeps them up if progress is saved."""
 
     def algorithm(penalty: Penalty, x0: Array) -> Iterator[State]:
         given = smooth, penalty, x0, problem.folds[goal.fold].scaling

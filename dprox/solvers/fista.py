@@ -1,4 +1,8 @@
-"""FISTA, at one pass per iteration: each sweep tests a point and looks ahead from it."""
+"""FISTA, at one pass per iteration: each sweep tests a point and looks ahead from it.
+
+Beck and Teboulle (2009), "A fast iterative shrinkage-thresholding algorithm for linear inverse
+problems".
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -2,6 +2,9 @@
 
 An iteration is one epoch and then a full pass, which gives the true objective and gap. An epoch
 that raises the objective is undone and halves the step, so no step size can make a fit diverge.
+
+SVRG is from Johnson and Zhang (2013), "Accelerating stochastic gradient descent using predictive
+variance reduction".
 """
 
 from abc import abstractmethod

@@ -9,7 +9,7 @@ from dprox.tiles import extrapolation
 from dprox.tiles.extrapolation import History
 from dprox.tiles.intrinsics import aligned_zeros, kernel, ordered_inner_kernel
 from dprox.tiles.lines import accumulate, accumulate_then_dot, dot
-from dprox.tiles.quadratic_model import Curvature, Model, apply_curvature, best_value, total_of
+from dprox.tiles.quadratic_model import Model, RowCurvature, apply_curvature, best_value, total_of
 
 # The moves that an extrapolation combines. On paths over genotypes, text and dense columns, 2 take
 # up to 20% more epochs, and 10 save next to none.
@@ -21,7 +21,7 @@ _SLOW = 0.5
 
 
 def descend(
-    tile: Any, model: Model, curvature: Curvature, x: Array, threshold: float, max_epochs: int
+    tile: Any, model: Model, curvature: RowCurvature, x: Array, threshold: float, max_epochs: int
 ) -> int:
     """Improve x in place until an epoch has no violation above the threshold; count the epochs."""
     margins = np.zeros_like(curvature.weight)
@@ -42,7 +42,7 @@ def descend(
 def _descend(
     tile: Any,
     model: Model,
-    curvature: Curvature,
+    curvature: RowCurvature,
     x: Array,
     margins: Array,
     pushed: Array,

@@ -12,7 +12,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.tiles.intrinsics import inner_kernel, ordered_inner_kernel
 from dprox.tiles.lines import accumulate, dot
-from dprox.tiles.quadratic_model import Curvature, Model, apply_curvature, total_of
+from dprox.tiles.quadratic_model import Model, RowCurvature, apply_curvature, total_of
 
 _RIDGE = 1e-5  # Products of moves carry float32 rounding.
 
@@ -37,7 +37,7 @@ class History(NamedTuple):
 
 @ordered_inner_kernel
 def record_sweep(
-    curvature: Curvature, history: History, slot: int, climb: float, scratch: Array
+    curvature: RowCurvature, history: History, slot: int, climb: float, scratch: Array
 ) -> None:
     """Account for the move in this slot, which changed the smooth part by `climb`."""
     _take_products(curvature, history, slot, scratch)
@@ -108,7 +108,7 @@ def clip(tile: Any, model: Model, x: Array, pushed: Array, history: History) -> 
 
 @ordered_inner_kernel
 def accept(
-    curvature: Curvature,
+    curvature: RowCurvature,
     history: History,
     slot: int,
     rise: float,
@@ -135,7 +135,7 @@ def accept(
 
 
 @ordered_inner_kernel
-def _take_products(curvature: Curvature, history: History, new: int, scratch: Array) -> None:
+def _take_products(curvature: RowCurvature, history: History, new: int, scratch: Array) -> None:
     apply_curvature(curvature, history.margins[new], scratch)
     for old in range(max(len(history.system), new + 1)):
         product = _inner(history.margins[old], scratch)

@@ -16,7 +16,7 @@ from dprox.arrays import Array
 from dprox.tiles.intrinsics import inner_kernel, kernel, ordered_inner_kernel
 
 
-class Curvature(NamedTuple):
+class RowCurvature(NamedTuple):
     """For each row, H is a matrix over its margins. The arrays are margins x rows."""
 
     weight: Array  # the diagonal
@@ -41,7 +41,7 @@ class Model(NamedTuple):
 
 
 @inner_kernel
-def apply_curvature(curvature: Curvature, margins: Array, out: Array) -> None:
+def apply_curvature(curvature: RowCurvature, margins: Array, out: Array) -> None:
     """Put `H @ margins` into the first rows of `out`, which has one more for scratch."""
     (weight, coupling), mixed = curvature, out[-1]
     for k in range(len(weight)):

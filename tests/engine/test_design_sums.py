@@ -80,7 +80,7 @@ def test_float32_gradients_stay_within_their_stated_error(case, n_points):
     X, y, weight, points = make(*case, n_points)
     X = X.astype(np.float32)
     with opened(X, y, weight) as design:
-        found = list(design.evaluate_with(Gradients(losses.Squared(), points, rough=True), ())[0])
+        found = list(design.evaluate_with(Gradients(losses.Squared(), points, rough=True))[0])
     for k, sums in enumerate(found):
         w = fold_weights(weight, points.folds[k])
         error = sums.gradient[:, 0] - X.T @ (w * (margins(X, points, k) - y))

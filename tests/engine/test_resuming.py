@@ -20,7 +20,7 @@ from dprox.fit.checkpoint import FILE_NAME
 from dprox.fit.signatures import signature
 from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.path.progress import Progress
-from dprox.solvers.problem.problem import Estimate, Goal
+from dprox.solvers.problem.goals import Estimate, Goal
 
 X, Y = faults.make_problem()
 ONE_ENTRY_CHANGED = X.copy()

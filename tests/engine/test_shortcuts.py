@@ -1,4 +1,4 @@
-"""Interpolated checks, a set for each fold, and the homotopy save work. None may change an answer."""
+"""Interpolation, a set for each fold, and the homotopy save work. None may change an answer."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -19,7 +19,7 @@ from dprox.penalties import L1, GroupL1
 from dprox.solvers.inner import homotopy
 from dprox.solvers.inner.cholesky import Cholesky
 from dprox.solvers.inner.quadratic import Quadratic
-from dprox.solvers.path import check
+from dprox.solvers.path import check, tuning
 from dprox.solvers.smooth import Evaluation
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -77,7 +77,8 @@ def test_columns_that_enter_and_leave_between_checked_alphas_are_found(monkeypat
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, sparse.csc_array])
-def test_folds_with_their_own_sets_give_scikit_learns_errors(layout, l1_ratio):
+def test_folds_with_their_own_sets_give_scikit_learns_errors(layout, l1_ratio, monkeypatch):
+    monkeypatch.setattr(tuning, "APART_ROWS", 100)
     X, y = correlated(150, 1_500, noise=2.0)
     X, weight = X.astype(np.float64), np.random.default_rng(0).integers(1, 4, 150)
     options = {"alphas": 14, "eps": 0.1, "cv": KFold(4), "l1_ratio": l1_ratio, "tol": 1e-10}

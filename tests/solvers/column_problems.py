@@ -4,7 +4,9 @@ import numpy as np
 
 from dprox.solvers.inner.columns import LocalColumns
 from dprox.solvers.problem.design import Moments
-from dprox.solvers.problem.problem import Fold, Goal, Problem
+from dprox.solvers.problem.fold import Fold
+from dprox.solvers.problem.goals import Goal
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.standardization import Standardization
 from dprox.solvers.smooth import Evaluation
 from dprox.tiles.packed import PackedTile

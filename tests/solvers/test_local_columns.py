@@ -13,7 +13,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression
 
 from dprox import losses, penalties
 from dprox.solvers.outcome import Status
-from dprox.solvers.problem.problem import Goal
+from dprox.solvers.problem.goals import Goal
 from dprox.tiles import descent
 from dprox.tiles.dense import DenseTile
 from dprox.tiles.sparse import SparseTile
@@ -210,18 +210,6 @@ def test_epochs_on_columns_with_common_factors(epochs):
     solved = solver.solve(problem, [Goal(0, 0.05)], {})
     assert_optimal(solver, problem, X, solved)
     assert sum(epochs) <= 150
-
-
-@pytest.mark.parametrize("threads", [1, 2, 5])
-def test_enough_ends_each_fold_on_its_own(threads):
-    tile, X, y = example("packed")
-    solver, problem = set_up(tile, y, losses.Squared(), penalties.L1(), n_parts=2, threads=threads)
-    goals, noted = path_goals(solver, problem, 12, 0.01), []
-    problem = replace(problem, note=lambda goal, found: noted.append(goal))
-    solved = solver.solve(problem, goals, {}, lambda goal, found: goal in (goals[6], goals[14]))
-    assert list(solved) == goals[:7] + goals[12:15]
-    assert set(solved) <= set(noted) and len(set(noted)) == len(noted)
-    assert_optimal(solver, problem, X, solved)
 
 
 def test_an_error_in_one_thread_reaches_the_caller():

@@ -78,7 +78,7 @@ def join_vectors(pieces: list[dict[str, Array]]) -> dict[str, Array]:
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-class Scores(Reduction):
+class RowSums(Reduction):
     """The weighted sums of `function(target, margin)`, as points x parts."""
 
     tile_rows = BLAS_ROWS

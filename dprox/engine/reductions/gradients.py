@@ -71,7 +71,7 @@ def point_sums(sums: Array, gradients: Array, shares: Array, rounding: float) ->
         yield Sums(part_losses, value, gradient, totals[n_parts:-2], rms, rounding * rms, norm16)
 
 
-class Gradients(Reduction):
+class GradientSums(Reduction):
     """The loss and its gradient on these columns, within which the points are numbered.
 
     With `single`, the last product is in float32.

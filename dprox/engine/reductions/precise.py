@@ -1,4 +1,8 @@
-"""The reduction behind `requests.PreciseGradients`."""
+"""The reduction behind `requests.PreciseGradients`.
+
+Its margins are the compensated dot product of Ogita, Rump and Oishi (2005), "Accurate sum and dot
+product".
+"""
 
 from collections.abc import Iterator
 

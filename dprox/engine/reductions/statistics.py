@@ -25,7 +25,7 @@ def require_finite(sums: Array) -> None:
         raise NotFinite
 
 
-class ColumnMoments(Reduction):
+class MomentSums(Reduction):
     def __init__(self, shift: Array, n_parts: int, tile_type: type[Tile]) -> None:
         self._shift = shift
         self._n_parts = n_parts
@@ -47,7 +47,7 @@ class ColumnMoments(Reduction):
         return Moments(self._shift, *totals[0])
 
 
-class Gram(Reduction):
+class GramSums(Reduction):
     """Gram matrices of `[1, target, columns]`, each less its shift. See `requests.GramMatrices`."""
 
     def __init__(
@@ -88,7 +88,7 @@ class Gram(Reduction):
         return self._tile_type.complete_gram(totals[0])
 
 
-class Curvature(Reduction):
+class HessianSums(Reduction):
     """See `requests.Hessian`. It only steers the search, so float32 products will do."""
 
     def __init__(

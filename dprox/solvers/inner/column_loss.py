@@ -12,11 +12,11 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.losses.base import Loss
 from dprox.losses.classification import Multinomial
-from dprox.solvers.problem.problem import Fold
+from dprox.solvers.problem.fold import Fold
 from dprox.solvers.smooth import Evaluation
 from dprox.tiles import lines
 from dprox.tiles.base import Tile
-from dprox.tiles.quadratic_model import Curvature, Model
+from dprox.tiles.quadratic_model import Model, RowCurvature
 
 # Within these ranges, float32 keeps four digits of a centred column, and no product underflows.
 _SINGLE_CANCELLATION = 1e3
@@ -54,23 +54,31 @@ class ColumnLoss:
         self._offset = None if offset is None else np.asfortranarray(offset)
         self._idle = np.flatnonzero(weight == 0)
         self._rank_one = isinstance(loss, Multinomial)
-        frame = fold.standardization
+        standard = fold.standardization
         # A float32 shift is the same number in either working type. A sparse column cannot take
         # one, but unless it is full its mean is not far beyond its spread.
-        shift = np.where(np.abs(frame.mean) < 1e38, frame.mean, 0).astype(np.float32).astype(float)
+        shift = (
+            np.where(np.abs(standard.mean) < 1e38, standard.mean, 0)
+            .astype(np.float32)
+            .astype(float)
+        )
         if tile.sparse:
             shift[np.diff(tile.as_matrix().indptr) < tile.shape[1]] = 0.0
         numbers = np.arange(len(shift))
-        self.whole = Subset(numbers, shift, frame.mean - shift, 1 / frame.scale, frame.variance)
+        self.whole = Subset(
+            numbers, shift, standard.mean - shift, 1 / standard.scale, standard.variance
+        )
         self.single_is_safe = self._single_is_safe()
 
     def _single_is_safe(self) -> bool:
-        fold, frame = self._fold, self._fold.standardization
-        varies = frame.variance > 0
-        deviation = np.sqrt(frame.variance[varies])
-        scales = np.append(deviation * frame.scale[varies], [fold.margin_scale, fold.residual_rms])
+        fold, standard = self._fold, self._fold.standardization
+        varies = standard.variance > 0
+        deviation = np.sqrt(standard.variance[varies])
+        scales = np.append(
+            deviation * standard.scale[varies], [fold.margin_scale, fold.residual_rms]
+        )
         return bool(
-            (frame.magnitude[varies] <= _SINGLE_CANCELLATION * deviation).all()
+            (standard.magnitude[varies] <= _SINGLE_CANCELLATION * deviation).all()
             and 1 / _SINGLE_SCALE <= scales.min() <= scales.max() <= _SINGLE_SCALE
         )
 
@@ -126,11 +134,11 @@ class ColumnLoss:
         out[:, -1] = totals if self._fold.standardization.intercept_varies else 0.0
         return out
 
-    def curvature(self, rows: RowLosses, damping: float, real: type) -> Curvature:
+    def curvature(self, rows: RowLosses, damping: float, real: type) -> RowCurvature:
         """`damping` is added to the diagonal, in units of the null model's curvature."""
         margins, coupling = self._whole(rows.margins), np.empty((0, 0))
         if self.quadratic:
-            return Curvature(
+            return RowCurvature(
                 np.tile(self._weight.astype(real), (margins.shape[1], 1)), coupling.astype(real)
             )
         with np.errstate(over="ignore", invalid="ignore"):
@@ -142,10 +150,10 @@ class ColumnLoss:
                 diagonal = self._loss.curvature(self._target, margins)
                 diagonal = np.einsum("ikk->ik", diagonal) if self._loss.coupled else diagonal
             weight = self._weighted(np.maximum(diagonal, 0) + damping / self._fold.scaling[-1])
-        return Curvature(weight.astype(real, order="C"), coupling.astype(real, order="C"))
+        return RowCurvature(weight.astype(real, order="C"), coupling.astype(real, order="C"))
 
     def model(
-        self, subset: Subset, gradient: Array, curvature: Curvature, form: Array, unit: Array
+        self, subset: Subset, gradient: Array, curvature: RowCurvature, form: Array, unit: Array
     ) -> tuple[Model, Array]:
         """The model, and what a unit move of each of its columns adds to the intercept.
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
-from dprox.solvers.problem.problem import Fold
+from dprox.solvers.problem.fold import Fold
 from dprox.tiles import descent
 from dprox.tiles.quadratic_model import worst_violation
 
@@ -58,7 +58,7 @@ class ColumnNewton:
 
     def run(self, wanted: float, limit: int) -> None:
         """Step until the violation is as small as wanted, or they stall or reach the limit."""
-        progress = Progress()
+        progress = StallWatch()
         while self.violation > wanted and self.steps < limit and self._step(wanted):
             self.steps += 1
             if self.violation > wanted and progress.has_stalled(self.violation, self.objective()):
@@ -142,7 +142,7 @@ class ColumnNewton:
         )
 
 
-class Progress:
+class StallWatch:
     """Tells when neither an error nor the objective has fallen for a while."""
 
     def __init__(self) -> None:

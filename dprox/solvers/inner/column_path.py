@@ -1,15 +1,17 @@
 """Certifying one alpha after another on cached columns, each from the solutions before it."""
 
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
-from dprox.solvers.inner.column_newton import ColumnNewton, Progress
-from dprox.solvers.inner.continuation import _moved, with_recession
+from dprox.solvers.inner.column_newton import ColumnNewton, StallWatch
+from dprox.solvers.inner.continuation import moved_within_signs, with_recession
 from dprox.solvers.outcome import Certificate, Status
-from dprox.solvers.problem.problem import Estimate, Goal, Problem
+from dprox.solvers.problem.goals import Estimate, Goal
+from dprox.solvers.problem.problem import Problem
+from dprox.solvers.problem.scores import count_outside, grow
 from dprox.solvers.problem.standardization import WithIntercept
 from dprox.solvers.smooth import Evaluation
 
@@ -20,6 +22,7 @@ _ACTIVE_SCORE = 0.85
 # While a column outside the support scores this high, the set at most triples in a round, and each
 # round takes the violation down by only so much: its solution will not last.
 _FAR_SCORE, _FAR_FORCING, _FIRST_COLUMNS = 2.0, 0.03, 256
+_MANY_STEPS = 50  # for one goal: three or four are usual, and a dozen from a cold start
 _GAP_SHARE = 0.9  # of the allowed gap to aim for; nine alphas in ten then need a single round
 
 
@@ -47,11 +50,9 @@ class ColumnPath:
         spent = start.iterations if start else 0
         limit = max(problem.max_iter - spent, 1)
         point, scores, certificate, status = self._certify(goal, penalty, newton, expected, limit)
-        x, gradient, smooth = point.x, point.gradient, cast(Any, self._loss)
-        if status in (Status.STALLED, Status.NON_FINITE):
-            problem.suspect_rounding(self._fold, penalty)
+        x, gradient = point.x, point.gradient
         whole = Estimate(NO_COLUMNS, x, certificate=certificate, status=status)
-        whole = with_recession(problem, goal, smooth, whole, first.T)
+        whole = with_recession(problem, goal, self._loss, whole, first.T)
         self._solved = [*self._solved[-1:], _Solved(goal.alpha, x.T, newton.rows, gradient.T)]
         kept = np.flatnonzero((scores > REPORTED_SCORE) | x[:-1].any(axis=1))
         places, steps = np.append(kept, -1), spent + max(newton.steps, 1)
@@ -72,12 +73,13 @@ class ColumnPath:
     ) -> tuple[Evaluation, Array, Certificate, Status]:
         """Solve on the columns that are likely to matter, look at all, and repeat if need be."""
         problem, scores = self._problem, self._scores(penalty, expected)
-        wanted, progress = np.inf, Progress()
+        wanted, progress = np.inf, StallWatch()
         while True:
-            columns, far = _choose_columns(newton.point(), scores)
+            columns, far = _choose_columns(newton.point(), scores, penalty)
             newton.work_on(columns)
             wanted = min(wanted, self._enough_violation(newton))
-            newton.run(max(wanted, _FAR_FORCING * newton.violation) if far else wanted, limit)
+            aim = max(wanted, _FAR_FORCING * newton.violation) if far else wanted
+            newton.run(aim, min(limit, newton.steps + _MANY_STEPS))
             gradient = self._whole_gradient(newton, penalty)
             point = Evaluation(newton.point().T, newton.rows.value, gradient.T)
             proof, scores = problem.certify(goal, penalty, point), self._scores(penalty, gradient)
@@ -92,6 +94,8 @@ class ColumnPath:
                 return point, scores, proof, Status.NON_FINITE
             if newton.steps >= limit:
                 return point, scores, proof, Status.MAX_ITER
+            if newton.steps > _MANY_STEPS:
+                problem.suspect_rounding(self._fold, penalty)
             if progress.has_stalled(error, proof.objective) or not error > 0:
                 return point, scores, proof, Status.STALLED
             if not far and np.delete(scores, columns).max(initial=0) <= 1:
@@ -117,7 +121,7 @@ class ColumnPath:
                 ratio = stride / last_stride
                 move = ratio * (last.x - earlier.x)
                 margins = last.rows.margins + ratio * (last.rows.margins - earlier.rows.margins)
-                guess(_moved(last.x.T, move.T).T, last.x + move, margins)
+                guess(moved_within_signs(last.x.T, move.T).T, last.x + move, margins)
                 expected = last.gradient + ratio * (last.gradient - earlier.gradient)
         if given is not None:
             guess(given)
@@ -163,13 +167,9 @@ class ColumnPath:
         return min(allowed / cost, 0.01) if cost > 0 else 0.01
 
 
-def _choose_columns(x: Array, scores: Array) -> tuple[Array, bool]:
+def _choose_columns(x: Array, scores: Array, penalty: WithIntercept) -> tuple[Array, bool]:
     """The support and the columns likely to join it, and whether x is far from the solution."""
-    used = x[:, :-1].any(axis=0) | (scores == np.inf)
-    others = np.flatnonzero((scores > _ACTIVE_SCORE) & ~used)
-    far = bool(scores[others].max(initial=0) > _FAR_SCORE)
-    most = 2 * np.count_nonzero(used) + _FIRST_COLUMNS
-    if far and len(others) > most:
-        others = others[np.argpartition(-scores[others], most)[:most]]
-    used[others] = True
-    return np.flatnonzero(used), far
+    used = np.flatnonzero(x[:, :-1].any(axis=0) | (scores == np.inf))
+    far = count_outside(scores, _FAR_SCORE, used) > 0
+    most = 2 * len(used) + _FIRST_COLUMNS if far else len(scores)
+    return grow(used, scores, _ACTIVE_SCORE, 0, most, penalty), far

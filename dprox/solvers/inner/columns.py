@@ -2,19 +2,25 @@
 
 `column_path` certifies one alpha after another, by the proximal Newton steps of `column_newton`,
 whose models `tiles.descent` solves. Memory is a few vectors for each thread.
+
+The scheme is that of Friedman, Hastie and Tibshirani (2010), "Regularization paths for generalized
+linear models via coordinate descent", with a line search and a duality gap.
 """
 
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.inner.column_loss import ColumnLoss
 from dprox.solvers.inner.column_path import ColumnPath
-from dprox.solvers.problem.problem import Estimate, Goal, Problem, Starts, by_fold
+from dprox.solvers.inner.continuation import nearest_start
+from dprox.solvers.problem.goals import Goal, Starts, by_fold
+from dprox.solvers.problem.problem import Problem
 from dprox.tiles.base import Tile
 
 _MOST_CHAINS = 4  # that take a fold's alphas in turn; each one more makes all starts worse
@@ -35,56 +41,38 @@ class LocalColumns:
     shares: Array  # folds x parts: what a unit of weight in that part counts in the fold's mean
     threads: int = 1
 
-    def solve(
-        self,
-        problem: Problem,
-        goals: Sequence[Goal],
-        starts: Starts,
-        enough: Callable[[Goal, Estimate], bool] | None = None,
-    ) -> Starts:
+    def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         """Certify the goals on these columns. `iterations` counts Newton steps.
 
-        An estimate lists only its support and the columns near it in KKT score. Once `enough` is
-        true of a solution, the later goals of its fold are left out. It and `problem.note` are
-        called by one thread at a time.
+        An estimate lists only its support and the columns near it in KKT score. Threads take
+        folds or, where those are too few, a fold's alphas in turn.
         """
-        paths, solved, lock = by_fold(goals), {}, threading.Lock()
-        ends = {fold: len(path) for fold, path in paths.items()}
+        paths, solved = by_fold(goals), Starts()
+        lock, failed = threading.Lock(), threading.Event()
         stride = min(-(-self.threads // max(len(paths), 1)), _MOST_CHAINS)
 
-        def walk(fold: int, first: int) -> None:
-            path, own = ColumnPath(problem, fold, self._loss(problem, fold)), paths[fold]
-            for position in range(first, len(own), stride):
-                if position >= ends[fold]:
-                    return
-                goal = own[position]
-                start = starts.get(goal) or (_nearest(goal, starts) if position == first else None)
+        @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in a status
+        def walk(chain: Sequence[Goal]) -> None:
+            path = ColumnPath(problem, chain[0].fold, self._loss(problem, chain[0].fold))
+            for goal in takewhile(lambda goal: not failed.is_set(), chain):
+                start = nearest_start(goal, starts) if goal is chain[0] else starts.get(goal)
                 found, losses = path.solve(goal, start)
-                found = found._replace(part_losses=self._part_losses(losses))
                 with lock:
-                    if position < ends[fold]:
-                        problem.note(goal, found)
-                        solved[goal] = found
-                        if enough is not None and enough(goal, found):
-                            ends[fold] = position + 1
+                    solved[goal] = found._replace(part_losses=self._part_losses(losses))
+                    problem.note(goal, solved[goal])
 
-        chains = [(fold, first) for fold in paths for first in range(min(stride, ends[fold]))]
+        chains = [path[k::stride] for path in paths.values() for k in range(min(stride, len(path)))]
         if self.threads == 1 or len(chains) <= 1:
             for chain in chains:
-                walk(*chain)
+                walk(chain)
             return solved
         with ThreadPoolExecutor(self.threads) as pool:
-            futures = [pool.submit(walk, *chain) for chain in chains]
             try:
-                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                for future in as_completed([pool.submit(walk, chain) for chain in chains]):
                     future.result()
-            except BaseException:
-                with lock:
-                    ends.update(
-                        dict.fromkeys(ends, 0)
-                    )  # The other threads stop at their next goal.
-                raise
-        return {goal: solved[goal] for fold, path in paths.items() for goal in path[: ends[fold]]}
+            finally:
+                failed.set()  # any other thread stops at its next goal
+        return {goal: solved[goal] for goal in goals}
 
     def _loss(self, problem: Problem, fold: int) -> ColumnLoss:
         n_rows = len(self.weight)
@@ -95,13 +83,3 @@ class LocalColumns:
     def _part_losses(self, losses: Array) -> Array:
         weighted = self.weight * np.where(self.weight > 0, losses, 0.0)
         return np.bincount(self.part, weighted, self.shares.shape[1])
-
-
-def _nearest(goal: Goal, starts: Starts) -> Estimate | None:
-    """The start of the nearest alpha in the goal's fold."""
-    others = [other for other in starts if other.fold == goal.fold]
-    if not others:
-        return None
-    return starts[min(others, key=lambda other: abs(other.alpha - goal.alpha))]._replace(
-        iterations=0
-    )

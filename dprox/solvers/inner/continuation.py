@@ -13,7 +13,9 @@ from dprox.solvers.loop import State, run
 from dprox.solvers.metric import Metric
 from dprox.solvers.outcome import Certificate, Record, Status
 from dprox.solvers.problem.data_smooth import DataSmooth
-from dprox.solvers.problem.problem import Estimate, Fold, Goal, Problem, Starts, by_fold
+from dprox.solvers.problem.fold import Fold
+from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.smooth import Evaluation, Smooth
 
 Algorithm = Callable[[Penalty, Array], Iterator[State]]  # from a penalty and a starting point
@@ -85,15 +87,15 @@ def _predict(problem: Problem, goal: Goal, given: Array | None, solved: list[_So
     if not problem.penalty.convex:
         return last.x if given is None else given
     if given is not None and last.given is not None and stride < _CLOSE * goal.alpha:
-        return _moved(given, last.x - last.given, entering=last.given == 0)
+        return moved_within_signs(given, last.x - last.given, entering=last.given == 0)
     if 0 < stride <= 1.5 * last_stride and (given is None or stride < _CLOSE * goal.alpha):
-        return _moved(
+        return moved_within_signs(
             last.x, (last.x - earlier.x) * (stride / last_stride)
         )  # exact between breakpoints
     return last.x if given is None else given
 
 
-def _moved(x: Array, move: Array, entering: Array | bool = False) -> Array:
+def moved_within_signs(x: Array, move: Array, entering: Array | bool = False) -> Array:
     """`x + move`, but no coefficient changes sign, and only those `entering` leave zero."""
     moved = x + move
     allowed = (moved * x > 0) | ((x == 0) & entering)

@@ -1,4 +1,8 @@
-"""Coordinate descent on a small quadratic, with Newton steps on the support when it crawls."""
+"""Coordinate descent on a small quadratic, with Newton steps on the support when it crawls.
+
+These are the covariance updates of Friedman, Hastie and Tibshirani (2010), "Regularization paths
+for generalized linear models via coordinate descent".
+"""
 
 from typing import NamedTuple
 

@@ -62,8 +62,8 @@ class Curvature:
         if unknown or too_large or self._cost(self.columns) > 2 * USUAL_STEPS:
             return None
         if self.factor is not None:
-            spreads = np.append(self._fold.standardization.variance, 1.0)[:, None]
-            far = move is not None and np.vdot(spreads * move, move) > self._far**2
+            deviations = np.append(self._fold.standardization.variance, 1.0)[:, None]
+            far = move is not None and np.vdot(deviations * move, move) > self._far**2
             if self._problem.loss.quadratic or not far:
                 return None
         return self.request(x, self.columns)
@@ -103,14 +103,14 @@ class Curvature:
         """Put the answer to a request in use."""
         columns, sampled = request.columns, request.stride > 1
         width, size = self._problem.width, len(columns) + 1
-        frame = self._fold.standardization.restrict(columns)
+        standard = self._fold.standardization.restrict(columns)
         shift = self._design.shift[columns] if len(columns) else np.empty(0)
         hessian = np.empty((size, width, size, width))
         for c, d in product(range(width), repeat=2):
-            frame.products(raw[c, d][None], np.ones(1), shift, hessian[:, c, :, d])
+            standard.products(raw[c, d][None], np.ones(1), shift, hessian[:, c, :, d])
         self.factor = Cholesky(hessian.reshape(size * width, -1))
         self.columns, self.wasted = columns, 0
-        live = np.append(frame.variance > 0, frame.intercept_varies)
+        live = np.append(standard.variance > 0, standard.intercept_varies)
         typical = np.repeat(live / self._fold.scaling[self.rows], width)
         diagonal = np.einsum("ii->i", self.factor.hessian)
         # A sample can miss a rare column, and a loss can be flat where the margins are now.

@@ -11,8 +11,9 @@ from dprox.solvers.inner.cholesky import Cholesky, copy_submatrix
 from dprox.solvers.inner.least_squares import LeastSquares
 from dprox.solvers.inner.quadratic import Quadratic
 from dprox.solvers.problem.design import Design, Moments, Sums
+from dprox.solvers.problem.goals import Goal, Starts, by_fold
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Goal, Problem, Starts, by_fold
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import GramMatrices
 from dprox.solvers.smooth import Evaluation
 

@@ -3,6 +3,9 @@
 Its cost does not depend on the conditioning, which defeats coordinate descent as the support nears
 the number of rows. A kink is one pivot of the sweep operator. Pivots are applied to the whole
 tableau in batches, as matrix products. What is found here is only a start, for the gap to judge.
+
+Osborne, Presnell and Turlach (2000), "A new approach to variable selection in least squares
+problems".
 """
 
 from concurrent.futures import ThreadPoolExecutor

@@ -10,7 +10,8 @@ from dprox.solvers.inner.lockstep import together
 from dprox.solvers.inner.newton import Newton, Steps, reply
 from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design
-from dprox.solvers.problem.problem import Goal, Problem, Starts, by_fold
+from dprox.solvers.problem.goals import Goal, Starts, by_fold
+from dprox.solvers.problem.problem import Problem
 
 _TALL_ROWS = 20_000  # below this, a pass costs less than the cold start of another segment
 _SHORTEST_SEGMENT = 16

@@ -16,7 +16,8 @@ from dprox.solvers.inner.coordinate import Accuracy, descend
 from dprox.solvers.inner.quadratic import Quadratic
 from dprox.solvers.loop import State, run
 from dprox.solvers.outcome import Certificate, Status
-from dprox.solvers.problem.problem import Estimate, Goal, Problem, Starts
+from dprox.solvers.problem.goals import Estimate, Goal, Starts
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.rounding import Imprecise
 from dprox.solvers.smooth import Evaluation
 

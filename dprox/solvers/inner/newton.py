@@ -3,6 +3,8 @@
 Each step minimises the loss's second-order model plus the penalty, and then searches along the way
 to that point. It is written as a generator that yields a `Question` wherever it needs a pass, so
 that `lockstep` can serve many folds and alphas with one.
+
+Lee, Sun and Saunders (2014), "Proximal Newton-type methods for minimizing composite functions".
 """
 
 from collections.abc import Generator, Iterator, Sequence
@@ -26,8 +28,9 @@ from dprox.solvers.metric import Metric
 from dprox.solvers.outcome import Status
 from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design, Sums
+from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Estimate, Goal, Problem
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import Gradients, Hessian
 from dprox.solvers.problem.scores import grow
 from dprox.solvers.problem.task import Objective, has_coordinate_form

@@ -21,8 +21,9 @@ from dprox.solvers.inner.active_set import DEPENDENT, minimise
 from dprox.solvers.inner.lockstep import Answer, together
 from dprox.solvers.outcome import Status
 from dprox.solvers.problem.design import Design, Sums
+from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import SMALLEST_TOL, Estimate, Goal, Problem, Starts, by_fold
+from dprox.solvers.problem.problem import SMALLEST_TOL, Problem
 from dprox.solvers.problem.requests import PreciseGradients
 from dprox.solvers.problem.rounding import EPSILON, over_thresholds
 from dprox.solvers.smooth import Evaluation
@@ -60,9 +61,11 @@ class PreciseColumns:
     def _evaluate(
         self, problem: Problem, asked: Sequence[tuple[int, Array]], factored: bool
     ) -> Iterator[tuple[Sums, Array]]:
-        frames = [problem.folds[fold].standardization for fold, _ in asked]
-        points = [frame.decode(x[None], k) for frame, (k, x) in zip(frames, asked, strict=True)]
-        centres = np.array([frame.mean for frame in frames]) if factored else None
+        standards = [problem.folds[fold].standardization for fold, _ in asked]
+        points = [
+            standard.decode(x[None], k) for standard, (k, x) in zip(standards, asked, strict=True)
+        ]
+        centres = np.array([standard.mean for standard in standards]) if factored else None
         limits, size = self.design.limits, problem.folds[0].origin.size
         most = max(limits.hessian_entries // size**2, 1) if factored else limits.points
         for first in range(0, len(points), most):
@@ -77,10 +80,10 @@ class _Newton:
     def __init__(self, problem: Problem, number: int, n_rows: int, sums: Sums, factor: Array):
         self._problem, self._number, self._fold = problem, number, problem.folds[number]
         self._n_rows, self._origin_sums = n_rows, sums
-        frame = self._fold.standardization
-        self._scales = self._per_entry(frame.scale, 1.0)
-        self._live = self._per_entry(frame.variance > 0, frame.intercept_varies)
-        self._magnitudes = self._per_entry(frame.magnitude, 1.0)
+        standard = self._fold.standardization
+        self._scales = self._per_entry(standard.scale, 1.0)
+        self._live = self._per_entry(standard.variance > 0, standard.intercept_varies)
+        self._magnitudes = self._per_entry(standard.magnitude, 1.0)
         self._unweighted = factor / self._scales
 
     def from_model(self, path: Sequence[Goal]) -> Iterator[Steps[Starts]]:

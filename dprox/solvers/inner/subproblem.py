@@ -6,7 +6,8 @@ from typing import Protocol
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.solvers.problem.problem import Goal, Problem, Starts
+from dprox.solvers.problem.goals import Goal, Starts
+from dprox.solvers.problem.problem import Problem
 
 
 class Subproblem(Protocol):

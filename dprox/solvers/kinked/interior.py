@@ -2,6 +2,8 @@
 
 Each kink has a dual variable: its slope, between `left` and `right`. The argument of the kink is
 split as `above - below`, and at the optimum each part is zero or has its slope at that end.
+
+Mehrotra (1992), "On the implementation of a primal-dual interior point method".
 """
 
 from collections.abc import Callable

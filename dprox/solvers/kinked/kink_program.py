@@ -8,7 +8,7 @@ from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.solvers.kinked import interior
 from dprox.solvers.problem.design import Sums
-from dprox.solvers.problem.problem import Fold
+from dprox.solvers.problem.fold import Fold
 from dprox.solvers.smooth import Evaluation
 
 
@@ -36,9 +36,11 @@ class KinkProgram:
 
     def solve(self, columns: Array, tol: float, most: int) -> int:
         """On these columns, which include those that the plane's point uses. Counts its steps."""
-        frame, form = self._fold.standardization, self.penalty.coordinate_form(len(self.x))
+        standard, form = self._fold.standardization, self.penalty.coordinate_form(len(self.x))
         assert form is not None
-        live = np.append(frame.variance > 0, frame.intercept_varies) & (form.lower < form.upper)
+        live = np.append(standard.variance > 0, standard.intercept_varies) & (
+            form.lower < form.upper
+        )
         moving = np.append(columns, len(live) - 1)
         moving = moving[live[moving]]
         if not len(moving):
@@ -65,10 +67,10 @@ class KinkProgram:
 
     def _matrix(self, moving: Array) -> Array:
         """The margins' derivatives along these rows of x."""
-        frame, tile = self._fold.standardization, self.fetched.tile
+        standard, tile = self._fold.standardization, self.fetched.tile
         columns, matrix = moving[moving < tile.shape[1]], np.ones((tile.shape[0], len(moving)))
-        centred = tile[:, columns] - frame.mean[columns]
-        np.divide(centred, frame.scale[columns], out=matrix[:, : len(columns)])
+        centred = tile[:, columns] - standard.mean[columns]
+        np.divide(centred, standard.scale[columns], out=matrix[:, : len(columns)])
         return matrix
 
     def _tilted(self, plane: Evaluation, slopes: Array) -> Evaluation:
@@ -89,11 +91,11 @@ class KinkProgram:
         return np.clip(np.where(once == twice, once, x), *(bound[:, None] for bound in form[2:]))
 
 
-def _axis_kinks(form: CoordinateForm, spreads: Array) -> list[Array]:
+def _axis_kinks(form: CoordinateForm, deviations: Array) -> list[Array]:
     """The penalty's kinks: coordinate, place and slopes. A bound is one too steep to be passed."""
-    zeros, axes = np.zeros_like(spreads), np.arange(len(spreads))
+    zeros, axes = np.zeros_like(deviations), np.arange(len(deviations))
     lower, upper = (np.where(np.isfinite(bound), bound, 0.0) for bound in (form.lower, form.upper))
-    steep = 2 * (spreads + form.l1 + form.l2 * np.maximum(np.abs(lower), np.abs(upper)))
+    steep = 2 * (deviations + form.l1 + form.l2 * np.maximum(np.abs(lower), np.abs(upper)))
     present = np.concatenate([form.l1 > 0, np.isfinite(form.lower), np.isfinite(form.upper)])
     at_zero = axes, zeros, -form.l1, form.l1
     kinds = at_zero, (axes, lower, -steep, zeros), (axes, upper, zeros, steep)

@@ -55,7 +55,7 @@ class RowAccess(Protocol):
 
 
 @dataclass
-class Budget:
+class Iterations:
     """The iterations that a goal may still take."""
 
     left: int
@@ -91,7 +91,7 @@ class NearRows:
         return self._count(penalty, x) == len(self._rows)
 
     def states(
-        self, penalty: Penalty, plane: Evaluation, width: float, budget: Budget
+        self, penalty: Penalty, plane: Evaluation, width: float, budget: Iterations
     ) -> Iterator[State]:
         """From the plane of the loss smoothed to this width; none if too many rows are in doubt."""
         if not (count := self._count(penalty, plane.x)):
@@ -118,7 +118,7 @@ class NearRows:
             if not before < len(near) <= 1.25 * count:
                 return
 
-    def _solve(self, program: KinkProgram, budget: Budget) -> bool:
+    def _solve(self, program: KinkProgram, budget: Iterations) -> bool:
         """On a set of columns that grows until it suffices. False if it grows too large."""
         penalty, n_columns = program.penalty, self._problem.n_columns
         in_use = np.union1d(np.flatnonzero(program.x[:-1]), penalty.free(n_columns + 1)[:-1])

@@ -21,13 +21,14 @@ from dprox.solvers.fista import fista
 from dprox.solvers.inner.continuation import data_solver
 from dprox.solvers.inner.lockstep import together
 from dprox.solvers.inner.newton import Newton, reply
-from dprox.solvers.kinked.near_rows import Budget, NearRows
+from dprox.solvers.kinked.near_rows import Iterations, NearRows
 from dprox.solvers.loop import State, above, run
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Estimate, Goal, Problem
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.task import Task
 from dprox.solvers.smooth import Evaluation
 
@@ -69,7 +70,7 @@ def _null_width(design: Design, task: Task) -> float:
 
 
 class Smoothing:
-    """The `GoalSolver` of one fold. Its history has a record for each width, and for each finish."""
+    """The `GoalSolver` of one fold. Its history has a record for each width and each finish."""
 
     def __init__(
         self,
@@ -89,13 +90,13 @@ class Smoothing:
         self._first_stage = _FIRST_WIDTH * self._scale, _FIRST_TOL
 
     def __call__(self, goal: Goal, x: Array, max_iter: int) -> Estimate:
-        budget = Budget(max_iter)
+        budget = Iterations(max_iter)
         states = partial(self._improving, goal, budget)
         solve = data_solver(self._problem, self._exact, states, self._report)
         return solve(goal, x, max_iter)._replace(iterations=max_iter - budget.left)
 
     def _improving(
-        self, goal: Goal, budget: Budget, penalty: Penalty, x: Array
+        self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array
     ) -> Generator[State, None, Status]:
         """The states that prove more than those before them."""
         least, given = None, (goal, budget, penalty, x)
@@ -109,7 +110,9 @@ class Smoothing:
                 return Status.MAX_ITER
         return Status.STALLED
 
-    def _at_once(self, goal: Goal, budget: Budget, penalty: Penalty, x: Array) -> Iterator[State]:
+    def _at_once(
+        self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array
+    ) -> Iterator[State]:
         """With few rows, all of them are near enough."""
         if self._near_rows and self._near_rows.takes_all(penalty, x):
             width = _BASELINE_WIDTH * self._scale
@@ -117,7 +120,9 @@ class Smoothing:
             plane = _plane(DataSmooth(self._design, stage, goal.fold), x, width)
             yield from self._near_rows.states(penalty, plane, width, budget)
 
-    def _stages(self, goal: Goal, budget: Budget, penalty: Penalty, x: Array) -> Iterator[State]:
+    def _stages(
+        self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array
+    ) -> Iterator[State]:
         problem, null = self._problem, self._fold.null_objective or 1.0
         (width, tol), guesses, wider, failures = self._first_stage, [x], None, 0
         while width > _LAST_WIDTH * self._scale and failures < _MOST_FAILURES:

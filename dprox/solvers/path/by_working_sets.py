@@ -18,8 +18,9 @@ from dprox.solvers.path.select import Selector
 from dprox.solvers.path.solution import Solution, goals_and_starts, solution
 from dprox.solvers.path.state import PathState, evenly_spaced
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.goals import Goal
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Goal, Problem
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.rounding import Imprecise
 from dprox.solvers.problem.scores import count_outside, grow
 from dprox.solvers.problem.task import Grid, Task, has_coordinate_form, selects
@@ -63,7 +64,7 @@ def _anticipate(selector: Selector, state: PathState, cache: Cache, forecast: Fo
     """Gather what a forecast says is missing, rather than spend a check to find it."""
     path = [goal for goal in state.open if goal.fold == 0]
     goals = [path[place] for place in evenly_spaced(len(path), 2 * tuning.SCOUTS)]
-    for _ in range(tuning.FORECASTS * ("forecast" not in tuning.OFF)):
+    for _ in range(tuning.FORECASTS):
         if len(cache.columns) == selector.design.shape[1]:
             break
         solve = subproblem(cache, state.scores)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from dprox.solvers.outcome import Certificate
 from dprox.solvers.path.interpolation import segments, sensitivities
 from dprox.solvers.path.route import interpolation_room
 from dprox.solvers.path.state import PathState
-from dprox.solvers.path.tuning import OFF
 from dprox.solvers.problem.design import Design, Sums
-from dprox.solvers.problem.problem import Estimate, Goal, Problem, by_fold, in_batches
-from dprox.solvers.problem.requests import Gradients, Request
+from dprox.solvers.problem.goals import Estimate, Goal, by_fold, in_batches
+from dprox.solvers.problem.problem import Problem
+from dprox.solvers.problem.requests import Gradients
 from dprox.solvers.smooth import Evaluation
 
 _NORM_ALLOWANCE = 1.2  # over the derivatives of the model without any penalised column
@@ -23,27 +22,19 @@ _ROUGH_ERROR = 2e-4  # about the most that float32 products add to a correlation
 _ROUGH_RANGE = 1e9  # of magnitudes, within which those products neither overflow nor vanish
 
 
-class Checked(NamedTuple):
-    certificates: dict[Goal, Certificate]
-    scores: Array  # each column's largest KKT score
-    answers: list[Any]
-
-
 def check(
-    design: Design, state: PathState, goals: Sequence[Goal], others: Sequence[Request]
-) -> Checked:
-    """Certify the goals on all columns, and answer other requests in the same pass.
+    design: Design, state: PathState, goals: Sequence[Goal]
+) -> tuple[dict[Goal, Certificate], Array]:
+    """Each goal's certificate on all columns, and each column's largest KKT score.
 
     An estimate brings its exact value, and its exact gradient on its own set. For the other
     columns, a gradient that is overstated by its rounding error keeps the gap an upper bound.
     """
-    return _Check(design, state, goals, others).run()
+    return _Check(design, state, goals).run()
 
 
 class _Check:
-    def __init__(
-        self, design: Design, state: PathState, goals: Sequence[Goal], others: Sequence[Request]
-    ) -> None:
+    def __init__(self, design: Design, state: PathState, goals: Sequence[Goal]) -> None:
         problem, estimates, least = (
             state.problem,
             state.estimates,
@@ -54,8 +45,7 @@ class _Check:
         self._design = design
         self._problem = problem
         self._estimates = estimates
-        self._others, self._answers = others, list[Any]()
-        self._rough = not state.exact and _rough_will_do(problem, goals) and "rough" not in OFF
+        self._rough = not state.exact and _rough_will_do(problem, goals)
         self._norms_held = True  # the rows' derivatives are as small as `_not_rare` takes them
         self._segments = [
             segment
@@ -65,8 +55,8 @@ class _Check:
         self.certificates: dict[Goal, Certificate] = {}
         self.scores = np.zeros(problem.n_columns)
 
-    def run(self) -> Checked:
-        columns = self._not_rare() if "rare" not in OFF else None
+    def run(self) -> tuple[dict[Goal, Certificate], Array]:
+        columns = self._not_rare()
         doubts = self._check_ends(columns)
         if columns is not None and not self._norms_held:
             doubts = self._check_ends(None)
@@ -77,7 +67,7 @@ class _Check:
             self._rough, self.scores[:] = False, 0.0
             return self.run()
         self.scores[np.isnan(self.scores)] = np.inf
-        return Checked(self.certificates, self.scores, self._answers)
+        return self.certificates, self.scores
 
     def _check_ends(self, columns: Array | None) -> list[tuple[list[Goal], Array]]:
         """For each fold that has any, the goals in doubt, and a mask of the columns that are."""
@@ -145,8 +135,7 @@ class _Check:
             request = Gradients(
                 problem.loss, problem.points(batch, estimates), self._rough, columns
             )
-            sums, answers = self._design.evaluate_with(request, self._others)
-            self._others, self._answers = (), self._answers + answers
+            sums, _ = self._design.evaluate_with(request)
             yield from zip(batch, estimates, sums, strict=True)
 
     def _not_rare(self) -> Array | None:

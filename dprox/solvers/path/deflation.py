@@ -35,11 +35,11 @@ def shared_directions(design: Design, task: Task, null_model: NullModel) -> Poin
         view = sample.keep(columns)
         problem = first_pass(view, task, fit_null_model(view, task), np.ones(1))[0].problem
         fold, smooth = problem.folds[0], DataSmooth(view, problem, 0)
-        spreads = np.sqrt(np.append(fold.standardization.variance, 0.0))[:, None]
-        inverse = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
+        deviations = np.sqrt(np.append(fold.standardization.variance, 0.0))[:, None]
+        inverse = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
 
         def near(moves: Array) -> Array:
-            sizes = np.abs(spreads * moves).sum(axis=(1, 2), keepdims=True)
+            sizes = np.abs(deviations * moves).sum(axis=(1, 2), keepdims=True)
             return fold.origin + moves * (fold.margin_scale / np.where(sizes > 0, sizes, 1.0))
 
         # One step of the power method, from random directions.
@@ -55,9 +55,9 @@ def shared_directions(design: Design, task: Task, null_model: NullModel) -> Poin
 
 def deflated_gradient(taken: FirstPass, points: Points) -> Array:
     """The gradient after a Newton step within those directions."""
-    frame, (first, *others) = taken.problem.folds[0].standardization, taken.gradients
+    standard, (first, *others) = taken.problem.folds[0].standardization, taken.gradients
     rows = np.append(points.columns, -1)
-    own = frame.restrict(points.columns)
+    own = standard.restrict(points.columns)
     xs = np.array([own.encode(points.within(points.columns), k) for k in range(len(points))])
     moves = (xs[1:] - xs[0]).reshape(len(others), -1)
     changes = np.array([(gradient[rows] - first[rows]).ravel() for gradient in others])

@@ -18,9 +18,6 @@ from dprox.solvers.path.select import Selector
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.task import Grid, Task, selects
 
-_NEARLY_ORTHOGONAL = 0.01  # a density at which columns seldom share a row (sparse, one alpha)
-_WORTH_A_PILOT = 1024  # rows in its sample, if it is only to give Newton steps a start
-
 
 class Guess(NamedTuple):
     """What the first pass brought."""
@@ -48,14 +45,18 @@ class Guesser:
             support = np.unique(np.concatenate([NO_COLUMNS, *(own.support for own in saved)]))
             first, cache = self._filling(self.selector.around(support, progress.scores))
             return Guess(first, progress.scores, start, cache)
-        if start is None and route.name == CANDIDATES and "deflate" not in tuning.OFF:
-            if probes := shared_directions(design, self.task, self.null_model):
-                first = self._first_pass(probes)
-                return Guess(first, first.scores(deflated_gradient(first, probes)))
-        elif start is None and route.name == ROW_SAMPLE and "pilot" not in tuning.OFF:
-            if pilot := fit_pilot(design, self.task, self.alphas):
-                return self._from_pilot(pilot)
-        return self._by_gradient_at(start)
+        if start is not None:
+            return self._by_gradient_at(start)
+        if route.name == CANDIDATES:
+            return self._by_deflated_gradient()
+        pilot = fit_pilot(design, self.task, self.alphas) if route.name == ROW_SAMPLE else None
+        return self._from_pilot(pilot) if pilot else self._by_gradient_at(None)
+
+    def _by_deflated_gradient(self) -> Guess:
+        if not (probes := shared_directions(self.selector.design, self.task, self.null_model)):
+            return self._by_gradient_at(None)
+        first = self._first_pass(probes)
+        return Guess(first, first.scores(deflated_gradient(first, probes)))
 
     def _by_gradient_at(self, start: Points | None) -> Guess:
         first = self._first_pass(start)
@@ -63,12 +64,8 @@ class Guesser:
 
     def _from_pilot(self, pilot: Pilot) -> Guess:
         design, alone = self.selector.design, self.selector.n_goals == 1
-        if (
-            alone
-            and design.limits.cheap_passes
-            and design.limits.density < _NEARLY_ORTHOGONAL
-            and "ortho" not in tuning.OFF
-        ):
+        very_sparse = design.limits.density < tuning.NEARLY_ORTHOGONAL
+        if alone and very_sparse and design.limits.cheap_passes:
             # The exact gradient at the pilot's point then names the set, rare columns included.
             pilot.sample.close()
             return self._by_gradient_at(pilot.points)
@@ -89,14 +86,11 @@ class Guesser:
             return Guess(first, no_scores, start, cache)
         # From a pilot's solution, Newton steps need half as many passes.
         alone = start is None and selector.n_goals == 1 and solver is Solver.NEWTON
-        if (
-            alone
-            and design.limits.pilot_rows >= _WORTH_A_PILOT
-            and selects(self.task, self.alphas, len(columns))
-        ):
-            if pilot := fit_pilot(design, self.task, self.alphas):
-                pilot.sample.close()
-                start = pilot.points
+        tall = design.limits.pilot_rows >= tuning.WORTH_A_PILOT
+        wanted = alone and tall and selects(self.task, self.alphas, len(columns))
+        if wanted and (pilot := fit_pilot(design, self.task, self.alphas)):
+            pilot.sample.close()
+            start = pilot.points
         first, cache = self._filling(fill)
         return Guess(first, no_scores, start, cache)
 

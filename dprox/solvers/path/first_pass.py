@@ -13,8 +13,9 @@ from dprox.solvers.inner.gram import Gram
 from dprox.solvers.path.null_model import NullModel, anchored, make_folds
 from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design, Moments, Sums
+from dprox.solvers.problem.fold import Fold
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Fold, Problem
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import ColumnMoments, Gradients, Request
 from dprox.solvers.problem.rounding import Exposure, over_thresholds, second_largest
 from dprox.solvers.problem.task import Grid, Task
@@ -88,10 +89,12 @@ def _posed(
 
 
 def _exposed(problem: Problem, fold: Fold, alpha: float) -> Fold:
-    penalty, frame = problem.penalty_at(alpha), fold.standardization
+    penalty, standard = problem.penalty_at(alpha), fold.standardization
     ratios = (
-        over_thresholds(penalty, sizes * (frame.variance > 0), problem.width, fold.null_objective)
-        for sizes in (frame.extent, frame.magnitude)
+        over_thresholds(
+            penalty, sizes * (standard.variance > 0), problem.width, fold.null_objective
+        )
+        for sizes in (standard.extent, standard.magnitude)
     )
     return replace(fold, exposure=Exposure(*(alpha * second_largest(own) for own in ratios)))
 

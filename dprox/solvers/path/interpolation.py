@@ -2,7 +2,7 @@
 
 Between two checked solutions, a third one's residual is their average plus a small remainder.
 A column's KKT score there is at most the larger of its two plus, by the Cauchy-Schwarz inequality,
-its deviation times that of the remainder. The gradients on the working set give the remainder's size.
+its deviation times that of the remainder. The gradients on the working set give the latter.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.solvers.problem.problem import Estimate, Goal, Problem
+from dprox.solvers.problem.goals import Estimate, Goal
+from dprox.solvers.problem.problem import Problem
 
 _FEWEST_GOALS = 12
 _ROUNDING = 1e-11  # of a squared remainder, relative to the products that it is a difference of
@@ -64,7 +65,7 @@ def _interpolates(problem: Problem, path: Sequence[Goal], estimates: Sequence[Es
 
 
 def _remainders(products: Array, alphas: Array, first: int, last: int) -> Array:
-    """The root mean square of each residual between two checked ones, less their average at its alpha."""
+    """The root mean square of each residual between two others, less their average there."""
     own = products[first : last + 1, first : last + 1]
     mixes = np.eye(len(own))[1:-1]
     mixes[:, 0] = (alphas[last] - alphas[first + 1 : last]) / (alphas[first] - alphas[last])

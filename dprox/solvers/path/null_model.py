@@ -13,8 +13,10 @@ from dprox.penalties.base import Penalty
 from dprox.solvers.inner.kept import KeptColumns
 from dprox.solvers.outcome import Status
 from dprox.solvers.problem.design import Design, Moments, Sums
+from dprox.solvers.problem.fold import Fold
+from dprox.solvers.problem.goals import Goal
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Fold, Goal, Problem
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import ColumnMoments
 from dprox.solvers.problem.standardization import Standardization
 from dprox.solvers.problem.task import Task
@@ -65,13 +67,15 @@ def make_folds(
     constant = task.fit_intercept and design.targets.constant
     floor = 1e-13 * (1 + float(np.abs(design.target_shift).max())) if constant else 0.0
     for index, (shares, sums) in enumerate(zip(design.shares, null_sums, strict=True)):
-        frame = Standardization.of(moments, shares, task.fit_intercept, task.standardize, varies)
-        x = frame.encode(origin, index)
+        standard = Standardization.of(moments, shares, task.fit_intercept, task.standardize, varies)
+        x = standard.encode(origin, index)
         excess = task.excess[index] if task.excess else 0.0
         whole = max(sums.value + excess, 0.0)
         null = min(abs(sums.value), whole)  # a loss with clipped targets can be negative
         folds.append(
-            Fold(frame, x, null, sums.residual_rms, floor, sums.residual_norm16, (), excess, whole)
+            Fold(
+                standard, x, null, sums.residual_rms, floor, sums.residual_norm16, (), excess, whole
+            )
         )
     return folds
 

@@ -10,7 +10,9 @@ from dprox.arrays import Array
 from dprox.solvers.metric import Metric
 from dprox.solvers.path.solution import Solution
 from dprox.solvers.problem.design import Design
-from dprox.solvers.problem.problem import Fold, Goal, Problem
+from dprox.solvers.problem.fold import Fold
+from dprox.solvers.problem.goals import Goal
+from dprox.solvers.problem.problem import Problem
 
 _WORTHWHILE = 2e-3  # of the validation loss, gained by one column
 _CHANCE = 12  # with 2 log(columns), the squared z-score that noise seldom reaches

@@ -16,8 +16,9 @@ from dprox.solvers.path.route import GRADIENT, Route
 from dprox.solvers.path.select import Selector
 from dprox.solvers.path.state import evenly_spaced
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.goals import Estimate, Goal, Starts
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Estimate, Goal, Problem, Starts
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.scores import count_outside
 from dprox.solvers.problem.task import Grid, Task
 
@@ -134,15 +135,15 @@ def _score(
     sample: Design, problem: Problem, goals: list[Goal], found: list[Estimate]
 ) -> tuple[Array, float]:
     """The columns' KKT scores, and the spread of the last goal's derivatives."""
-    scores, frame = np.zeros(problem.n_columns), problem.folds[0].standardization
+    scores, standard = np.zeros(problem.n_columns), problem.folds[0].standardization
     evaluated = sample.evaluate(problem.loss, problem.points(goals, found))
     for goal, sums in zip(goals, evaluated, strict=True):
-        np.maximum(scores, problem.scores(goal.alpha, frame.gradient(sums)), out=scores)
+        np.maximum(scores, problem.scores(goal.alpha, standard.gradient(sums)), out=scores)
     return scores, sums.residual_rms
 
 
 def _standard_errors(problem: Problem, n_rows: int) -> Array:
-    """Of each column's KKT score at alpha 1, over so many rows whose derivatives have unit spread."""
+    """Of each column's KKT score at alpha 1, over so many rows with derivatives of size 1."""
     return problem.largest_scores(1.0, np.sqrt(problem.folds[0].standardization.variance / n_rows))
 
 

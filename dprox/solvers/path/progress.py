@@ -8,7 +8,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.outcome import Record, Status
-from dprox.solvers.problem.problem import Estimate, Goal
+from dprox.solvers.problem.goals import Estimate, Goal
 
 
 @dataclass

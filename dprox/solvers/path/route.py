@@ -75,7 +75,7 @@ def choose_route(
     # On wide data each fold fits its own noise, with its own columns. A shared Gram matrix would
     # be several times too large for each, whereas descent picks its own columns from the cache.
     by_matrix = limits.wide and not (objective.precise or _descends(limits, objective, 1.0))
-    apart = n_folds > 1 and by_matrix and limits.cheap_passes and "apart" not in tuning.OFF
+    apart = n_folds > 1 and by_matrix and limits.cheap_passes and shape[0] >= tuning.APART_ROWS
     return Route(GRADIENT, apart, capacity)
 
 
@@ -95,9 +95,9 @@ def choose_solver(
     fetchable = has_coordinate_form(objective) and nbytes <= limits.fetch_bytes
     side = size if objective.loss.quadratic else coefficients
     if fetchable and size > limits.first_set * (not limits.packed):
-        if side > limits.gram_columns() or _descends(
-            limits, objective, 8 * side**2 / max(nbytes, 1)
-        ):
+        # Each epoch also goes over a dozen vectors that are as long as a column.
+        matrix_over_columns = 8 * side**2 / (nbytes + 8 * 12 * n_rows)
+        if side > limits.gram_columns() or _descends(limits, objective, matrix_over_columns):
             return Solver.DESCENT
     tall = limits.cheap_passes and limits.density == 1 and n_rows >= 32 * size
     few_goals = n_goals <= tuning.FEW_GOALS and tall and size > tuning.NEWTON_ABOVE
@@ -109,8 +109,6 @@ def choose_solver(
 
 
 def interpolation_room(limits: Limits) -> float:
-    if "knots" in tuning.OFF:
-        return 0.0
     if limits.small_steps and (limits.wide or limits.density < 1):
         return tuning.WIDE_INTERPOLATION
     return tuning.TALL_INTERPOLATION if limits.cheap_passes or limits.density < 1 else 0.0
@@ -121,12 +119,12 @@ def _descends(limits: Limits, objective: Objective, matrix_over_columns: float) 
 
     A Gram matrix serves every alpha, while a Hessian must be taken again and again.
     """
-    if not (has_coordinate_form(objective) and limits.fetch_bytes) or "descent" in tuning.OFF:
+    if not (has_coordinate_form(objective) and limits.fetch_bytes):
         return False
     if limits.packed:
         return True
     if objective.loss.quadratic:
-        return limits.density < 1 and matrix_over_columns > tuning.MATRIX_OVER_COLUMNS
+        return limits.density < 1 and matrix_over_columns > tuning.GRAM_OVER_COLUMNS
     return (limits.wide or limits.density < 1) and matrix_over_columns > tuning.HESSIAN_OVER_COLUMNS
 
 

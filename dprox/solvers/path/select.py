@@ -38,30 +38,17 @@ class Selector:
 
     def select(self, cache: Cache, support: Array, scores: Array) -> Array:
         """The support, the held columns that may yet enter, and the best of the others."""
-        limits, held = self.design.limits, cache.columns
+        first_set, held = self.design.limits.first_set, cache.columns
         kept = np.union1d(support, held)
-        solver = self.solver(kept if len(kept) else self._grow(kept, scores, limits.first_set))
-        lean = solver is Solver.NEWTON and self.n_goals > 1  # every step reads every column
-        if lean or len(kept) > max(2 * limits.first_set, 1.5 * len(support)):
+        solver = self.solver(kept if len(kept) else self._grow(kept, scores, first_set))
+        if self._pays_for_spares(solver) or len(kept) > max(2 * first_set, 1.5 * len(support)):
             kept = np.union1d(support, held[scores[held] > tuning.WORTH_KEEPING])
-        least = (1 if lean else limits.first_set) - len(kept)
-        growth, caution = tuning.GROWTH_FROM_DISK, 3
-        if limits.small_steps:
-            growth, caution = tuning.GROWTH_IN_MEMORY, 1
-        # Each column that enters tends to bring others after it.
-        most = (1 + caution) * count_outside(scores, 1, kept) + caution * max(len(support) // 8, 16)
-        if solver is Solver.DESCENT:
-            growth = max(growth, tuning.GROWTH_FOR_DESCENT)
-            least = max(least, min(2 * most, len(support)))
-        most = max(min(most, max(growth * len(support), limits.first_set)), least)
-        if lean and not limits.small_steps and len(kept) < len(scores) / 2:
-            most = min(most, int(tuning.NEARLY_ALL * len(scores)) - len(kept))
+        count = self._count_new(solver, kept, len(support), scores)
         # A set stays within the memory that its solver likes, unless the support nearly fills that.
         room = self.route.cache_columns if solver is Solver.DESCENT else self._gram_columns
-        wanted = len(kept) + min(max(count_outside(scores, tuning.NEAR, kept), least), most)
-        if wanted > room > 1.25 * len(support) + 1:
-            kept, least, most = support, room - len(support), room - len(support)
-        return self._completed(grow(kept, scores, tuning.NEAR, least, most, self.objective.penalty))
+        if len(kept) + count > room > tuning.CROWDED * len(support) + 1:
+            kept, count = support, room - len(support)
+        return self._grow(kept, scores, count)
 
     def around(self, support: Array, scores: Array) -> Fill:
         """A first cache, around a support that is only a guess."""
@@ -74,20 +61,6 @@ class Selector:
         size = min(max(least, 3 * len(support) // 2), max(self._gram_columns, len(support)))
         return self.fill(self._grow(support, scores, size - len(support)))
 
-    def during_check(self, cache: Cache, worked_on: Array, scores: Array) -> Fill | None:
-        """The columns that may fail a check, so that a failure costs one more pass and not two."""
-        held, limits = cache.columns, self.design.limits
-        if self.route.name == CANDIDATES and "ahead" not in tuning.OFF:
-            untried = scores.copy()
-            untried[held] = 0.0
-            return self._candidates(worked_on, untried, cache)
-        count = min(count_outside(scores, tuning.AT_RISK, held), len(held) // 4)
-        if limits.cheap_passes or not 0 < count <= self._gram_columns - len(held):
-            return None
-        if "tallahead" in tuning.OFF or "ahead" in tuning.OFF:
-            return None
-        return self.fill(self._grow(held, scores, count), cache)
-
     def fill(self, columns: Array, old: Cache | None = None) -> Fill:
         """For these very columns. The old cache is closed."""
         solver, gram = self.solver(columns), old.gram if old else None
@@ -96,8 +69,38 @@ class Selector:
         # Columns that were kept generously, to save passes, are too many for each Newton step.
         generous = not self.design.limits.small_steps and len(columns) < self.design.shape[1]
         searchable = solver is Solver.NEWTON and generous and len(columns) > tuning.NARROWED_FROM
-        searchable &= "narrow" not in tuning.OFF
         return fill(self.design, columns, solver, self.fold, gram, searchable)
+
+    def solver(self, columns: Array) -> Solver:
+        """What would solve on these columns."""
+        (n_rows, _), limits = self.design.shape, self.design.limits
+        nbytes = len(columns) * limits.column_bytes
+        if limits.density < 1 and len(columns) < self.design.shape[1]:
+            # The columns that matter are seldom rare ones.
+            own = 8 * n_rows * self.objective.entries_per_row(columns)
+            nbytes = min(max(nbytes, own), self.design.shape[1] * limits.column_bytes)
+        shape = n_rows, len(columns)
+        return choose_solver(shape, limits, self.objective, nbytes, self.n_goals, self._n_parts)
+
+    def _pays_for_spares(self, solver: Solver) -> bool:
+        """Whether idle columns cost much, because every step of many goals reads all of them."""
+        return solver is Solver.NEWTON and self.n_goals > 1
+
+    def _count_new(self, solver: Solver, kept: Array, n_used: int, scores: Array) -> int:
+        """How many columns to add: those near their thresholds, within limits."""
+        limits, lean = self.design.limits, self._pays_for_spares(solver)
+        growth, caution = tuning.IN_MEMORY if limits.small_steps else tuning.FROM_DISK
+        # Each column that enters tends to bring others after it.
+        likely = (1 + caution) * count_outside(scores, 1, kept) + caution * max(n_used // 8, 16)
+        least = (1 if lean else limits.first_set) - len(kept)
+        if solver is Solver.DESCENT:
+            growth, first = max(growth, tuning.GROWTH_FOR_DESCENT), tuning.FIRST_PACKED_SET
+            least = max(least, min(2 * likely, n_used), first * limits.packed - len(kept))
+        most = min(likely, max(growth * n_used, limits.first_set))
+        count = max(min(count_outside(scores, tuning.NEAR, kept), most), least)
+        if lean and not limits.small_steps and len(kept) < len(scores) / 2:
+            return min(count, int(tuning.NEARLY_ALL * len(scores)) - len(kept))
+        return count
 
     def _candidates(self, kept: Array, scores: Array, old: Cache | None) -> Fill:
         """These columns, and as many of the best others as can be kept."""
@@ -117,22 +120,10 @@ class Selector:
         n_columns, penalty = self.design.shape[1], self.objective.penalty
         if len(free := penalty.free(n_columns)):
             columns = penalty.closure(np.union1d(columns, free))
-        if len(columns) <= tuning.NEARLY_ALL * n_columns:
-            return columns
         rooms = self._gram_columns, self.route.cache_columns
-        return (
-            columns
-            if any(len(columns) <= room < n_columns for room in rooms)
-            else np.arange(n_columns)
-        )
-
-    def solver(self, columns: Array) -> Solver:
-        (n_rows, _), limits = self.design.shape, self.design.limits
-        nbytes = len(columns) * limits.column_bytes
-        if limits.density < 1 and len(columns) < self.design.shape[1]:
-            nbytes = max(nbytes, 8 * n_rows * self.objective.entries_per_row(columns))
-        shape = n_rows, len(columns)
-        return choose_solver(shape, limits, self.objective, nbytes, self.n_goals, self._n_parts)
+        all_cost_more = any(len(columns) <= room < n_columns for room in rooms)
+        nearly_all = len(columns) > tuning.NEARLY_ALL * n_columns
+        return np.arange(n_columns) if nearly_all and not all_cost_more else columns
 
     @property
     def _n_parts(self) -> int:

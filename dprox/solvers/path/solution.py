@@ -12,8 +12,9 @@ from dprox.solvers.path.null_model import NullModel
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import Route
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.goals import Estimate, Goal, Starts
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Estimate, Goal, Problem, Starts
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.rounding import over_thresholds
 from dprox.solvers.problem.standardization import CANCELLED, UNDERFLOW
 from dprox.solvers.problem.task import Task

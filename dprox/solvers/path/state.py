@@ -13,14 +13,15 @@ from dprox.solvers.path.cache import Cache
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import Solver
 from dprox.solvers.problem.design import Design
-from dprox.solvers.problem.problem import Estimate, Goal, Problem, Starts, by_fold, in_batches
+from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold, in_batches
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.scores import count_outside
 
 Solve = Callable[[Problem, Sequence[Goal], Starts], Starts]
 
 
 class PathState:
-    """`progress` is told of all that happens, unless this path is among another one's candidates."""
+    """`progress` is told of all that happens, unless the path runs among kept candidates."""
 
     def __init__(
         self,
@@ -70,10 +71,10 @@ class PathState:
     def largest_support(self) -> int:
         return max(len(self.support(path)) for path in by_fold(self.open).values())
 
-    def worked_on(self) -> Array:
-        """The support, and the columns that the scouts were last solved on."""
-        sets = [self.estimates[goal].columns for goal in self.scouts()]
-        return np.unique(np.concatenate([self.support(), *sets]))
+    def has_settled(self, missing: int) -> bool:
+        """Whether all goals are next. Where passes are cheap, scouts must first miss little."""
+        few = max(tuning.SETTLED * self.largest_support(), 8)
+        return not self._design.limits.small_steps or missing <= few
 
     def solve(
         self, goals: Sequence[Goal], cache: Cache, solve: Solve, roughly: bool, tol: float = 0.0

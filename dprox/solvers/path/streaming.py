@@ -12,8 +12,9 @@ from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import STREAMING, Route
 from dprox.solvers.path.solution import Solution, goals_and_starts, solution
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.goals import Estimate
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.problem import Estimate, Problem
+from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.task import Grid, Task
 from dprox.solvers.smooth import Evaluation
 

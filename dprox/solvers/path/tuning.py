@@ -1,37 +1,41 @@
 """The numbers that steer the working-set loop. None changes an answer.
 
-Each names the workload of `benchmarks/workloads.py` that it matters most for.
+Each names the workload of `benchmarks/workloads.py` and the task that it was set on.
 """
 
 # Which columns a set takes, by their KKT scores (wide, path).
 NEAR = 0.85  # likely to enter once the set has grown
 WORTH_KEEPING = 0.7  # likely enough, for a column that is already held
-AT_RISK = 0.9  # gathered during a check, in case the check finds it missing (tall-store, CV)
-NEARLY_ALL = 0.75  # the share of columns from which taking all spares the check (tall-eps)
+NEARLY_ALL = 0.75  # the share of columns from which taking all spares the check (tall-eps, path)
+CROWDED = 1.25  # times the support: with less room than this, a set outgrows its memory
 
-# How fast a set may grow in a round, as a multiple of the support.
-GROWTH_IN_MEMORY = 1  # wide, path
-GROWTH_FROM_DISK = 6  # tall-store, path
+# How far a set may grow in a round, as a multiple of the support, and how many more columns it
+# takes for each one that is missing.
+IN_MEMORY = 1, 1  # wide, path: a growth of 3 takes a quarter longer
+FROM_DISK = 6, 3  # tall-store, path
 GROWTH_FOR_DESCENT = 3  # spare columns cost that solver little (polygenic, path)
+FIRST_PACKED_SET = 4096  # genotypes, one alpha: 2 passes, where 256 columns take 4
 
 # While many columns are missing, a few goals are solved roughly for the rest (wide, path).
 SCOUTS = 4
 SCOUTING_TOL = 0.02  # of the gap that the last check found
+SETTLED = 0.2  # of the support: once fewer columns are missing, all goals are solved
 
-# The pilot's sample predicts a check before a pass is spent on one (tall, one alpha).
+# A pilot's sample predicts a check before a pass is spent on one (tall, CV).
 FORECASTS = 3
 FORECAST_TOL = 1e-4
+NEARLY_ORTHOGONAL = 0.01  # a density at which one alpha needs no forecast (sparse-logistic, one)
+WORTH_A_PILOT = 1024  # rows in a sample that is only to give Newton steps a start (few, one)
 
 # Which solver takes a set.
 FEW_GOALS = 4  # too few to pay for the exact Gram matrix of a large set (tall-eps, one alpha)
 NEWTON_ABOVE = 768  # columns, for so few goals on tall data in memory (the same)
-NARROWED_FROM = 128  # kept columns, among which Newton steps seek a smaller set (tall-logistic)
-import os
-
-MATRIX_OVER_COLUMNS = float(os.environ.get("MOC", 1.0))
-HESSIAN_OVER_COLUMNS = float(os.environ.get("HOC", 0.1))
-SMALL_SPARSE_BYTES = float(os.environ.get("SSB", 64e6))
-OFF = os.environ.get("OFF", "").split(",")
+NARROWED_FROM = 128  # kept columns, among which Newton steps seek a smaller set (tall-logistic, CV)
+APART_ROWS = 512  # from which folds get their own sets; sharing is quicker on riboflavin, CV
+# Coordinate descent on the columns takes over once the matrix is so many times their size.
+GRAM_OVER_COLUMNS = 1.0  # sparse, path
+HESSIAN_OVER_COLUMNS = 0.1  # wide-logistic, one alpha
+SMALL_SPARSE_BYTES = 64e6  # sparse data that it takes whole (text-logistic and corpus-logistic)
 
 # What interpolation between checked alphas may add to a KKT score. A column that is left in doubt
 # costs another pass: little for wide data (wide, CV), more for tall (tall, CV), too much from disk.

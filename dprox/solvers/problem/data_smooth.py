@@ -19,7 +19,7 @@ class DataSmooth:
         self.design = design
         self._loss = problem.loss
         self._fold = fold
-        self._frame = problem.folds[fold].standardization
+        self._standardization = problem.folds[fold].standardization
         self._latest: list[tuple[Evaluation, Sums]] = []
 
     def __call__(self, points: Sequence[Array]) -> list[Evaluation]:
@@ -35,13 +35,13 @@ class DataSmooth:
     def record(self, points: Sequence[Array], sums: Iterable[Sums]) -> list[Evaluation]:
         """The evaluations from a pass at these points."""
         self._latest = [
-            (Evaluation(x, own.value, self._frame.gradient(own)), own)
+            (Evaluation(x, own.value, self._standardization.gradient(own)), own)
             for x, own in zip(points, sums, strict=True)
         ]
         return [evaluation for evaluation, _ in self._latest]
 
     def models(self, points: Sequence[Array]) -> Points:
-        return self._frame.decode(np.stack(points), self._fold)
+        return self._standardization.decode(np.stack(points), self._fold)
 
     def sums(self, x: Array) -> Sums:
         """Costs a pass, unless x was among the last points evaluated."""

@@ -122,10 +122,10 @@ class Design(ABC):
 
     def evaluate(self, loss: Loss, points: Points) -> Iterator[Sums]:
         """Each point's sums, in as few passes as the budget allows."""
-        return self.evaluate_with(Gradients(loss, points), ())[0]
+        return self.evaluate_with(Gradients(loss, points))[0]
 
     def evaluate_with(
-        self, gradients: Gradients, others: Sequence[Request]
+        self, gradients: Gradients, others: Sequence[Request] = ()
     ) -> tuple[Iterator[Sums], list[Any]]:
         """The same, and the answers to other requests, which the first of those passes serves."""
         points = gradients.points.trimmed()

@@ -1,10 +1,7 @@
 """One fitting problem: a loss, a penalty, and what is known about each fold."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,117 +11,18 @@ from dprox.penalties import Zero
 from dprox.penalties.base import Penalty, Scaled
 from dprox.solvers.certificate import duality_gap, stationarity
 from dprox.solvers.metric import Metric
-from dprox.solvers.outcome import Certificate, Status
-from dprox.solvers.problem.limits import Limits
+from dprox.solvers.outcome import Certificate
+from dprox.solvers.problem.fold import Fold
+from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.rounding import EPSILON, Exposure, Imprecise, mass, over_thresholds
-from dprox.solvers.problem.standardization import Standardization, WithIntercept
+from dprox.solvers.problem.rounding import EPSILON, Imprecise, mass, over_thresholds
+from dprox.solvers.problem.standardization import WithIntercept
 from dprox.solvers.smooth import Evaluation
 
 SMALLEST_TOL = 1e-13  # a gap below this share of the objective is lost in rounding
 _OWN_OBJECTIVE = 1e3  # times `tol`: the share of its own objective that a gap must be within too
 _ORDINARY_ROUNDING = 1e-11  # of the null objective: a smaller `tol` gives way to this much
 _STIFF = 1e3  # a column's largest gradient over its threshold, from which its conditioning matters
-
-
-class Goal(NamedTuple):
-    """One solution that is wanted."""
-
-    fold: int
-    alpha: float
-
-
-def by_fold(goals: Sequence[Goal]) -> dict[int, list[Goal]]:
-    """Each fold's path. Goals come fold by fold, with decreasing alphas."""
-    return {fold: list(path) for fold, path in groupby(goals, lambda goal: goal.fold)}
-
-
-class Estimate(NamedTuple):
-    """A point that is zero outside `columns`. The gradient, if there is one, is exact on them."""
-
-    columns: Array
-    x: Array  # a row for each of the columns, and one for the intercept
-    value: float = np.nan
-    gradient: Array | None = None
-    part_losses: Array | None = None
-    certificate: Certificate | None = None
-    status: Status | None = None
-    iterations: int = 0
-
-    @property
-    def support(self) -> Array:
-        return self.columns[self.x[:-1].any(axis=1)]
-
-    def padded(self, n_columns: int) -> Array:
-        """x with a row for every column."""
-        x = np.zeros((n_columns + 1, self.x.shape[1]))
-        x[self.columns], x[-1] = self.x[:-1], self.x[-1]
-        return x
-
-    def renumbered(self, numbers: Array) -> "Estimate":
-        return self._replace(columns=numbers[self.columns])
-
-    def within(self, positions: Array) -> "Estimate":
-        """As a start in a view, given each column's position in it, or -1."""
-        moved = positions[self.columns]
-        kept = moved >= 0
-        return Estimate(moved[kept], self.x[np.append(kept, True)], iterations=self.iterations)
-
-
-Starts = dict[Goal, Estimate]
-
-
-def in_batches(
-    goals: Sequence[Goal], estimates: Starts, limits: Limits
-) -> Iterator[Sequence[Goal]]:
-    """Runs of goals whose coefficients fit in the budget as one dense array."""
-    largest = max((estimates[goal].x.size for goal in goals), default=1)
-    # A run uses more columns than any one of its goals, and a pass copies their coefficients.
-    size = limits.matrix_entries // (16 * largest)
-    size = max(size // limits.points, 1) * limits.points
-    return (goals[first : first + size] for first in range(0, len(goals), size))
-
-
-@dataclass(frozen=True)
-class Fold:
-    """A fold's coordinates, and its model without any penalised column."""
-
-    standardization: Standardization
-    origin: Array  # that model, as a point
-    null_objective: float  # of the intercept alone, which `tol` is relative to
-    residual_rms: float  # the root mean square of the rows' derivatives there
-    gap_floor: float = 0.0  # for a constant target, whose objective is all rounding error
-    residual_norm16: float = np.inf  # the largest `Sums.residual_norm16` there and at the anchors
-    anchors: tuple[Evaluation, ...] = ()  # see `duality_gap`
-    excess: float = 0.0  # the constant that a `ClippedTargets` loss leaves out of every value
-    whole_null: float = 0.0  # the null objective with it
-    exposure: Exposure = field(default_factory=Exposure)
-
-    @property
-    def margin_scale(self) -> float:
-        """A typical distance between a margin and its best value."""
-        usable = self.null_objective > self.gap_floor and self.residual_rms > 0
-        return 2 * self.null_objective / self.residual_rms if usable else 1.0
-
-    @property
-    def curvature(self) -> float:
-        """A typical second derivative of the loss."""
-        return (
-            self.residual_rms / self.margin_scale if self.null_objective > self.gap_floor else 0.0
-        ) or 1.0
-
-    @cached_property
-    def scaling(self) -> Array:
-        """A guess at 1/curvature for each row of x."""
-        variance = self.standardization.variance
-        fallback = variance.max(initial=0.0) or 1.0
-        return 1 / (self.curvature * np.append(np.where(variance > 0, variance, fallback), 1.0))
-
-    def restrict(self, columns: Array) -> "Fold":
-        rows = np.append(columns, -1)
-        anchors = tuple(Evaluation(a.x[rows], a.value, a.gradient[rows]) for a in self.anchors)
-        frame = self.standardization.restrict(columns)
-        return replace(self, standardization=frame, origin=self.origin[rows], anchors=anchors)
 
 
 @dataclass(frozen=True)
@@ -279,7 +177,7 @@ class Problem:
         gap: float,
         rounding: float,
     ) -> Certificate:
-        """The gap of the loss with clipped targets is the stricter test; the true one is the proof."""
+        """The gap with clipped targets is the stricter test; only the true loss's is a proof."""
         whole, *anchors = (p._replace(value=p.value + fold.excess) for p in (point, *fold.anchors))
         proved = max((duality_gap(whole, penalty, anchors=anchors) or 0.0) + slack, gap) + rounding
         proved += 4 * EPSILON * (abs(objective) + fold.excess)
@@ -291,7 +189,7 @@ class Problem:
         return Certificate(objective + fold.excess, proved, None, converged, rounding, imprecise)
 
     def scores(self, alpha: float, gradient: Array) -> Array:
-        """How hard a gradient scores each column from zero, where 1 is just enough."""
+        """Each column's KKT score at this gradient: above 1, it should leave zero."""
         scores = self.penalty_at(alpha).entry_strength(-gradient)
         return np.full(self.n_columns, np.inf) if scores is None else scores
 

@@ -53,7 +53,7 @@ class Standardization:
         return Standardization(mean, scale, variance, *sizes, self.intercept_varies, norm)
 
     def densities(self) -> Array:
-        """About the share of each column that is not zero: its mean size squared over its mean square."""
+        """About the share of each column that is not zero: (mean size)^2 / (mean square)."""
         if self.column_norm is None:
             return np.ones(len(self.mean))
         return (self.column_norm / np.where(self.magnitude > 0, self.magnitude, 1.0)) ** (16 / 7)
@@ -81,7 +81,7 @@ class Standardization:
         return gradient
 
     def products(self, gram: Array, shares: Array, shift: Array, out: Array) -> None:
-        """Turn the Gram matrices of `[1, ..., A - shift]`, per part, into those of x's own columns."""
+        """Turn the parts' Gram matrices of `[1, ..., A - shift]` into that of x's own columns."""
         factors = (self.variance > 0) / self.scale
         _centre_products(gram, shares, self.mean - shift, factors, self.intercept_varies, out)
 

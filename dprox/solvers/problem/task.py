@@ -31,8 +31,8 @@ class Task:
     precise = False
 
     def entries_per_row(self, columns: Array) -> float:
-        """See `Problem`. Nothing is known of them before the first pass."""
-        return 0.0
+        """See `Problem`. Before the first pass, they may all be full."""
+        return len(columns)
 
     def free(self, n_columns: int) -> Array:
         """The unpenalised columns, if they are to be fitted before the others."""
