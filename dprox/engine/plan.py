@@ -134,6 +134,7 @@ class Plan:
             density=self._density(),
             threads=self.capacity.threads,
             driver_threads=self.driver_threads,
+            descent_threads=max(self._descent_threads, 1),
         )
         fitting = limits.first_set if limits.packed else limits.gram_columns(min(self.n_parts, 2))
         return limits._replace(first_set=max(min(limits.first_set, fitting), 1))
@@ -144,11 +145,16 @@ class Plan:
         idle = self.source.transposed and not (self.on_driver or self.caches_blocks(False))
         return int(0.55 * self.capacity.memory) if idle else self.working_bytes // 2
 
+    @property
+    def _descent_threads(self) -> int:
+        """As many as have room for their vectors, beside fetched columns in scratch."""
+        vectors = _DESCENT_VECTORS * 8 * self.shape[0] * self.width
+        return min(3 * self.working_bytes // 4 // vectors, self.driver_threads)
+
     def _fetch_bytes(self) -> float:
         """A cluster's tall columns are better left with its workers than put in scratch here."""
-        vectors = _DESCENT_VECTORS * 8 * self.shape[0] * self.width * self.driver_threads
         short = self.source.transposed or self.fetches
-        if not short and vectors > self.working_bytes / 2:
+        if not (short or self._descent_threads):
             return 0.0
         if self.nbytes <= self._local_bytes or not (short or self.capacity.processes == 1):
             return self._local_bytes

@@ -13,7 +13,7 @@ from dprox.solvers.path.loop import solve_from_scores, solve_path, subproblem
 from dprox.solvers.path.null_model import fit_null_model
 from dprox.solvers.path.pilot import Forecast
 from dprox.solvers.path.progress import Progress
-from dprox.solvers.path.route import ALL_COLUMNS, choose_route
+from dprox.solvers.path.route import ALL_COLUMNS, Solver, choose_route
 from dprox.solvers.path.select import Selector
 from dprox.solvers.path.solution import Solution, goals_and_starts, solution
 from dprox.solvers.path.state import PathState, evenly_spaced
@@ -51,7 +51,7 @@ def by_working_sets(
             with closing(forecast):
                 cache = _anticipate(selector, state, cache, forecast)
             del forecast
-            solve_path(selector, state, cache, trusted=True)
+            solve_path(selector, state, cache, trusted=cache.solver is not Solver.DESCENT)
     except Imprecise:
         design.drop_views()
         open_goals = [goal for goal in goals if goal not in progress.closed]

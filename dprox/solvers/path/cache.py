@@ -78,5 +78,5 @@ def _of_gram(gram: Gram) -> Cache:
 def _of_tile(design: Design, columns: Array, tile: Any) -> Cache:
     rows = design.vectors
     vectors = rows["target"], rows["weight"], rows["part"], rows.get("offset")
-    local = LocalColumns(tile, *vectors, design.shares, design.limits.driver_threads)
+    local = LocalColumns(tile, *vectors, design.shares, design.limits.descent_threads)
     return Cache(columns, Solver.DESCENT, local)

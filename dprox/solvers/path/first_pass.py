@@ -21,6 +21,7 @@ from dprox.solvers.problem.rounding import Exposure, over_thresholds, second_lar
 from dprox.solvers.problem.task import Grid, Task
 
 _RIDGE_REACH = 1e3  # a penalty that zeroes nothing gets the grid of an elastic net this close to it
+_HARMLESS = 1e4  # a gradient over its threshold, up to which a rough `Exposure` costs nothing
 _MOST_STRETCHES = 4
 _NO_SIGNAL_ALPHA = 1e-12  # the top of the grid when no column is related to the target
 
@@ -90,13 +91,16 @@ def _posed(
 
 def _exposed(problem: Problem, fold: Fold, alpha: float) -> Fold:
     penalty, standard = problem.penalty_at(alpha), fold.standardization
-    ratios = (
-        over_thresholds(
-            penalty, sizes * (standard.variance > 0), problem.width, fold.null_objective
-        )
-        for sizes in (standard.extent, standard.magnitude)
-    )
-    return replace(fold, exposure=Exposure(*(alpha * second_largest(own) for own in ratios)))
+
+    def ratios(sizes: Array) -> Array:
+        sizes = sizes * (standard.variance > 0)
+        return over_thresholds(penalty, sizes, problem.width, fold.null_objective)
+
+    largest = ratios(np.maximum(standard.extent, standard.magnitude)).max()
+    if largest * fold.residual_rms < _HARMLESS:
+        return replace(fold, exposure=Exposure(alpha * largest, alpha * largest))
+    own = (alpha * second_largest(ratios(sizes)) for sizes in (standard.extent, standard.magnitude))
+    return replace(fold, exposure=Exposure(*own))
 
 
 def _sloping(design: Design, problem: Problem, number: int, places: Points) -> Fold:

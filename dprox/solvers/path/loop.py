@@ -37,7 +37,7 @@ def solve_path(selector: Selector, state: PathState, cache: Cache, trusted: bool
         if not state.open:
             break
         cache = replace(selector, n_goals=len(state.open)).refill(cache, state.support(), scores)
-        trusted = state.has_settled(missing) and not count_outside(scores, 1, cache.columns)
+        trusted = state.has_settled(missing, cache) and not count_outside(scores, 1, cache.columns)
     else:
         state.solve_on_all(cache)
     cache.close()

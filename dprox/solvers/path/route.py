@@ -131,7 +131,8 @@ def _descends(limits: Limits, objective: Objective, matrix_over_columns: float) 
 def _small_and_sparse(n_columns: int, limits: Limits, objective: Objective) -> bool:
     """Whether all the data is smaller than the matrix of an ordinary working set."""
     nbytes = n_columns * limits.column_bytes
-    small = nbytes <= min(limits.cache_bytes, tuning.SMALL_SPARSE_BYTES)
+    most = tuning.SMALL_BESIDE_GRAM if objective.loss.quadratic else tuning.SMALL_BESIDE_HESSIAN
+    small = nbytes <= min(limits.cache_bytes, most)
     matrix = 8 * float(np.square(n_columns)) / max(nbytes, 1)
     sparse = limits.density < 1 and not objective.precise
     return small and sparse and _descends(limits, objective, matrix)

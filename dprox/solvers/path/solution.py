@@ -82,9 +82,10 @@ def _lost_columns(problem: Problem, task: Task, alpha: float) -> Array:
     """Columns that a fold took for constant, though they may vary enough to matter."""
     lost, penalty = NO_COLUMNS, problem.penalty_at(alpha)
     for fold in problem.folds:
-        extent = np.where(fold.standardization.variance > 0, 0.0, fold.standardization.extent)
-        if not extent.any():
+        taken_for_constant = fold.standardization.variance == 0
+        if not fold.standardization.extent[taken_for_constant].any():
             continue
+        extent = fold.standardization.extent * taken_for_constant
         hidden = np.sqrt(CANCELLED) * extent
         ratios = over_thresholds(
             penalty, hidden * fold.residual_rms, task.width, fold.null_objective

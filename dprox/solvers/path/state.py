@@ -71,10 +71,11 @@ class PathState:
     def largest_support(self) -> int:
         return max(len(self.support(path)) for path in by_fold(self.open).values())
 
-    def has_settled(self, missing: int) -> bool:
-        """Whether all goals are next. Where passes are cheap, scouts must first miss little."""
+    def has_settled(self, missing: int, cache: Cache) -> bool:
+        """Whether all goals are next. Where solving outweighs a pass, scouts must miss few."""
         few = max(tuning.SETTLED * self.largest_support(), 8)
-        return not self._design.limits.small_steps or missing <= few
+        scouting_pays = self._design.limits.small_steps or cache.solver is Solver.DESCENT
+        return missing <= few or not scouting_pays
 
     def solve(
         self, goals: Sequence[Goal], cache: Cache, solve: Solve, roughly: bool, tol: float = 0.0

@@ -34,8 +34,10 @@ NARROWED_FROM = 128  # kept columns, among which Newton steps seek a smaller set
 APART_ROWS = 512  # from which folds get their own sets; sharing is quicker on riboflavin, CV
 # Coordinate descent on the columns takes over once the matrix is so many times their size.
 GRAM_OVER_COLUMNS = 1.0  # sparse, path
-HESSIAN_OVER_COLUMNS = 0.1  # wide-logistic, one alpha
-SMALL_SPARSE_BYTES = 64e6  # sparse data that it takes whole (text-logistic and corpus-logistic)
+HESSIAN_OVER_COLUMNS = 0.03  # wide-logistic, one alpha
+# Sparse data of up to so many bytes it takes whole (sparse and sparse-logistic at 1% and 10%).
+SMALL_BESIDE_GRAM = 16e6
+SMALL_BESIDE_HESSIAN = 64e6
 
 # What interpolation between checked alphas may add to a KKT score. A column that is left in doubt
 # costs another pass: little for wide data (wide, CV), more for tall (tall, CV), too much from disk.

@@ -22,6 +22,7 @@ class Limits(NamedTuple):
     density: float  # the share of entries that are stored
     threads: int  # that sum a pass, in each process
     driver_threads: int
+    descent_threads: int  # each holds vectors as long as a column
 
     def gram_columns(self, n_matrices: int = 1) -> int:
         """The side of so many matrices, as threads' totals, or beside a fold's and its factor."""
