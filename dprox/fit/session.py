@@ -9,7 +9,6 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.data.layout import spans
@@ -32,10 +31,8 @@ from dprox.penalties.base import Penalty
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.path.outlook import signal_left
 from dprox.solvers.path.progress import Progress
-from dprox.solvers.path.solution import Solution
-from dprox.solvers.problem.goals import Estimate
+from dprox.solvers.path.solution import Solution, on_data_scale
 from dprox.solvers.problem.points import Points
-from dprox.solvers.problem.standardization import Standardization
 from dprox.solvers.problem.task import Task
 
 DEFAULT_TOL = 1e-6
@@ -227,7 +224,7 @@ class Session(ExitStack):
         problem, alphas, estimates, doubtful, route = solution
         coefs, intercepts = [], []
         for fold, path in enumerate(estimates):
-            own = _sparse_rows(problem.folds[fold].standardization, path)
+            own = on_data_scale(problem.folds[fold].standardization, path)
             coefs.append(own[0])
             intercepts.append(own[1])
         statuses = [estimate.status for path in estimates for estimate in path]
@@ -264,17 +261,3 @@ def _single_point(coef: Array, intercept: Array) -> Points:
     columns = np.flatnonzero(coef.any(axis=1))
     coefs, intercepts = (np.array([v], np.float64) for v in (coef[columns], intercept))
     return Points(columns, coefs, intercepts, np.zeros(1, np.intp))
-
-
-def _sparse_rows(standardization: Standardization, path: list[Estimate]) -> tuple[csr_array, Array]:
-    """The coefficients on the data's scale, with a row for each estimate, and the intercepts."""
-    sizes, width = [len(estimate.columns) for estimate in path], path[0].x.shape[1]
-    columns = np.concatenate([estimate.columns for estimate in path])
-    coefs = np.concatenate([estimate.x[:-1] for estimate in path])
-    coefs /= standardization.scale[columns, None]
-    owners, intercepts = np.repeat(np.arange(len(path)), sizes), np.array([e.x[-1] for e in path])
-    np.subtract.at(intercepts, owners, standardization.mean[columns, None] * coefs)
-    entry, margin = np.nonzero(coefs)
-    places = owners[entry], columns[entry] * width + margin
-    shape = len(path), len(standardization.mean) * width
-    return csr_array((coefs[entry, margin], places), shape=shape), intercepts

@@ -92,8 +92,10 @@ class Progress:
 
 
 def _compact(estimate: Estimate) -> Estimate:
-    """Without its gradient and its zeros."""
+    """Without its gradient and, if they are worth a copy, its zeros."""
     used = np.append(estimate.x[:-1].any(axis=1), True)
+    if 4 * np.count_nonzero(used) > 3 * len(used):
+        return estimate._replace(gradient=None)
     columns, x = estimate.columns[used[:-1]], estimate.x[used]
     proof = estimate.part_losses, estimate.certificate, estimate.status, estimate.iterations
     return Estimate(columns, x, estimate.value, None, *proof)

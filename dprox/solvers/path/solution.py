@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.outcome import Status
@@ -16,7 +17,7 @@ from dprox.solvers.problem.goals import Estimate, Goal, Starts
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.rounding import over_thresholds
-from dprox.solvers.problem.standardization import CANCELLED, UNDERFLOW
+from dprox.solvers.problem.standardization import CANCELLED, UNDERFLOW, Standardization
 from dprox.solvers.problem.task import Task
 
 
@@ -104,3 +105,22 @@ def _largest_columns(problem: Problem, alpha: float) -> Array:
     )
     sizes = fold.standardization.magnitude * (ratios > 0)
     return np.flatnonzero(sizes > sizes.max() / 100)
+
+
+def on_data_scale(standard: Standardization, path: list[Estimate]) -> tuple[csr_array, Array]:
+    """The coefficients, with a row for each estimate, and the intercepts. Nothing is made dense."""
+    width, intercepts = path[0].x.shape[1], np.array([estimate.x[-1] for estimate in path])
+    shape = len(path), len(standard.mean) * width
+    ends = np.cumsum([0, *(width * len(estimate.columns) for estimate in path)])
+    index = np.int32 if max(shape[1], ends[-1]) < 2**31 else np.int64
+    data, indices = np.empty((ends[-1] // width, width)), np.empty(ends[-1] // width, index)
+    for estimate, intercept, start in zip(path, intercepts, ends // width, strict=False):
+        columns, own = estimate.columns, slice(start, start + len(estimate.columns))
+        data[own], indices[own] = estimate.x[:-1] / standard.scale[columns, None], columns
+        intercept -= standard.mean[columns] @ data[own]
+    if width > 1:
+        indices = (indices[:, None] * width + np.arange(width, dtype=index)).ravel()
+    coefs = csr_array((data.ravel(), indices, ends.astype(index)), shape=shape)
+    coefs.eliminate_zeros()
+    coefs.sort_indices()
+    return coefs, intercepts
