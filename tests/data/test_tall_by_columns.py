@@ -10,8 +10,8 @@ import dprox
 from dprox import InputError
 from dprox.data import scratch
 from dprox.data.opening import open_dataset, open_matrix
-from dprox.engine.plan import oriented
 from dprox.errors import DproxError
+from dprox.fit.planning import oriented
 from dprox.fit.request import Settings
 
 
