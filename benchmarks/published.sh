@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The comparisons in docs/benchmarks.md. Give a section (main, small, real, disk, huge or hard),
+# The comparisons in docs/benchmarks.md. Give a section (main, large, small, real, disk, huge or hard),
 # and then the options that every run of `compare` needs: --scratch, --peers, --adelie and --data.
 #
 # A peer starts at or above the tolerance that it needed in trials. Long rows run only the peer that
@@ -40,6 +40,12 @@ main)
     row tall-logistic cv "dprox adelie:float32" 2.2 "$tight"
     row sparse-logistic cv "dprox adelie:float64" 2.2 "$loose"
     row genotypes cv dprox 1 0
+    ;;
+large)
+    row polygenic path "dprox adelie:float64" 4 0 --tolerance default
+    row "text-logistic corpus-logistic news-logistic" path "dprox adelie:float64" 4 0 --tolerance default
+    row "text-logistic corpus-logistic news-logistic" path adelie:float64 4 "$loose"
+    row "text-logistic corpus-logistic news-logistic" path "skglm:float64 liblinear" 3 "1e-5 $gap"
     ;;
 small)
     row "$genotypes" cv "dprox adelie:float64" 2.2 "$tight" --scale 0.01

@@ -118,9 +118,11 @@ class Plan:
         side = min(LARGEST_GRAM, max(6 * n_rows, 1024))
         if self.source.transposed:
             side = min(side, self.unpacked_columns)
+        # Columns that are fetched from rows share the working memory with their matrices.
+        for_matrices = 0.7 if self.fetches and not self.source.transposed else 1.0
         limits = Limits(
             first_set=min(_FIRST_SET, max(n_rows // 2, 32)),
-            matrix_entries=self.working_bytes // 8,
+            matrix_entries=int(for_matrices * self.working_bytes) // 8,
             matrix_columns=side,
             cache_bytes=self._local_bytes,
             fetch_bytes=self._fetch_bytes(),
