@@ -123,3 +123,59 @@ def test_a_coarse_poisson_path_over_vast_counts_matches_its_alphas_alone(seed, s
     path = dprox.path(X, y, 5, **options)
     alone = dprox.GeneralizedLinearModel(path.alphas[-1], **options).fit(X, y)
     assert abs(path.result.objective - alone.result_.objective) <= path.gaps[-1] + alone.dual_gap_
+
+
+def timed(n_rows, n_columns, loss):
+    """A start and an end time among other columns; the same with the duration; and a target."""
+    random = np.random.default_rng(0)
+    plain = random.normal(size=(n_rows, n_columns))
+    y = plain[:, 1] + random.logistic(size=n_rows)
+    start = 1.6e9 + random.uniform(0, 1e8, n_rows)
+    X = np.c_[start, start + plain[:, 1], plain[:, 2:]]
+    plain[:, 0], plain[:, 1] = (start - 1.6e9) / 1e8, X[:, 1] - start
+    return X, plain, y if loss in ("squared", "huber") else 1.0 * (y > 0)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "huber"])
+@pytest.mark.parametrize("options", [{"alpha": 0.0}, {"alpha": 0.01, "penalty_factor": [0, 0, 1]}])
+def test_unpenalised_times_fit_as_their_duration_does_under_any_loss(loss, options):
+    X, plain, y = timed(1_000, 3, loss)
+    model = dprox.GeneralizedLinearModel(loss=loss, **options)
+    expected = model.fit(plain, y).result_.objective
+    assert model.fit(X, y).result_.objective == pytest.approx(expected, abs=1e-6)
+    assert model.n_passes_ <= 50
+
+
+def test_unpenalised_times_among_sparse_columns_fit_as_their_duration_does():
+    X, plain, y = timed(1_000, 300, "squared")
+    kept = np.random.default_rng(1).random(X.shape) < np.r_[1, 1, np.full(298, 0.02)]
+    found, expected = (dprox.Lasso(0.0).fit(sparse.csr_array(A * kept), y) for A in (X, plain))
+    assert found.result_.objective == pytest.approx(expected.result_.objective, abs=1e-6)
+
+
+def test_too_many_columns_for_the_precise_solver_still_get_a_true_gap():
+    X, plain, y = timed(1_200, 1_030, "logistic")
+    model = dprox.SparseLogisticRegression(0.05, l1_ratio=0, memory="20MB", max_iter=22)
+    with pytest.warns(ConvergenceWarning):
+        result = model.fit(X, y).result_
+    planted = np.logaddexp(0, (1 - 2 * y) * plain[:, 1] / 2).mean() + 0.05 / 4  # at -0.5 and 0.5
+    assert result.objective - result.gap <= planted
+
+
+@pytest.mark.parametrize("n_levels", [1, 3])
+def test_a_free_level_that_separates_ends_the_fit_soon(n_levels):
+    X, y = np.random.default_rng(0).normal(size=(300, 2)), np.arange(300) % 2
+    levels = np.eye(3)[np.arange(300) % 3][:, :n_levels]
+    model = dprox.SparseLogisticRegression(0.01, penalty_factor=[1, 1] + [0] * n_levels)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(np.c_[X, levels], (y + (X[:, 0] > 0) > 0) * (1 - levels[:, 0]))
+    assert model.result_.status is Status.UNBOUNDED
+    assert model.n_passes_ <= 500
+
+
+def test_unpenalised_times_too_close_for_a_proof_are_not_called_converged():
+    X, plain, y = timed(400, 3, "logistic")
+    X[:, 0] *= 1e3
+    X[:, 1] = X[:, 0] + plain[:, 1]
+    with pytest.warns(ConvergenceWarning, match="columns 0, 1"):
+        dprox.SparseLogisticRegression(0.01, penalty_factor=[0, 0, 1]).fit(X, y)

@@ -5,7 +5,6 @@ from collections.abc import Generator, Sequence
 from itertools import islice
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
 
 from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm, Penalty
@@ -18,12 +17,11 @@ from dprox.solvers.loop import State, run
 from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.problem.goals import Estimate, Goal, Starts
 from dprox.solvers.problem.problem import Problem
-from dprox.solvers.problem.rounding import Imprecise
+from dprox.solvers.problem.rounding import Imprecise, nearly_singular
 from dprox.solvers.smooth import Evaluation
 
 _FEW_GOALS = 8
 _EPOCHS_BETWEEN_GAPS = 500
-_DEPENDENT = 1e-10  # the share of a column's variance that a Gram matrix can still resolve
 _FAR_START = 1e4  # the largest KKT score, from which a start needs alphas in between
 _STAGE_ITERATIONS = 200
 _CROWDED = 0.7  # of the rows: a support from which descents slow down
@@ -41,6 +39,7 @@ class LeastSquares:
         self._columns = np.arange(problem.n_columns)
         self._unit = problem.penalty_at(1.0).coordinate_form(problem.n_columns + 1)
         self._epochs = 0
+        self._last_alpha = np.inf  # that FISTA solved for
 
     def solve(self, starts: Starts, n_rows: float, threads: int) -> Starts:
         self._require_independent_free_columns()
@@ -54,10 +53,9 @@ class LeastSquares:
         problem, hessian = self._problem, self._model.hessian
         free = problem.penalty_at(self._path[-1].alpha).free(len(hessian))
         free = free[np.diagonal(hessian)[free] > 0]
-        if problem.escalates and 1 < len(free) < self._n_rows / 2:
-            lower, failed = dpotrf(own := hessian[np.ix_(free, free)], lower=True)
-            if failed or (np.diagonal(lower) ** 2 < _DEPENDENT * np.diagonal(own)).any():
-                raise Imprecise
+        few = 1 < len(free) < self._n_rows / 2
+        if problem.escalates and few and nearly_singular(hessian[np.ix_(free, free)]):
+            raise Imprecise
 
     def _certify(self, goal: Goal, penalty: Penalty, point: Evaluation) -> Certificate:
         rounding = self._problem.gram_rounding(goal, point, self._n_rows)
@@ -91,7 +89,8 @@ class LeastSquares:
         penalty = problem.penalty_at(goal.alpha)
         x = feasible(problem, goal, penalty, x)
         if self._unit is None:
-            x = self._approached(goal, x, max_iter)
+            x = x if self._last_alpha < 10 * goal.alpha else self._approached(goal, x, max_iter)
+            self._last_alpha = goal.alpha
             states = fista(self._model, penalty, x, scaling=problem.folds[goal.fold].scaling)
         else:
             states = self._descents(goal, penalty, self._model([x])[0], self._unit, max_iter)

@@ -43,7 +43,7 @@ class PreciseColumns:
     design: Design
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
-        paths = by_fold(goals)
+        paths, problem = by_fold(goals), _with_free_intercept(problem)
         origins = [(fold, problem.folds[fold].origin) for fold in paths]
         at_origins = self._evaluate(replace(problem, loss=Squared()), origins, factored=True)
         solvers = {
@@ -72,6 +72,15 @@ class PreciseColumns:
             batch = Points.joined(*points[first : first + most])
             own = None if centres is None else centres[first : first + most]
             yield from self.design.sweep(PreciseGradients(problem.loss, batch, own))[0]
+
+
+def _with_free_intercept(problem: Problem) -> Problem:
+    """Where columns nearly cancel, centring them is not exact enough to fix the intercept."""
+    folds = []
+    for fold in problem.folds:
+        standard = replace(fold.standardization, intercept_varies=fold.standardization.centred)
+        folds.append(replace(fold, standardization=standard, anchors=()))
+    return replace(problem, folds=folds)
 
 
 class _Newton:

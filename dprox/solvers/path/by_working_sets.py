@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.solvers.inner.gram import has_dependent_columns
+from dprox.solvers.outcome import Status
 from dprox.solvers.path import tuning
 from dprox.solvers.path.cache import Cache
 from dprox.solvers.path.first_guess import Guesser
@@ -25,6 +27,8 @@ from dprox.solvers.problem.rounding import Imprecise
 from dprox.solvers.problem.scores import count_outside, grow
 from dprox.solvers.problem.task import Grid, Task, has_coordinate_form, selects
 
+_UNBOUNDED_STEPS = 100  # ample for the coefficients that do have a limit
+
 
 def by_working_sets(
     design: Design, task: Task, alphas: Array | Grid, start: Points | None, progress: Progress
@@ -39,10 +43,14 @@ def by_working_sets(
     first, scores, start, cache, forecast = guesser.guess(start, progress)
     problem, goals, starts = goals_and_starts(first, start, progress)
     del first  # its gradients take memory
+    if null_model.unbounded and has_coordinate_form(task):  # no gap will end these Newton steps
+        problem = replace(problem, max_iter=min(problem.max_iter, _UNBOUNDED_STEPS))
     ordinary = replace(problem, escalates=has_coordinate_form(task) and not null_model.unbounded)
     state = PathState(design, ordinary, goals, starts, scores, progress)
     selector = Selector(design, route, ordinary, len(goals))
     try:
+        if ordinary.escalates and null_model.status is Status.IMPRECISE:
+            raise Imprecise
         if cache is None:
             solve_from_scores(design, route, state)
         elif forecast is None:
@@ -52,10 +60,11 @@ def by_working_sets(
                 cache = _anticipate(selector, state, cache, forecast)
             del forecast
             solve_path(selector, state, cache, trusted=cache.solver is not Solver.DESCENT)
+        _doubt_unpenalised_fits(selector, state, progress)
     except Imprecise:
         design.drop_views()
         open_goals = [goal for goal in goals if goal not in progress.closed]
-        problem = _with_free_intercept(replace(problem, precise=True), task)
+        problem = replace(problem, precise=True)
         _solve_precisely(design, problem, open_goals, scores, progress)
     return solution(design, task, problem, null_model, progress, route)
 
@@ -79,13 +88,17 @@ def _anticipate(selector: Selector, state: PathState, cache: Cache, forecast: Fo
     return cache
 
 
-def _with_free_intercept(problem: Problem, task: Task) -> Problem:
-    """Where columns nearly cancel, centring them is not exact enough to fix the intercept."""
-    folds = []
-    for fold in problem.folds:
-        standardization = replace(fold.standardization, intercept_varies=task.fit_intercept)
-        folds.append(replace(fold, standardization=standardization, anchors=()))
-    return replace(problem, folds=folds)
+def _doubt_unpenalised_fits(selector: Selector, state: PathState, progress: Progress) -> None:
+    """At alpha 0 there is no gap, and a small gradient proves nothing of columns that cancel."""
+    problem, design, columns = state.problem, selector.design, np.arange(state.problem.n_columns)
+    goals = [g for g, e in progress.closed.items() if not g.alpha and e.status is Status.CONVERGED]
+    if not (goals and problem.escalates and problem.width * len(columns) < design.shape[0] / 2):
+        return
+    unexamined = selector.solver(columns) in (Solver.NEWTON, Solver.DESCENT)
+    settles = replace(selector, objective=replace(problem, precise=True)).solver(columns)
+    if unexamined and settles is Solver.PRECISE and has_dependent_columns(design, problem.folds[0]):
+        progress.reopen(goals)
+        raise Imprecise
 
 
 def _solve_precisely(
@@ -104,5 +117,5 @@ def _solve_precisely(
         stiff = np.union1d(stiff, problem.penalty.free(len(columns)))
         columns = grow(stiff, scores, 1, limits.first_set, limits.first_set, problem.penalty)
     selector = Selector(design, route, problem, len(goals))
-    state = PathState(design, problem, goals, {}, scores, progress)
+    state = PathState(design, problem, goals, progress.reopened, scores, progress)
     solve_path(selector, state, selector.fill(columns).run(design), trusted=False)

@@ -10,7 +10,9 @@ from scipy.special import logit
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.penalties import Zero
 from dprox.penalties.base import Penalty
+from dprox.solvers.inner.gram import has_dependent_columns
 from dprox.solvers.inner.kept import KeptColumns
+from dprox.solvers.inner.precise import PreciseColumns
 from dprox.solvers.outcome import Status
 from dprox.solvers.problem.design import Design, Moments, Sums
 from dprox.solvers.problem.fold import Fold
@@ -19,10 +21,12 @@ from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import ColumnMoments
 from dprox.solvers.problem.standardization import Standardization
-from dprox.solvers.problem.task import Task
+from dprox.solvers.problem.task import Task, has_coordinate_form
 from dprox.solvers.smooth import Evaluation
 
 _TOL = 1e-10
+# Enough to show that a minimum exists. Without one, each step adds about 1 to some margins.
+_PRECISE_TOL, _PRECISE_STEPS = 1e-6, 25
 _ANCHOR_DISTANCE = 0.1  # of a fold's margin scale: near enough for gradients to be almost linear
 
 
@@ -33,7 +37,12 @@ class NullModel(NamedTuple):
     origin: Points  # with the unpenalised columns
     anchors: Points
     null_sums: list[Sums] | None = None  # unless there was no need to take them
-    unbounded: bool = False
+    # `IMPRECISE` if the unpenalised columns cancel, so that only the precise solver can fit them.
+    status: Status = Status.CONVERGED
+
+    @property
+    def unbounded(self) -> bool:
+        return self.status is Status.UNBOUNDED
 
 
 def fit_null_model(design: Design, task: Task) -> NullModel:
@@ -52,12 +61,12 @@ def fit_null_model(design: Design, task: Task) -> NullModel:
         return NullModel(null, null, anchors, sums)
     view = design.keep(free)
     folds = make_folds(view, task, view.sweep(ColumnMoments())[0], null, sums)
-    origin, unbounded = centre, _ = _fit_freely(view, task, folds, Zero())
+    origin, status = centre, _ = _fit_freely(view, task, folds, Zero())
     if not np.isfinite(task.penalty.restrict(free).value(origin.coefs.min(axis=(0, 2)))):
-        origin, unbounded = _fit_freely(view, task, folds, task.penalty.restrict(free))
+        origin, status = _fit_freely(view, task, folds, task.penalty.restrict(free))
     design.drop_views()
     anchors = _anchors(task, folds, centre)
-    return NullModel(null, origin.renumbered(free), anchors.renumbered(free), sums, unbounded)
+    return NullModel(null, origin.renumbered(free), anchors.renumbered(free), sums, status)
 
 
 def make_folds(
@@ -125,14 +134,23 @@ def _first_guess(rows: Design, task: Task) -> Points:
 
 def _fit_freely(
     design: Design, task: Task, folds: list[Fold], constraint: Penalty
-) -> tuple[Points, bool]:
-    """The unpenalised fit of each fold, and whether one has no minimum."""
+) -> tuple[Points, Status]:
+    """The unpenalised fit of each fold, and its `NullModel.status`."""
     problem = Problem(task.loss, constraint, folds, _TOL, max_iter=200)
     goals = [Goal(index, 0.0) for index in range(len(folds))]
     columns = np.arange(design.shape[1])
-    estimates = list(KeptColumns(design).solve(problem, goals, {}).values())
-    unbounded = any(estimate.status is Status.UNBOUNDED for estimate in estimates)
-    return problem.points(goals, estimates).on(columns), unbounded
+    found = list(KeptColumns(design).solve(problem, goals, {}).values())
+    unbounded = any(estimate.status is Status.UNBOUNDED for estimate in found)
+    status = Status.UNBOUNDED if unbounded else Status.CONVERGED
+    few = 1 < len(columns) <= design.limits.gram_columns() // task.width
+    # Along the difference of two columns that nearly cancel, the loss only seems to be level.
+    if few and has_coordinate_form(problem) and has_dependent_columns(design, folds[0]):
+        brief = replace(problem, tol=_PRECISE_TOL, max_iter=_PRECISE_STEPS)
+        precise = list(PreciseColumns(design).solve(brief, goals, {}).values())
+        bounded = all(estimate.iterations < _PRECISE_STEPS for estimate in precise)
+        if bounded and precise[0].value < found[0].value - _PRECISE_TOL * folds[0].null_objective:
+            found, status = precise, Status.IMPRECISE
+    return problem.points(goals, found).on(columns), status
 
 
 def _anchors(task: Task, folds: list[Fold], centres: Points) -> Points:

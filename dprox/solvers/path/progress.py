@@ -20,6 +20,7 @@ class Progress:
     latest: dict[Goal, Estimate] = field(default_factory=dict)
     closed: dict[Goal, Estimate] = field(default_factory=dict)
     claimed: dict[Goal, Estimate] = field(default_factory=dict)  # closed by an earlier process
+    reopened: dict[Goal, Estimate] = field(default_factory=dict)  # closed, and then doubted
     scores: Array | None = None
     alphas: Array | None = None
     inertia: dict[Goal, Array] = field(default_factory=dict)  # a method's state besides its point
@@ -33,6 +34,9 @@ class Progress:
         self.closed[goal] = _compact(estimate)
         self.latest.pop(goal, None)
         self.inertia.pop(goal, None)
+
+    def reopen(self, goals: list[Goal]) -> None:
+        self.reopened |= {goal: self.closed.pop(goal) for goal in goals}
 
     def mark(self, scores: Array | None = None) -> None:
         """A pass has ended."""

@@ -13,11 +13,13 @@ and not its worst case.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from dprox.arrays import Array
 from dprox.penalties.base import Penalty
 
 EPSILON = float(np.finfo(np.float64).eps)
+_DEPENDENT = 1e-10  # the share of a column's variance that a Gram matrix can still resolve
 
 
 class Imprecise(Exception):
@@ -52,6 +54,12 @@ def second_largest(ratios: Array) -> float:
     finite = ratios[np.isfinite(ratios)]
     rank = 1 if len(finite) < len(ratios) else 2
     return float(np.partition(finite, -rank)[-rank]) if len(finite) >= rank else 0.0
+
+
+def nearly_singular(gram: Array) -> bool:
+    """Whether the matrix may have lost a difference between its columns."""
+    lower, failed = dpotrf(gram, lower=True)
+    return bool(failed or (np.diagonal(lower) ** 2 < _DEPENDENT * np.diagonal(gram)).any())
 
 
 def mass(sizes: Array, x: Array) -> float:

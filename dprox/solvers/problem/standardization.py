@@ -25,6 +25,7 @@ class Standardization:
     variance: Array  # of the centred and scaled columns; 0 for one that can change no margin
     magnitude: Array  # the root mean square of the stored columns, over `scale`
     extent: Array  # the same about the shift, from which their Gram matrix is centred
+    centred: bool  # whether there is an intercept
     intercept_varies: bool
     column_norm: Array | None = None  # for sparse data: see `_column_norm`
 
@@ -44,13 +45,14 @@ class Standardization:
         norm = None
         if moments.absolute is not None:
             norm = _column_norm(moments.shift, moments.absolute, shares, scale, magnitude)
-        return cls(mean, scale, variance, magnitude, extent, intercept_varies, norm)
+        return cls(mean, scale, variance, magnitude, extent, centre, intercept_varies, norm)
 
     def restrict(self, columns: Array) -> "Standardization":
         mean, scale, variance = self.mean[columns], self.scale[columns], self.variance[columns]
         norm = None if self.column_norm is None else self.column_norm[columns]
         sizes = self.magnitude[columns], self.extent[columns]
-        return Standardization(mean, scale, variance, *sizes, self.intercept_varies, norm)
+        intercept = self.centred, self.intercept_varies
+        return Standardization(mean, scale, variance, *sizes, *intercept, norm)
 
     def densities(self) -> Array:
         """About the share of each column that is not zero: (mean size)^2 / (mean square)."""
