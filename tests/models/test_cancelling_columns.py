@@ -133,10 +133,11 @@ def timed(n_rows, n_columns, loss):
     start = 1.6e9 + random.uniform(0, 1e8, n_rows)
     X = np.c_[start, start + plain[:, 1], plain[:, 2:]]
     plain[:, 0], plain[:, 1] = (start - 1.6e9) / 1e8, X[:, 1] - start
-    return X, plain, y if loss in ("squared", "huber") else 1.0 * (y > 0)
+    cuts = [-1, 1] if loss == "multinomial" else [0]
+    return X, plain, y if loss in ("squared", "huber") else np.digitize(y, cuts)
 
 
-@pytest.mark.parametrize("loss", ["logistic", "poisson", "huber"])
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "huber", "multinomial"])
 @pytest.mark.parametrize("options", [{"alpha": 0.0}, {"alpha": 0.01, "penalty_factor": [0, 0, 1]}])
 def test_unpenalised_times_fit_as_their_duration_does_under_any_loss(loss, options):
     X, plain, y = timed(1_000, 3, loss)

@@ -124,9 +124,7 @@ class _Newton:
             step, slope = self._step(goal, x, sums, weighted, x)
             objective, gain = sums.value + penalty.value(x), _square(weighted @ step)
             noise = SMALLEST_TOL / 10 * fold.null_objective + problem.coefficient_rounding(fold, x)
-            # No row's move exceeds the root of the sum of all their squares.
-            move = np.sqrt(_square(self._unweighted @ step) * self._n_rows)
-            local = problem.loss.quadratic or move <= _SMALL_MOVE * fold.margin_scale
+            local = problem.loss.quadratic or self._move(step) <= _SMALL_MOVE * fold.margin_scale
             settled = gain <= 100 * noise or last_gain / 4 < gain <= 1e4 * noise
             if (local and settled) or count >= most or not np.isfinite(gain):
                 break
@@ -164,6 +162,13 @@ class _Newton:
             return np.full(x.size, np.nan), gradient.reshape(x.shape)
         step, slope = minimise(factor, x.ravel(), gradient, noise, self._form(goal), start.ravel())
         return step, (slope * self._live).reshape(x.shape)
+
+    def _move(self, step: Array) -> float:
+        """No row's margins move further than the root of the sum of all their squares."""
+        by_class = step.reshape(-1, self._problem.width)
+        if self._problem.loss.coupled:  # a step in all classes at once changes nothing
+            by_class = by_class - by_class.mean(axis=1, keepdims=True)
+        return float(np.sqrt(_square(self._unweighted @ by_class.ravel()) * self._n_rows))
 
     def _moved(self, goal: Goal, x: Array, step: Array) -> Array:
         form = self._form(goal)
