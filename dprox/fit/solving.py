@@ -96,7 +96,7 @@ def solve(
             return partial(_solve_goal, problem, smooth, method, progress)
 
         given = design, softened(design, task), alphas, start, progress
-        return by_streaming(*given, solver_for, proves_claims=task.loss.smooth)
+        return by_streaming(*given, solver_for, true_loss=task.loss.smooth)
 
     return with_clipped_targets(design, task, start, attempt)
 

@@ -180,3 +180,23 @@ def test_unpenalised_times_too_close_for_a_proof_are_not_called_converged():
     X[:, 1] = X[:, 0] + plain[:, 1]
     with pytest.warns(ConvergenceWarning, match="columns 0, 1"):
         dprox.SparseLogisticRegression(0.01, penalty_factor=[0, 0, 1]).fit(X, y)
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0.0, "solver": "fista"}, {"penalty": "mcp"}])
+def test_a_small_gradient_proves_nothing_of_times_seconds_apart(options):
+    random = np.random.default_rng(0)
+    start, duration = 1.6e9 + random.uniform(0, 1e8, 500), random.exponential(2, 500)
+    X = np.c_[random.normal(size=500), start, start + duration]
+    model = dprox.GeneralizedLinearModel(**{"alpha": 0.01, "max_iter": 500} | options)
+    with pytest.warns(ConvergenceWarning, match="Look at columns 1, 2\\."):
+        model.fit(X, X[:, 0] + duration)
+
+
+@pytest.mark.parametrize(
+    "options", [{"alpha": 0.0, "solver": "fista"}, {"alpha": 1e-5, "penalty": "mcp"}]
+)
+def test_columns_that_are_dependent_by_design_are_no_cause_for_doubt(options):
+    random = np.random.default_rng(0)
+    X = np.c_[np.eye(3)[random.integers(3, size=300)], random.normal(size=300)]
+    y = X @ [1, 2, 3, 1] + random.normal(size=300)
+    assert dprox.GeneralizedLinearModel(**options).fit(X, y).result_.converged

@@ -15,7 +15,7 @@ from dprox.solvers.path.loop import solve_from_scores, solve_path, subproblem
 from dprox.solvers.path.null_model import fit_null_model
 from dprox.solvers.path.pilot import Forecast
 from dprox.solvers.path.progress import Progress
-from dprox.solvers.path.route import ALL_COLUMNS, Solver, choose_route
+from dprox.solvers.path.route import ALL_COLUMNS, Solver, choose_route, largest_precise_set
 from dprox.solvers.path.select import Selector
 from dprox.solvers.path.solution import Solution, goals_and_starts, solution
 from dprox.solvers.path.state import PathState, evenly_spaced
@@ -66,7 +66,8 @@ def by_working_sets(
         open_goals = [goal for goal in goals if goal not in progress.closed]
         problem = replace(problem, precise=True)
         _solve_precisely(design, problem, open_goals, scores, progress)
-    return solution(design, task, problem, null_model, progress, route)
+    examined = ordinary.escalates and _can_be_precise(selector, problem)
+    return solution(design, task, problem, null_model, progress, route, examined)
 
 
 def _anticipate(selector: Selector, state: PathState, cache: Cache, forecast: Forecast) -> Cache:
@@ -88,6 +89,12 @@ def _anticipate(selector: Selector, state: PathState, cache: Cache, forecast: Fo
     return cache
 
 
+def _can_be_precise(selector: Selector, problem: Problem) -> bool:
+    """Whether the precise solver has room for all columns."""
+    size = problem.n_columns * problem.width
+    return size <= largest_precise_set(selector.design.limits)
+
+
 def _doubt_unpenalised_fits(selector: Selector, state: PathState, progress: Progress) -> None:
     """At alpha 0 there is no gap, and a small gradient proves nothing of columns that cancel."""
     problem, design, columns = state.problem, selector.design, np.arange(state.problem.n_columns)
@@ -95,8 +102,8 @@ def _doubt_unpenalised_fits(selector: Selector, state: PathState, progress: Prog
     if not (goals and problem.escalates and problem.width * len(columns) < design.shape[0] / 2):
         return
     unexamined = selector.solver(columns) in (Solver.NEWTON, Solver.DESCENT)
-    settles = replace(selector, objective=replace(problem, precise=True)).solver(columns)
-    if unexamined and settles is Solver.PRECISE and has_dependent_columns(design, problem.folds[0]):
+    doubted = unexamined and _can_be_precise(selector, problem)
+    if doubted and has_dependent_columns(design, problem.folds[0]):
         progress.reopen(goals)
         raise Imprecise
 

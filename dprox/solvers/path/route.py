@@ -90,7 +90,7 @@ def choose_solver(
     """For a set of this shape, whose columns take `nbytes`, and whose rows are in so many parts."""
     n_rows, size = shape
     coefficients = size * objective.width
-    if objective.precise and coefficients <= max(limits.gram_columns(), 1024):
+    if objective.precise and coefficients <= largest_precise_set(limits):
         return Solver.PRECISE
     fetchable = has_coordinate_form(objective) and nbytes <= limits.fetch_bytes
     side = size if objective.loss.quadratic else coefficients
@@ -106,6 +106,11 @@ def choose_solver(
     if size <= limits.gram_columns(n_parts):
         return Solver.GRAM
     return Solver.GRAM_BY_FOLDS if size <= limits.gram_columns() else Solver.NEWTON
+
+
+def largest_precise_set(limits: Limits) -> int:
+    """In coefficients. A small budget gives way here, since no other solver could prove the fit."""
+    return max(limits.gram_columns(), 1024)
 
 
 def interpolation_room(limits: Limits) -> float:

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.outcome import Status
+from dprox.solvers.path.cancellation import cancelling_columns
 from dprox.solvers.path.first_pass import FirstPass
 from dprox.solvers.path.null_model import NullModel
 from dprox.solvers.path.progress import Progress
@@ -56,10 +57,16 @@ def solution(
     null_model: NullModel,
     progress: Progress,
     route: Route,
+    examined: bool = False,
 ) -> Solution:
+    """`examined` says that the solver has itself looked for columns that cancel."""
     assert progress.alphas is not None
     alphas, folds = progress.alphas.tolist(), range(len(problem.folds))
     lost = _lost_columns(problem, task, alphas[-1])
+    last = progress.closed[goal := Goal(0, alphas[-1])]
+    unproved = last.status is Status.CONVERGED and last.certificate and last.certificate.gap is None
+    if unproved and not examined:
+        lost = np.union1d(lost, cancelling_columns(design, problem, goal, last))
     flat = not (design.targets.constant or problem.folds[0].residual_rms ** 2 > UNDERFLOW)
     failure = Status.IMPRECISE if len(lost) or (flat and task.loss.quadratic) else None
     failure = Status.UNBOUNDED if null_model.unbounded else failure
@@ -69,7 +76,8 @@ def solution(
         if not (failure and closed.certificate):
             return closed
         proof = closed.certificate._replace(converged=False)
-        if failure is Status.IMPRECISE:  # all that is still known is that no objective is negative
+        # All that is still known is that no objective is negative.
+        if failure is Status.IMPRECISE and proof.gap is not None:
             proof = proof._replace(gap=proof.objective)
         return closed._replace(certificate=proof, status=failure)
 

@@ -26,23 +26,23 @@ def by_streaming(
     start: Points | None,
     progress: Progress,
     solver_for: Callable[[Problem, int], GoalSolver],
-    proves_claims: bool,
+    true_loss: bool,
 ) -> Solution:
     """Solve each goal in turn, with the solver made for its fold.
 
-    `proves_claims` says that the task's loss is the true one, and not a smoothed form of it.
+    `true_loss` says that the task's loss is the true one, and not a smoothed form of it.
     """
     null_model = fit_null_model(design, task)
     first, _ = first_pass(design, task, null_model, alphas)
     problem, goals, starts = goals_and_starts(first, start, progress)
-    if proves_claims and progress.claimed:
+    if true_loss and progress.claimed:
         _prove_claims(design, problem, progress)
     goals = [goal for goal in goals if goal not in progress.closed]
     solvers = partial(solver_for, problem)
     for goal, estimate in along_paths(problem, goals, starts, solvers, progress.closed):
         progress.close(goal, estimate)
         progress.mark()
-    return solution(design, task, problem, null_model, progress, Route(STREAMING))
+    return solution(design, task, problem, null_model, progress, Route(STREAMING), not true_loss)
 
 
 def _prove_claims(design: Design, problem: Problem, progress: Progress) -> None:
