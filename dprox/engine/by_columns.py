@@ -224,8 +224,7 @@ class ColumnDesign(Design):
         return joined(map(self._take, slices), len(columns), nbytes > self.limits.cache_bytes)
 
     def _take(self, columns: Array) -> Tile:
-        job = TakeLines(columns)
-        return job.finish(self.executor.run(job, job.blocks(self.plan.source.bounds)))[0]
+        return TakeLines(columns).run(self.executor, self.plan.source.bounds)[0]
 
 
 def _finite_moments(weight: Array, part: Array, n_parts: int, tile: Tile) -> Array:

@@ -283,8 +283,7 @@ class RowDesign(Design):
         return len(points.columns) + 16 < points.intercepts.size / 2 and self.plan.holds(entries)
 
     def _take(self, rows: Array) -> tuple[Tile, dict[str, Array]]:
-        job = TakeLines(rows, self._read_rows)
-        return job.finish(self.executor.run(job, job.blocks(self.plan.source.bounds)))
+        return TakeLines(rows, self._read_rows).run(self.executor, self.plan.source.bounds)
 
     def _fetches(self, columns: Array) -> bool:
         fits = len(columns) * self.plan.column_bytes <= self.plan.working_bytes / 4

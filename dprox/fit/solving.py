@@ -124,8 +124,7 @@ class _RowAccess:
         return self.design.margins(point)[0, 0]
 
     def take(self, rows: Array) -> Matrix:
-        job, bounds = TakeLines(rows), self.design.plan.source.bounds
-        tile, _ = job.finish(self.design.executor.run(job, job.blocks(bounds)))
+        tile, _ = TakeLines(rows).run(self.design.executor, self.design.plan.source.bounds)
         return tile.as_matrix().astype(np.float64, copy=False)
 
 

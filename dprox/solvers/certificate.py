@@ -50,6 +50,11 @@ def duality_gap(
     return float(value + penalty.value(x) - bound)
 
 
+def gradient_mapping(x: Array, gradient: Array, penalty: Penalty, steps: Array | float) -> Array:
+    """The slope that a proximal gradient step follows: the gradient, less what the prox undoes."""
+    return (x - penalty.prox(x - steps * gradient, steps)) / steps
+
+
 def stationarity(
     point: Evaluation, penalty: Penalty, steps: Array | float, natural: Array | float | None = None
 ) -> float:
@@ -58,7 +63,7 @@ def stationarity(
     Where the penalty allows only steps far below the `natural` ones, any move is short; it is then
     stretched to those.
     """
-    slope = (point.x - penalty.prox(point.x - steps * point.gradient, steps)) / steps
+    slope = gradient_mapping(point.x, point.gradient, penalty, steps)
     return float(np.sqrt(np.vdot(slope, slope * (steps if natural is None else natural))))
 
 

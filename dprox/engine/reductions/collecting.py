@@ -8,7 +8,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import digest
-from dprox.engine.execution.jobs import Block
+from dprox.engine.execution.jobs import Block, Executor
 from dprox.engine.reductions.gradients import BLAS_ROWS, Margins, by_point, by_row
 from dprox.engine.reductions.rows import RowReader, Rows, check_labels, read_weight
 from dprox.engine.reductions.statistics import NotFinite
@@ -182,11 +182,10 @@ class TakeLines(Gathering):
         total[0].append((block.start, (block.take(lines), picked)))
         return total
 
-    def blocks(self, bounds: Array) -> list[int]:
-        return np.unique(np.searchsorted(bounds, self.lines, side="right") - 1).tolist()
-
-    def finish(self, total: Totals) -> tuple[Tile, dict[str, Array]]:
-        tiles, vectors = zip(*in_order(total[0]), strict=True)
+    def run(self, executor: Executor, bounds: Array) -> tuple[Tile, dict[str, Array]]:
+        """Visits only the blocks that hold these lines."""
+        blocks = np.unique(np.searchsorted(bounds, self.lines, side="right") - 1).tolist()
+        tiles, vectors = zip(*in_order(executor.run(self, blocks)[0]), strict=True)
         return Tile.stack(tiles), join_vectors(list(vectors))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.solvers.inner import line_search
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
 from dprox.solvers.problem.fold import Fold
 from dprox.tiles import descent
@@ -16,9 +17,6 @@ _SINGLE_FORCING, _DOUBLE_FORCING = 3e-6, 1e-9
 _PATIENCE = 8  # steps or rounds without progress
 _MODEL_EPOCHS = 200  # after which the exact gradient is taken again
 _LEAST_DAMPING = 1e-9  # A row without curvature would hide its margin from `descend`.
-_SHORT = 0.2  # of the step that the model proposed
-_ROUNDING = 1e-14  # of an objective
-_LONG_SUM = 1e4  # how much worse a sum over millions of rows may round
 
 
 class ColumnNewton:
@@ -89,7 +87,7 @@ class ColumnNewton:
         length = self._search(proposal)
         if length == 0:
             return False
-        damping = self._damping / 4 if length > _SHORT else max(10 * self._damping, 1e-4)
+        damping = self._damping / 4 if length > line_search.SHORT else max(10 * self._damping, 1e-4)
         self._damping = max(damping, _LEAST_DAMPING)
         if model.diagonal[0, -1] > 0 and length == 1 and threshold <= wanted:
             self._level_intercept(model.diagonal[:, -1])
@@ -102,20 +100,20 @@ class ColumnNewton:
         if not (move.any() and np.isfinite(move).all()):
             return 0.0
         slope = min(float((self.gradient * move).sum()) + self._penalty_rise(x, proposal), 0.0)
-        noise = _ROUNDING * max(abs(rows.value), self._fold.null_objective)
+        noise = line_search.ROUNDING * max(abs(rows.value), self._fold.null_objective)
         trial, reached, length = proposal, self._loss.margins(self._subset, proposal), 1.0
         margins = reached
-        while length > 1e-30:
+        while length > line_search.SHORTEST:
             found = self._loss.at(margins)
             rise = found.value - rows.value
-            if abs(rise) < _LONG_SUM * noise:  # Too small to trust, so the derivatives measure it.
+            if abs(rise) < line_search.LONG_SUM * noise:
+                # Too small to trust, so the derivatives measure it.
                 rise = ((rows.derivative + found.derivative) * (margins - rows.margins)).sum() / 2
             rise += self._penalty_rise(x, trial)
-            if rise <= 1e-4 * length * slope + noise:
+            if line_search.descends_enough(rise, length, slope, noise):
                 self._x, self.rows = trial, found
                 return length
-            best = -slope * length / (2 * (rise - slope * length))  # of the parabola through both
-            length *= min(best, 0.5) if best > 0.05 else 0.05
+            length = line_search.shortened(rise, length, slope)
             trial = np.clip(x + length * move, *self._form[2:])
             margins = rows.margins + length * (reached - rows.margins)
         return 0.0

@@ -17,6 +17,7 @@ from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import GramMatrices
 from dprox.solvers.problem.rounding import nearly_singular
+from dprox.solvers.problem.standardization import Standardization
 from dprox.solvers.smooth import Evaluation
 
 
@@ -69,6 +70,12 @@ class Gram:
             gradient = sums[self.lead :] + self.shift[:, None] * sums[0]
             yield Sums(losses, value, gradient, sums[0], np.sqrt(2 * abs(value)))
 
+    def products(self, standard: Standardization, fold: int) -> Array:
+        """The fold's Gram matrix of these columns and the intercept, in its own coordinates."""
+        out = np.empty((len(self.columns) + 1,) * 2)
+        standard.products(self.matrices, self._shares(fold), self.shift, out)
+        return out
+
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         solved: Starts = {}
         for fold, path in by_fold(goals).items():
@@ -111,8 +118,7 @@ class Gram:
 
     def _model(self, problem: Problem, index: int) -> Quadratic:
         fold = problem.folds[index]
-        hessian = np.empty((len(fold.origin), len(fold.origin)))
-        fold.standardization.products(self.matrices, self._shares(index), self.shift, hessian)
+        hessian = self.products(fold.standardization, index)
         (sums,) = self.evaluate(fold.standardization.decode(fold.origin[None], index))
         centre = Evaluation(fold.origin, sums.value, fold.standardization.gradient(sums))
         return Quadratic(centre, Cholesky(hessian))
@@ -146,9 +152,7 @@ def has_dependent_columns(design: Design, fold: Fold) -> bool:
     """Whether some columns cancel beyond what sums in float64 resolve, in fold 0. Takes a pass."""
     columns, groups = np.arange(design.shape[1]), part_groups(design, [0])
     (matrices,) = design.sweep(GramMatrices(columns, 0, groups))
-    products = np.empty((len(columns) + 1, len(columns) + 1))
-    shares = design.shares[0, groups.argmax(axis=1)]
-    fold.standardization.products(matrices, shares, design.shift, products)
+    products = Gram(design, columns, groups, matrices).products(fold.standardization, 0)
     varying = np.flatnonzero(fold.standardization.variance > 0)
     return len(varying) > 1 and nearly_singular(products[np.ix_(varying, varying)])
 

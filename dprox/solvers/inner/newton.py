@@ -18,6 +18,7 @@ from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
 from dprox.solvers.certificate import stationarity
 from dprox.solvers.fista import fista
+from dprox.solvers.inner import line_search
 from dprox.solvers.inner.continuation import by_fista, feasible, safe_start
 from dprox.solvers.inner.coordinate import Accuracy, descend
 from dprox.solvers.inner.curvature import USUAL_STEPS, Curvature
@@ -41,9 +42,6 @@ _SMALL_MODEL = 400  # coefficients, up to which it costs little to go much furth
 _MODEL_EPOCHS = 60
 _MODEL_ITERATIONS = 1000
 _MANY_STEPS = 20
-_SHORT = 0.2  # of the step that the model proposed
-_ROUNDING = 1e-14
-_LONG_SUM = 1e4  # how much worse a sum over millions of rows may round
 
 
 class Question(NamedTuple):
@@ -154,7 +152,9 @@ class Newton:
             proposal = self._propose(penalty, point)
             reached, length = yield from self._search(penalty, point, proposal)
             curvature.damping = (
-                curvature.damping / 2 if length > _SHORT else max(4 * curvature.damping, 1e-4)
+                curvature.damping / 2
+                if length > line_search.SHORT
+                else max(4 * curvature.damping, 1e-4)
             )
             if length < 1:
                 self._spare = curvature.factor = None
@@ -222,19 +222,19 @@ class Newton:
         slope = min(float(np.vdot(point.gradient, move)) + penalty.value(proposal) - held, 0.0)
         objective, length = point.value + held, 1.0
         noise = self._noise(point.x, objective)
-        while length > 1e-30 and move.any():
+        while length > line_search.SHORTEST and move.any():
             hessian = self._curvature.anticipate(proposal, move) if length == 1 else None
             trial = yield from self._at(
                 proposal if length == 1 else point.x + length * move, hessian
             )
             rise = trial.value + penalty.value(trial.x) - objective
-            if abs(rise) < _LONG_SUM * noise:  # too small to trust: the gradients measure it
+            if abs(rise) < line_search.LONG_SUM * noise:
+                # Too small to trust, so the gradients measure it.
                 climb = np.vdot(point.gradient + trial.gradient, trial.x - point.x) / 2
                 rise = float(climb) + penalty.value(trial.x) - held
-            if rise <= 1e-4 * length * slope + noise:
+            if line_search.descends_enough(rise, length, slope, noise):
                 return trial, length
-            best = -slope * length / (2 * (rise - slope * length))  # of the parabola through both
-            length *= min(best, 0.5) if best > 0.05 else 0.05
+            length = line_search.shortened(rise, length, slope)
         return None, 0.0
 
     def _noise(self, x: Array, objective: float) -> float:
@@ -243,7 +243,7 @@ class Newton:
         cancelled = float(
             (np.abs(fold.standardization.mean / fold.standardization.scale) @ np.abs(x[:-1])).max()
         )
-        return _ROUNDING * (
+        return line_search.ROUNDING * (
             max(objective, fold.null_objective) + 0.01 * fold.residual_rms * cancelled
         )
 

@@ -7,7 +7,8 @@ and yet a long step may gain much. A Newton step along such directions measures 
 import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array
-from dprox.solvers.inner.gram import part_groups
+from dprox.solvers.certificate import gradient_mapping
+from dprox.solvers.inner.gram import Gram, part_groups
 from dprox.solvers.metric import Metric
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Estimate, Goal
@@ -32,14 +33,12 @@ def cancelling_columns(design: Design, problem: Problem, goal: Goal, found: Esti
     groups, x = part_groups(design, [0]), found.padded(problem.n_columns)
     point = Gradients(problem.loss, problem.points([goal], [found]))
     (sums,), (matrices,) = design.evaluate_with(point, [GramMatrices(columns, 0, groups)])
-    products, shares = np.empty((len(columns) + 1,) * 2), design.shares[0, groups.argmax(axis=1)]
-    fold.standardization.restrict(columns).products(
-        matrices, shares, design.shift[columns], products
-    )
+    gram = Gram(design, columns, groups, matrices)
+    products = gram.products(fold.standardization.restrict(columns), 0)
     deviations = np.sqrt(variance[columns])
     sizes, axes = np.linalg.eigh(products[:-1, :-1] / np.outer(deviations, deviations))
     steps = Metric(penalty, x, fold.scaling).scaling
-    slopes = (x - penalty.prox(x - steps * fold.standardization.gradient(sums), steps)) / steps
+    slopes = gradient_mapping(x, fold.standardization.gradient(sums), penalty, steps)
     along = np.square(axes.T @ (slopes[columns] / deviations[:, None])).sum(axis=1)
     gains = (sizes < _WEAK) * along / np.maximum(sizes, _RESOLVED) / (2 * fold.curvature)
     if not gains.sum() > _GAIN * max(problem.tol, _WEAK) * fold.null_objective + fold.gap_floor:

@@ -7,6 +7,7 @@ before those of a small scale enter. A score test on the last solution sees them
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.solvers.certificate import gradient_mapping
 from dprox.solvers.metric import Metric
 from dprox.solvers.path.solution import Solution
 from dprox.solvers.problem.design import Design
@@ -56,4 +57,4 @@ def _unblocked(problem: Problem, alpha: float, x: Array, gradient: Array) -> Arr
     """The gradient, less what constraints would hold back at any alpha."""
     penalty = problem.penalty_at(1e-30 * alpha)
     steps = Metric(penalty, x, problem.folds[0].scaling).scaling
-    return (x - penalty.prox(x - steps * gradient, steps)) / steps
+    return gradient_mapping(x, gradient, penalty, steps)
