@@ -25,6 +25,7 @@ class Settings:
     standardize: bool = False
     tol: float | None = None  # None: the solver's own default
     max_iter: int = 10_000
+    max_features: int | None = None  # a path ends before it selects more columns
     solver: Any = "auto"  # a name or a method object
     memory: int | str | None = None
     checkpoint: str | PathLike[str] | None = None
