@@ -27,6 +27,8 @@ class Options:
     l1_ratio: Any = 1.0
     positive: bool = False
     penalty_factor: Any = None
+    bounds: Any = None
+    max_features: int | None = None
     fit_intercept: bool = True
     standardize: bool = False
     tol: float | None = None
@@ -41,11 +43,14 @@ class Options:
         require_count("max_iter", self.max_iter)
         if self.tol is not None:
             require_number("tol", self.tol, closed=True)
+        if self.max_features is not None:
+            require_count("max_features", self.max_features)
         return Settings(
             fit_intercept=flag("fit_intercept", self.fit_intercept),
             standardize=flag("standardize", self.standardize),
             tol=None if self.tol is None else float(self.tol),
             max_iter=int(self.max_iter),
+            max_features=None if self.max_features is None else int(self.max_features),
             solver=self.solver,
             memory=self.memory,
             checkpoint=self.checkpoint,
@@ -59,10 +64,12 @@ class Options:
         positive = flag("positive", self.positive)
         if resolved is not penalty and isinstance(resolved, penalties.ElasticNet):
             ratio = resolved.l1_ratio if l1_ratio is None else l1_ratio
-            return penalties.ElasticNet(resolved.strength, ratio, self.penalty_factor, positive)
-        if l1_ratio is not None or positive or self.penalty_factor is not None:
+            bounds: Any = {} if self.bounds is None else {"bounds": self.bounds}
+            factors = self.penalty_factor
+            return penalties.ElasticNet(resolved.strength, ratio, factors, positive, **bounds)
+        if positive or any(v is not None for v in (l1_ratio, self.penalty_factor, self.bounds)):
             raise InputError(
-                "l1_ratio, positive and penalty_factor describe the elastic net; "
+                "l1_ratio, positive, bounds and penalty_factor describe the elastic net; "
                 f"they cannot be combined with a {type(resolved).__name__} given as penalty."
             )
         return resolved
