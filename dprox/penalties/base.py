@@ -52,6 +52,14 @@ class Penalty(ABC):
         """The largest s in [0, 1] with a finite conjugate at `s * v`; `free` columns have v = 0."""
         return 1.0
 
+    def relaxed(self, x: Array) -> "Penalty":
+        """A penalty that is nowhere larger, equal near x, and has a smaller duality gap there."""
+        return self
+
+    def standardized(self, scale: Array) -> "Penalty":
+        """What applies to `scale * coef`: itself, unless a part is meant in the data's units."""
+        return self
+
     def free(self, n_columns: int) -> Array:
         """The indices of the columns that are not penalised."""
         return np.empty(0, dtype=np.intp)
@@ -106,6 +114,12 @@ class Scaled(Penalty):
 
     def dual_scale(self, v: Array) -> float:
         return self.base.dual_scale(v / self.alpha)
+
+    def relaxed(self, x: Array) -> Penalty:
+        return Scaled(self.base.relaxed(x), self.alpha)
+
+    def standardized(self, scale: Array) -> Penalty:
+        return Scaled(self.base.standardized(scale), self.alpha)
 
     def free(self, n_columns: int) -> Array:
         return self.base.free(n_columns)

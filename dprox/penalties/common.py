@@ -9,6 +9,7 @@ from dprox.errors import InputError
 from dprox.parts import require_number
 from dprox.penalties.base import Penalty
 
+SLACK = 1e-9  # relative: projections and averages land this near a set, not always on it
 _FAINT = 1e-12  # a move from zero so short that only the penalty's slope there counts
 
 
@@ -21,8 +22,11 @@ class Adjustable(Penalty):
         require_number("strength", self.strength, closed=True)
 
     def scaled(self, alpha: float) -> Self:
+        return self._with(strength=self.strength * alpha)
+
+    def _with(self, **attributes: Any) -> Self:
         twin = object.__new__(type(self))  # shares the arrays, and skips their validation
-        vars(twin).update(vars(self), strength=self.strength * alpha)
+        vars(twin).update(vars(self), **attributes)
         return twin
 
 
@@ -50,6 +54,25 @@ def as_factors(name: str, values: Any) -> Array:
     return factors
 
 
+def as_bounds(bounds: Any) -> Array:
+    """`(lower, upper)` as an array of two numbers or of two vectors. None is no bound."""
+    try:
+        lower, upper = bounds
+    except (TypeError, ValueError):
+        raise InputError(f"bounds must be a pair (lower, upper), not {bounds!r}") from None
+    lower = as_numbers("lower bounds", -np.inf if lower is None else lower)
+    upper = as_numbers("upper bounds", np.inf if upper is None else upper)
+    if lower.ndim and upper.ndim and len(lower) != len(upper):
+        raise InputError(f"there are {len(lower)} lower and {len(upper)} upper bounds")
+    if (without_zero := (lower > 0) | (upper < 0)).any():
+        where = f" in column {without_zero.argmax()}" if without_zero.ndim else ""
+        raise InputError(
+            f"bounds need lower <= 0 <= upper, since a path starts at zero, but fail that{where}. "
+            "To keep a coefficient away from zero, put its least effect in the offset."
+        )
+    return np.array(np.broadcast_arrays(lower, upper))
+
+
 def require_length(name: str, values: Any, n_columns: int) -> None:
     """Refuse a vector that does not have one entry per column."""
     if np.ndim(values) and len(values) != n_columns:
@@ -66,6 +89,11 @@ def per_column(values: Any, x: Array) -> Any:
 def column_maxima(values: Array) -> Array:
     """The largest of each column's values, over classes or tasks."""
     return values if values.ndim == 1 else values.max(axis=tuple(range(1, values.ndim)))
+
+
+def within(x: Array, projected: Array) -> bool:
+    """Whether x is its own projection on a box, up to rounding."""
+    return bool((np.abs(x - projected) <= SLACK * np.abs(x)).all())
 
 
 def soft_threshold(v: Array, threshold: Array | float) -> Array:

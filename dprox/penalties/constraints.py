@@ -10,10 +10,8 @@ from dprox.arrays import Array
 from dprox.errors import InputError
 from dprox.parts import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
-from dprox.penalties.common import as_numbers, per_column, require_length, store
+from dprox.penalties.common import SLACK, as_numbers, per_column, require_length, store, within
 from dprox.penalties.named import Named, as_named, keep_names
-
-_SLACK = 1e-9  # relative: projections and averages land this near the set, not always on it
 
 
 class Constraint(Penalty):
@@ -59,7 +57,7 @@ class Box(ByValue, Constraint):
         store(self, "upper", upper if upper.ndim else float(upper))
 
     def contains(self, x: Array) -> bool:
-        return bool((np.abs(x - self.prox(x, 1.0)) <= _SLACK * np.abs(x)).all())
+        return within(x, self.prox(x, 1.0))
 
     def prox(self, v: Array, step: Array | float) -> Array:
         return np.clip(v, per_column(self.lower, v), per_column(self.upper, v))
@@ -95,7 +93,7 @@ class Simplex(Constraint):
         require_number("total", self.total)
 
     def contains(self, x: Array) -> bool:
-        return bool(x.min() >= 0 and abs(x.sum() - self.total) <= _SLACK * self.total)
+        return bool(x.min() >= 0 and abs(x.sum() - self.total) <= SLACK * self.total)
 
     def prox(self, v: Array, step: Array | float) -> Array:
         return _onto_simplex(v, step, self.total)
@@ -116,7 +114,7 @@ class L1Ball(_Ball):
     """`sum(|x|) <= radius`."""
 
     def contains(self, x: Array) -> bool:
-        return bool(np.abs(x).sum() <= self.radius * (1 + _SLACK))
+        return bool(np.abs(x).sum() <= self.radius * (1 + SLACK))
 
     def prox(self, v: Array, step: Array | float) -> Array:
         sizes = np.abs(v)
@@ -132,7 +130,7 @@ class L2Ball(_Ball):
     """`sqrt(sum(x^2)) <= radius`."""
 
     def contains(self, x: Array) -> bool:
-        return bool(np.linalg.norm(x) <= self.radius * (1 + _SLACK))
+        return bool(np.linalg.norm(x) <= self.radius * (1 + SLACK))
 
     def prox(self, v: Array, step: Array | float) -> Array:
         # The answer is v / (1 + step * multiplier). Newton's method on 1 / norm rises to the

@@ -10,6 +10,7 @@ from dprox.parts import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.penalties.common import (
     Adjustable,
+    as_bounds,
     as_factors,
     column_maxima,
     entry_ratio,
@@ -18,6 +19,7 @@ from dprox.penalties.common import (
     scale_within,
     soft_threshold,
     store,
+    within,
 )
 from dprox.penalties.named import keep_names
 
@@ -27,12 +29,15 @@ class ElasticNet(ByValue, Adjustable):
     """`strength * sum_j factors_j * (l1_ratio * |x_j| + (1 - l1_ratio) * x_j^2 / 2)`.
 
     A factor of 0 leaves a column unpenalised, and infinity excludes it. `positive` adds `x >= 0`.
+    `bounds=(lower, upper)` adds `lower <= x <= upper`, in the data's own units even if its columns
+    are standardised. Each is None, a number or one per column, with `lower <= 0 <= upper`.
     """
 
     strength: float = 1.0
     l1_ratio: float = 0.5
     factors: Any = None
     positive: bool = False
+    bounds: Any = None
 
     # The factors, split so that no arithmetic meets an infinity.
     _finite: ClassVar[Any] = 1.0
@@ -49,6 +54,10 @@ class ElasticNet(ByValue, Adjustable):
             store(self, "_finite", np.where(np.isinf(factors), 1.0, factors))
             store(self, "_excluded", np.flatnonzero(np.isinf(factors)))
             store(self, "_free", np.flatnonzero(factors == 0))
+        if self.bounds is None:
+            vars(self).pop("bounds", None)  # so that older checkpoints keep their signature
+        else:
+            store(self, "bounds", as_bounds(self.bounds))
 
     @property
     def _l1(self) -> Any:
@@ -60,6 +69,8 @@ class ElasticNet(ByValue, Adjustable):
 
     def value(self, x: Array) -> float:
         if self.positive and x.min(initial=0) < 0:
+            return np.inf
+        if self.bounds is not None and not within(x, self._clipped(x)):
             return np.inf
         if self._excluded.size and x[self._excluded].any():
             return np.inf
@@ -74,7 +85,7 @@ class ElasticNet(ByValue, Adjustable):
         x = np.maximum(v - threshold, 0) if self.positive else soft_threshold(v, threshold)
         if self.l1_ratio < 1:
             x /= 1 + step * per_column(self._l2, v)
-        return self._exclude(x)
+        return self._exclude(x if self.bounds is None else self._clipped(x))
 
     def allowed_steps(self, steps: Array) -> Array:
         return steps
@@ -82,14 +93,39 @@ class ElasticNet(ByValue, Adjustable):
     def conjugate(self, v: Array) -> float | None:
         if self.strength == 0:
             return None
-        if self.l1_ratio == 1:
+        if self.l1_ratio == 1 and self.bounds is None:
             return 0.0
         excess = np.maximum(self._pull(v) - per_column(self._l1, v), 0)
         l2 = per_column(self._l2, v)
-        return float(np.vdot(excess, excess / np.where(l2 > 0, l2, np.inf))) / 2
+        if self.bounds is None:
+            return float(np.vdot(excess, excess / np.where(l2 > 0, l2, np.inf))) / 2
+        size = np.minimum(entry_ratio(excess, l2), self._room(v))
+        size[np.isinf(size)] = 0  # `dual_scale` has left only rounding error in this excess
+        return float(np.vdot(size, excess - l2 * size / 2))
 
     def dual_scale(self, v: Array) -> float:
-        return scale_within(column_maxima(self._pull(v)), self._l1) if self.l1_ratio == 1 else 1.0
+        if self.l1_ratio < 1:
+            return 1.0
+        pull = self._pull(v) if self.bounds is None else self._pull(v) * np.isinf(self._room(v))
+        return scale_within(column_maxima(pull), self._l1)
+
+    def relaxed(self, x: Array) -> Penalty:
+        """Without the bounds that x is far from, whose distance would multiply any violation."""
+        if self.bounds is None:
+            return self
+        lower, upper = self.bounds
+        lower = np.where(2 * column_maxima(-x) >= -lower, lower, -np.inf)
+        upper = np.where(2 * column_maxima(x) >= upper, upper, np.inf)
+        return self._with(bounds=np.array([lower, upper]))
+
+    def standardized(self, scale: Array) -> Penalty:
+        if self.bounds is None:
+            return self
+        given = self.bounds.reshape(2, -1)
+        with np.errstate(over="ignore"):
+            bounds = given * scale
+        beyond = np.abs(bounds / scale) > np.abs(given)  # by rounding, back in the data's units
+        return self._with(bounds=np.where(beyond, np.nextafter(bounds, 0), bounds))
 
     def free(self, n_columns: int) -> Array:
         return self._free if self.strength else np.delete(np.arange(n_columns), self._excluded)
@@ -100,22 +136,38 @@ class ElasticNet(ByValue, Adjustable):
         return self._exclude(entry_ratio(column_maxima(self._pull(v)), self._l1))
 
     def restrict(self, columns: Array) -> Penalty:
-        return self if self.factors is None else replace(self, factors=self.factors[columns])
+        given = {} if self.factors is None else {"factors": self.factors[columns]}
+        if np.ndim(self.bounds) == 2:
+            given["bounds"] = self.bounds[:, columns]
+        return replace(self, **given) if given else self
 
     def coordinate_form(self, n_columns: int) -> CoordinateForm:
+        lower, upper = (-np.inf, np.inf) if self.bounds is None else self.bounds
         return CoordinateForm(
             np.full(n_columns, self._l1, dtype=np.float64),
             np.full(n_columns, self._l2, dtype=np.float64),
-            self._exclude(np.full(n_columns, 0.0 if self.positive else -np.inf)),
-            self._exclude(np.full(n_columns, np.inf)),
+            self._exclude(np.full(n_columns, 0.0 if self.positive else lower)),
+            self._exclude(np.full(n_columns, upper)),
         )
 
     def validate(self, n_columns: int) -> None:
         require_length("penalty factors", self.factors, n_columns)
+        if self.bounds is not None:
+            require_length("bounds", self.bounds[0], n_columns)
 
     def _pull(self, v: Array) -> Array:
         """How hard a negative gradient pulls each coefficient in a direction that it may take."""
-        return self._exclude(np.maximum(v, 0) if self.positive else np.abs(v))
+        pull = np.maximum(v, 0) if self.positive else np.abs(v)
+        return self._exclude(pull if self.bounds is None else pull * (self._room(v) > 0))
+
+    def _room(self, v: Array) -> Array:
+        """The distance from zero to the bound that `v` points at."""
+        lower, upper = self.bounds
+        return np.where(v > 0, per_column(upper, v), -per_column(lower, v))
+
+    def _clipped(self, x: Array) -> Array:
+        lower, upper = self.bounds
+        return np.clip(x, per_column(lower, x), per_column(upper, x))
 
     def _exclude(self, values: Array) -> Array:
         if self._excluded.size:
@@ -145,6 +197,7 @@ class Zero(ElasticNet):
     l1_ratio: ClassVar[float] = 0.0  # type: ignore[misc]
     factors: ClassVar[None] = None  # type: ignore[misc]
     positive: ClassVar[bool] = False  # type: ignore[misc]
+    bounds: ClassVar[None] = None  # type: ignore[misc]
 
     def value(self, x: Array) -> float:
         return 0.0
