@@ -2,13 +2,16 @@
 
 from dprox.losses.base import Loss
 from dprox.losses.classification import Logistic, Multinomial
+from dprox.losses.deviances import Binomial, Gamma, Poisson, Tweedie
 from dprox.losses.kinked import Absolute, Hinge, Quantile
-from dprox.losses.regression import Huber, Poisson, Squared
+from dprox.losses.regression import Huber, Squared
 from dprox.parts import choose
 
 __all__ = [
     "BY_NAME",
     "Absolute",
+    "Binomial",
+    "Gamma",
     "Hinge",
     "Huber",
     "Logistic",
@@ -17,6 +20,7 @@ __all__ = [
     "Poisson",
     "Quantile",
     "Squared",
+    "Tweedie",
     "resolve",
 ]
 
@@ -25,6 +29,9 @@ BY_NAME: dict[str, type[Loss]] = {
     "logistic": Logistic,
     "multinomial": Multinomial,
     "poisson": Poisson,
+    "gamma": Gamma,
+    "tweedie": Tweedie,
+    "binomial": Binomial,
     "huber": Huber,
     "hinge": Hinge,
     "absolute": Absolute,

@@ -61,28 +61,3 @@ class _StretchedHuber(JointLoss):
 
     def curvature(self, target: Array, margin: Array) -> Array:
         return (np.abs(margin - target) <= self.factor * self.base.delta) / self.factor
-
-
-@dataclass(frozen=True)
-class Poisson(JointLoss):
-    """Half the deviance of counts with mean `exp(m)`: `exp(m) - y - y * (m - log y)`."""
-
-    valid_targets = "non-negative numbers"
-
-    def derivative(self, target: Array, margin: Array) -> Array:
-        return self.mean(margin) - target
-
-    def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
-        excess = self.derivative(target, margin)
-        log_target = np.log(np.where(target > 0, target, 1.0), dtype=np.float64)
-        return excess - target * (margin - log_target), excess
-
-    def curvature(self, target: Array, margin: Array) -> Array:
-        return self.mean(margin)
-
-    def accepts(self, target: Array) -> Array:
-        return target >= 0
-
-    def mean(self, margin: Array) -> Array:
-        with np.errstate(over="ignore"):  # an infinite trial point is rejected by backtracking
-            return np.exp(margin)
