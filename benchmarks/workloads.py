@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.datasets import load_diabetes
 
 from benchmarks.designs import Dense, Design, Genotypes, Stored, Text
-from benchmarks.news import write_news
+from benchmarks.real_data import write_news
 
 DESIGNS: dict[str, Design] = {
     "tall": Dense(262_144, 2_048),
