@@ -30,7 +30,7 @@ class CodedMatrix:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.codes), self.numbers.shape[1] + sum(self.sizes)
+        return len(self.codes), self.numbers.shape[1] + int(sum(self.sizes))
 
     @property
     def dtype(self) -> np.dtype[Any]:

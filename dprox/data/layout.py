@@ -81,6 +81,12 @@ def runs(lines: Array, granule: int = 1) -> Iterator[tuple[int, int]]:
     return pairwise([0, *breaks.tolist(), len(lines)] if len(lines) else [])
 
 
+def covering_spans(lines: Array, granule: int, size: int) -> Iterator[tuple[int, int]]:
+    """What to read for the sorted `lines`: their `runs`, cut at the multiples of `size`."""
+    for head, tail in runs(lines, granule):
+        yield from aligned_spans(int(lines[head]), int(lines[tail - 1]) + 1, size)
+
+
 def digest(*parts: object) -> str:
     """A hash of the bytes of arrays, and of the `repr` of anything else."""
     total = hashlib.sha256()

@@ -5,18 +5,24 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from dprox.data.coded import CodedMatrix
+from dprox.data.layout import tile_dtype
 from dprox.data.source import Matrix, Source
 from dprox.data.sparse import SparseSource
 from dprox.errors import InputError
 from dprox.tiles.base import Tile
+from dprox.tiles.coded import CodedTile
 from dprox.tiles.dense import DenseTile
 from dprox.tiles.sparse import SparseTile, csr_tile
 
 
-def wrap(lines: Matrix | Tile) -> Tile:
+def wrap(lines: Matrix | CodedMatrix | Tile) -> Tile:
     """What a source has read, as a tile."""
     if isinstance(lines, Tile):
         return lines
+    if isinstance(lines, CodedMatrix):
+        numbers = np.ascontiguousarray(lines.numbers, tile_dtype(lines.dtype))
+        return CodedTile(numbers, np.ascontiguousarray(lines.codes), lines.starts)
     return DenseTile(lines) if isinstance(lines, np.ndarray) else SparseTile(lines)
 
 
@@ -24,6 +30,8 @@ def as_tile(chunk: Any, source: Source) -> Tile:
     """The chunk as a tile of this source, sharing its memory where that is legal."""
     if isinstance(chunk, Tile):
         return chunk
+    if isinstance(chunk, CodedMatrix):
+        return wrap(chunk) if source.sparse else wrap(chunk).dense()
     if not (np.can_cast(chunk.dtype, source.dtype) or source.dtype == np.float64):
         raise InputError(f"X is declared to hold {source.dtype}, but a chunk holds {chunk.dtype}")
     dense = isinstance(chunk, np.ndarray)

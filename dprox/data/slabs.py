@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.layout import aligned_spans, checked_shape, even_bounds, runs, spans, tile_dtype
+from dprox.data.layout import (
+    aligned_spans,
+    checked_shape,
+    covering_spans,
+    even_bounds,
+    spans,
+    tile_dtype,
+)
 from dprox.data.source import Source
 from dprox.tiles.copying import copy_into
 
@@ -40,11 +47,9 @@ class SlabSource(Source):
 
     def take(self, lines: Array) -> Array:
         taken = np.empty((len(lines), self._width), self.dtype)
-        slab = self._slab(len(lines))
-        for head, tail in runs(lines, self.granule):
-            for first, last in aligned_spans(int(lines[head]), int(lines[tail - 1]) + 1, slab):
-                top, bottom = np.searchsorted(lines, (first, last))
-                taken[top:bottom] = self.read(first, last)[lines[top:bottom] - first]
+        for first, last in covering_spans(lines, self.granule, self._slab(len(lines))):
+            top, bottom = np.searchsorted(lines, (first, last))
+            taken[top:bottom] = self.read(first, last)[lines[top:bottom] - first]
         return taken
 
     def _slab(self, asked: int) -> int:

@@ -9,18 +9,20 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import zarr
 from scipy import sparse
 
 from dprox.arrays import Array
+from dprox.data.coded import CodedMatrix
 from dprox.data.source import Matrix
 from dprox.errors import InputError
 
-# Version 2 differs only in its encoding, so a store without one is still written as version 1.
+# Version 2 adds level codes and its own encoding. A store with neither is written as version 1.
 VERSIONS = (1, 2)
+CODED_LAYOUT = "dprox-coded"
 CHUNK_BYTES = 32 * 2**20
 # One-dimensional arrays are read in slices that go with a block of X, so their chunks are smaller.
 VECTOR_CHUNKS_PER_CHUNK = 16
@@ -29,7 +31,7 @@ VECTOR_CHUNKS_PER_CHUNK = 16
 class Batch(NamedTuple):
     """Consecutive rows. `y` holds numbers, booleans or text."""
 
-    X: Matrix
+    X: Matrix | CodedMatrix
     y: Array | None = None
     weights: Array | None = None
 
@@ -44,11 +46,11 @@ def write_store(
 ) -> Path:
     """Write batches `(X, y)` or `(X, y, weights)` as a new store, holding one at a time.
 
-    The first batch sets the types, and whether X is dense or sparse. A failure leaves nothing
-    behind, and a killed process leaves a store that is marked incomplete.
+    The first batch sets the types, and whether X is dense, sparse or coded. A failure leaves
+    nothing behind, and a killed process leaves a store that is marked incomplete.
     """
     with _new_directory(Path(path)) as root:
-        group = zarr.open_group(root, mode="w-", attributes=_header(complete=False))
+        group = zarr.open_group(root, mode="w-", attributes=_header(1, complete=False))
         writer = _Writer(root, chunk_bytes)
         for batch in batches:
             writer.append(Batch(*batch))
@@ -56,7 +58,8 @@ def write_store(
         if feature_names is not None:
             _write_names(group, feature_names, writer.matrix.columns)
         members = sorted(group.keys())
-        group.update_attributes(_header(complete=True, members=members, encoding=encoding))
+        version = max((encoding or {}).get("version", 1), writer.matrix.version)
+        group.update_attributes(_header(version, complete=True, members=members, encoding=encoding))
     return root
 
 
@@ -68,8 +71,7 @@ def refuse_existing(output: Path) -> None:
         raise InputError(f"Cannot create {output}: {output.parent} is not a writable folder.")
 
 
-def _header(**fields: Any) -> dict[str, Any]:
-    version = (fields.get("encoding") or {}).get("version", 1)
+def _header(version: int, **fields: Any) -> dict[str, Any]:
     return {"dprox": {"version": version, **fields}}
 
 
@@ -154,6 +156,8 @@ class _LabelWriter(_ArrayWriter):
 
 
 class _DenseWriter(_ArrayWriter):
+    version = 1
+
     @property
     def columns(self) -> int:
         return int(self.row_shape[0])
@@ -161,6 +165,8 @@ class _DenseWriter(_ArrayWriter):
 
 class _SparseWriter:
     """Appends rows to a CSR matrix in AnnData's layout. It is as wide as its widest batch."""
+
+    version = 1
 
     def __init__(self, directory: Path, first: Any, chunk_bytes: int) -> None:
         self.name, self.columns = directory.name, 0
@@ -189,10 +195,41 @@ class _SparseWriter:
             part.finish(matrix)
 
 
+class _CodedWriter:
+    """Appends rows to a group of `codes` and, if there are numeric columns, `numbers`."""
+
+    version = 2
+
+    def __init__(self, directory: Path, first: CodedMatrix, chunk_bytes: int) -> None:
+        self.name, self.columns, self.sizes = directory.name, first.shape[1], first.sizes
+        parts = {"codes": first.codes, "numbers": first.numbers}
+        widths = {name: rows.shape[1] * rows.itemsize for name, rows in parts.items()}
+        chunk_rows = max(chunk_bytes // sum(widths.values()), 1)  # the same for both
+        self.parts = {
+            name: _ArrayWriter(directory / name, parts[name], chunk_rows * width)
+            for name, width in widths.items()
+            if width
+        }
+
+    def append(self, rows: Any) -> None:
+        if getattr(rows, "sizes", None) != self.sizes or rows.shape[1] != self.columns:
+            row = self.parts["codes"].rows
+            raise InputError(f"X has other columns or levels from row {row} on than before it.")
+        for name, part in self.parts.items():
+            part.append(getattr(rows, name))
+
+    def finish(self, group: zarr.Group) -> None:
+        shape, sizes = [self.parts["codes"].rows, self.columns], list(map(int, self.sizes))
+        layout = {"encoding-type": CODED_LAYOUT, "shape": shape, "sizes": sizes}
+        matrix = group.create_group(self.name, attributes=layout)
+        for part in self.parts.values():
+            part.finish(matrix)
+
+
 class _Writer:
     """The matrix and the vectors of one store, kept in step."""
 
-    matrix: _DenseWriter | _SparseWriter
+    matrix: _DenseWriter | _SparseWriter | _CodedWriter
 
     def __init__(self, root: Path, chunk_bytes: int) -> None:
         self.root, self.chunk_bytes, self.rows = root, chunk_bytes, 0
@@ -206,7 +243,7 @@ class _Writer:
         if not self.rows:
             self._start(batch.X, vectors)
         self._check(batch.X.shape[0], vectors)
-        self.matrix.append(batch.X)
+        self.matrix.append(cast(Any, batch.X))
         for name, rows in vectors.items():
             self.vectors[name].append(rows)
         self.rows += batch.X.shape[0]
@@ -222,7 +259,9 @@ class _Writer:
         if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
             raise InputError(f"X must be a matrix of numbers, not {X.dtype} of shape {X.shape}.")
         small = self.chunk_bytes // VECTOR_CHUNKS_PER_CHUNK
-        if sparse.issparse(X):
+        if isinstance(X, CodedMatrix):
+            self.matrix = _CodedWriter(self.root / "X", X, self.chunk_bytes)
+        elif sparse.issparse(X):
             self.matrix = _SparseWriter(self.root / "X", X, small)
         else:
             self.matrix = _DenseWriter(self.root / "X", X, self.chunk_bytes)

@@ -1,6 +1,6 @@
 """What is applied to one tile after another, and so is prepared once: columns and vectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,7 +11,20 @@ from dprox.arrays import Array
 Prepared = TypeVar("Prepared")
 
 
-class Columns:
+class Operand:
+    @cached_property
+    def _prepared(self) -> dict[Any, Any]:
+        return {}
+
+    def prepared(self, prepare: Callable[..., Prepared], *arguments: Hashable) -> Prepared:
+        """`prepare(self, *arguments)`, computed for the first tile and kept for the others."""
+        if (key := (prepare, *arguments)) not in self._prepared:
+            self._prepared[key] = prepare(self, *arguments)
+        prepared: Prepared = self._prepared[key]
+        return prepared
+
+
+class Columns(Operand):
     """Some columns, or with None all, of tiles that are `width` wide."""
 
     def __init__(self, indices: Array | None, width: int) -> None:
@@ -27,6 +40,10 @@ class Columns:
         return np.arange(self.width) if self._indices is None else self._indices
 
     @cached_property
+    def ordered(self) -> bool:
+        return bool((np.diff(self.indices) > 0).all())
+
+    @cached_property
     def positions(self) -> Array:
         """For each column of the tile, its place among these, or -1."""
         positions = np.full(self.width, -1, dtype=np.int32)
@@ -39,7 +56,7 @@ class Columns:
         return np.packbits(self.positions >= 0, bitorder="little")
 
 
-class Vectors:
+class Vectors(Operand):
     """Vectors with an entry for each of these columns (by default all), and zeros elsewhere.
 
     With `single`, a tile may take the sums within a strip of columns in float32.
@@ -50,7 +67,6 @@ class Vectors:
         self.columns = Columns(None, values.shape[1]) if columns is None else columns
         self.real = np.float32 if single else np.float64
         self.nonzero = np.flatnonzero(self.values.any(axis=1))
-        self._prepared: dict[Callable[..., Any], Any] = {}
 
     def __len__(self) -> int:
         return len(self.values)
@@ -63,10 +79,3 @@ class Vectors:
         padded = np.zeros((len(self), self.columns.width))
         padded[:, self.columns.indices] = self.values
         return padded
-
-    def prepared(self, prepare: Callable[["Vectors"], Prepared]) -> Prepared:
-        """`prepare(self)`, which is computed for the first tile and kept for the others."""
-        if prepare not in self._prepared:
-            self._prepared[prepare] = prepare(self)
-        prepared: Prepared = self._prepared[prepare]
-        return prepared

@@ -8,20 +8,19 @@ from scipy.sparse import csr_array, vstack
 
 from dprox.arrays import Array
 from dprox.tiles import sparse_kernels as kernels
-from dprox.tiles.base import Allocate, Tile, each_sum, head_rows
+from dprox.tiles.base import Allocate, head_rows
 from dprox.tiles.dense import DenseTile, first_non_finite, row_medians
-from dprox.tiles.intrinsics import LANES, aligned_zeros
+from dprox.tiles.lanes import LaneTile
 from dprox.tiles.operands import Columns, Vectors
 from dprox.tiles.sparse_kernels import SparseArrays
 
 INT32_MAX = np.iinfo(np.int32).max
-_CACHED_COLUMNS = 2**16  # a vector this long is read at random faster than a tile is gathered
 
 
-class SparseTile(Tile):
+class SparseTile(LaneTile):
     """A CSR array without duplicate entries. The indices within a line need not be sorted."""
 
-    sparse = True
+    kernels = kernels
 
     def __init__(self, matrix: csr_array) -> None:
         self.matrix = matrix
@@ -77,29 +76,6 @@ class SparseTile(Tile):
     def columns(self, chosen: Columns) -> "SparseTile":
         return self._gather(chosen).copy()  # the copy has no spare room
 
-    def _multiply(self, vectors: Vectors, out: Array) -> None:
-        columns, in_lanes = vectors.columns, _in_lanes(*vectors.values.shape)
-        if in_lanes:
-            kernels.multiply(self._gather(columns).arrays, vectors.prepared(_interleaved), out)
-            return
-        short = columns.width <= _CACHED_COLUMNS
-        tile, values = (self, vectors.padded) if short else (self._gather(columns), vectors.values)
-        for k in vectors.nonzero:
-            kernels.multiply_vector(tile.arrays, values[k], out[k])
-
-    def rmatmul(self, factors: Array, out: Array, single: bool = False) -> None:
-        if out.ndim == 3:
-            kernels.add_transposed(self.arrays, factors, out)
-            return
-        for vector, sums in zip(factors, out, strict=True):
-            kernels.add_transposed_vector(self.arrays, vector, sums)
-
-    @classmethod
-    def zero_sums(cls, n_vectors: int, length: int, single: bool = False) -> Array:
-        if _in_lanes(n_vectors, length):
-            return _zero_lanes(n_vectors, length)
-        return super().zero_sums(n_vectors, length)
-
     def line_moments(self, weight: Array, part: Array, n_parts: int) -> Array:
         out = np.zeros((1 + 3 * n_parts, self.shape[0]))
         full = np.flatnonzero(np.diff(self.matrix.indptr) == len(weight))
@@ -108,10 +84,6 @@ class SparseTile(Tile):
             out[0, full] = SparseTile(head).rough_centre()
         kernels.line_moments(self.arrays, weight, part, out[0], out[1:].reshape(3, n_parts, -1))
         return out
-
-    @classmethod
-    def zero_moments(cls, n_parts: int, length: int) -> Array:
-        return np.zeros((n_parts, length, 3)).transpose(2, 0, 1)  # a column's sums lie together
 
     def add_moments(self, weight: Array, part: Array, shift: Vectors, out: Array) -> None:
         shifted = self._less(shift.values[0]) if len(shift.nonzero) else self
@@ -129,14 +101,6 @@ class SparseTile(Tile):
         stored, known = self._gather(columns)._less(shift).arrays, out.shape[2] - out.shape[1]
         for (rows, weight), sums in zip(groups, out, strict=True):
             kernels.add_half_gram(stored, rows, weight, lead, known, sums)
-
-    @classmethod
-    def complete_gram(cls, total: Array) -> Array:
-        """The kernel has left each pair on one side of the diagonal or the other."""
-        for square in total[:, :, total.shape[2] - total.shape[1] :]:
-            square += square.T
-            square[np.diag_indices(len(square))] /= 2
-        return total
 
     def rough_centre(self) -> Array:
         """A shift fills a sparse column in, so only a column that is far from zero gets one."""
@@ -159,7 +123,6 @@ class SparseTile(Tile):
         return line, int(indices[entry]), data[entry]
 
     def _gather(self, columns: Columns) -> "SparseTile":
-        """These columns, in arrays that are as large as this tile's."""
         if columns.whole:
             return self
         data, indices, indptr = kernels.gather(self.arrays, columns.bits, columns.positions)
@@ -191,20 +154,3 @@ def line_range(lines: csr_array, start: int, stop: int) -> csr_array:
     indptr = lines.indptr[start : stop + 1]
     entries = slice(indptr[0], indptr[-1])
     return csr_tile(lines.data[entries], lines.indices[entries], indptr - indptr[0], lines.shape[1])
-
-
-def _in_lanes(n_vectors: int, width: int) -> bool:
-    """Whether a sparse tile takes the vectors side by side. Long spare lanes take memory."""
-    return n_vectors > (1 if width <= _CACHED_COLUMNS else 6)
-
-
-def _zero_lanes(n_vectors: int, width: int) -> Array:
-    """Groups x columns x lanes, with each column's lanes in one line of cache."""
-    return aligned_zeros((-(-n_vectors // LANES), width, LANES))
-
-
-def _interleaved(vectors: Vectors) -> Array:
-    groups = _zero_lanes(*vectors.values.shape)
-    for vector, lane in zip(vectors.values, each_sum(groups), strict=False):
-        lane[:] = vector
-    return groups

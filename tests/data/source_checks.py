@@ -8,6 +8,7 @@ import numpy as np
 import zarr
 from bed_reader import to_bed
 
+from dprox.tiles.coded import CodedTile
 from dprox.tiles.packed import PackedTile
 
 TILE_TYPES = [np.dtype(name) for name in ("float32", "float64", "int8", "uint8", "int16")]
@@ -17,8 +18,8 @@ def dense(source, tile):
     """A copy of the tile, once it has the form that the kernels rely on."""
     assert tile.dtype in TILE_TYPES
     assert np.can_cast(tile.dtype, source.dtype)
-    if source.tile_type is PackedTile:
-        assert type(tile) is PackedTile
+    if source.tile_type in (PackedTile, CodedTile):
+        assert type(tile) is source.tile_type
         return tile.dense().values
     if not source.sparse:
         assert type(tile) is np.ndarray

@@ -14,6 +14,7 @@ from dprox.data.slabs import SlabSource
 from dprox.data.source import Source
 from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.zarr.chunks import LocalChunks
+from dprox.data.zarr.coded import CodedZarrSource, is_coded_group
 from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.sparse import SparseZarrSource, is_sparse_group
 from dprox.data.zarr.stored import StoredArray
@@ -23,11 +24,13 @@ _LONG_LINE_BYTES = 2 << 10  # a file with shorter lines is too slow to read a ti
 
 
 def open_zarr_matrix(node: Any, complete: bool = False) -> Source:
-    """A dense array or a sparse group. If it is `complete`, an absent chunk is damage."""
+    """An array, or a sparse or coded group. If it is `complete`, an absent chunk is damage."""
     if isinstance(node, zarr.Array):
         return open_zarr(node, complete)
     if is_sparse_group(node):
         return sparse_by_rows_if_tall(SparseZarrSource(node, complete))
+    if is_coded_group(node):
+        return CodedZarrSource(node, complete)
     raise InputError(
         f"{node_name(node)} is a Zarr group, but not a dprox, AnnData or VCF store. "
         f"Name one of its arrays: {sorted(node.keys())}"

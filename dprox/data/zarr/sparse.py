@@ -11,7 +11,7 @@ from dprox.arrays import Array
 from dprox.data.layout import digest, spans
 from dprox.data.sparse import CompressedSource, check_indices, entry_lines, has_duplicates
 from dprox.data.zarr.nodes import node_name
-from dprox.data.zarr.stored import StoredArray
+from dprox.data.zarr.stored import StoredArray, describe_together
 from dprox.errors import InputError
 from dprox.tiles.sparse import csr_tile
 
@@ -75,10 +75,7 @@ class SparseZarrSource(CompressedSource):
             self._indices.prefetch(entries)
 
     def describe(self) -> dict[str, Any]:
-        parts = [member.describe() for member in self._members]
-        counts = ("stored_bytes", "chunk_files", "absent_chunks")
-        totals = {name: sum(part[name] for part in parts) for name in counts}
-        return {**parts[0], "location": self._name, **totals, **super().describe()}
+        return {**describe_together(self._members, self._name), **super().describe()}
 
     def fingerprint(self) -> str:
         marks = [member.fingerprint() for member in self._members]

@@ -128,6 +128,14 @@ class StoredArray:
                 raise damaged(f"{self.name}/{key}", error) from error
 
 
+def describe_together(members: list[StoredArray], location: str) -> dict[str, Any]:
+    """The first array's description, with the files of them all."""
+    parts = [member.describe() for member in members]
+    counts = ("stored_bytes", "chunk_files", "absent_chunks")
+    totals = {name: sum(part[name] for part in parts) for name in counts}
+    return {**parts[0], "location": location, **totals}
+
+
 class _CheckedStore(WrapperStore[Any]):
     """Refuses an empty file, which the library would take for a shard of fill values."""
 
