@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
 from math import isfinite
@@ -10,6 +11,13 @@ from typing import Any
 from dprox.atomic import check_output
 from dprox.cli.progress import clear, printable
 from dprox.errors import InputError
+
+_FORMULA = re.compile(r"(?![-+]?\d+(\.\d*)?$)\s*[-+=@]")
+
+
+def inert(label: Any) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    return f"'{label}" if _FORMULA.match(str(label)) else str(label)
 
 
 def check_out(arguments: Namespace, inputs: Iterable[str | os.PathLike[str]]) -> None:

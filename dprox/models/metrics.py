@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,11 @@ from dprox.losses import Logistic, Multinomial
 from dprox.losses.base import Loss
 from dprox.models.outputs import chosen_class, class_probabilities, has_link
 
+if TYPE_CHECKING:
+    from dprox.fit.request import Fit
+    from dprox.models.folds import Batch
+    from dprox.models.runs import Run
+
 
 class Metric(NamedTuple):
     """`scale` times the mean of `function(target, margin)`, or of the fitted loss without one."""
@@ -19,6 +24,14 @@ class Metric(NamedTuple):
     name: str
     function: Callable[[Array, Array], Array] | None = None
     scale: float = 1.0
+
+    def errors(self, run: "Run", fit: "Fit", batch: "Batch") -> Array:
+        """The fit's validation errors, as alphas x splits."""
+        sums = fit.part_losses
+        if self.function is not None:
+            sums = run.score(fit, self.function, batch.folds)
+        totals = np.where(batch.validation[:, None, :] > 0, sums[1:], 0).sum(axis=2)
+        return self.scale * totals.T / (batch.validation @ fit.part_weights)
 
 
 def choose_metric(scoring: Any, loss: Loss, n_tasks: int) -> Metric:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from math import inf
 from os import PathLike
@@ -58,15 +59,17 @@ class Options:
             on_progress=_listener(self.verbose),
         )
 
+    def _progress(self, settings: Settings) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def _build_penalty(self, penalty: Any, l1_ratio: Any) -> Penalty:
         """The penalty at unit strength. The elastic net's options apply unless it is an object."""
         resolved = penalties.resolve("l1" if penalty is None else penalty)
         positive = flag("positive", self.positive)
         if resolved is not penalty and isinstance(resolved, penalties.ElasticNet):
             ratio = resolved.l1_ratio if l1_ratio is None else l1_ratio
-            bounds: Any = {} if self.bounds is None else {"bounds": self.bounds}
             factors = self.penalty_factor
-            return penalties.ElasticNet(resolved.strength, ratio, factors, positive, **bounds)
+            return penalties.ElasticNet(resolved.strength, ratio, factors, positive, self.bounds)
         if positive or any(v is not None for v in (l1_ratio, self.penalty_factor, self.bounds)):
             raise InputError(
                 "l1_ratio, positive, bounds and penalty_factor describe the elastic net; "

@@ -1,6 +1,7 @@
 """What a fit reports: its outcome, a path of solutions, a validation curve."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -31,14 +32,20 @@ class Result:
     history: list[Record] = field(repr=False)
     route: Route | None = None  # None in a file of release 0.1
     doubtful_columns: list[str] = field(default_factory=list, repr=False)
+    failed_alpha: float | None = field(default=None, repr=False)  # the first that did not converge
+    failed_fold: int | None = field(default=None, repr=False)  # from 1; 0 is the fit on all rows
 
     @property
     def message(self) -> str:
-        """The likely cause of the status, with any columns that it lies in, and the remedy."""
+        """The likely cause of the status, its remedy, and its alpha, fold and columns."""
+        place = ""
+        if self.failed_alpha is not None:
+            rows = f"in fold {self.failed_fold}" if self.failed_fold else "on all rows"
+            place = f" It first happened at alpha {self.failed_alpha:.6g}, {rows}."
         names = self.doubtful_columns
         more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
         blame = f" Look at columns {', '.join(names[:_NAMED])}{more}." if names else ""
-        return self.status.message + blame
+        return self.status.message + place + blame
 
     @property
     def converged(self) -> bool:
@@ -60,6 +67,19 @@ class Path:
     result: Result
     feature_names: Array | None = None
     classes: Array | None = None
+    objectives: Array | None = None  # None in a file of release 0.1, as are the deviations
+    deviations: Array | None = None  # the standard deviations of the `selected` columns; else NaN
+
+    def __post_init__(self) -> None:
+        if self.deviations is not None:  # those of millions of unused columns would swell a file
+            kept = np.full(len(self.deviations), np.nan)
+            kept[self.selected] = self.deviations[self.selected]
+            object.__setattr__(self, "deviations", kept)
+
+    @cached_property
+    def selected(self) -> Array:
+        """The columns that have a coefficient at any alpha."""
+        return np.flatnonzero(np.bincount(self.coefs.indices // self.intercepts[0].size))
 
     @property
     def n_passes(self) -> int:

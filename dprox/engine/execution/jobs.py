@@ -72,6 +72,9 @@ class Executor(Protocol):
     def run(self, job: Job[Total], blocks: Sequence[int] | None = None) -> Total:
         """Reduce the job over these blocks (by default all), merging totals in block order."""
 
+    def lines_under_way(self) -> int:
+        """About how many lines the running job has read. Any thread may ask; it never waits."""
+
     def drop(self, name: str) -> None:
         """Forget what `Block.put` kept under this name."""
 

@@ -36,6 +36,7 @@ class ThreadExecutor:
         self.threads = threads
         self.cache_blocks = False
         self.dataset = dataset
+        self._readers: list[Reader] = []  # of the running job
         source = dataset.matrix
         ahead = 2 * threads * _largest_block(source) if source.remote else 0
         reads_ahead = 0 < ahead <= memory // 2
@@ -56,11 +57,15 @@ class ThreadExecutor:
         if self._pool is not None and len(order) > 1:
             runs = split_evenly(source, order, self.threads)
             return self._run_together(self._pool, job, runs, stopped)
-        reader = self._reader(stopped)
+        self._readers = [reader := self._reader(stopped)]
         try:
             return _add_blocks(job, reader, order)
         finally:
+            self._readers = []
             self.usage.add(reader.usage)
+
+    def lines_under_way(self) -> int:
+        return sum(reader.usage.lines_read for reader in self._readers)
 
     def drop(self, name: str) -> None:
         self.cache.drop(name)
@@ -84,6 +89,7 @@ class ThreadExecutor:
     ) -> Total:
         abandoned = threading.Event()
         readers = [self._reader(lambda: abandoned.is_set() or stopped()) for _ in runs]
+        self._readers = readers
         with single_threaded_blas():
             try:
                 futures = [
@@ -93,6 +99,7 @@ class ThreadExecutor:
                 _raise_earliest_error(futures)
             finally:
                 abandoned.set()
+                self._readers = []
                 for reader in readers:
                     self.usage.add(reader.usage)
         return reduce(job.merge, [future.result() for future in futures])

@@ -13,6 +13,7 @@ from distributed import Client, Future
 from dprox.data.source import Dataset
 from dprox.engine.execution.block_store import Lost
 from dprox.engine.execution.cluster.connection import DISRUPTIONS, linger
+from dprox.engine.execution.cluster.meter import PassMeter
 from dprox.engine.execution.cluster.placement import Placement
 from dprox.engine.execution.cluster.pool import Member, WorkerPool
 from dprox.engine.execution.cluster.supply import Supply
@@ -54,6 +55,7 @@ class ClusterExecutor:
         self.usage = Usage()
         self.cache_blocks = False
         self._client = client
+        self._meter: PassMeter | None = None
         self._supply = Supply(client, dataset)
         self._pool = WorkerPool(client, self._supply.setup(), memory, only)
         self._placement: Placement[Member] = Placement(dataset.matrix.bounds)
@@ -82,6 +84,9 @@ class ClusterExecutor:
             self._release_spent()
             raise
         return cast(Total, report.total)
+
+    def lines_under_way(self) -> int:
+        return meter.read() if (meter := self._meter) else 0
 
     def drop(self, name: str) -> None:
         for member in self._pool.members:
@@ -136,7 +141,12 @@ class ClusterExecutor:
             share.report = future
         self._release_spent()
         self._spent = list(set(futures[len(new) :]).difference(futures[: len(new)]))
-        return self._connection.gather(futures[len(new) :])
+        leases = {share.member.address: share.member.ticket.lease for share in shares}
+        self._meter = PassMeter(self._client, leases)
+        try:
+            return self._connection.gather(futures[len(new) :])
+        finally:
+            self._meter = None
 
     def _release_spent(self) -> None:
         """Left until the next submission, or Dask's batching would hold that back by 10 ms."""

@@ -83,6 +83,12 @@ def sweep(ticket: Ticket, job: bytes, blocks: Any, cache_blocks: bool) -> Report
         return Report(total, replace(executor.usage, tasks=1), [effort])
 
 
+def lines_swept(leases: list[str], dask_worker: Any) -> int:
+    """Of this worker's latest share. It runs beside the tasks, on the worker's event loop."""
+    fits = filter(None, map(host_of(dask_worker).fits.get, leases))
+    return sum(fit.executor.usage.lines_read + fit.executor.lines_under_way() for fit in fits)
+
+
 def merge(job: bytes, *reports: Report) -> Report:
     return merge_reports(pickle.loads(job), list(reports), tasks=1)
 
