@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from time import perf_counter
 
 from dprox.display import DISPLAY, Line
@@ -19,8 +20,8 @@ class Activity:
         self._solving: tuple[Progress, int] | None = None  # and its number of folds
         self._passes, self._bytes = 0.0, 0  # of the executors that are closed
         self._finished: set[float] = set()  # the alphas of this path, from earlier solves
-        self._planned = 0
-        self._best: float | None = None
+        self._loss_scale: float | None = None
+        self._best = inf
         self._record: Record | None = None
         self._began = perf_counter()
 
@@ -50,17 +51,17 @@ class Activity:
             yield
         finally:
             self._solving = None
-            self._finished = self._finished | {goal.alpha for goal in progress.closed}
+            self._finished = self._finished.union(_alphas(progress))
 
-    def start_path(self, n_alphas: int) -> None:
-        """The next solves are stages of one path, which is expected to have so many alphas."""
-        self._finished, self._planned = set(), n_alphas
+    def start_path(self, loss_scale: float | None) -> None:
+        """The next solves continue one path. Its error may be a known multiple of the loss."""
+        self._finished, self._loss_scale = set(), loss_scale
 
     def start_scoring(self) -> None:
         self._phase = "Scoring"
 
     def note_error(self, error: float) -> None:
-        self._best = error if self._best is None else min(self._best, error)
+        self._best = min(self._best, error)
 
     def note_record(self, record: Record) -> None:
         self._record = record
@@ -69,9 +70,7 @@ class Activity:
         if self._phase is None:
             return None
         place, share = self._place()
-        details = [place] if place else []
-        if self._best is not None:
-            details.append(f"best error {self._best:.4g}")
+        details = [text for text in (place, self._lowest()) if text]
         nbytes = 0
         if reading := self._reading:
             executor, lines = reading
@@ -85,8 +84,8 @@ class Activity:
     def _place(self) -> tuple[str, float | None]:
         """The alpha that was last worked on, and the share of the path that is certified."""
         progress, n_folds = self._solving or (Progress(), 1)
-        alphas, finished = [] if progress.alphas is None else progress.alphas, self._finished
-        total = max(self._planned, len(finished.union(alphas)))
+        alphas, finished = _alphas(progress), self._finished
+        total = len(finished.union(alphas))
         if total < 2:
             return "", None
         done = min(len(finished) + len(progress.closed) / n_folds, total)
@@ -94,6 +93,15 @@ class Activity:
             return f"alpha {int(done)} of {total}", done / total
         number = sum(alpha >= goal.alpha for alpha in finished.union(alphas))
         return f"alpha {number} of {total}", done / total
+
+    def _lowest(self) -> str:
+        """During a solve only the validation loss is known; other scores come after it."""
+        loss = solving[0].lowest_loss if (solving := self._solving) else inf
+        if self._loss_scale is not None:
+            self.note_error(self._loss_scale * loss)
+        if self._best < inf:
+            return f"best error {self._best:.4g}"
+        return f"best loss {loss:.4g}" if loss < inf else ""
 
     def _costs(self, nbytes: int) -> list[str]:
         costs = []
@@ -103,3 +111,7 @@ class Activity:
             costs.append(f"stationarity {record.stationarity:.1e}")
         speed = (self._bytes + nbytes) / (perf_counter() - self._began)
         return [*costs, f"{speed / 1e9:.2f} GB/s"]
+
+
+def _alphas(progress: Progress) -> list[float]:
+    return [] if progress.alphas is None else progress.alphas.tolist()

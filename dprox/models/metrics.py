@@ -25,6 +25,11 @@ class Metric(NamedTuple):
     function: Callable[[Array, Array], Array] | None = None
     scale: float = 1.0
 
+    @property
+    def loss_scale(self) -> float | None:
+        """The error over the mean loss, if it is a multiple of that."""
+        return self.scale if self.function is None else None
+
     def errors(self, run: "Run", fit: "Fit", batch: "Batch") -> Array:
         """The fit's validation errors, as alphas x splits."""
         sums = fit.part_losses
