@@ -210,11 +210,9 @@ class RowDesign(Design):
                 reduction = PreciseSums(loss, points, self.shares, centres)
             case requests.ColumnMoments():
                 reduction = statistics.MomentSums(self.shift, self.plan.n_parts, self._tile_type)
-            case requests.Hessian(loss, point, columns, stride):
-                chosen, single = (
-                    Columns(columns, self.shape[1]),
-                    self.plan.source.dtype != np.float64,
-                )
+            case requests.Hessian(loss, point, columns, stride, double):
+                chosen = Columns(columns, self.shape[1])
+                single = not double and self.plan.source.dtype != np.float64
                 along = chosen, self.shift[columns], stride
                 reduction = statistics.HessianSums(
                     loss, point, self.shares, *along, self._tile_type, single

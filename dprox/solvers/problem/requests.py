@@ -58,6 +58,7 @@ class Hessian(NamedTuple):
     point: Points
     columns: Array
     stride: int
+    double: bool = False  # products in float64, whatever the type of the data
 
 
 class KeepColumns(NamedTuple):
