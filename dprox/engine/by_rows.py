@@ -23,6 +23,7 @@ from dprox.engine.reductions.gradients import Margins
 from dprox.engine.reductions.precise import PreciseSums
 from dprox.engine.reductions.rows import RowReader
 from dprox.engine.reductions.sweep import Reduction, Sweep, Totals, View
+from dprox.engine.reductions.tallies import Tallies
 from dprox.engine.sampling import common_columns, sample_rows
 from dprox.errors import InputError
 from dprox.solvers.problem import requests
@@ -130,6 +131,9 @@ class RowDesign(Design):
             0
         ]
         return total
+
+    def tally(self, tallies: Tallies, points: Points) -> Array:
+        return tallies.finish(self._reduce([tallies])[0])
 
     def margins(self, points: Points) -> Array:
         """Points x width x rows. `NotFinite` is raised if any entry of X is not finite."""
