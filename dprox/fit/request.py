@@ -64,4 +64,6 @@ class Fit:
     history: list[Record]
     route: Route
     doubtful_columns: Array  # the likely cause of `Status.IMPRECISE`
-    signal_left: bool = False  # the last alpha still holds back a column that clearly matters
+    signal_at: float = (
+        np.inf
+    )  # a smaller alpha, if the last holds back a column that clearly matters

@@ -29,14 +29,16 @@ from dprox.fit.resuming import resumed
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
 from dprox.solvers.outcome import Record, Status
-from dprox.solvers.path.outlook import signal_left
+from dprox.solvers.path.outlook import signal_at
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.solution import Solution, on_data_scale
+from dprox.solvers.problem.ending import Ending
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.task import Task
 
 DEFAULT_TOL = 1e-6
 _ALL_ROWS = Folds()
+_NO_IDENTITY = ("max_iter", "ending")  # they change how far a fit goes, and no solution
 _BATCH_BYTES_PER_MARGIN = 64  # its pieces and their join then take a quarter of the memory
 
 
@@ -81,11 +83,12 @@ class Session(ExitStack):
         labels: Labels | None = None,
         folds: Folds = _ALL_ROWS,
         start: tuple[Array, Array] | None = None,
+        ending: Ending | None = None,
         looks_ahead: bool = False,
     ) -> Fit:
         """`start` holds coefficients (columns x width) and intercepts, on the data's scale.
 
-        `looks_ahead` asks for `Fit.signal_left`, which may take a pass.
+        `looks_ahead` asks for `Fit.signal_at`, which may take a pass.
         """
         settings, history = self._settings, list[Record]()
         method = solving.choose_method(settings.solver, loss)
@@ -93,7 +96,7 @@ class Session(ExitStack):
         tol = default_tol if settings.tol is None else settings.tol
         width = self._width(loss, labels)
         options = settings.fit_intercept, settings.standardize
-        task = Task(loss, penalty, width, *options, tol, settings.max_iter)
+        task = Task(loss, penalty, width, *options, tol, settings.max_iter, ending=ending)
         progress = Progress(report=partial(self._report, history))
         first = None if start is None else _single_point(*start)
         state = self._state_bytes(task, folds)
@@ -105,9 +108,9 @@ class Session(ExitStack):
             self._executor.cache_blocks = design.plan.caches_blocks(streaming=method is not None)
             solution = solving.solve(design, task, alphas, first, progress, method, settings.seed)
             _require_no_negative_loss(solution, loss)
-            more = looks_ahead and signal_left(design, solution)
+            more = signal_at(design, solution) if looks_ahead else np.inf
             fit = self._assemble(solution, design.targets.part_weights, history)
-            return replace(fit, signal_left=more)
+            return replace(fit, signal_at=more)
 
     def score(
         self,
@@ -202,7 +205,7 @@ class Session(ExitStack):
             "class weights": labels,
             "folds": (folds.training, settings.seed),
             "solver": settings.solver,
-        } | {name: value for name, value in vars(task).items() if name != "max_iter"}
+        } | {name: value for name, value in vars(task).items() if name not in _NO_IDENTITY}
         directory = Path(settings.checkpoint, f"fit-{number}" if number else "")
         return resumed(progress, directory, identity)
 

@@ -23,6 +23,7 @@ from dprox.models.warning import warn
 from dprox.penalties.base import Penalty
 from dprox.penalties.named import for_columns
 from dprox.solvers.outcome import Record, Status
+from dprox.solvers.problem.ending import Ending
 
 ALL_ROWS = Folds()
 Start = tuple[Array, Array]  # columns x width, and width
@@ -38,6 +39,7 @@ class Run(ExitStack):
         self.dataset, self.settings = dataset, settings
         self._given_loss, self._class_weight = loss, class_weight
         self._session: Session | None = None
+        self._parts: Vector | None = None
         self._n_sessions = 0
         self._status, self._n_iter = Status.CONVERGED, 0
         self._history: list[Record] = []
@@ -73,7 +75,9 @@ class Run(ExitStack):
 
     def assign_parts(self, parts: Vector) -> None:
         """From now on, folds refer to these parts of the rows."""
-        self._open(replace(self.dataset, vectors={**self.dataset.vectors, "part": parts}))
+        if parts is not self._parts:
+            self._open(replace(self.dataset, vectors={**self.dataset.vectors, "part": parts}))
+            self._parts = parts
 
     @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in the fit's status
     def fit(
@@ -82,15 +86,18 @@ class Run(ExitStack):
         alphas: Array | Grid,
         folds: Folds = ALL_ROWS,
         start: Start | None = None,
+        ending: Ending | None = None,
         looks_ahead: bool = False,
     ) -> Fit:
         penalty = for_columns(penalty, self.dataset.column_labels)
         penalty.validate(self.dataset.matrix.shape[1])
-        fit = self.session.fit(self.loss, penalty, alphas, self.labels, folds, start, looks_ahead)
+        ending = ending or Ending(max_features=self.settings.max_features)
+        given = self.labels, folds, start, ending if ending.applies else None, looks_ahead
+        fit = self.session.fit(self.loss, penalty, alphas, *given)
         self._n_iter += fit.n_iter
         if start is not None and fit.status in (Status.NON_FINITE, Status.STALLED):
             # A start from other data can overflow.
-            return self.fit(penalty, alphas, folds, None, looks_ahead)
+            return self.fit(penalty, alphas, folds, None, ending, looks_ahead)
         if self._status is Status.CONVERGED:
             self._status, self._doubtful = fit.status, fit.doubtful_columns.tolist()
         return fit

@@ -17,7 +17,7 @@ from dprox.models.metrics import choose_metric
 from dprox.models.options import alpha_grid, flag
 from dprox.models.runs import Run, Start
 from dprox.models.strata import Strata
-from dprox.models.validation import FIRST_EPS, Trial, cross_validate
+from dprox.models.validation import FIRST_EPS, Trial, Validation
 from dprox.penalties.base import Penalty
 
 
@@ -48,7 +48,7 @@ class CrossValidated(LinearModel):
     cv: Any = None
     scoring: str | None = None
     one_standard_error: bool = False
-    stop_early: bool = False
+    stop_early: bool | None = None
 
     def _solve(self, run: Run) -> None:
         sparsest = flag("one_standard_error", self.one_standard_error)
@@ -62,7 +62,7 @@ class CrossValidated(LinearModel):
         self.path_, self.curve_ = path, curve
         self.l1_ratio_ = getattr(penalties[winner], "l1_ratio", None)
         self._tabulate(trials)
-        if curve.still_falling and not self._extends:
+        if curve.still_falling and not self._extends and self.max_features is None:
             message = (
                 f"The validation error is still falling at the last alpha, {curve.alphas[-1]:.3g}. "
                 "Give smaller alphas, or a number of alphas with eps=None."
@@ -79,8 +79,9 @@ class CrossValidated(LinearModel):
         alphas = alpha_grid(self.alphas, FIRST_EPS if self.eps is None else self.eps)
         metric = choose_metric(self.scoring, run.loss, prod(run.task_shape))
         batches = plan_batches(self.cv, Strata(run.dataset, run.labels), run.settings.seed)
-        stop_early = flag("stop_early", self.stop_early)
-        return cross_validate(run, penalties, alphas, batches, metric, stop_early, self._extends)
+        stops = self._extends if self.stop_early is None else flag("stop_early", self.stop_early)
+        validation = Validation(run, list(batches), metric, stops, self._extends)
+        return [validation.trial(penalty, alphas) for penalty in penalties]
 
     @property
     def _extends(self) -> bool:

@@ -1,8 +1,7 @@
 """Cross-validation along a path. Fold 0 of every fit is on all rows, so nothing is refitted."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +14,10 @@ from dprox.models.metrics import Metric
 from dprox.models.results import Curve
 from dprox.models.runs import Run, Start, solution
 from dprox.penalties.base import Penalty
+from dprox.solvers.problem.ending import PATIENCE, WORTHWHILE, Ending, TooManyFeatures
 
 FIRST_EPS = 1e-3  # where an automatic grid ends, unless it is extended
 _LAST_EPS = 1e-30
-STAGES = (0.4, 0.6, 0.8, 1.0)  # shares of the path after which it may end
-# Each stage costs passes of its own. They pay only where the end of the path has thousands of
-# coefficients, and where those can overfit.
-STAGED_COLUMNS = 500
-STAGED_ROWS_PER_COLUMN = 50
 
 
 class Trial(NamedTuple):
@@ -32,94 +27,95 @@ class Trial(NamedTuple):
     curve: Curve
 
 
-def cross_validate(
-    run: Run,
-    penalties: Sequence[Penalty],
-    alphas: Array | Grid,
-    batches: Iterable[Batch],
-    metric: Metric,
-    stop_early: bool,
-    extends: bool,
-) -> list[Trial]:
-    """A trial per penalty. The first batch of splits settles the alphas for the others.
+class Validation(NamedTuple):
+    """Fits and scores every split along a path.
 
-    With `extends`, a path goes on beyond these alphas while that promises a lower error.
+    With `stops_early` the path may end before its last alpha, and with `extends` after it.
     """
-    trials: list[Trial] = []
-    for batch in batches:
-        if batch.parts is not None:
-            run.assign_parts(batch.parts)
-        judge = _Judge(run, batch, metric, looks_ahead=extends and not trials)
-        if trials:
-            trials = [judge.add_splits(*pair) for pair in zip(trials, penalties, strict=True)]
-        else:
-            attempt = judge.until_upturn if stop_early and _stages_pay(run, batch) else judge.trial
-            trials = [attempt(penalty, alphas) for penalty in penalties]
-            if extends:
-                trials = [judge.extended(*pair) for pair in zip(trials, penalties, strict=True)]
-    return trials
-
-
-def _stages_pay(run: Run, batch: Batch) -> bool:
-    n_rows, n_columns = run.dataset.matrix.shape
-    wide = n_columns > STAGED_COLUMNS and n_rows < STAGED_ROWS_PER_COLUMN * n_columns
-    return wide and len(batch.roles) > 1
-
-
-class _Judge(NamedTuple):
-    """Fits and scores the splits of one batch."""
 
     run: Run
-    batch: Batch
+    batches: Sequence[Batch]
     metric: Metric
-    looks_ahead: bool
+    stops_early: bool
+    extends: bool
 
-    def trial(self, penalty: Penalty, alphas: Array | Grid, start: Start | None = None) -> Trial:
-        fit = self.run.fit(penalty, alphas, self.batch.folds, start, self.looks_ahead)
-        curve = Curve(fit.alphas, self._errors(fit), self.metric.name)
+    def trial(self, penalty: Penalty, alphas: Array | Grid) -> Trial:
+        """A fit ends where the loss on the first batch's splits says so. It is taken up again
+        while the chosen score, over all splits, or a column's gradient promises more.
+        """
+        trial = self._stretch(penalty, alphas, None, np.inf)
+        while self.run.converged:
+            if not len(further := self._further(trial, alphas)):
+                break
+            not_above = min(trial.fit.signal_at, trial.fit.alphas[-1] / PATIENCE)
+            if (later := self._continued(penalty, further, trial, not_above)) is None:
+                break
+            trial = _joined(trial, later)
+        return trial
+
+    def _further(self, trial: Trial, grid: Array | Grid) -> Array:
+        """The alphas to try next, at the first ones' spacing."""
+        fitted, count = trial.fit.alphas, grid.count if isinstance(grid, Grid) else len(grid)
+        falling = _gained_lately(trial.curve) if len(fitted) < count else trial.curve.still_falling
+        if not (falling or np.isfinite(trial.fit.signal_at)) or count == 1:
+            return np.empty(0)
+        if not isinstance(grid, Grid):
+            return grid[len(fitted) :]
+        left = count - len(fitted)
+        if self.extends and fitted[-1] > _LAST_EPS * fitted[0]:
+            left = count if self.stops_early else min(max(-left, count // 3, 1), count)
+        return fitted[-1] * grid.eps ** (np.arange(1, left + 1) / (count - 1))
+
+    def _continued(
+        self, penalty: Penalty, alphas: Array, trial: Trial, not_above: float
+    ) -> Trial | None:
+        """None if the very next alpha has too many features."""
+        try:
+            return self._stretch(penalty, alphas, solution(trial.fit, -1), not_above)
+        except TooManyFeatures:
+            return None
+
+    def _stretch(
+        self, penalty: Penalty, alphas: Array | Grid, start: Start | None, not_above: float
+    ) -> Trial:
+        first, *others = self.batches
+        held_out = first.validation if self.stops_early else None
+        ending = Ending(held_out, self.run.settings.max_features, not_above)
+        fit = self._fit(first, penalty, alphas, start, ending)
+        errors = [self._errors(fit, first)]
+        for batch in others:
+            errors.append(self._errors(self._fit(batch, penalty, fit.alphas, start), batch))
+        curve = Curve(fit.alphas, np.hstack(errors), self.metric.name)
         return Trial(replace(fit, coefs=fit.coefs[:1]), curve)
 
-    def add_splits(self, trial: Trial, penalty: Penalty) -> Trial:
-        errors = np.hstack([trial.curve.errors, self.trial(penalty, trial.fit.alphas).curve.errors])
-        return Trial(trial.fit, replace(trial.curve, errors=errors))
+    def _fit(
+        self,
+        batch: Batch,
+        penalty: Penalty,
+        alphas: Array | Grid,
+        start: Start | None,
+        ending: Ending | None = None,
+    ) -> Fit:
+        if batch.parts is not None:
+            self.run.assign_parts(batch.parts)
+        looks_ahead = ending is not None and (self.extends or self.stops_early)
+        return self.run.fit(penalty, alphas, batch.folds, start, ending or Ending(), looks_ahead)
 
-    def until_upturn(self, penalty: Penalty, alphas: Array | Grid) -> Trial:
-        count = alphas.count if isinstance(alphas, Grid) else len(alphas)
-        ends = np.unique(np.ceil(count * np.array(STAGES)).astype(int))
-        trial = self.trial(penalty, _head(alphas, ends[0]))
-        if isinstance(alphas, Grid):
-            alphas = trial.fit.alphas[0] * np.geomspace(1, alphas.eps, count)
-        for first, last in pairwise(ends):
-            if trial.curve.turned_up:
-                break
-            trial = _joined(trial, self.trial(penalty, alphas[first:last], solution(trial.fit, -1)))
-        return trial
-
-    def extended(self, trial: Trial, penalty: Penalty) -> Trial:
-        """Each further stage has the first one's spacing, and is twice as long as the last."""
-        first, count = trial.fit.alphas, max(len(trial.fit.alphas) // 3, 1)
-        ratio = first[1] / first[0] if len(first) > 1 else 1.0
-        while trial.curve.still_falling or trial.fit.signal_left:
-            last = trial.fit.alphas[-1]
-            if ratio == 1 or last < _LAST_EPS * first[0] or not self.run.converged:
-                break
-            alphas, count = last * ratio ** np.arange(1, count + 1), min(2 * count, len(first))
-            trial = _joined(trial, self.trial(penalty, alphas, solution(trial.fit, -1)))
-        return trial
-
-    def _errors(self, fit: Fit) -> Array:
+    def _errors(self, fit: Fit, batch: Batch) -> Array:
         sums = fit.part_losses
         if self.metric.function is not None:
-            sums = self.run.score(fit, self.metric.function, self.batch.folds)
-        validation = self.batch.validation
+            sums = self.run.score(fit, self.metric.function, batch.folds)
+        validation = batch.validation
         totals = np.where(validation[:, None, :] > 0, sums[1:], 0).sum(axis=2)
         return self.metric.scale * totals.T / (validation @ fit.part_weights)
 
 
-def _head(alphas: Array | Grid, count: int) -> Array | Grid:
-    if isinstance(alphas, Grid):
-        return Grid(int(count), alphas.eps ** ((count - 1) / max(alphas.count - 1, 1)))
-    return alphas[:count]
+def _gained_lately(curve: Curve) -> bool:
+    """Whether the best alpha is among the last few, and clearly better than twice that alpha."""
+    alphas, lowest = curve.alphas, curve.mean[curve.best]
+    before = curve.mean[alphas >= 1.999 * alphas[-1]].min(initial=np.inf)
+    recent = alphas[curve.best] < PATIENCE * alphas[-1]
+    return bool(recent and before - lowest > WORTHWHILE * abs(lowest))
 
 
 def _joined(early: Trial, late: Trial) -> Trial:

@@ -1,5 +1,6 @@
 """From a design to certified solutions, by working sets."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 
@@ -15,9 +16,16 @@ from dprox.solvers.path.loop import solve_from_scores, solve_path, subproblem
 from dprox.solvers.path.null_model import fit_null_model
 from dprox.solvers.path.pilot import Forecast
 from dprox.solvers.path.progress import Progress
-from dprox.solvers.path.route import ALL_COLUMNS, Solver, choose_route, largest_precise_set
+from dprox.solvers.path.route import (
+    ALL_COLUMNS,
+    Solver,
+    choose_route,
+    largest_precise_set,
+    stage_stride,
+)
 from dprox.solvers.path.select import Selector
 from dprox.solvers.path.solution import Solution, goals_and_starts, solution
+from dprox.solvers.path.stages import stages
 from dprox.solvers.path.state import PathState, evenly_spaced
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Goal
@@ -41,33 +49,55 @@ def by_working_sets(
     n_goals = n_folds * (alphas.count if isinstance(alphas, Grid) else len(alphas))
     guesser = Guesser(Selector(design, route, task, n_goals), task, null_model, alphas)
     first, scores, start, cache, forecast = guesser.guess(start, progress)
-    problem, goals, starts = goals_and_starts(first, start, progress)
+    problem, _, starts = goals_and_starts(first, start, progress)
     del first  # its gradients take memory
     if null_model.unbounded and has_coordinate_form(task):  # no gap will end these Newton steps
         problem = replace(problem, max_iter=min(problem.max_iter, _UNBOUNDED_STEPS))
     ordinary = replace(problem, escalates=has_coordinate_form(task) and not null_model.unbounded)
-    state = PathState(design, ordinary, goals, starts, scores, progress)
-    selector = Selector(design, route, ordinary, len(goals))
+    state = PathState(design, ordinary, [], starts, scores, progress)
+    selector = Selector(design, route, ordinary, n_goals)
+    stride = stage_stride(design.limits, route, cache and cache.solver)
     try:
         if ordinary.escalates and null_model.status is Status.IMPRECISE:
             raise Imprecise
-        if cache is None:
-            solve_from_scores(design, route, state)
+        staged = stages(design, task.ending, progress, stride)
+        _solve_stages(selector, state, staged, progress, cache, forecast)
+        _doubt_unpenalised_fits(selector, state, progress)
+    except Imprecise:
+        problem = replace(problem, precise=True)
+        for goals in stages(design, task.ending, progress, max(stride, tuning.STAGE_FROM_DISK)):
+            design.drop_views()
+            _solve_precisely(design, problem, goals, scores, progress)
+    examined = ordinary.escalates and _can_be_precise(selector, problem)
+    return solution(design, task, problem, null_model, progress, route, examined)
+
+
+def _solve_stages(
+    selector: Selector,
+    state: PathState,
+    staged: Iterable[list[Goal]],
+    progress: Progress,
+    cache: Cache | None,
+    forecast: Forecast | None,
+) -> None:
+    """The first stage starts from the guess, and each later one from the cache of the last."""
+    assert progress.alphas is not None
+    scored_at, guessed = progress.alphas[-1], cache is not None
+    for goals in staged:
+        state.begin(goals, scored_at)
+        scored_at, selector = goals[-1].alpha, replace(selector, n_goals=len(goals))
+        if cache is None or not guessed:
+            cache = solve_from_scores(selector.design, selector.route, state, cache)
         elif forecast is None:
-            solve_path(selector, state, cache, not count_outside(scores, 1, cache.columns))
+            trusted = not count_outside(state.scores, 1, cache.columns)
+            cache = solve_path(selector, state, cache, trusted)
         else:
             with closing(forecast):
                 cache = _anticipate(selector, state, cache, forecast)
-            del forecast
-            solve_path(selector, state, cache, trusted=cache.solver is not Solver.DESCENT)
-        _doubt_unpenalised_fits(selector, state, progress)
-    except Imprecise:
-        design.drop_views()
-        open_goals = [goal for goal in goals if goal not in progress.closed]
-        problem = replace(problem, precise=True)
-        _solve_precisely(design, problem, open_goals, scores, progress)
-    examined = ordinary.escalates and _can_be_precise(selector, problem)
-    return solution(design, task, problem, null_model, progress, route, examined)
+            cache = solve_path(selector, state, cache, trusted=cache.solver is not Solver.DESCENT)
+        guessed = False
+    if cache:
+        cache.close()
 
 
 def _anticipate(selector: Selector, state: PathState, cache: Cache, forecast: Forecast) -> Cache:
@@ -125,4 +155,4 @@ def _solve_precisely(
         columns = grow(stiff, scores, 1, limits.first_set, limits.first_set, problem.penalty)
     selector = Selector(design, route, problem, len(goals))
     state = PathState(design, problem, goals, progress.reopened, scores, progress)
-    solve_path(selector, state, selector.fill(columns).run(design), trusted=False)
+    solve_path(selector, state, selector.fill(columns).run(design), trusted=False).close()

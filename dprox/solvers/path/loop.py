@@ -23,8 +23,8 @@ from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.scores import count_outside
 
 
-def solve_path(selector: Selector, state: PathState, cache: Cache, trusted: bool) -> None:
-    """Close every goal. A `trusted` cache is likely to hold all the columns that are needed.
+def solve_path(selector: Selector, state: PathState, cache: Cache, trusted: bool) -> Cache:
+    """Close every open goal. A `trusted` cache is likely to hold all the columns that are needed.
 
     Until it does, a few goals are solved roughly, as scouts for the rest.
     """
@@ -40,18 +40,26 @@ def solve_path(selector: Selector, state: PathState, cache: Cache, trusted: bool
         trusted = state.has_settled(missing, cache) and not count_outside(scores, 1, cache.columns)
     else:
         state.solve_on_all(cache)
-    cache.close()
+    return cache
 
 
-def solve_from_scores(design: Design, route: Route, state: PathState, eager: bool = True) -> None:
-    """Fill a first cache by the state's scores, and go on from there.
+def solve_from_scores(
+    design: Design, route: Route, state: PathState, cache: Cache | None = None, eager: bool = True
+) -> Cache:
+    """Fill or extend a cache by the state's scores, and go on from there.
 
     Unless it is `eager`, scouts go first even if no column is known to be missing.
     """
+    cache = cache or Cache(NO_COLUMNS)
     for fold, own in state.by_fold() if route.folds_apart else [(None, state)]:
+        if fold is not None:
+            cache.close()
+            cache = Cache(NO_COLUMNS)
         selector = Selector(design, route, own.problem, len(own.open), fold)
-        cache = selector.refill(Cache(NO_COLUMNS), own.support(), own.scores)
-        solve_path(selector, own, cache, eager and not count_outside(own.scores, 1, cache.columns))
+        cache = selector.refill(cache, own.support(), own.scores)
+        trusted = eager and not count_outside(own.scores, 1, cache.columns)
+        cache = solve_path(selector, own, cache, trusted)
+    return cache
 
 
 def subproblem(cache: Cache, scores: Array) -> Solve:
@@ -64,7 +72,7 @@ def subproblem(cache: Cache, scores: Array) -> Solve:
         assert design is not None
         state = PathState(design, problem, goals, starts, scores[cache.columns])
         route = choose_route(design.shape, design.limits, problem, len(problem.folds), True)
-        solve_from_scores(design, route, state, eager=bool(starts) and not cache.subproblem)
+        solve_from_scores(design, route, state, eager=bool(starts) and not cache.subproblem).close()
         return state.estimates
 
     return solve

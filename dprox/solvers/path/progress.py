@@ -22,7 +22,8 @@ class Progress:
     claimed: dict[Goal, Estimate] = field(default_factory=dict)  # closed by an earlier process
     reopened: dict[Goal, Estimate] = field(default_factory=dict)  # closed, and then doubted
     scores: Array | None = None
-    alphas: Array | None = None
+    grid: Array | None = None
+    alphas: Array | None = None  # the grid, or its head once the path has ended early
     inertia: dict[Goal, Array] = field(default_factory=dict)  # a method's state besides its point
 
     def note(self, goal: Goal, estimate: Estimate) -> None:
@@ -51,10 +52,10 @@ class Progress:
             e.status is Status.CONVERGED if goal in self.closed else e is self.claimed.get(goal)
             for goal, e in entries.items()
         ]
-        if not entries or self.alphas is None:
+        if not entries or self.grid is None:
             return {}
         return {
-            "alphas": self.alphas,
+            "alphas": self.grid,
             "ranking": np.empty(0) if self.scores is None else self.scores.astype(np.float32),
             "goals": np.array(list(entries), dtype=np.float64),
             "sizes": np.array([len(e.columns) for e in entries.values()]),
@@ -68,7 +69,7 @@ class Progress:
 
     def restore(self, saved: dict[str, Array]) -> None:
         """Nothing saved counts as proof, since the data may have changed."""
-        self.alphas = saved["alphas"]
+        self.grid = saved["alphas"]
         self.scores = saved["ranking"].astype(np.float64) if len(saved["ranking"]) else None
         moving = zip(saved["inertia_goals"].tolist(), saved["inertia"], strict=True)
         self.inertia.update({Goal(int(fold), alpha): state for (fold, alpha), state in moving})
@@ -82,12 +83,13 @@ class Progress:
 
     def keep_if_on(self, alphas: Array) -> None:
         """Saved alphas hold to the last digit. If the data now gives others, start afresh."""
-        if self.alphas is None or not np.allclose(self.alphas, alphas, rtol=1e-6, atol=0):
-            self.alphas, self.latest, self.claimed, self.inertia = alphas, {}, {}, {}
+        if self.grid is None or not np.allclose(self.grid, alphas, rtol=1e-6, atol=0):
+            self.grid, self.latest, self.claimed, self.inertia = alphas, {}, {}, {}
+        self.alphas = self.grid
 
     def _seed_next_goals(self) -> None:
         """A path that was saved between two goals goes on from the last solution, not from zero."""
-        alphas = [] if self.alphas is None else self.alphas.tolist()
+        alphas = [] if self.grid is None else self.grid.tolist()
         following = dict(pairwise(alphas))
         for goal, solved in self.claimed.items():
             after = Goal(goal.fold, following.get(goal.alpha, goal.alpha))

@@ -108,6 +108,18 @@ def choose_solver(
     return Solver.GRAM_BY_FOLDS if size <= limits.gram_columns() else Solver.NEWTON
 
 
+def stage_stride(limits: Limits, route: Route, solver: Solver | None) -> float:
+    """How far alpha falls before the validation error is looked at again."""
+    whole = route.name == ALL_COLUMNS
+    if whole and (
+        solver is Solver.GRAM or (solver is not Solver.DESCENT and not limits.cheap_passes)
+    ):
+        return np.inf  # the tail takes no more passes, and little work
+    if whole or limits.small_steps:
+        return tuning.SHORT_STAGE
+    return tuning.STAGE_IN_MEMORY if limits.cheap_passes else tuning.STAGE_FROM_DISK
+
+
 def largest_precise_set(limits: Limits) -> int:
     """In coefficients. A small budget gives way here, since no other solver could prove the fit."""
     return max(limits.gram_columns(), 1024)

@@ -27,7 +27,8 @@ class Selector:
         """A cache with the columns that the scores call for, which may take a pass."""
         missing = count_outside(scores, 1, cache.columns)
         filled = bool(cache.subproblem or cache.candidates)
-        if filled and not (missing or self.design.limits.small_steps):
+        whole = len(cache.columns) == len(scores)
+        if filled and (whole or not (missing or self.design.limits.small_steps)):
             return cache
         if self.route.name == CANDIDATES:
             return self._candidates(support, scores, cache).run(self.design)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array
+from dprox.solvers.inner.continuation import nearest_start
 from dprox.solvers.inner.subproblem import solve_on
 from dprox.solvers.outcome import Certificate, Record, Status
 from dprox.solvers.path import tuning
@@ -43,14 +44,27 @@ class PathState:
         self._share = 0.5  # of the tolerance, to which working sets are solved
         self._solved_on: Cache | None = None  # if the open goals are solved, but not yet checked
 
+    def begin(self, goals: Sequence[Goal], scored_at: float) -> None:
+        """Open a stage's goals, each fold's first from its last solution. The scores were taken
+        at another alpha.
+        """
+        self.open, self._solved_on, self._checked = list(goals), None, {}
+        if alpha := min(goal.alpha for goal in goals):
+            self.scores = self.scores * (scored_at / alpha)
+        for first, *_ in by_fold(goals).values():
+            if start := nearest_start(first, self.estimates):
+                self.estimates[first] = start._replace(status=None)
+
     def by_fold(self) -> Iterator[tuple[int, "PathState"]]:
         """A state for each fold in turn, which counts as done when the next is asked for."""
+        scores = []
         for fold, path in by_fold(self.open).items():
             starts = {goal: self.estimates[goal] for goal in path if goal in self.estimates}
             own = PathState(self._design, self.problem, path, starts, self.scores, self._progress)
             yield fold, own
             self.estimates |= own.estimates
-        self.open = []
+            scores.append(own.scores)
+        self.open, self.scores = [], np.max(scores, axis=0)
 
     def scouts(self) -> list[Goal]:
         """A few goals spread along each fold's path, always with its smallest alpha."""
@@ -122,7 +136,9 @@ class PathState:
     def _solved(
         self, cache: Cache, solve: Solve, problem: Problem, goals: Sequence[Goal]
     ) -> Starts:
-        solved = solve_on(cache.columns, solve, problem, goals, self.estimates)
+        firsts = [path[0] for path in by_fold(goals).values() if path[0] not in self.estimates]
+        near = {goal: start for goal in firsts if (start := nearest_start(goal, self.estimates))}
+        solved = solve_on(cache.columns, solve, problem, goals, self.estimates | near)
         for goal, found in solved.items():
             if found.status in (Status.STALLED, Status.NON_FINITE):
                 problem.suspect_rounding(problem.folds[goal.fold], problem.penalty_at(goal.alpha))

@@ -21,6 +21,12 @@ SCOUTS = 4
 SCOUTING_TOL = 0.02  # of the gap that the last check found
 SETTLED = 0.2  # of the support: once fewer columns are missing, all goals are solved
 
+# How far alpha falls in a stage of a path that may end early. Each stage takes passes of its own.
+FIRST_STAGE = 4.0  # at least: no path ends within a halving, and the first alphas cost little
+SHORT_STAGE = 1.3  # where solving outweighs a pass (mice, cells and reuters, default CV)
+STAGE_IN_MEMORY = 2.8  # tall data (flights, default CV)
+STAGE_FROM_DISK = 8.0
+
 # A pilot's sample predicts a check before a pass is spent on one (tall, CV).
 FORECASTS = 3
 FORECAST_TOL = 1e-4

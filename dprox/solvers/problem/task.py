@@ -8,6 +8,7 @@ import numpy as np
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty, Scaled
+from dprox.solvers.problem.ending import Ending
 
 
 class Grid(NamedTuple):
@@ -28,6 +29,7 @@ class Task:
     tol: float
     max_iter: int
     excess: tuple[float, ...] = ()  # for a `ClippedTargets` loss: each fold's `Fold.excess`
+    ending: Ending | None = None  # if the path may end before its last alpha
     precise = False
 
     def entries_per_row(self, columns: Array) -> float:

@@ -1,0 +1,96 @@
+"""Where a path may end before its last alpha. It depends on the solutions alone, not the route."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.errors import InputError
+from dprox.solvers.problem.goals import Estimate
+
+PATIENCE = 1.4  # how far alpha falls after the best one before a rise counts: 5 default alphas
+WORTHWHILE = 2e-3  # of the validation error, gained while alpha halves
+_OF_ALL_GAINS = 1e-2  # the same, of what the whole path has gained: the stricter for weak signals
+_CLEAR_RISE = 1e-2  # of the error of a single split, which has no standard error
+
+
+class TooManyFeatures(InputError):
+    """Even the first alpha selects more than `max_features` columns."""
+
+
+class Trend(NamedTuple):
+    """The solutions so far, with a row for each alpha."""
+
+    alphas: Array
+    validation: Array  # each split's mean loss on the rows that it holds out
+    training: Array  # the splits' mean loss on their own rows
+    selected: Array  # the number of columns in the fit on all rows
+    n_columns: int
+
+
+@dataclass(frozen=True, eq=False)
+class Ending:
+    """`held_out` is splits x parts. Split k is fold k + 1, and fold 0 is the fit on all rows."""
+
+    held_out: Array | None = None
+    max_features: int | None = None
+    not_above: float = np.inf  # an alpha that the validation error cannot end the path above
+
+    @property
+    def applies(self) -> bool:
+        return self.held_out is not None or self.max_features is not None
+
+    def trend(
+        self,
+        alphas: Array,
+        paths: Sequence[Sequence[Estimate]],
+        part_weights: Array,
+        n_columns: int,
+    ) -> Trend:
+        """Of each fold's estimates at these alphas."""
+        selected = np.array([len(estimate.support) for estimate in paths[0]])
+        if self.held_out is None:
+            return Trend(alphas, np.empty((len(alphas), 0)), np.empty(0), selected, n_columns)
+        losses = np.array([[estimate.part_losses for estimate in path] for path in paths[1:]])
+        totals = np.where(self.held_out[:, None, :] > 0, losses, 0).sum(axis=2)
+        training = np.mean([[estimate.value for estimate in path] for path in paths[1:]], axis=0)
+        validation = totals.T / (self.held_out @ part_weights)
+        return Trend(alphas, validation, training, selected, n_columns)
+
+    def length(self, trend: Trend, known: int = 0) -> int | None:
+        """How many alphas the path has, or None if it goes on. The first `known` do not end it."""
+        for last in range(known, len(trend.alphas)):
+            if self.max_features is not None and trend.selected[last] > self.max_features:
+                return last
+            may_end = self.held_out is not None and trend.alphas[last] <= self.not_above
+            if may_end and _has_ended(trend, last):
+                return last + 1
+        return None
+
+
+def _has_ended(trend: Trend, last: int) -> bool:
+    alphas, errors = trend.alphas[: last + 1], trend.validation[: last + 1]
+    mean = np.nan_to_num(errors.sum(axis=1) / errors.shape[1], nan=np.inf)
+    best, twice = int(mean.argmin()), np.count_nonzero(alphas >= 1.999 * alphas[-1]) - 1
+    negligible = min(WORTHWHILE * abs(mean[best]), _OF_ALL_GAINS * (mean[0] - mean[best]))
+    if last - best >= 2 and alphas[best] >= PATIENCE * alphas[-1]:
+        # Taken split by split, the rise is free of how hard each split happens to be.
+        rises = errors[-1] - errors[best]
+        chance = 2 * standard_error(rises) if len(rises) > 1 else _CLEAR_RISE * abs(mean[best])
+        if mean[-1] - mean[best] > max(chance, negligible):
+            return True
+    earlier = min(twice, last - 2)
+    if earlier < 0 or not (gain := mean[: earlier + 1].min() - mean[best]) <= negligible:
+        return False
+    # The error is also level between a few strong columns and many weak ones. There the training
+    # loss falls no faster, and every idle column could yet gain as much as one in use just has.
+    fitted = trend.training[earlier] - trend.training[last]
+    overfits = fitted > 0 and gain < fitted / 2
+    return bool(overfits or fitted * trend.n_columns <= negligible * trend.selected[last])
+
+
+def standard_error(values: Array) -> Array:
+    """Of the mean over the last axis; zero for a single value."""
+    return values.std(axis=-1) / np.sqrt(max(values.shape[-1] - 1, 1))
