@@ -33,6 +33,7 @@ from dprox.engine.reductions.gradients import (
 from dprox.engine.reductions.panels import Combine, EachPanel
 from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.statistics import require_finite
+from dprox.engine.reductions.tallies import Tallies
 from dprox.solvers.problem import requests
 from dprox.solvers.problem.design import Design, Moments, Targets
 from dprox.solvers.problem.limits import Limits
@@ -116,6 +117,12 @@ class ColumnDesign(Design):
 
     def without_columns(self) -> RowDesign:
         return self._rows_alone
+
+    def tally(self, tallies: Tallies, points: Points) -> Array:
+        totals = tallies.start()
+        for margins, rows in self._pieces(self._margins(points)):
+            tallies.add_margins(totals, margins, rows)
+        return tallies.finish(totals)
 
     def sum_rows(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
         totals: list[Array] = []

@@ -10,6 +10,8 @@ from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.engine.reductions.rows import Labels
+from dprox.fit.activity import Activity
+from dprox.fit.failure import Failure
 from dprox.solvers.outcome import Certificate, Record, Status
 from dprox.solvers.path.route import Route
 from dprox.solvers.problem.task import Grid
@@ -31,6 +33,7 @@ class Settings:
     checkpoint: str | PathLike[str] | None = None
     seed: int = 0
     on_progress: Callable[[Record], None] | None = None
+    activity: Activity = field(default_factory=Activity)
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,8 @@ class Fit:
     bytes_read: int
     history: list[Record]
     route: Route
-    doubtful_columns: Array  # the likely cause of `Status.IMPRECISE`
+    failure: Failure | None  # where it first did not converge
+    deviations: Array  # the standard deviation of each column, on all rows
     signal_at: float = (
         np.inf
     )  # a smaller alpha, if the last holds back a column that clearly matters

@@ -21,11 +21,14 @@ from dprox.engine.plan import Plan
 from dprox.engine.reductions.collecting import CountClasses, DigestRows, NameNonFinite
 from dprox.engine.reductions.rows import RowReader
 from dprox.engine.reductions.statistics import NotFinite
+from dprox.engine.reductions.tallies import Tally
 from dprox.errors import InputError
 from dprox.fit import solving
+from dprox.fit.failure import first_failure
 from dprox.fit.planning import oriented, require_room, state_bytes
 from dprox.fit.request import Fit, Folds, Grid, Labels, Settings
 from dprox.fit.resuming import resumed
+from dprox.fit.scoring import validation_errors
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
 from dprox.solvers.outcome import Record, Status
@@ -57,6 +60,7 @@ class Session(ExitStack):
             closing(open_executor(shared, settings.memory))
         )
         self._capacity = Capacity.of(executor)
+        self.enter_context(settings.activity.reading(executor, int(source.bounds[-1])))
         self._row_executor = executor
         if source.transposed:
             self._row_executor = self.enter_context(closing(rows_alone(dataset, executor.memory)))
@@ -104,6 +108,7 @@ class Session(ExitStack):
             single_threaded_blas(),  # its idle threads would spin on the cores that sweep
             self._design(width, loss, labels, folds, state) as design,
             self._checkpointed(progress, task, alphas, labels, folds),
+            settings.activity.solving(progress, len(folds.training)),
         ):
             self._executor.cache_blocks = design.plan.caches_blocks(streaming=method is not None)
             solution = solving.solve(design, task, alphas, first, progress, method, settings.seed)
@@ -129,6 +134,13 @@ class Session(ExitStack):
         points = Points(columns, coefs.reshape(shape), intercepts, numbers.repeat(n_alphas))
         with self._design(width, None, labels, folds) as design:
             return design.sum_rows(function, points).reshape(n_folds, n_alphas, -1)
+
+    def validation_errors(
+        self, fit: Fit, new: Callable[[], Tally], labels: Labels | None, folds: Folds, parts: Array
+    ) -> Array:
+        """What tallies make of each split's margins on these parts, as alphas x splits."""
+        with self._design(fit.intercepts.shape[2], None, labels, folds) as design:
+            return validation_errors(design, fit, new, parts)
 
     def margins(self, coef: Array, intercept: Array) -> Array:
         """`X @ coef + intercept + offset`, as rows x width."""
@@ -224,7 +236,8 @@ class Session(ExitStack):
             self._settings.on_progress(history[-1])
 
     def _assemble(self, solution: Solution, part_weights: Array, history: list[Record]) -> Fit:
-        problem, alphas, estimates, doubtful, route = solution
+        problem, alphas, estimates, _, route = solution
+        whole = problem.folds[0].standardization
         coefs, intercepts = [], []
         for fold, path in enumerate(estimates):
             own = on_data_scale(problem.folds[fold].standardization, path)
@@ -245,7 +258,8 @@ class Session(ExitStack):
             bytes_read=self.bytes_read,
             history=history,
             route=route,
-            doubtful_columns=doubtful,
+            failure=first_failure(solution),
+            deviations=np.sqrt(whole.variance) * whole.scale,
         )
 
 

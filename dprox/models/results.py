@@ -9,8 +9,9 @@ from scipy.sparse import csr_array
 from dprox.arrays import Array
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.path.route import Route
+from dprox.solvers.problem.ending import standard_error
 
-_WORTHWHILE = 0.01  # of the validation error, gained by halving alpha
+_CLEAR_GAIN = 0.01  # of the validation error, by halving alpha
 _EXACT = 1e-10  # of the first validation error: a model this good leaves nothing to gain
 _NAMED = 20  # columns in a message
 
@@ -105,7 +106,7 @@ class Curve:
     @property
     def standard_error(self) -> Array:
         """Of the mean over folds; zero with a single fold."""
-        return _standard_error(self.errors)
+        return standard_error(self.errors)
 
     @property
     def best(self) -> int:
@@ -131,14 +132,7 @@ class Curve:
         first, middle, last = self.mean[[max(earlier, 0), later, -1]]
         speeding_up = 0 <= earlier < later and middle - last > 1.5 * (first - middle) > 0
         exact = last <= _EXACT * self.mean[0]
-        return bool(not exact and (middle - last > _WORTHWHILE * last or speeding_up))
-
-    @property
-    def turned_up(self) -> bool:
-        """Whether the curve ends above its best by 1%, and by two standard errors of that rise."""
-        # Taken fold by fold, the rise is free of how hard each fold happens to be.
-        rises = self.errors[-1] - self.errors[self.best]
-        return bool(rises.mean() > max(2 * _standard_error(rises), 0.01 * self.mean[self.best]))
+        return bool(not exact and (middle - last > _CLEAR_GAIN * last or speeding_up))
 
 
 def dense_row(matrix: csr_array, index: int) -> Array:
@@ -147,7 +141,3 @@ def dense_row(matrix: csr_array, index: int) -> Array:
     row = np.zeros(matrix.shape[1])
     row[matrix.indices[entries]] = matrix.data[entries]
     return row
-
-
-def _standard_error(values: Array) -> Array:
-    return values.std(axis=-1) / np.sqrt(max(values.shape[-1] - 1, 1))

@@ -13,6 +13,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.source import Dataset, Vector
 from dprox.errors import InputError
+from dprox.fit.failure import Failure
 from dprox.fit.request import Fit, Folds, Grid, Labels, Settings
 from dprox.fit.session import Session
 from dprox.losses import Multinomial
@@ -43,7 +44,8 @@ class Run(ExitStack):
         self._n_sessions = 0
         self._status, self._n_iter = Status.CONVERGED, 0
         self._history: list[Record] = []
-        self._doubtful: list[int] = []
+        self._failure: Failure | None = None
+        self.splits_before = 0  # in earlier batches, which number their folds from 1 again
         self._began = perf_counter()
         self._earlier_passes, self._earlier_bytes = 0.0, 0  # of the sessions that are closed
 
@@ -98,8 +100,9 @@ class Run(ExitStack):
         if start is not None and fit.status in (Status.NON_FINITE, Status.STALLED):
             # A start from other data can overflow.
             return self.fit(penalty, alphas, folds, None, ending, looks_ahead)
-        if self._status is Status.CONVERGED:
-            self._status, self._doubtful = fit.status, fit.doubtful_columns.tolist()
+        if self._status is Status.CONVERGED and fit.failure:
+            fold = fit.failure.fold and fit.failure.fold + self.splits_before
+            self._status, self._failure = fit.status, fit.failure._replace(fold=fold)
         return fit
 
     def score(self, fit: Fit, function: Callable[[Array, Array], Array], folds: Folds) -> Array:
@@ -116,6 +119,8 @@ class Run(ExitStack):
             coefs=fit.coefs[0],
             intercepts=intercepts.reshape(-1, *self.task_shape),
             gaps=np.array([proof.gap for proof in fit.certificates[0]], dtype=np.float64),
+            objectives=np.array([proof.objective for proof in fit.certificates[0]]),
+            deviations=fit.deviations,
             result=self._result(fit, chosen),
             feature_names=self.dataset.feature_names,
             classes=None if self.labels is None else self.labels.classes,
@@ -123,6 +128,8 @@ class Run(ExitStack):
 
     def _result(self, fit: Fit, chosen: int) -> Result:
         proof, names = fit.certificates[0][chosen], self.dataset.feature_names
+        failure = self._failure
+        doubtful = failure.columns.tolist() if failure else []
         return Result(
             status=self._status,
             objective=proof.objective,
@@ -136,9 +143,9 @@ class Run(ExitStack):
             seconds=perf_counter() - self._began,
             history=self._history,
             route=fit.route,
-            doubtful_columns=[
-                str(j) if names is None else repr(str(names[j])) for j in self._doubtful
-            ],
+            doubtful_columns=[str(j) if names is None else repr(str(names[j])) for j in doubtful],
+            failed_alpha=failure.alpha if failure else None,
+            failed_fold=failure.fold if failure else None,
         )
 
     def _open(self, dataset: Dataset) -> Session:

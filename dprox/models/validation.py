@@ -43,6 +43,7 @@ class Validation(NamedTuple):
         """A fit ends where the loss on the first batch's splits says so. It is taken up again
         while the chosen score, over all splits, or a column's gradient promises more.
         """
+        self.run.settings.activity.start_path(self.metric.loss_scale)
         trial = self._stretch(penalty, alphas, None, np.inf)
         while self.run.converged:
             if not len(further := self._further(trial, alphas)):
@@ -82,9 +83,12 @@ class Validation(NamedTuple):
         held_out = first.validation if self.stops_early else None
         ending = Ending(held_out, self.run.settings.max_features, not_above)
         fit = self._fit(first, penalty, alphas, start, ending)
-        errors = [self._errors(fit, first)]
+        errors = [self.metric.errors(self.run, fit, first)]
         for batch in others:
-            errors.append(self._errors(self._fit(batch, penalty, fit.alphas, start), batch))
+            self.run.splits_before = sum(own.shape[1] for own in errors)
+            later = self._fit(batch, penalty, fit.alphas, start)
+            errors.append(self.metric.errors(self.run, later, batch))
+        self.run.splits_before = 0
         curve = Curve(fit.alphas, np.hstack(errors), self.metric.name)
         return Trial(replace(fit, coefs=fit.coefs[:1]), curve)
 
@@ -100,14 +104,6 @@ class Validation(NamedTuple):
             self.run.assign_parts(batch.parts)
         looks_ahead = ending is not None and (self.extends or self.stops_early)
         return self.run.fit(penalty, alphas, batch.folds, start, ending or Ending(), looks_ahead)
-
-    def _errors(self, fit: Fit, batch: Batch) -> Array:
-        sums = fit.part_losses
-        if self.metric.function is not None:
-            sums = self.run.score(fit, self.metric.function, batch.folds)
-        validation = batch.validation
-        totals = np.where(validation[:, None, :] > 0, sums[1:], 0).sum(axis=2)
-        return self.metric.scale * totals.T / (validation @ fit.part_weights)
 
 
 def _gained_lately(curve: Curve) -> bool:

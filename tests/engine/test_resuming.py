@@ -184,7 +184,7 @@ def test_a_refused_result_is_refused_again_from_its_checkpoint(tmp_path):
 def test_a_restored_solution_is_a_claim_and_brings_no_proof():
     proof = Certificate(1.0, 0.0, None, True)
     solved = Estimate(np.arange(1), np.ones((2, 1)), 1.0, None, np.ones(1), proof, Status.CONVERGED)
-    progress, restored = Progress(alphas=np.array([2.0])), Progress()
+    progress, restored = Progress(grid=np.array([2.0])), Progress()
     progress.close(Goal(0, 2.0), solved)
     restored.restore(progress.as_arrays())
     assert not restored.closed
@@ -192,7 +192,7 @@ def test_a_restored_solution_is_a_claim_and_brings_no_proof():
 
 
 def test_a_path_saved_between_two_alphas_goes_on_from_the_last():
-    progress, restored = Progress(alphas=np.array([3.0, 2.0, 1.0])), Progress()
+    progress, restored = Progress(grid=np.array([3.0, 2.0, 1.0])), Progress()
     proof = Certificate(1.0, 0.0, None, True)
     solved = Estimate(np.arange(1), np.ones((2, 1)), 1.0, None, np.ones(1), proof, Status.CONVERGED)
     progress.close(Goal(0, 3.0), solved)

@@ -47,11 +47,13 @@ def test_a_classifier_crosses_it_too():
 
 
 @pytest.mark.parametrize("target", ["linear", "noise", "constant"])
-def test_ordinary_data_keeps_its_hundred_alphas_and_its_one_pass(target):
+def test_ordinary_data_takes_one_pass_and_at_most_a_hundred_alphas(target):
     X, y = linear()
     y = {"linear": y, "noise": linear(1)[1], "constant": 0 * y + 2}[target]
-    model = dprox.LassoCV().fit(X, y)
-    assert (len(model.alphas_), model.n_passes_) == (100, 1)
+    model, whole = dprox.LassoCV().fit(X, y), dprox.LassoCV(stop_early=False).fit(X, y)
+    assert (len(whole.alphas_), whole.n_passes_, model.n_passes_) == (100, 1, 1)
+    assert len(model.alphas_) <= 100
+    assert model.curve_.mean.min() <= 1.001 * whole.curve_.mean.min()
 
 
 def test_a_target_without_noise_ends_its_path():

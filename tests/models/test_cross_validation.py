@@ -36,7 +36,7 @@ EXACT = {"tol": 1e-12, "max_iter": 100_000}
 def test_equals_scikit_learn_on_the_same_splits(cv):
     X, y = make_data(n=70)
     weights = np.linspace(0.5, 2, len(y))
-    model = dprox.LassoCV(alphas=8, cv=cv, **EXACT).fit(X, y, weights)
+    model = dprox.LassoCV(alphas=8, cv=cv, stop_early=False, **EXACT).fit(X, y, weights)
     expected = linear_model.LassoCV(alphas=8, cv=cv, **EXACT).fit(X, y, weights)
     assert_allclose(model.alphas_, expected.alphas_)
     assert_allclose(model.mse_path_.squeeze(), expected.mse_path_, rtol=1e-5, atol=1e-8)
@@ -229,7 +229,7 @@ def test_stopping_early_keeps_the_head_of_the_path(alphas):
 
 def test_with_few_columns_every_alpha_and_fold_shares_the_passes():
     model = dprox.ElasticNetCV(stop_early=True).fit(*make_data(n=2000))
-    assert model.mse_path_.shape == (100, 5)
+    assert model.mse_path_.shape == (len(model.alphas_), 5)
     assert model.n_passes_ <= 2
 
 

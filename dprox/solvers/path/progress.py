@@ -22,11 +22,14 @@ class Progress:
     claimed: dict[Goal, Estimate] = field(default_factory=dict)  # closed by an earlier process
     reopened: dict[Goal, Estimate] = field(default_factory=dict)  # closed, and then doubted
     scores: Array | None = None
+    current: Goal | None = None  # the one that was last worked on
+    lowest_loss: float = np.inf  # on the validation rows, so far
     grid: Array | None = None
     alphas: Array | None = None  # the grid, or its head once the path has ended early
     inertia: dict[Goal, Array] = field(default_factory=dict)  # a method's state besides its point
 
     def note(self, goal: Goal, estimate: Estimate) -> None:
+        self.current = goal
         if self.on_change:
             self.latest[goal] = _compact(estimate)
             self.on_change(False)

@@ -34,6 +34,8 @@ def stages(
             return
         paths = [[progress.closed[Goal(fold, a)] for a in alphas[:end].tolist()] for fold in folds]
         trend = ending.trend(alphas[:end], paths, design.targets.part_weights, design.shape[1])
+        if trend.validation.size:
+            progress.lowest_loss = float(trend.validation.mean(axis=1).min())
         if (length := ending.length(trend, done)) == 0:
             raise TooManyFeatures(
                 f"At alpha {alphas[0]:.3g} the model already has {trend.selected[0]} features, "
