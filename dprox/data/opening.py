@@ -35,6 +35,8 @@ def open_dataset(
     offset: Any = None,
     target: str | None = None,
     fold_labels: Any = None,
+    folds: Any = None,
+    groups: Any = None,
     memory: int = _MEMORY,
     read_apart: bool = False,
 ) -> Dataset:
@@ -44,6 +46,7 @@ def open_dataset(
     read on their own, outside the passes over X.
     """
     given = {"target": y, "weight": sample_weight, "offset": offset, "part": fold_labels}
+    given |= {"folds": folds, "groups": groups}
     return _open_with(X, given, target, y is None, memory, read_apart)
 
 
@@ -58,8 +61,9 @@ def _open_with(
     dataset = _open(X, target, labelled)
     rows = dataset.matrix.shape[0]
     vectors = {role: open_vector(values, role, rows) for role, values in given.items()}
-    if "part" in vectors:
-        dataset = replace(dataset, fold_labels=vectors.pop("part"))
+    for role, field in ("part", "fold_labels"), ("folds", "folds"), ("groups", "groups"):
+        if role in vectors:
+            dataset = replace(dataset, **{field: vectors.pop(role)})  # type: ignore[arg-type]
     if dataset.labelled is not None and "target" in vectors:
         dataset = replace(dataset, vectors={}, labelled=None)  # its weights only marked the gaps
     if dataset.labelled is not None and "weight" in vectors:

@@ -92,6 +92,8 @@ class Dataset:
     labelled: Array | None = None  # if the stored target has gaps: the rows that have one
     fold_labels: Vector | None = None  # as the user gave them, if they are opened with X
     frame_labels: list[Any] | None = None  # a data frame's column labels, which may be numbers
+    folds: Vector | None = None  # each row's fold; `roles.only_trains` tells the labels of none
+    groups: Vector | None = None  # rows with one label stay on one side of every split
 
     @property
     def column_labels(self) -> list[Any] | None:

@@ -13,6 +13,8 @@ from dprox.data.source import Dataset, Source, Vector
 from dprox.errors import InputError
 
 PARAMETERS = {"target": "y", "weight": "sample_weight", "offset": "offset", "part": "cv"}
+PARAMETERS |= {"folds": "folds", "groups": "groups"}
+LABELS = ("part", "folds", "groups")
 
 
 def open_vector(values: Any, role: str, rows: int) -> Vector:
@@ -40,7 +42,7 @@ def open_vector(values: Any, role: str, rows: int) -> Vector:
 def times_as_days(values: Any, role: str) -> Any:
     """Dates and durations as in a table: their bare counts would depend on the type's unit."""
     dtype = getattr(values, "dtype", None)
-    if role == "part" or not isinstance(dtype, np.dtype) or dtype.kind not in "Mm":
+    if role in LABELS or not isinstance(dtype, np.dtype) or dtype.kind not in "Mm":
         return values
     spans = values - np.datetime64("1970-01-01") if dtype.kind == "M" else values
     return spans / np.timedelta64(1, "D")

@@ -25,6 +25,7 @@ def open_labelled(
     memory: int | str | None = None,
     *,
     cv: Any = None,
+    groups: Any = None,
     read_apart: bool = False,
 ) -> Dataset:
     """The data with its target, which is `y` or else the one that a store holds.
@@ -37,6 +38,7 @@ def open_labelled(
         sample_weight=sample_weight,
         offset=offset,
         fold_labels=cv if is_dask(cv) and cv.ndim == 1 else None,
+        groups=groups,
         memory=budget(memory),
         read_apart=read_apart,
     )

@@ -61,7 +61,8 @@ def _without_session(dataset: Dataset, coef: Array, intercept: Array) -> Array |
     if not small or source.transposed or "offset" in dataset.vectors:
         return None
     products = []
-    for lines in source.tiles(0, rows, rows if source.sparse else _TILE_VALUES // len(coef) + 1):
+    size = BATCH_ROWS if source.sparse else _TILE_VALUES // len(coef) + 1
+    for lines in source.tiles(0, rows, size):
         tile = wrap(lines).as_matrix()
         if not is_finite(tile):
             return None

@@ -1,5 +1,6 @@
 """How the columns of a raw table become the columns of X. Stores and models carry this."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -59,6 +60,10 @@ class Encoding:
         return [*self.numeric, *(f"{name}={level}" for name, level in pairs)]
 
     @property
+    def source_columns(self) -> list[str]:
+        return [*self.numeric, *(n for n in self.levels for _ in _indicated(self.levels[n]))]
+
+    @property
     def sparse(self) -> bool:
         """Sparse rows are slower per value, so they pay only where most values are zero."""
         return 4 * (len(self.numeric) + len(self.levels)) < len(self.feature_names)
@@ -106,3 +111,10 @@ class Encoding:
             lookups.append(dict.fromkeys(levels, -1) | own)
             start += len(own)
         return lookups
+
+
+def source_columns(encoding: dict[str, Any] | None, names: Sequence[Any]) -> list[Any]:
+    """For each feature, the table's column that it encodes; or its own name, without a table."""
+    if (encoding or {}).get("kind") != "table":
+        return list(names)
+    return Encoding.from_json(encoding or {}).source_columns
