@@ -18,6 +18,20 @@ class CoordinateForm(NamedTuple):
     upper: Array
 
 
+class BlockForm(NamedTuple):
+    """A sum over blocks of a function of each block's norm, which is zero at zero.
+
+    Its slope is the block's `slopes` up to the norm `knee`, and then falls to zero at the rate
+    `taper`. `groups` and `slopes` have an entry per column; without groups, each coefficient is a
+    block.
+    """
+
+    groups: Array | None
+    slopes: Array
+    knee: float = 0.0
+    taper: float = 0.0
+
+
 class Penalty(ABC):
     """A function g of the coefficients: a vector, or a matrix with one row per column of the data.
 
@@ -82,6 +96,10 @@ class Penalty(ABC):
 
     def coordinate_form(self, n_columns: int) -> CoordinateForm | None:
         """The penalty as coordinate descent takes it, if it has that form."""
+        return None
+
+    def block_form(self, n_columns: int) -> BlockForm | None:
+        """The penalty as block coordinate descent takes it, if it has that form."""
         return None
 
     def validate(self, n_columns: int) -> None:  # noqa: B027

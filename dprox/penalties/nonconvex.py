@@ -6,7 +6,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.parts import require_number
-from dprox.penalties.base import Penalty
+from dprox.penalties.base import BlockForm, Penalty
 from dprox.penalties.common import Adjustable, column_maxima, entry_ratio, soft_threshold, store
 
 
@@ -49,6 +49,9 @@ class MCP(_Tapered):
         firm = soft_threshold(v, step * self.strength) / (1 - step / self.gamma)
         return np.where(np.abs(v) > self.gamma * self.strength, v, firm)
 
+    def block_form(self, n_columns: int) -> BlockForm:
+        return BlockForm(None, np.full(n_columns, self.strength), 0.0, 1 / self.gamma)
+
 
 @dataclass(frozen=True)
 class SCAD(_Tapered):
@@ -73,3 +76,7 @@ class SCAD(_Tapered):
         soft = soft_threshold(v, step * self.strength)
         shrunk = np.where(np.abs(soft) <= self.strength, soft, firm)
         return np.where(np.abs(v) > self.gamma * self.strength, v, shrunk)
+
+    def block_form(self, n_columns: int) -> BlockForm:
+        slopes = np.full(n_columns, self.strength)
+        return BlockForm(None, slopes, self.strength, 1 / (self.gamma - 1))

@@ -9,7 +9,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.errors import InputError
 from dprox.parts import ByValue
-from dprox.penalties.base import Penalty
+from dprox.penalties.base import BlockForm, Penalty
 from dprox.penalties.common import (
     Adjustable,
     as_factors,
@@ -86,6 +86,9 @@ class GroupL1(ByValue, Adjustable):
 
     def closure(self, columns: Array) -> Array:
         return np.flatnonzero(np.isin(self.groups, self.groups[columns]))
+
+    def block_form(self, n_columns: int) -> BlockForm:
+        return BlockForm(self.groups, self._holds()[self.groups])
 
     def validate(self, n_columns: int) -> None:
         require_length("groups", self.groups, n_columns)
