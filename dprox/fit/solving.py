@@ -76,6 +76,10 @@ def solve(
     if isinstance(alphas, Grid) and not task.loss.smooth:
         # At the largest useful alpha itself, zero is only one of a kinked loss's solutions.
         alphas = alphas._replace(headroom=1.05)
+    if isinstance(method, Stochastic) and not task.loss.rowwise:
+        raise InputError(
+            'stochastic methods need a loss that is a sum over rows: use solver="auto"'
+        )
     if isinstance(method, Stochastic) and not isinstance(design, RowDesign):
         raise InputError(
             'stochastic methods draw rows, but this data is stored by columns: use solver="auto"'

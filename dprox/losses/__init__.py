@@ -2,6 +2,7 @@
 
 from dprox.losses.base import Loss
 from dprox.losses.classification import Logistic, Multinomial
+from dprox.losses.cox import Cox
 from dprox.losses.deviances import Binomial, Gamma, Poisson, Tweedie
 from dprox.losses.kinked import Absolute, Hinge, Quantile
 from dprox.losses.regression import Huber, Squared
@@ -11,6 +12,7 @@ __all__ = [
     "BY_NAME",
     "Absolute",
     "Binomial",
+    "Cox",
     "Gamma",
     "Hinge",
     "Huber",
@@ -32,6 +34,7 @@ BY_NAME: dict[str, type[Loss]] = {
     "gamma": Gamma,
     "tweedie": Tweedie,
     "binomial": Binomial,
+    "cox": Cox,
     "huber": Huber,
     "hinge": Hinge,
     "absolute": Absolute,

@@ -18,6 +18,7 @@ class Loss(ABC):
     quadratic = False  # exactly half the squared error, so that a Gram matrix describes it
     smooth = True
     coupled = False
+    rowwise = True  # a sum over the rows, as every loss is but `Cox`
     classifies = False  # targets are class numbers 0, 1, ...
     valid_targets = "finite numbers"
 
@@ -38,6 +39,15 @@ class Loss(ABC):
     def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
         """Both at once; worth overriding where they share work."""
         return self.value(target, margin), self.derivative(target, margin)
+
+    @property
+    def iterates_intercept(self) -> bool:
+        """Whether the intercept is still to be found once the columns are centred."""
+        return self.rowwise and not self.quadratic
+
+    def margin_shape(self, target_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of one row's margin, given that of its numeric target."""
+        return target_shape
 
     def accepts(self, target: Array) -> Array:
         """Which of these finite targets are among the `valid_targets`."""
