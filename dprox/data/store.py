@@ -11,7 +11,7 @@ from dprox.arrays import Array
 from dprox.data.source import Dataset, Vector
 from dprox.data.store_writing import VERSIONS, write_store
 from dprox.data.text import as_text
-from dprox.data.vectors import open_vector
+from dprox.data.vectors import PARAMETERS, open_vector
 from dprox.data.zarr.arrays import open_zarr_matrix
 from dprox.data.zarr.nodes import node_name, open_node
 from dprox.data.zarr.stored import StoredArray
@@ -20,6 +20,7 @@ from dprox.errors import InputError
 __all__ = ["is_store", "open_store", "open_store_group", "write_store"]
 
 _ROLES = {"y": "target", "weights": "weight"}
+_OWN_ROLES = _ROLES | {"offset": "offset", "folds": "folds", "groups": "groups"}
 
 
 def is_store(node: Any) -> bool:
@@ -46,10 +47,12 @@ def open_store_group(group: Any, target: str | None) -> Dataset:
     matrix = open_zarr_matrix(group["X"], own)
     vectors = {
         role: _open_vector(group[name], role, matrix.shape[0], own)
-        for name, role in _ROLES.items()
+        for name, role in (_OWN_ROLES if own else _ROLES).items()
         if name in group
     }
-    return Dataset(matrix, vectors, _names(group, matrix.shape[1], own), header.get("encoding"))
+    folds, groups = vectors.pop("folds", None), vectors.pop("groups", None)
+    names = _names(group, matrix.shape[1], own)
+    return Dataset(matrix, vectors, names, header.get("encoding"), folds=folds, groups=groups)
 
 
 def _checked_header(header: Any, location: str) -> dict[str, Any]:
@@ -67,7 +70,7 @@ def _checked_header(header: Any, location: str) -> dict[str, Any]:
 def _open_vector(array: Any, role: str, rows: int, complete: bool) -> Vector:
     if not isinstance(array, zarr.Array):
         raise InputError(f"{array.name} in {array.store} is a group, not an array.")
-    vector = open_vector(array, role, rows)
+    vector = open_vector(array, role if role in PARAMETERS else "part", rows)
     if complete and isinstance(vector, StoredArray):
         vector = StoredArray(array, complete=True)
     labels = array.attrs.get("labels") if complete else None

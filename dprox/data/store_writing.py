@@ -20,7 +20,7 @@ from dprox.data.coded import CodedMatrix
 from dprox.data.source import Matrix
 from dprox.errors import InputError
 
-# Version 2 adds level codes and its own encoding. A store with neither is written as version 1.
+# Version 2 adds level codes, more vectors and its own encoding. A store without them is version 1.
 VERSIONS = (1, 2)
 CODED_LAYOUT = "dprox-coded"
 CHUNK_BYTES = 32 * 2**20
@@ -34,6 +34,9 @@ class Batch(NamedTuple):
     X: Matrix | CodedMatrix
     y: Array | None = None
     weights: Array | None = None
+    offset: Array | None = None
+    folds: Array | None = None  # a label for each row, as are the groups
+    groups: Array | None = None
 
 
 def write_store(
@@ -58,7 +61,7 @@ def write_store(
         if feature_names is not None:
             _write_names(group, feature_names, writer.matrix.columns)
         members = sorted(group.keys())
-        version = max((encoding or {}).get("version", 1), writer.matrix.version)
+        version = max((encoding or {}).get("version", 1), writer.version)
         group.update_attributes(_header(version, complete=True, members=members, encoding=encoding))
     return root
 
@@ -235,8 +238,12 @@ class _Writer:
         self.root, self.chunk_bytes, self.rows = root, chunk_bytes, 0
         self.vectors: dict[str, _ArrayWriter] = {}
 
+    @property
+    def version(self) -> int:
+        return self.matrix.version if self.vectors.keys() <= {"y", "weights"} else 2
+
     def append(self, batch: Batch) -> None:
-        given = {"y": batch.y, "weights": batch.weights}
+        given = dict(zip(Batch._fields[1:], batch[1:], strict=True))
         vectors = {name: np.asarray(rows) for name, rows in given.items() if rows is not None}
         if batch.X.shape[0] == 0:
             return

@@ -61,3 +61,12 @@ def test_the_fit_is_that_of_the_indicators(tmp_path, memory):
     expected = Lasso(alpha=1e-3, tol=1e-12).fit(csr_array(matrix.toarray().astype(float)), y)
     model = dprox.Lasso(alpha=1e-3, tol=1e-10, memory=memory).fit(stored(tmp_path, matrix, y))
     np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-5)
+
+
+def test_offsets_folds_and_groups_are_stored(tmp_path):
+    matrix, y = table((4, 9))
+    folds, groups = np.array(["train", "test"] * 100), np.arange(200) // 7
+    dataset = open_store(write_store(tmp_path / "t.zarr", [(matrix, y, None, -y, folds, groups)]))
+    found = dataset.vectors["offset"], dataset.folds, dataset.groups
+    for vector, expected in zip(found, (-y, folds, groups), strict=True):
+        np.testing.assert_array_equal(vector[0:200], expected)
