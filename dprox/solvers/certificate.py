@@ -33,6 +33,7 @@ def duality_gap(
     if not penalty.convex:
         return None
     x, value, slope = point
+    penalty = penalty.relaxed(x)
     height = value - float(np.vdot(slope, x))
     free = penalty.free(len(x))
     if len(free) and slope[free].any():
@@ -84,6 +85,7 @@ def _level_plane(
             share = weight / (1 + weights.sum())
             height += share * (value - np.vdot(gradient, x))
             slope += share * gradient
+    height += np.vdot(slope[free] * held, point.x[free])
     slope[free] = 0.0
     return height, slope
 
@@ -105,8 +107,9 @@ def _cancelling_weights(tilts: Array, tilt: Array) -> Array | None:
 
 
 def _held_at_bound(point: Evaluation, penalty: Penalty, free: Array) -> Array:
-    """Which free coordinates a sign constraint holds at zero: their slope need not vanish."""
-    held = (point.x[free] == 0) & (point.gradient[free] != 0)
-    if held.any():
-        held &= penalty.prox(-point.gradient, 1.0)[free] == 0
-    return held
+    """Which free coordinates a bound holds back: their slope need not vanish."""
+    held = point.gradient[free] != 0
+    if held[:-1].any():  # the last is the intercept
+        pushed = point.x - np.copysign(1 + np.abs(point.x), point.gradient)
+        return held & (penalty.prox(pushed, 1.0)[free] == point.x[free])
+    return np.zeros_like(held)

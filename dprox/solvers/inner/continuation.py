@@ -133,7 +133,7 @@ def data_solver(
 
     def solve(goal: Goal, x: Array, max_iter: int) -> Estimate:
         nonlocal last
-        penalty, trail = problem.penalty_at(goal.alpha), [x, x]
+        penalty, trail = problem.penalty_at(goal.alpha, goal.fold), [x, x]
 
         def states() -> Generator[State, None, Any]:
             safe, ceiling = safe_start(problem.folds[goal.fold], penalty, last)
@@ -180,7 +180,7 @@ def with_recession(
     distance = max(float(np.linalg.norm(deviations * x)), 10 * fold.margin_scale)
     lengths = [(way, np.linalg.norm(deviations * way)) for way in (x, x - before)]
     far = [x + way * (distance / length) for way, length in lengths if length > 0]
-    penalty = problem.penalty_at(goal.alpha)
+    penalty = problem.penalty_at(goal.alpha, goal.fold)
     here, *ahead = (point.value + penalty.value(point.x) for point in smooth([x, *far]))
     if not any(objective <= here + 1e-7 * fold.null_objective for objective in ahead):
         return found

@@ -37,7 +37,7 @@ class LeastSquares:
         self._problem = problem
         self._path = path
         self._columns = np.arange(problem.n_columns)
-        self._unit = problem.penalty_at(1.0).coordinate_form(problem.n_columns + 1)
+        self._unit = problem.penalty_at(1.0, path[0].fold).coordinate_form(problem.n_columns + 1)
         self._epochs = 0
         self._last_alpha = np.inf  # that FISTA solved for
 
@@ -77,7 +77,7 @@ class LeastSquares:
         xs = homotopy.follow(model, unit, np.array([goal.alpha for goal in self._path]), threads)
         followed = {}
         for goal, point in zip(self._path, model.at_each(xs), strict=False):
-            proof = self._certify(goal, problem.penalty_at(goal.alpha), point)
+            proof = self._certify(goal, problem.penalty_at(goal.alpha, goal.fold), point)
             if proof.objective <= model.centre.value or proof.converged:
                 status = Status.CONVERGED if proof.converged else None
                 spent = starts[goal].iterations if goal in starts else 0
@@ -86,7 +86,7 @@ class LeastSquares:
 
     def _descend(self, goal: Goal, x: Array, max_iter: int) -> Estimate:
         problem, self._epochs = self._problem, 0
-        penalty = problem.penalty_at(goal.alpha)
+        penalty = problem.penalty_at(goal.alpha, goal.fold)
         x = feasible(problem, goal, penalty, x)
         if self._unit is None:
             x = x if self._last_alpha < 10 * goal.alpha else self._approached(goal, x, max_iter)
@@ -114,7 +114,7 @@ class LeastSquares:
         if farthest < _FAR_START or not problem.penalty.convex:
             return x
         for power in range(int(np.log10(farthest)) - 1, 0, -1):
-            penalty = problem.penalty_at(goal.alpha * 10.0**power)
+            penalty = problem.penalty_at(goal.alpha * 10.0**power, goal.fold)
             states = fista(self._model, penalty, x, scaling=fold.scaling)
             x = deque(islice(states, min(_STAGE_ITERATIONS, max_iter)), 1)[0].point.x
         return x

@@ -93,7 +93,7 @@ class Newton:
     def solve(self, goal: Goal, x: Array, max_iter: int, patience: int = 200) -> Steps[Estimate]:
         """Continues as FISTA once more columns are in play than a Hessian can hold."""
         problem, columns, watch = self._problem, np.arange(len(x) - 1), Watch(patience)
-        penalty, self._renewals = problem.penalty_at(goal.alpha), 0
+        penalty, self._renewals = problem.penalty_at(goal.alpha, goal.fold), 0
         point = yield from self._start(goal, penalty, x)
         self._trail, self.before = [*self._trail[-1:], point], point.x
         for steps in count():

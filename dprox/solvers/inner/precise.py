@@ -113,7 +113,7 @@ class _Newton:
 
     def _solve(self, goal: Goal, x: Array) -> Steps[Estimate]:
         problem, fold = self._problem, self._fold
-        penalty, damping, last_gain = problem.penalty_at(goal.alpha), 0.0, np.inf
+        penalty, damping, last_gain = problem.penalty_at(goal.alpha, goal.fold), 0.0, np.inf
         sums, factor = yield self._number, x
         if not sums.value + penalty.value(x) <= 2 * fold.null_objective + fold.gap_floor:
             sums, factor = yield self._number, (x := fold.origin)
@@ -177,7 +177,7 @@ class _Newton:
     def _form(self, goal: Goal) -> CoordinateForm:
         """For each entry of x. Those that change no margin stay where the origin has them."""
         origin = self._fold.origin
-        form = self._problem.penalty_at(goal.alpha).coordinate_form(len(origin))
+        form = self._problem.penalty_at(goal.alpha, goal.fold).coordinate_form(len(origin))
         assert form is not None
         l1, l2, *bounds = (np.repeat(values, origin.shape[1]) for values in form)
         return CoordinateForm(l1, l2, *(np.where(self._live, b, origin.ravel()) for b in bounds))
@@ -192,7 +192,7 @@ class _Newton:
         the entries with larger errors leave it.
         """
         fold, form, errors = self._fold, self._form(goal), self._gradient_noise(sums)
-        penalty, width = self._problem.penalty_at(goal.alpha), x.shape[1]
+        penalty, width = self._problem.penalty_at(goal.alpha, goal.fold), x.shape[1]
         ratios = over_thresholds(penalty, errors[:-width:width], width, fold.null_objective)
         ratios = self._per_entry(ratios, np.inf)
         order = np.flatnonzero((form.lower < form.upper) & (errors > 0))

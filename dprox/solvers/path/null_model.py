@@ -62,7 +62,7 @@ def fit_null_model(design: Design, task: Task) -> NullModel:
     view = design.keep(free)
     folds = make_folds(view, task, view.sweep(ColumnMoments())[0], null, sums)
     origin, status = centre, _ = _fit_freely(view, task, folds, Zero())
-    if not np.isfinite(task.penalty.restrict(free).value(origin.coefs.min(axis=(0, 2)))):
+    if not all(np.isfinite(task.penalty.restrict(free).value(coefs)) for coefs in origin.coefs):
         origin, status = _fit_freely(view, task, folds, task.penalty.restrict(free))
     design.drop_views()
     anchors = _anchors(task, folds, centre)

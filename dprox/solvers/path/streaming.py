@@ -52,6 +52,8 @@ def _prove_claims(design: Design, problem: Problem, progress: Progress) -> None:
     for (goal, estimate), sums in zip(claimed.items(), evaluated, strict=True):
         gradient = problem.folds[goal.fold].standardization.gradient(sums)
         point = Evaluation(estimate.padded(problem.n_columns), sums.value, gradient)
-        if (proof := problem.certify(goal, problem.penalty_at(goal.alpha), point)).converged:
+        if (
+            proof := problem.certify(goal, problem.penalty_at(goal.alpha, goal.fold), point)
+        ).converged:
             verdict = sums.part_losses, proof, Status.CONVERGED, 1
             progress.close(goal, Estimate(estimate.columns, estimate.x, sums.value, None, *verdict))

@@ -49,10 +49,11 @@ class Problem:
         """About how many of these columns are not zero in a row."""
         return float(self.folds[0].standardization.restrict(columns).densities().sum())
 
-    def penalty_at(self, alpha: float) -> WithIntercept:
+    def penalty_at(self, alpha: float, fold: int = 0) -> WithIntercept:
         generic = type(self.penalty).scaled is Penalty.scaled or isinstance(self.penalty, Scaled)
         scaled = Zero() if generic and alpha == 0 else self.penalty.scaled(alpha)
-        return WithIntercept(scaled, self.width)
+        scale = self.folds[fold].standardization.scale
+        return WithIntercept(scaled.standardized(scale), self.width)
 
     def restrict(self, columns: Array) -> "Problem":
         """The same problem on a view of these columns."""
@@ -78,7 +79,7 @@ class Problem:
         slack: float = 0.0,
         rounding: float | None = None,
     ) -> Certificate:
-        """`penalty` is `penalty_at(goal.alpha)`, and `slack` is that of a `State`.
+        """`penalty` is the goal's own, and `slack` is that of a `State`.
 
         `rounding` allows for errors in the point: by default, those of sums over the data.
         """
@@ -195,7 +196,8 @@ class Problem:
 
     def largest_scores(self, alpha: float, sizes: Array) -> Array:
         """The largest scores of a gradient whose entries have these sizes, one for each column."""
-        return self.scores(alpha, np.repeat(-np.append(sizes, 0.0)[:, None], self.width, axis=1))
+        slopes = np.repeat(np.append(sizes, 0.0)[:, None], self.width, axis=1)
+        return np.maximum(self.scores(alpha, slopes), self.scores(alpha, -slopes))
 
     def points(self, goals: Sequence[Goal], estimates: Sequence[Estimate]) -> Points:
         """The estimates as models on the data's scale."""

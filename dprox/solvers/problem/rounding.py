@@ -40,7 +40,7 @@ def over_thresholds(penalty: Penalty, sizes: Array, width: int, objective: float
     """
     slopes = np.repeat(np.append(sizes, 0.0)[:, None], width, axis=1)
     if (ratios := penalty.entry_strength(slopes)) is not None:
-        return ratios
+        return np.maximum(ratios, penalty.entry_strength(-slopes))
     if (form := penalty.coordinate_form(len(slopes))) is None:
         return np.zeros(len(sizes))
     # Under a ridge term, this gradient would gain about the whole objective.

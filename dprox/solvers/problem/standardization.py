@@ -25,6 +25,7 @@ class Standardization:
     variance: Array  # of the centred and scaled columns; 0 for one that can change no margin
     magnitude: Array  # the root mean square of the stored columns, over `scale`
     extent: Array  # the same about the shift, from which their Gram matrix is centred
+    deviation: Array  # the standard deviation of the stored columns
     centred: bool  # whether there is an intercept
     intercept_varies: bool
     column_norm: Array | None = None  # for sparse data: see `_column_norm`
@@ -39,18 +40,19 @@ class Standardization:
         intercept_varies: bool,
     ) -> "Standardization":
         """From the moments of the parts that a fold trains on."""
-        mean, scale, variance, magnitude, extent = _statistics(
+        mean, scale, variance, magnitude, extent, deviation = _statistics(
             *moments[:3], shares, centre, standardize
         )
         norm = None
         if moments.absolute is not None:
             norm = _column_norm(moments.shift, moments.absolute, shares, scale, magnitude)
-        return cls(mean, scale, variance, magnitude, extent, centre, intercept_varies, norm)
+        sizes = magnitude, extent, deviation
+        return cls(mean, scale, variance, *sizes, centre, intercept_varies, norm)
 
     def restrict(self, columns: Array) -> "Standardization":
         mean, scale, variance = self.mean[columns], self.scale[columns], self.variance[columns]
         norm = None if self.column_norm is None else self.column_norm[columns]
-        sizes = self.magnitude[columns], self.extent[columns]
+        sizes = self.magnitude[columns], self.extent[columns], self.deviation[columns]
         intercept = self.centred, self.intercept_varies
         return Standardization(mean, scale, variance, *sizes, *intercept, norm)
 
@@ -92,8 +94,8 @@ class Standardization:
 def _statistics(
     shift: Array, first: Array, second: Array, shares: Array, centre: bool, standardize: bool
 ) -> Array:
-    """The first five fields of a `Standardization`."""
-    out = np.empty((5, len(shift)))
+    """The first six fields of a `Standardization`."""
+    out = np.empty((6, len(shift)))
     for j in range(len(shift)):
         drift = square = 0.0
         for part, share in enumerate(shares):
@@ -110,6 +112,7 @@ def _statistics(
         out[2, j] = (variance if centre else about_zero) / scale**2
         out[3, j] = np.sqrt(about_zero) / scale
         out[4, j] = np.sqrt(square if centre else max(square, about_zero)) / scale
+        out[5, j] = np.sqrt(variance)
     return out
 
 
@@ -203,6 +206,9 @@ class WithIntercept(Penalty):
 
     def dual_scale(self, v: Array) -> float:
         return self.base.dual_scale(v[self._coefs])
+
+    def relaxed(self, x: Array) -> Penalty:
+        return WithIntercept(self.base.relaxed(x[self._coefs]), self._width)
 
     def free(self, n_columns: int) -> Array:
         return np.concatenate((self.base.free(n_columns - 1), [n_columns - 1]))
