@@ -1,4 +1,4 @@
-"""The clicks table: 20 categorical columns of skewed levels. Peers' environments import this too."""
+"""The clicks table: 20 columns of skewed categories. Peers' environments import this too."""
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,9 @@ def pieces(rows, levels, seed=0):
     parents = {c: random.integers(0, counts[parent], counts[c]) for c, parent in NESTED.items()}
     for start in range(0, rows, PIECE_ROWS):
         uniform = random.random((N_COLUMNS, min(PIECE_ROWS, rows - start)))
-        codes = [r[((len(r) + 1) ** u).astype(int) - 1] for r, u in zip(ranks, uniform, strict=True)]
+        codes = [
+            r[((len(r) + 1) ** u).astype(int) - 1] for r, u in zip(ranks, uniform, strict=True)
+        ]
         for child, parent in NESTED.items():
             codes[parent] = parents[child][codes[child]]
         yield codes, sum(effect[own] for effect, own in zip(effects, codes, strict=True))

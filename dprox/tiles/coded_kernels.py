@@ -1,11 +1,14 @@
 """Compiled loops over tiles of numbers and level codes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.tiles.intrinsics import LANES, add_lanes, inner_kernel, kernel
+from dprox.tiles import simd
+from dprox.tiles.intrinsics import LANES, add_lanes, inner_kernel, kernel, prefetch
+
+_AHEAD = 4  # rows: about as long as a read from memory takes
 
 
 class CodedArrays(NamedTuple):
@@ -21,25 +24,29 @@ def _entry(start: int, code: int) -> tuple[np.uintp, float]:
     return np.uintp(start) + np.uintp(code) - is_set, np.float64(is_set)
 
 
+@inner_kernel
+def _plus_column(total: Any, x: Array, column: np.uintp, value: float) -> Any:
+    return simd.add(
+        total, simd.multiply(simd.repeat(value), simd.load(x, np.uintp(LANES) * column))
+    )
+
+
 @kernel
 def multiply(tile: CodedArrays, xs: Array, out: Array) -> None:
     """`out = xs @ tile.T`, given `xs` as groups x columns x lanes."""
     numbers, codes, starts = tile
-    n_numeric = numbers.shape[1]
+    sums = np.empty(LANES)
     for group in range(len(xs)):
         x, products = xs[group], out[LANES * group : LANES * (group + 1)]
         for i in range(len(codes)):
-            a = b = c = d = e = f = g = h = 0.0
-            for k in range(n_numeric + codes.shape[1]):
-                if k < n_numeric:
-                    j, v = np.uintp(k), np.float64(numbers[i, k])
-                else:
-                    j, v = _entry(
-                        starts[np.uintp(k - n_numeric)], codes[i, np.uintp(k - n_numeric)]
-                    )
-                a, b, c, d = a + v * x[j, 0], b + v * x[j, 1], c + v * x[j, 2], d + v * x[j, 3]
-                e, f, g, h = e + v * x[j, 4], f + v * x[j, 5], g + v * x[j, 6], h + v * x[j, 7]
-            sums = a, b, c, d, e, f, g, h
+            total = simd.repeat(0.0)
+            for k in range(numbers.shape[1]):
+                total = _plus_column(total, x, np.uintp(k), np.float64(numbers[i, k]))
+            later = min(i + _AHEAD, len(codes) - 1)
+            for k in range(codes.shape[1]):
+                prefetch(x, LANES * (starts[k] + codes[later, k] - 1))
+                total = _plus_column(total, x, *_entry(starts[k], codes[i, k]))
+            simd.store(sums, 0, total)
             for lane in range(len(products)):
                 products[lane, i] = sums[lane]
 
@@ -71,7 +78,9 @@ def add_transposed(tile: CodedArrays, factors: Array, out: Array) -> None:
             lanes = own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]
             for k in range(numbers.shape[1]):
                 add_lanes(sums, LANES * k, np.float64(numbers[i, k]), lanes)
+            later = min(i + _AHEAD, len(codes) - 1)
             for k in range(codes.shape[1]):
+                prefetch(sums, LANES * (starts[k] + codes[later, k] - 1))
                 j, value = _entry(starts[k], codes[i, k])
                 add_lanes(sums, np.uintp(LANES) * j, value, lanes)
 

@@ -63,7 +63,8 @@ class LaneTile(Tile):
 
 def _in_lanes(n_vectors: int, width: int) -> bool:
     """Whether a sparse tile takes the vectors side by side. Long spare lanes take memory."""
-    return n_vectors > (1 if width <= _CACHED_COLUMNS else 6)
+    spare = LANES - n_vectors
+    return spare <= 1 or (n_vectors > 1 and spare * width <= (LANES - 2) * _CACHED_COLUMNS)
 
 
 def _zero_lanes(n_vectors: int, width: int) -> Array:
