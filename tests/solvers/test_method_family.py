@@ -226,11 +226,15 @@ def test_a_penalty_known_by_value_and_prox_gets_the_right_grid():
     assert_allclose(own.coef_, built_in.coef_, atol=1e-4)
 
 
-@pytest.mark.parametrize("solver", ["auto", "fista"])
-def test_steps_that_the_penalty_caps_do_not_pass_for_convergence(solver):
+def test_steps_that_the_penalty_caps_do_not_pass_for_convergence():
     X, y = make_problem(losses.Squared())
     with pytest.warns(ConvergenceWarning):
-        fit(X * 1e-7, y, "squared", MCP(), alpha=1e-9, solver=solver, max_iter=20)
+        fit(X * 1e-7, y, "squared", MCP(), alpha=1e-9, solver="fista", max_iter=20)
+    model = fit(X * 1e-7, y, "squared", MCP(), alpha=1e-9, max_iter=50)  # descent has no such cap
+    used = np.flatnonzero(model.coef_)
+    expected = np.linalg.lstsq(np.column_stack([X[:, used], np.ones(len(y))]), y)[0]
+    assert len(used) >= 4
+    assert_allclose(model.coef_[used] * 1e-7, expected[:-1], atol=1e-4)
 
 
 class PoissonLikelihood(losses.Loss):

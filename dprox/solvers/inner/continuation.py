@@ -172,17 +172,23 @@ def data_solver(
 def with_recession(
     problem: Problem, goal: Goal, smooth: Smooth, found: Estimate, before: Array
 ) -> Estimate:
-    """The estimate, marked as unbounded if the objective is no higher far ahead of it."""
+    """The estimate, marked as unbounded if the objective levels off ahead of it.
+
+    It must then rise behind. Along columns that cancel, it slopes alike on both sides.
+    """
     x, fold = found.x, problem.folds[goal.fold]
     if goal.alpha or problem.loss.quadratic or not x[:-1].any() or fold.gap_floor or fold.excess:
         return found
     deviations = np.sqrt(np.append(fold.standardization.variance, 1.0))[:, None]
     distance = max(float(np.linalg.norm(deviations * x)), 10 * fold.margin_scale)
     lengths = [(way, np.linalg.norm(deviations * way)) for way in (x, x - before)]
-    far = [x + way * (distance / length) for way, length in lengths if length > 0]
+    ways = [way * (distance / length) for way, length in lengths if length > 0]
     penalty = problem.penalty_at(goal.alpha, goal.fold)
-    here, *ahead = (point.value + penalty.value(point.x) for point in smooth([x, *far]))
-    if not any(objective <= here + 1e-7 * fold.null_objective for objective in ahead):
+    points = smooth([x, *(x + side * way for way in ways for side in (1, -1))])
+    here, *others = (point.value + penalty.value(point.x) for point in points)
+    ahead, behind = np.reshape(others, (-1, 2)).T - here
+    level = 1e-7 * fold.null_objective
+    if not ((ahead <= level) & (behind > np.maximum(-4 * ahead, level))).any():
         return found
     proof = found.certificate and found.certificate._replace(converged=False)
     return found._replace(certificate=proof, status=Status.UNBOUNDED)

@@ -18,6 +18,8 @@ USUAL_STEPS = 3  # that a solve takes with a good Hessian
 _ROWS_PER_COLUMN = 32  # that estimate a Hessian well
 _FEW_COLUMNS = 64
 _FAR = 0.02  # of a fold's margin scale: after the margins move this far, the curvature has changed
+# The share of its diagonal that is added to a Hessian, to outweigh the rounding of its products.
+_SINGLE_DAMPING, _DOUBLE_DAMPING = 1e-6, 1e-12
 
 
 class Curvature:
@@ -34,6 +36,7 @@ class Curvature:
         self.damping = 0.0  # for steps that ran into rows with no curvature where they began
         self.wasted = 0  # steps that a newer Hessian might have saved
         self.thoroughness = 1  # raised when a sample of the rows keeps proving too small
+        self._double = False  # whether steps have met curvature that float32 cannot resolve
         self._design = design
         self._problem = problem
         self._number = fold
@@ -50,9 +53,13 @@ class Curvature:
             return False
         return bool(np.isin(needed, self.columns, kind="table").all())
 
+    def accepts(self, request: Hessian) -> bool:
+        """Whether a Hessian that was asked for earlier is still precise enough."""
+        return request.double == self._double
+
     def request(self, x: Array, columns: Array) -> Hessian:
         model = self._fold.standardization.decode(x[None], self._number)
-        return Hessian(self._problem.loss, model, columns, self._stride(columns))
+        return Hessian(self._problem.loss, model, columns, self._stride(columns), self._double)
 
     def anticipate(self, x: Array, move: Array | None) -> Hessian | None:
         """A cheap Hessian for the pass that evaluates x, if a new one will be wanted."""
@@ -69,7 +76,11 @@ class Curvature:
         return self.request(x, self.columns)
 
     def learn(self, before: Evaluation, after: Evaluation) -> None:
-        """The BFGS update, which makes the Hessian right along the step just taken."""
+        """The BFGS update, which makes the Hessian right along the step just taken.
+
+        Along the difference of near-duplicate columns, the damping is all the curvature that a
+        float32 Hessian has, and steps would crawl. The first such step asks for float64.
+        """
         if self.factor is None:
             return
         move = (after.x - before.x)[self.rows].ravel()
@@ -77,7 +88,10 @@ class Curvature:
         expected = np.zeros(len(move))
         add_product(self.factor.hessian, move, expected)
         bend, expected_bend = move @ seen, move @ expected
-        if 0.05 * expected_bend < bend < 20 * expected_bend:
+        damped = _SINGLE_DAMPING * (np.diagonal(self.factor.hessian) @ np.square(move))
+        if not self._double and damped > expected_bend / 10:
+            self._double, self.factor = True, None
+        elif 0.05 * expected_bend < bend < 20 * expected_bend:
             _exchange(self.factor.hessian, seen / np.sqrt(bend), expected / np.sqrt(expected_bend))
 
     def _full_cost(self, columns: Array) -> float:
@@ -113,10 +127,9 @@ class Curvature:
         live = np.append(standard.variance > 0, standard.intercept_varies)
         typical = np.repeat(live / self._fold.scaling[self.rows], width)
         diagonal = np.einsum("ii->i", self.factor.hessian)
+        damping = self.damping + (_DOUBLE_DAMPING if request.double else _SINGLE_DAMPING)
         # A sample can miss a rare column, and a loss can be flat where the margins are now.
-        diagonal[:] = np.maximum(
-            diagonal * (1 + 1e-6 + self.damping), (0.02 if sampled else 1e-9) * typical
-        )
+        diagonal[:] = np.maximum(diagonal * (1 + damping), (0.02 if sampled else 1e-9) * typical)
 
 
 @njit(cache=True, nogil=True)

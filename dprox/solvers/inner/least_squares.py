@@ -1,15 +1,18 @@
 """Solving one fold's goals on a quadratic that the driver holds."""
 
+import math
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.penalties.base import CoordinateForm, Penalty
+from dprox.penalties.base import Penalty
 from dprox.solvers.fista import fista
 from dprox.solvers.inner import homotopy
+from dprox.solvers.inner.blocks import descend_blocks
 from dprox.solvers.inner.continuation import along_paths, feasible
 from dprox.solvers.inner.coordinate import Accuracy, descend
 from dprox.solvers.inner.quadratic import Quadratic
@@ -23,9 +26,10 @@ from dprox.solvers.smooth import Evaluation
 _FEW_GOALS = 8
 _EPOCHS_BETWEEN_GAPS = 500
 _FAR_START = 1e4  # the largest KKT score, from which a start needs alphas in between
-_STAGE_ITERATIONS = 200
+_STAGE_ITERATIONS, _STAGE_VIOLATION = 200, 0.05  # for each of those
 _CROWDED = 0.7  # of the rows: a support from which descents slow down
 _CHEAP_PIVOTS = 1200  # columns, up to which a long path's kinks cost less than its descents
+_Descent = Callable[[Evaluation, Accuracy, int], tuple[Evaluation, int]]
 
 
 class LeastSquares:
@@ -39,7 +43,7 @@ class LeastSquares:
         self._columns = np.arange(problem.n_columns)
         self._unit = problem.penalty_at(1.0, path[0].fold).coordinate_form(problem.n_columns + 1)
         self._epochs = 0
-        self._last_alpha = np.inf  # that FISTA solved for
+        self._last_alpha = np.inf
 
     def solve(self, starts: Starts, n_rows: float, threads: int) -> Starts:
         self._require_independent_free_columns()
@@ -88,53 +92,65 @@ class LeastSquares:
         problem, self._epochs = self._problem, 0
         penalty = problem.penalty_at(goal.alpha, goal.fold)
         x = feasible(problem, goal, penalty, x)
-        if self._unit is None:
-            x = x if self._last_alpha < 10 * goal.alpha else self._approached(goal, x, max_iter)
-            self._last_alpha = goal.alpha
-            states = fista(self._model, penalty, x, scaling=problem.folds[goal.fold].scaling)
+        if self._unit is None and self._last_alpha > 10 * goal.alpha:
+            x = self._approached(goal, x, max_iter)
+        self._last_alpha = goal.alpha
+        if descent := self._descent(penalty):
+            states = self._descents(goal, penalty, self._model([x])[0], descent, max_iter)
         else:
-            states = self._descents(goal, penalty, self._model([x])[0], self._unit, max_iter)
+            states = fista(self._model, penalty, x, scaling=problem.folds[goal.fold].scaling)
         outcome = run(
             states,
             lambda state: self._certify(goal, penalty, state.point),
             max_iter=max_iter,
-            check_every=1 if self._unit else 5,
+            check_every=1 if descent else 5,
         )
         verdict = outcome.certificate, outcome.status, self._epochs or outcome.n_iter
         return Estimate(self._columns, *outcome.state.point, None, *verdict)
 
+    def _descent(self, penalty: Penalty) -> _Descent | None:
+        """Descent by coordinates or by blocks, if the penalty has a form for it."""
+        size = self._problem.n_columns + 1
+        if form := penalty.coordinate_form(size):
+            return partial(descend, self._model, form, polish=len(self._path) <= _FEW_GOALS)
+        blocks = penalty.block_form(size)
+        return blocks and partial(descend_blocks, self._model, blocks)
+
     def _approached(self, goal: Goal, x: Array, max_iter: int) -> Array:
         """From a start for a far larger alpha, solve roughly for some alphas in between.
 
-        FISTA would first fit the data with every column, and then drop them at a rate of alpha.
+        A descent would first fit the data with every column, and then drop them at a rate of
+        alpha. Under MCP or SCAD it would keep many, and end on a worse stationary point.
         """
         problem, fold = self._problem, self._problem.folds[goal.fold]
         ratios = problem.scores(goal.alpha, self._model.gradient(x))
         farthest = ratios[np.isfinite(ratios)].max(initial=0.0)
-        if farthest < _FAR_START or not problem.penalty.convex:
+        ratio, most = 10.0 if problem.penalty.convex else 2.0, min(_STAGE_ITERATIONS, max_iter)
+        if farthest < (_FAR_START if problem.penalty.convex else ratio):
             return x
-        for power in range(int(np.log10(farthest)) - 1, 0, -1):
-            penalty = problem.penalty_at(goal.alpha * 10.0**power, goal.fold)
-            states = fista(self._model, penalty, x, scaling=fold.scaling)
-            x = deque(islice(states, min(_STAGE_ITERATIONS, max_iter)), 1)[0].point.x
+        rough = Accuracy(fold.null_objective + fold.gap_floor, _STAGE_VIOLATION)
+        for power in range(int(math.log(farthest, ratio)) - 1, 0, -1):
+            penalty = problem.penalty_at(goal.alpha * ratio**power, goal.fold)
+            if descent := self._descent(penalty):
+                x = descent(self._model([x])[0], rough, most)[0].x
+            else:
+                states = fista(self._model, penalty, x, scaling=fold.scaling)
+                x = deque(islice(states, most), 1)[0].point.x
         return x
 
     def _descents(
-        self, goal: Goal, penalty: Penalty, point: Evaluation, unit: CoordinateForm, most: int
+        self, goal: Goal, penalty: Penalty, point: Evaluation, descent: _Descent, most: int
     ) -> Generator[State, None, Status]:
         """Ever closer points. A Lasso's gap is about its violation times twice its penalty."""
         fold, threshold = self._problem.folds[goal.fold], np.inf
-        form = CoordinateForm(goal.alpha * unit.l1, goal.alpha * unit.l2, unit.lower, unit.upper)
         null = fold.null_objective + fold.gap_floor
-        polish = len(self._path) <= _FEW_GOALS
         while threshold > 1e-17 and self._epochs < most:
             held = penalty.value(point.x)
             allowed = self._problem.allowed_gap(fold, point.value + held)
             mass = null if fold.anchors or not goal.alpha else np.sqrt(allowed * null)
             threshold = min(threshold / 10, 0.5 * allowed / (2 * held + mass))
             epochs = min(most - self._epochs, _EPOCHS_BETWEEN_GAPS)
-            accuracy = Accuracy(null, threshold)
-            point, taken = descend(self._model, form, point, accuracy, epochs, polish)
+            point, taken = descent(point, Accuracy(null, threshold), epochs)
             self._epochs += taken
             threshold *= 10 if taken == epochs else 1  # it was not reached, so it holds again
             yield State(point)

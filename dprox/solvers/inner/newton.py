@@ -19,6 +19,7 @@ from dprox.penalties.base import Penalty
 from dprox.solvers.certificate import stationarity
 from dprox.solvers.fista import fista
 from dprox.solvers.inner import line_search
+from dprox.solvers.inner.blocks import downhill_minimiser
 from dprox.solvers.inner.continuation import by_fista, feasible, safe_start
 from dprox.solvers.inner.coordinate import Accuracy, descend
 from dprox.solvers.inner.curvature import USUAL_STEPS, Curvature
@@ -40,6 +41,7 @@ from dprox.solvers.smooth import Evaluation
 _FORCING = 0.01  # how far each model is solved, relative to its start
 _SMALL_MODEL = 400  # coefficients, up to which it costs little to go much further
 _MODEL_EPOCHS = 60
+_SMALL_MODEL_EPOCHS = 1000  # enough for a descent that crawls to turn to Newton steps
 _MODEL_ITERATIONS = 1000
 _MANY_STEPS = 20
 
@@ -91,11 +93,15 @@ class Newton:
         self._renewals = 0
 
     def solve(self, goal: Goal, x: Array, max_iter: int, patience: int = 200) -> Steps[Estimate]:
-        """Continues as FISTA once more columns are in play than a Hessian can hold."""
+        """Continues as FISTA once more columns are in play than a Hessian can hold.
+
+        So it does at once for a penalty that is not convex, unless that has a block form.
+        """
         problem, columns, watch = self._problem, np.arange(len(x) - 1), Watch(patience)
         penalty, self._renewals = problem.penalty_at(goal.alpha, goal.fold), 0
         point = yield from self._start(goal, penalty, x)
         self._trail, self.before = [*self._trail[-1:], point], point.x
+        has_model = penalty.convex or penalty.block_form(len(x)) is not None
         for steps in count():
             proof = problem.certify(goal, penalty, point)
             problem.note(goal, Estimate(columns, point.x, certificate=proof, iterations=steps))
@@ -104,7 +110,7 @@ class Newton:
             if steps == _MANY_STEPS:
                 problem.suspect_rounding(self._fold, penalty)
             needed, scores = self._needed(penalty, point)
-            if len(needed) * x.shape[1] > self._largest:
+            if len(needed) * x.shape[1] > self._largest or not has_model:
                 found = by_fista(problem, goal.fold, self._smooth)(goal, point.x, max_iter - steps)
                 return found._replace(iterations=steps + found.iterations)
             if (reached := (yield from self._step(penalty, point, needed, scores))) is None:
@@ -140,7 +146,7 @@ class Newton:
         """The next point, or None if even a Hessian from this very point finds no lower one."""
         curvature = self._curvature
         while True:
-            if fresh := self._spare is not None:
+            if fresh := self._spare is not None and curvature.accepts(self._spare[0]):
                 curvature.install(*self._spare)
             if not curvature.serves(needed):
                 fresh, self._renewals, curvature.factor = True, self._renewals + 1, None
@@ -206,10 +212,13 @@ class Newton:
         if len(rows) < len(point.x):
             penalty = penalty.restrict(rows[:-1])
         x = point.x.copy()
+        small = model.centre.x.size <= _SMALL_MODEL
+        accuracy = Accuracy(self._fold.null_objective or 1.0, 1e-14, _FORCING ** (1 + 2 * small))
+        effort = accuracy, _SMALL_MODEL_EPOCHS if small else _MODEL_EPOCHS
         if form := penalty.coordinate_form(len(rows)):
-            forcing = _FORCING**3 if model.centre.x.size <= _SMALL_MODEL else _FORCING
-            accuracy = Accuracy(self._fold.null_objective or 1.0, 1e-14, forcing)
-            x[rows] = descend(model, form, model.centre, accuracy, _MODEL_EPOCHS)[0].x
+            x[rows] = descend(model, form, model.centre, *effort)[0].x
+        elif blocks := penalty.block_form(len(rows)):
+            x[rows] = downhill_minimiser(model, blocks, *effort)
         else:
             x[rows] = _fista_on(model, penalty, self._fold.scaling[rows])
         return x

@@ -49,11 +49,11 @@ def fit_null_model(design: Design, task: Task) -> NullModel:
     """Reads X only if some columns are not penalised."""
     rows, free = design.without_columns(), task.free(design.shape[1])
     null = _first_guess(rows, task)
-    if not len(free) and (task.loss.quadratic or not task.fit_intercept):
+    if not len(free) and not (task.fit_intercept and task.loss.iterates_intercept):
         return NullModel(null, null, null[:0])
     no_moments = Moments(np.empty(0), *np.empty((2, design.shares.shape[1], 0)))
     sums = list(rows.evaluate(task.loss, null))
-    if task.fit_intercept and not (task.loss.quadratic or all(map(_is_level, sums))):
+    if task.fit_intercept and task.loss.iterates_intercept and not all(map(_is_level, sums)):
         null, _ = _fit_freely(rows, task, make_folds(rows, task, no_moments, null, sums), Zero())
         sums = list(rows.evaluate(task.loss, null))
     if not len(free):
@@ -72,7 +72,7 @@ def fit_null_model(design: Design, task: Task) -> NullModel:
 def make_folds(
     design: Design, task: Task, moments: Moments, origin: Points, null_sums: Iterable[Sums]
 ) -> list[Fold]:
-    folds, varies = [], task.fit_intercept and not task.loss.quadratic
+    folds, varies = [], task.fit_intercept and task.loss.iterates_intercept
     constant = task.fit_intercept and design.targets.constant
     floor = 1e-13 * (1 + float(np.abs(design.target_shift).max())) if constant else 0.0
     for index, (shares, sums) in enumerate(zip(design.shares, null_sums, strict=True)):
@@ -119,7 +119,7 @@ def _first_guess(rows: Design, task: Task) -> Points:
         return Points(NO_COLUMNS, np.empty((len(folds), 0, task.width)), intercepts, folds)
 
     zeros = np.zeros((n_folds, task.width))
-    if not task.fit_intercept or task.loss.coupled:
+    if not (task.fit_intercept and task.loss.rowwise) or task.loss.coupled:
         return at(zeros)
     means = zeros + rows.targets.means(rows.shares)
     if task.loss.quadratic:
@@ -142,7 +142,7 @@ def _fit_freely(
     found = list(KeptColumns(design).solve(problem, goals, {}).values())
     unbounded = any(estimate.status is Status.UNBOUNDED for estimate in found)
     status = Status.UNBOUNDED if unbounded else Status.CONVERGED
-    few = 1 < len(columns) <= design.limits.gram_columns() // task.width
+    few = task.loss.rowwise and 1 < len(columns) <= design.limits.gram_columns() // task.width
     # Along the difference of two columns that nearly cancel, the loss only seems to be level.
     if few and has_coordinate_form(problem) and has_dependent_columns(design, folds[0]):
         brief = replace(problem, tol=_PRECISE_TOL, max_iter=_PRECISE_STEPS)

@@ -1,16 +1,18 @@
 """From a design to certified solutions, by a method that reads all the data in each iteration."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from dprox.arrays import Array
 from dprox.solvers.inner.continuation import GoalSolver, along_paths
 from dprox.solvers.outcome import Status
+from dprox.solvers.path import tuning
 from dprox.solvers.path.first_pass import first_pass
 from dprox.solvers.path.null_model import fit_null_model
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import STREAMING, Route
 from dprox.solvers.path.solution import Solution, goals_and_starts, solution
+from dprox.solvers.path.stages import stages
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Estimate
 from dprox.solvers.problem.points import Points
@@ -34,14 +36,14 @@ def by_streaming(
     """
     null_model = fit_null_model(design, task)
     first, _ = first_pass(design, task, null_model, alphas)
-    problem, goals, starts = goals_and_starts(first, start, progress)
+    problem, _, starts = goals_and_starts(first, start, progress)
     if true_loss and progress.claimed:
         _prove_claims(design, problem, progress)
-    goals = [goal for goal in goals if goal not in progress.closed]
-    solvers = partial(solver_for, problem)
-    for goal, estimate in along_paths(problem, goals, starts, solvers, progress.closed):
-        progress.close(goal, estimate)
-        progress.mark()
+    solvers = cache(partial(solver_for, problem))
+    for goals in stages(design, task.ending, progress, tuning.SHORT_STAGE):
+        for goal, estimate in along_paths(problem, goals, starts, solvers, progress.closed):
+            progress.close(goal, estimate)
+            progress.mark()
     return solution(design, task, problem, null_model, progress, Route(STREAMING), not true_loss)
 
 
@@ -52,8 +54,7 @@ def _prove_claims(design: Design, problem: Problem, progress: Progress) -> None:
     for (goal, estimate), sums in zip(claimed.items(), evaluated, strict=True):
         gradient = problem.folds[goal.fold].standardization.gradient(sums)
         point = Evaluation(estimate.padded(problem.n_columns), sums.value, gradient)
-        if (
-            proof := problem.certify(goal, problem.penalty_at(goal.alpha, goal.fold), point)
-        ).converged:
+        proof = problem.certify(goal, problem.penalty_at(goal.alpha, goal.fold), point)
+        if proof.converged:
             verdict = sums.part_losses, proof, Status.CONVERGED, 1
             progress.close(goal, Estimate(estimate.columns, estimate.x, sums.value, None, *verdict))

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 
 from dprox.arrays import Array
-from dprox.penalties.base import CoordinateForm, Penalty
+from dprox.penalties.base import BlockForm, CoordinateForm, Penalty
 from dprox.solvers.problem.design import Moments, Sums
 from dprox.solvers.problem.points import Points
 
@@ -231,3 +231,10 @@ class WithIntercept(Penalty):
         padded = np.empty((4, n_columns))
         padded[:, :-1], padded[:, -1] = form, (0.0, 0.0, -np.inf, np.inf)
         return CoordinateForm(*padded)
+
+    def block_form(self, n_columns: int) -> BlockForm | None:
+        form = self.base.block_form(n_columns - 1)
+        if form is None:
+            return None
+        groups = None if form.groups is None else np.append(form.groups, n_columns)
+        return form._replace(groups=groups, slopes=np.append(form.slopes, 0.0))
