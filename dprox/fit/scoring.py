@@ -27,15 +27,28 @@ def validation_errors(
     for first, last in spans(0, len(folds), size):
         own = slice(first, last)
         points = _points(coefs[own], intercepts[own], folds[own])
-        errors.append(design.tally(Tallies(new, points, validation, design.shape[1]), points))
+        errors.append(_errors(design, points, new, validation))
     return np.concatenate(errors).reshape(-1, n_alphas).T
+
+
+def _errors(
+    design: RowDesign | ColumnDesign, points: Points, new: Callable[[], Tally], validation: Array
+) -> Array:
+    tallies = Tallies([new] * len(np.unique(points.folds)), points, validation, design.shape[1])
+    errors = design.tally(tallies, points)
+    again = [tally.again() for tally in tallies.finished]
+    if not any(again):
+        return errors
+    tallies = Tallies([make or new for make in again], points, validation, design.shape[1])
+    return design.tally(tallies, points)
 
 
 def _points_per_pass(design: RowDesign | ColumnDesign, tally: Tally, entries: int) -> int:
     plan, n_rows = design.plan, design.shape[0]
     by_rows = isinstance(design, RowDesign)
     threads = plan.capacity.threads if by_rows else 1
-    tally_bytes = threads * tally.point_bytes(n_rows // threads)
+    # One for each thread, and one for their sum
+    tally_bytes = (threads + 1) * tally.point_bytes(n_rows // threads)
     size = plan.capacity.memory // 2 // (tally_bytes + _COEFFICIENT_BYTES * (entries + 1))
     return max(1, size if by_rows else min(size, plan.points_per_pass(0)))
 

@@ -1,10 +1,8 @@
 """The options that estimators and `path` share, checked and turned into the engine's terms."""
 
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from math import inf
 from os import PathLike
 from typing import Any
 
@@ -13,12 +11,11 @@ import numpy as np
 from dprox import penalties
 from dprox.arrays import Array
 from dprox.errors import InputError
+from dprox.fit.activity import Activity
 from dprox.fit.request import Grid, Settings
 from dprox.parts import require_count, require_number
 from dprox.penalties.base import Penalty
 from dprox.solvers.outcome import Record
-
-SECONDS_BETWEEN_LINES = 0.5
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -46,6 +43,7 @@ class Options:
             require_number("tol", self.tol, closed=True)
         if self.max_features is not None:
             require_count("max_features", self.max_features)
+        activity = Activity()
         return Settings(
             fit_intercept=flag("fit_intercept", self.fit_intercept),
             standardize=flag("standardize", self.standardize),
@@ -56,11 +54,17 @@ class Options:
             memory=self.memory,
             checkpoint=self.checkpoint,
             seed=_seed(self.random_state),
-            on_progress=_listener(self.verbose),
+            on_progress=self.verbose if callable(self.verbose) else activity.note_record,
+            activity=activity,
         )
 
     def _progress(self, settings: Settings) -> AbstractContextManager[None]:
-        return nullcontext()
+        """Shows the progress of a fit with these settings, if `verbose` asks for that."""
+        return settings.activity.shown() if self._shows_progress else nullcontext()
+
+    @property
+    def _shows_progress(self) -> bool:
+        return bool(self.verbose) and not callable(self.verbose)
 
     def _build_penalty(self, penalty: Any, l1_ratio: Any) -> Penalty:
         """The penalty at unit strength. The elastic net's options apply unless it is an object."""
@@ -102,27 +106,3 @@ def _seed(random_state: Any) -> int:
         return int((random_state or np.random).randint(2**31))
     require_count("random_state", random_state, least=0)
     return int(random_state)
-
-
-def _listener(verbose: Any) -> Callable[[Record], None] | None:
-    if callable(verbose):
-        return verbose
-    return _Printer() if verbose else None
-
-
-class _Printer:
-    """Prints progress to standard error, slowly enough to read."""
-
-    def __init__(self) -> None:
-        self._printed_at = -inf
-
-    def __call__(self, record: Record) -> None:
-        if record.seconds - self._printed_at < SECONDS_BETWEEN_LINES:
-            return
-        self._printed_at = record.seconds
-        gap = "" if record.gap is None else f", gap {record.gap:.2e}"
-        print(
-            f"{record.seconds:.1f} s, {record.passes:.1f} passes: "
-            f"objective {record.objective:.8g}{gap}",
-            file=sys.stderr,
-        )

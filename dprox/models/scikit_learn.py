@@ -52,7 +52,7 @@ class Estimator(LinearModel, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of a classifier, or the R^2 of a regressor. Rows are streamed."""
         predictor = self._predictor()
-        scores, X = Scores(predictor.outputs), fitted_columns(X, predictor.names)
+        scores, X = Scores(predictor.outputs, ranks=False), fitted_columns(X, predictor.names)
         if y is None:
             X = open_with_trait(X, self.encoding_) or X
         dataset = open_labelled(

@@ -11,15 +11,21 @@ from dprox.engine.reductions.rows import check_labels, read_weight
 from dprox.errors import InputError
 from dprox.models.margins import Margins
 from dprox.models.outputs import Outputs, chosen_class, has_link
+from dprox.models.ranking import Ranking
+from dprox.models.tallies import Spread
+
+# The rows are seen once. Even in the worst order, bins this narrow keep the error under 1e-4.
+_BINS = 2**18
 
 
 class Scores:
     """Weighted means over the rows that have a target and a weight."""
 
-    def __init__(self, outputs: Outputs) -> None:
-        self.outputs, self.rows, self.weight = outputs, 0, 0.0
+    def __init__(self, outputs: Outputs, ranks: bool = True) -> None:
+        """`ranks` asks for ROC AUC and average precision, which sort the rows of two classes."""
+        self.outputs, self.ranks, self.rows, self.weight = outputs, ranks, 0, 0.0
         self.sums: Counter[str] = Counter()
-        self.shift: Array | None = None
+        self.spread, self.ranking = Spread(), Ranking(_BINS)
 
     def add(self, batch: Margins) -> None:
         if batch.y is None:
@@ -30,39 +36,37 @@ class Scores:
             return
         y, margins, weights = batch.y[known], batch.values[known], weights[known]
         measure = self._errors if self.outputs.classes is None else self._hits
-        self.sums.update({name: weights @ values for name, values in measure(y, margins).items()})
+        self.sums.update(
+            {name: weights @ values for name, values in measure(y, margins, weights).items()}
+        )
         self.rows += len(y)
         self.weight += float(weights.sum())
 
     def result(self) -> dict[str, float]:
         means: dict[str, Any] = {name: total / self.weight for name, total in self.sums.items()}
-        if "shifted" in means:
-            variance = means.pop("shifted_square") - means.pop("shifted") ** 2
-            # As in scikit-learn, a constant target scores 1 if it is met, and otherwise 0.
-            unexplained = means["mse"] / np.where(variance > 0, variance, 1)
-            means["r2"] = 1 - np.where(variance > 0, unexplained, means["mse"] > 0)
+        if "mse" in means:
+            means["r2"] = 1 - self.spread.unexplained(means["mse"])
+        if self.ranking.has_both_classes():
+            means["roc_auc"] = self.ranking.roc_auc()
+            means["average_precision"] = self.ranking.average_precision()
         return {name: float(np.mean(value)) for name, value in means.items()}
 
-    def _errors(self, y: Array, margins: Array) -> dict[str, Array]:
+    def _errors(self, y: Array, margins: Array, weights: Array) -> dict[str, Array]:
         predicted = self.outputs.predictions(margins)
         if _is_text(y) or y.shape != predicted.shape:
             raise InputError("The data's target is not of the kind that the model predicts.")
         y = y.astype(np.float64)
-        if self.shift is None:  # keeps the variance from cancelling
-            self.shift = y[0]
-        error, shifted = predicted - y, y - self.shift
-        return {
-            "mse": error**2,
-            "mae": np.abs(error),
-            "shifted": shifted,
-            "shifted_square": shifted**2,
-        }
+        self.spread = self.spread.joined(Spread.of(y, weights))
+        return {"mse": (predicted - y) ** 2, "mae": np.abs(predicted - y)}
 
-    def _hits(self, y: Array, margins: Array) -> dict[str, Array]:
+    def _hits(self, y: Array, margins: Array, weights: Array) -> dict[str, Array]:
         classes = np.asarray(self.outputs.classes)
         if _is_text(y) != _is_text(classes):
             raise InputError("The data's target is not of the kind that the model predicts.")
         truth = y[:, None] == classes
+        if self.ranks and len(classes) == 2 and (known := truth.any(axis=1)).any():
+            negative, positive = truth[known].T * weights[known]
+            self.ranking.add(self.outputs.decisions(margins)[None, known], positive, negative)
         hits = {"accuracy": truth[np.arange(len(y)), chosen_class(margins)]}
         if has_link(self.outputs.loss):
             probability = (self.outputs.probabilities(margins) * truth).sum(axis=1)

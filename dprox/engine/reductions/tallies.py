@@ -1,6 +1,6 @@
 """Summaries of each split's margins on its own validation rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol, Self
 
 import numpy as np
@@ -25,12 +25,15 @@ class Tally(Protocol):
     def errors(self) -> Array:
         """One for each point."""
 
+    def again(self) -> "Callable[[], Tally] | None":
+        """If its errors are too rough: what makes the tallies for a second look at the rows."""
+
     def point_bytes(self, n_rows: int) -> int:
         """The most that it holds for each point, after so many rows."""
 
 
 class Tallies(Reduction):
-    """A tally for each fold of these points, which come fold by fold.
+    """A tally for each fold of these points, which come fold by fold. `makers` start them.
 
     `validation` has a row for each split: fold k is validated on the parts in row k - 1.
     """
@@ -38,15 +41,20 @@ class Tallies(Reduction):
     tile_rows = BLAS_ROWS
 
     def __init__(
-        self, new: Callable[[], Tally], points: Points, validation: Array, n_columns: int
+        self,
+        makers: Sequence[Callable[[], Tally]],
+        points: Points,
+        validation: Array,
+        n_columns: int,
     ) -> None:
-        self._new, self._margins = new, Margins(points, n_columns)
+        self._makers, self._margins = makers, Margins(points, n_columns)
+        self.finished: Sequence[Tally] = ()
         folds, self._starts = np.unique(points.folds, return_index=True)
         self._validates = validation[folds - 1] > 0
         self.row_bytes = 8 * (4 * len(self._margins.vectors) + len(self._margins.columns))
 
     def start(self) -> Totals:
-        return tuple(self._new() for _ in self._starts)
+        return tuple(make() for make in self._makers)
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
         self.add_margins(totals, self._margins(tile, rows), rows)
@@ -60,4 +68,5 @@ class Tallies(Reduction):
 
     def finish(self, totals: Totals) -> Array:
         """An error for each point."""
+        self.finished = totals
         return np.concatenate([tally.errors() for tally in totals])
