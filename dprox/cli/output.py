@@ -44,6 +44,14 @@ def print_fields(fields: Mapping[str, Any], indent: str = "") -> None:
             print(f"{indent}{printable(name):<{width}}  {printable(as_text(value))}")
 
 
+def print_table(rows: Iterable[Iterable[Any]]) -> None:
+    clear()
+    cells = [[printable(as_text(value)) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
 def as_text(value: Any) -> str:
     match value:
         case None:

@@ -5,21 +5,23 @@ from argparse import Namespace
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from typing import Any, NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib import rc_context
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dprox import __version__, plots
 from dprox.atomic import replacing
+from dprox.cli.models import read_model_at
 from dprox.cli.output import as_text, check_out
 from dprox.cli.progress import printable
-from dprox.cli.summary import feature_name, headline, summarize
-from dprox.models.files import read_fitted
+from dprox.cli.summary import headline, output_labels, summarize
+from dprox.data.tables.encoding import source_columns
+from dprox.models.coefficients import feature_name, selected
 from dprox.models.fitted import Fitted
 
 LISTED, LEGEND_WIDTH = 1000, 32
@@ -27,12 +29,27 @@ LISTED, LEGEND_WIDTH = 1000, 32
 
 class Plot(NamedTuple):
     title: str
+    caption: str
     svg: str  # in base 64: as an image, an SVG can run no script and fetch nothing
+
+
+class Feature(NamedTuple):
+    name: str
+    values: list[float]  # one for each class or task
+    effect: float  # the largest among them
+    bar: float  # that effect over the model's largest, from -1 to 1
+
+
+class Group(NamedTuple):
+    """The selected features that come from one column of the data."""
+
+    column: str
+    features: list[Feature]
 
 
 def run(arguments: Namespace) -> int:
     check_out(arguments, [arguments.model])
-    page = render(read_fitted(arguments.model))
+    page = render(read_model_at(arguments))
     with replacing(arguments.out, arguments.overwrite) as draft:
         draft.write_text(page, encoding="utf-8")
     print(f"Wrote {printable(arguments.out)}")
@@ -42,54 +59,67 @@ def run(arguments: Namespace) -> int:
 def render(model: Fitted) -> str:
     environment = Environment(loader=PackageLoader("dprox.cli", ""), autoescape=True)
     environment.filters["text"] = lambda value: printable(as_text(value))
-    summary = summarize(model)
-    rows = [(name, np.ravel(value).tolist()) for name, value in summary["coef"].items()]
+    summary, labels = summarize(model), output_labels(model)
     return environment.get_template("report.html").render(
         target=(model.encoding_ or {}).get("target"),
         facts=headline(summary),
         problem=None if summary["converged"] else model.result_.message,
         plots=list(_plots(model)),
-        headings=_headings(summary),
-        coefficients=rows[:LISTED],
-        unlisted=len(rows[LISTED:]),
+        headings=labels if hasattr(model, "classes_") else [f"Task {task}" for task in labels],
+        groups=_groups(model),
+        has_effects=hasattr(model, "deviations_"),
+        favoured=summary["classes"][1] if "classes" in summary and not labels else None,
+        unlisted=max(len(summary["coef"]) - LISTED, 0),
         version=__version__,
     )
 
 
-def _headings(summary: dict[str, Any]) -> list[Any]:
-    if (width := np.size(summary["intercept"])) == 1:
-        return ["Coefficient"]
-    return summary.get("classes") or [f"Task {task}" for task in range(width)]
+def _groups(model: Fitted) -> list[Group]:
+    """In the order of their strongest features."""
+    columns, names, values, effects = (member[:LISTED] for member in selected(model))
+    sources = source_columns(model.encoding_, range(model.n_features_in_))
+    largest, groups = np.abs(effects).max(initial=0) or 1, dict[Any, Group]()
+    for column, name, own, sizes in zip(columns, names, values, effects, strict=True):
+        source, effect = sources[column], float(max(sizes, key=abs))
+        group = groups.setdefault(source, Group(source if isinstance(source, str) else name, []))
+        group.features.append(Feature(name, own.tolist(), effect, effect / largest))
+    return list(groups.values())
 
 
 def _plots(model: Fitted) -> Iterator[Plot]:
-    if hasattr(model, "path_"):
-        names = [
-            printable(feature_name(model, i))[:LEGEND_WIDTH] for i in range(model.n_features_in_)
-        ]
-        path = replace(model.path_, feature_names=np.array(names, dtype=object))
-        yield _plot("Cross-validation", plots.validation_curve, model.curve_)
-        yield _plot("Coefficient path", plots.coefficient_path, path, chosen=model.alpha_)
-    if any(record.gap or record.stationarity for record in model.result_.history):
-        yield _plot("Convergence", _convergence, model)
+    if not hasattr(model, "path_"):
+        if any(record.gap or record.stationarity for record in model.result_.history):
+            draw = partial(plots.convergence, model.result_, "passes")
+            yield _plot("Convergence", "How the error fell as the data was read.", draw)
+        return
+    names = np.empty(model.n_features_in_, dtype=object)
+    for column in model.path_.selected.tolist():
+        names[column] = printable(feature_name(model, column))[:LEGEND_WIDTH]
+    path, alpha = replace(model.path_, feature_names=names), model.alpha_
+    yield _plot(
+        "Cross-validation",
+        "The error on held-out rows, as the penalty weakens from left to right.",
+        partial(plots.validation_curve, model.curve_),
+    )
+    yield _plot(
+        "Coefficient path",
+        "Where each feature enters the model. Those that are strongest at its alpha are named.",
+        partial(plots.coefficient_path, path, effects=path.deviations is not None, alpha=alpha),
+    )
+    if not np.isnan(path.gaps).all() or path.stationarities is not None:
+        yield _plot(
+            "Convergence",
+            "How accurately each alpha was solved; lower is better. A duality gap is a proved "
+            "bound on the objective's distance from its optimum.",
+            partial(plots.path_convergence, path, alpha=alpha),
+        )
 
 
-def _convergence(model: Fitted, ax: Axes) -> Axes:
-    """On a path the gaps belong to different alphas and folds, so they have no line or slope."""
-    plots.convergence(model.result_, against="passes", ax=ax)
-    if hasattr(model, "path_"):
-        ax.lines[0].set(linestyle="", marker=".")
-        ax.legend(ax.lines[:1], ["as alphas and folds are solved"], loc="lower right")
-    return ax
-
-
-def _plot(title: str, draw: Callable[..., Any], subject: Any, chosen: float | None = None) -> Plot:
-    figure, svg = Figure(figsize=(7.5, 4.2), layout="constrained"), BytesIO()
+def _plot(title: str, caption: str, draw: Callable[..., Any]) -> Plot:
+    figure, svg = Figure(figsize=(7.5, 3.8), layout="constrained"), BytesIO()
     # Text is left to the browser, whose fonts cover scripts that Matplotlib's do not.
     with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        axes = draw(subject, ax=figure.subplots())
-        if chosen is not None:
-            axes.axvline(chosen, color="grey", linestyle=":")
+        draw(ax=figure.subplots())
         figure.savefig(svg, format="svg", metadata={"Date": None})
-    return Plot(title, b64encode(svg.getvalue()).decode())
+    return Plot(title, caption, b64encode(svg.getvalue()).decode())

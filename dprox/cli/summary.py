@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from dprox.cli.output import print_fields
+from dprox.arrays import Array
+from dprox.cli.output import print_fields, print_table
+from dprox.models.coefficients import Selected, selected
 from dprox.models.fitted import Fitted
 
 SHOWN = 20
@@ -17,33 +19,30 @@ def class_labels(model: Fitted) -> list[Any]:
     ]
 
 
-def feature_name(model: Fitted, column: int) -> str:
-    """Unnamed columns go by their number, which for LIBSVM is the index in the file."""
-    if hasattr(model, "feature_names_in_"):
-        return str(model.feature_names_in_[column])
-    first = (model.encoding_ or {}).get("first_index")
-    return f"x{column}" if first is None else str(column + first)
+def output_labels(model: Fitted) -> list[Any]:
+    """The classes or tasks that have coefficients of their own; none if there is only one set."""
+    if (width := np.size(model.intercept_)) == 1:
+        return []
+    return class_labels(model) if hasattr(model, "classes_") else list(range(width))
 
 
-def coefficients(model: Fitted) -> dict[str, Any]:
-    """The non-zero ones, largest first. With several classes or tasks, each is a list."""
-    table = np.atleast_2d(model.coef_).T
-    size = np.abs(table).max(axis=1)
+def _by_name(chosen: Selected, table: Array) -> dict[str, Any]:
+    """With several classes or tasks, each value is a list."""
     named: dict[str, Any] = {}
-    for column in np.argsort(-size, kind="stable")[: np.count_nonzero(size)].tolist():
-        name = feature_name(model, column)
-        named[f"{name} (column {column})" if name in named else name] = _plain(table[column])
+    for name, column, row in zip(chosen.names, chosen.columns, table, strict=True):
+        named[f"{name} (column {column})" if name in named else name] = _plain(row)
     return named
 
 
 def summarize(model: Fitted) -> dict[str, Any]:
-    result = model.result_
+    result, chosen = model.result_, selected(model)
     summary = {
         "loss": type(model.loss_).__name__.lower(),
         "alpha": model.alpha_,
         "standardize": bool(model.standardize),
         "intercept": _plain(model.intercept_),
-        "coef": coefficients(model),
+        "coef": _by_name(chosen, chosen.values),
+        "effects": _by_name(chosen, chosen.effects),
         "objective": float(result.objective),
         "gap": _plain(result.gap),
         "stationarity": _plain(result.stationarity),
@@ -72,8 +71,9 @@ def headline(summary: dict[str, Any]) -> dict[str, Any]:
         "alpha": f"{summary['alpha']:.6g}" + " (on standardised columns)" * summary["standardize"],
     }
     if cv := summary.get("cv"):
-        spread = f"{cv['error']:.6g} +/- {cv['standard_error']:.2g}"
-        fields["validation"] = f"{cv['metric']} {spread}, on {cv['folds']} folds"
+        spread = f" +/- {cv['standard_error']:.2g}, on {cv['folds']} folds"
+        spread = spread if cv["folds"] > 1 else ", on one split"
+        fields["validation"] = f"{cv['metric']} {cv['error']:.6g}{spread}"
     measure = "gap" if summary["gap"] is not None else "stationarity"
     return fields | {
         "status": summary["status"],
@@ -86,11 +86,17 @@ def headline(summary: dict[str, Any]) -> dict[str, Any]:
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    coef = summary["coef"]
-    title = f"largest {SHOWN} coefficients" if len(coef) > SHOWN else "coefficients"
     print_fields(headline(summary))
-    if coef:
-        print_fields({title: dict(list(coef.items())[:SHOWN])})
+    if not (coef := summary["coef"]):
+        return
+    print()
+    rows = [
+        [name, f"{max(np.ravel(summary['effects'][name]), key=abs):+.3g}", value]
+        for name, value in list(coef.items())[:SHOWN]
+    ]
+    title = f"strongest {SHOWN} features" if len(coef) > SHOWN else "feature"
+    effect = "largest effect per s.d." if np.ndim(summary["intercept"]) else "effect per s.d."
+    print_table([[title, effect, "coefficient"], *rows])
 
 
 def _validation(model: Fitted) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dprox.models import generalized
 from dprox.models.base import LinearModel
 from dprox.models.codec import NotSavedLoss
 from dprox.models.files import read_model
-from dprox.models.scikit_learn import Estimator
+from dprox.models.scikit_learn import Estimator, EstimatorCV
 from dprox.models.selection import CrossValidated, GivenAlpha
 
 
@@ -31,7 +31,7 @@ class ElasticNet(GivenAlpha, Estimator):
     l1_ratio: Any = 0.5
 
 
-class LassoCV(CrossValidated, Estimator):
+class LassoCV(CrossValidated, EstimatorCV):
     """`Lasso` with alpha chosen by cross-validation; all alphas and folds share their passes.
 
     `cv` is a number of folds (by default 5), a scikit-learn splitter, splits, or a label per row.
@@ -39,7 +39,7 @@ class LassoCV(CrossValidated, Estimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ElasticNetCV(CrossValidated, Estimator):
+class ElasticNetCV(CrossValidated, EstimatorCV):
     """`ElasticNet` with alpha, and `l1_ratio` if it is a list, chosen as in `LassoCV`."""
 
     l1_ratio: Any = 0.5
@@ -66,7 +66,7 @@ class SparseLogisticRegression(_LogisticModel, GivenAlpha, Estimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SparseLogisticRegressionCV(_LogisticModel, CrossValidated, Estimator):
+class SparseLogisticRegressionCV(_LogisticModel, CrossValidated, EstimatorCV):
     """`SparseLogisticRegression` with alpha chosen as in `LassoCV`, by default on log loss."""
 
 
@@ -79,12 +79,13 @@ class GeneralizedLinearModel(generalized.GeneralizedLinearModel, Estimator):
     """
 
 
-class GeneralizedLinearModelCV(generalized.GeneralizedLinearModelCV, Estimator):
+class GeneralizedLinearModelCV(generalized.GeneralizedLinearModelCV, EstimatorCV):
     """`GeneralizedLinearModel` with alpha chosen as in `LassoCV`, by default on the loss."""
 
 
 # Taken now, while no user's class can be among them.
-_BY_NAME = {kind.__name__: kind for kind in Estimator.__subclasses__()}
+_KINDS = [*Estimator.__subclasses__(), *EstimatorCV.__subclasses__()]
+_BY_NAME = {kind.__name__: kind for kind in _KINDS if kind is not EstimatorCV}
 
 
 def load(path: str | PathLike[str], loss: Loss | None = None) -> Estimator:

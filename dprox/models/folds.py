@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.source import Vector
+from dprox.data.roles import only_trains
+from dprox.data.source import Dataset, Vector
 from dprox.data.vectors import open_vector
 from dprox.errors import InputError
 from dprox.fit.request import Folds
+from dprox.models.groups import deal_groups
 from dprox.models.strata import Strata, row_slices
 from dprox.models.warning import warn
 from dprox.parts import require_count
 
+FOLDS = 5
 MAX_PARTS = 32  # the engine keeps sums for each part, and a solution for each split
 ROWS_TO_HASH = 20  # per fold and class: with fewer, a hash may leave a fold short of them
 TRAINS, VALIDATES = 1, 2  # a row's role in a split is a sum of these
@@ -43,7 +46,7 @@ class Batch:
 def plan_batches(cv: Any, strata: Strata, seed: int) -> Iterator[Batch]:
     """The splits that can be fitted and scored. Others are left out, with a warning."""
     n_splits = n_usable = 0
-    for batch in _batches(5 if cv is None else cv, strata, seed):
+    for batch in _batches(cv, strata, seed):
         usable = _usable(batch, strata)
         n_splits, n_usable = n_splits + len(usable), n_usable + int(usable.sum())
         if usable.any():
@@ -66,10 +69,12 @@ def _usable(batch: Batch, strata: Strata) -> Array:
 def _batches(cv: Any, strata: Strata, seed: int) -> Iterable[Batch]:
     if strata.dataset.fold_labels is not None:
         return _from_labels(strata.dataset.fold_labels)
-    if np.isscalar(cv):
-        return _from_count(cv, strata, seed)
+    if strata.dataset.folds is not None and (cv is None or isinstance(cv, str)):
+        return _from_column(strata.dataset.folds)
+    if cv is None or np.isscalar(cv):
+        return _from_count(FOLDS if cv is None else cv, strata, seed)
     if hasattr(cv, "split"):
-        return _from_splits(_splits_of(cv, strata.dataset.vectors["target"]), strata.n_rows)
+        return _from_splits(_splits_of(cv, strata.dataset), strata.n_rows)
     if _is_labels(cv):
         return _from_labels(open_vector(cv, "part", strata.n_rows))
     if isinstance(cv, Iterable):
@@ -77,10 +82,11 @@ def _batches(cv: Any, strata: Strata, seed: int) -> Iterable[Batch]:
     raise InputError(f"cv must be a count, a splitter, splits or fold labels, not {cv!r}.")
 
 
-def _splits_of(splitter: Any, target: Vector) -> Iterator[Any]:
-    values = np.asarray(target[:])
+def _splits_of(splitter: Any, dataset: Dataset) -> Iterator[Any]:
+    values = np.asarray(dataset.vectors["target"][:])
+    groups = [] if dataset.groups is None else [np.asarray(dataset.groups[:])]
     try:
-        yield from splitter.split(np.empty((len(values), 0)), values)
+        yield from splitter.split(np.empty((len(values), 0)), values, *groups)
     except ValueError as error:
         raise InputError(
             f"{type(splitter).__name__} cannot split the rows: {error} "
@@ -96,6 +102,8 @@ def _is_labels(cv: Any) -> bool:
 
 def _from_count(count: Any, strata: Strata, seed: int) -> Iterable[Batch]:
     require_count("cv, as a number of folds,", count, least=2)
+    if strata.dataset.groups is not None:
+        return _from_groups(strata.dataset.groups, count, strata, seed)
     sizes = strata.sizes()
     if sizes.sum() < count:
         raise InputError(
@@ -107,27 +115,53 @@ def _from_count(count: Any, strata: Strata, seed: int) -> Iterable[Batch]:
     return _leave_each_out(strata.deal(sizes, count, seed), count, count + int(1 in sizes))
 
 
+def _from_groups(groups: Vector, count: int, strata: Strata, seed: int) -> Iterable[Batch]:
+    distinct = _distinct(groups, "groups")
+    numbers = _numbered(groups, distinct, np.arange(len(distinct)))
+    folds = deal_groups(strata.tabulate(numbers, len(distinct)), count, seed)
+    return _leave_each_out(folds[numbers], count, count)
+
+
 def _from_labels(labels: Vector) -> Iterable[Batch]:
-    slices = list(row_slices(labels.shape[0]))
-    distinct = _distinct(np.concatenate([_distinct(labels[rows]) for rows in slices]))
+    distinct = _distinct(labels, "cv")
     if len(distinct) < 2:
         raise InputError("cv, as fold labels, must hold at least two different labels.")
-    if distinct.dtype.kind in "iu" and np.array_equal(distinct, np.arange(len(distinct))):
-        return _leave_each_out(labels, len(distinct), len(distinct))
-    parts = np.empty(labels.shape[0], dtype=np.min_scalar_type(len(distinct)))
-    for rows in slices:
-        parts[rows] = np.searchsorted(distinct, np.asarray(labels[rows]))
-    return _leave_each_out(parts, len(distinct), len(distinct))
+    numbers = np.arange(len(distinct))
+    if distinct.dtype.kind not in "iu" or not np.array_equal(distinct, numbers):
+        labels = _numbered(labels, distinct, numbers)
+    return _leave_each_out(labels, len(distinct), len(distinct))
 
 
-def _distinct(labels: Any) -> Array:
+def _from_column(labels: Vector) -> Iterable[Batch]:
+    """As fold labels, except that a label such as "train" has no split of its own."""
+    distinct = _distinct(labels, "The column of folds")
+    validates = np.array([not only_trains(label) for label in distinct.tolist()])
+    if len(distinct) < 2 or not (n_splits := int(validates.sum())):
+        raise InputError(
+            "The column of folds needs rows to train on and rows to validate on, but it holds "
+            f"only {', '.join(map(repr, distinct.tolist()))}."
+        )
+    parts = _numbered(labels, distinct, np.where(validates, np.cumsum(validates) - 1, n_splits))
+    return _leave_each_out(parts, n_splits, n_splits + int(not validates.all()))
+
+
+def _distinct(labels: Vector, name: str) -> Array:
     try:
-        distinct = np.unique(np.asarray(labels))
+        found = [np.unique(np.asarray(labels[rows])) for rows in row_slices(labels.shape[0])]
+        distinct = np.unique(np.concatenate(found))
     except TypeError:
-        raise InputError("cv has fold labels that are missing or of mixed types.") from None
+        raise InputError(f"{name} has labels that are missing or of mixed types.") from None
     if (distinct != distinct).any():
-        raise InputError("cv has a fold label that is NaN.")
+        raise InputError(f"{name} has a label that is NaN.")
     return distinct
+
+
+def _numbered(labels: Vector, distinct: Array, numbers: Array) -> Array:
+    """For each row, the number that goes with its label."""
+    parts = np.empty(labels.shape[0], dtype=np.min_scalar_type(len(distinct)))
+    for rows in row_slices(len(parts)):
+        parts[rows] = numbers[np.searchsorted(distinct, np.asarray(labels[rows]))]
+    return parts
 
 
 def _leave_one_out(n_splits: int, n_parts: int) -> Array:

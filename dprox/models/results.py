@@ -33,6 +33,7 @@ class Result:
     history: list[Record] = field(repr=False)
     route: Route | None = None  # None in a file of release 0.1
     doubtful_columns: list[str] = field(default_factory=list, repr=False)
+    tol: float | None = field(default=None, repr=False)  # None in a file of release 0.1
     failed_alpha: float | None = field(default=None, repr=False)  # the first that did not converge
     failed_fold: int | None = field(default=None, repr=False)  # from 1; 0 is the fit on all rows
 
@@ -68,7 +69,9 @@ class Path:
     result: Result
     feature_names: Array | None = None
     classes: Array | None = None
-    objectives: Array | None = None  # None in a file of release 0.1, as are the deviations
+    # A file of release 0.1 has none of these.
+    objectives: Array | None = None
+    stationarities: Array | None = None  # NaN where a gap exists
     deviations: Array | None = None  # the standard deviations of the `selected` columns; else NaN
 
     def __post_init__(self) -> None:

@@ -1,22 +1,26 @@
 """scikit-learn's interface to a model: parameters, tags, predictions and scores."""
 
 from os import PathLike
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from dprox.arrays import Array
 from dprox.errors import InputError
 from dprox.models.base import LinearModel
+from dprox.models.coefficients import coefficient_table
 from dprox.models.files import write_model
 from dprox.models.fitted import Predictor
 from dprox.models.inputs import fitted_columns, open_labelled, open_with_trait
 from dprox.models.labels import takes_many_classes
 from dprox.models.outputs import Outputs, has_link
 from dprox.models.scores import Scores, require_targets
+from dprox.models.stored_path import at_alpha
 
 
 def _classifies(model: LinearModel) -> bool:
@@ -29,6 +33,9 @@ def _gives_probabilities(model: LinearModel) -> bool:
 
 class Estimator(LinearModel, BaseEstimator):
     """List it last among a class's bases, or its fields' defaults would override theirs."""
+
+    # Without folds of its own, a model leaves routed groups to the splitter around it.
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The class, or the expected target, of each row. Lazy for a Dask array."""
@@ -64,6 +71,20 @@ class Estimator(LinearModel, BaseEstimator):
             raise InputError("sample_weight is zero for every row.")
         return scores.result()["accuracy" if self.loss_.classifies else "r2"]
 
+    def at(self, alpha: float) -> Self:
+        """A copy of a cross-validated model at the nearest alpha of `path_`. No data is read."""
+        check_is_fitted(self)
+        return at_alpha(self, alpha)
+
+    def coefficients(self) -> dict[str, Array]:
+        """The `name`, `value` and `effect` of each selected feature, largest effect first.
+
+        The effect is the value times the column's standard deviation. With several classes or
+        tasks there is a row for each, and a column `class` or `task`. `pandas.DataFrame` takes it.
+        """
+        check_is_fitted(self)
+        return coefficient_table(self)
+
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write the fitted model to a file that `dprox.load` reads."""
         check_is_fitted(self)
@@ -84,3 +105,9 @@ class Estimator(LinearModel, BaseEstimator):
     def _predictor(self) -> Predictor:
         check_is_fitted(self)
         return Predictor(self, self.memory)
+
+
+class EstimatorCV(Estimator):
+    """With metadata routing it takes `groups` unasked, as scikit-learn's group splitters do."""
+
+    __metadata_request__fit: ClassVar = {"groups": True}

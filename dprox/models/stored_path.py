@@ -33,11 +33,19 @@ def at_alpha(model: Model, alpha: float) -> Model:
     moved.coef_, moved.intercept_ = path.coef(index), path.intercepts[index]
     if path.classes is not None:
         moved.coef_, moved.intercept_ = np.atleast_2d(moved.coef_), np.atleast_1d(moved.intercept_)
-    gap = None if np.isnan(path.gaps[index]) else float(path.gaps[index])
-    objective = np.nan if path.objectives is None else float(path.objectives[index])
-    moved.result_ = replace(model.result_, objective=objective, gap=gap, stationarity=None)
+    gap, objective = _entry(path.gaps, index), _entry(path.objectives, index)
+    moved.result_ = replace(
+        model.result_,
+        objective=np.nan if objective is None else objective,
+        gap=gap,
+        stationarity=_entry(path.stationarities, index),
+    )
     vars(moved)["dual_gap_"] = gap
     return moved
+
+
+def _entry(values: Array | None, index: int) -> float | None:
+    return None if values is None or np.isnan(values[index]) else float(values[index])
 
 
 def _nearest(alphas: Array, alpha: float) -> int:

@@ -3,22 +3,39 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
 
 from dprox.arrays import Array
-from dprox.models.results import Curve, Path
+from dprox.errors import InputError
+from dprox.models.results import Curve, Path, dense_row
 from dprox.plots.canvas import add_legend, prepare
 
 _NAMED = 10  # as many as there are default colours
 _DRAWN = 500
+_ROUNDING = 1e-16  # the log axis turns linear below this, so that a gap of zero has a place
 
 
-def coefficient_path(path: Path, ax: Axes | None = None) -> Axes:
-    """Each coefficient against alpha. The ten largest are named, and the 500 largest drawn."""
-    ax = _along(path.alphas, ax, "coefficient")
-    peaks = abs(path.coefs).max(axis=0).toarray().ravel()
-    used = np.flatnonzero(peaks)
-    order = used[np.argsort(-peaks[used], kind="stable")[:_DRAWN]]
-    lines = path.coefs[:, order].toarray().T
+def coefficient_path(
+    path: Path, ax: Axes | None = None, *, effects: bool = False, alpha: float | None = None
+) -> Axes:
+    """Each coefficient against alpha. The ten largest are named, and the 500 largest drawn.
+
+    With `effects`, each is multiplied by its column's standard deviation. An `alpha` is marked,
+    and the coefficients are then ranked by their sizes there.
+    """
+    coefs = path.coefs
+    if effects:
+        if path.deviations is None:
+            raise InputError("A path of release 0.1 has no standard deviations, so no effects.")
+        coefs = coefs.copy()
+        coefs.data *= path.deviations[coefs.indices // path.intercepts[0].size]
+    ax = _along(path.alphas, ax, "effect per standard deviation" if effects else "coefficient")
+    sizes = [abs(coefs).max(axis=0).toarray().ravel()]
+    if alpha is not None:
+        sizes.append(np.abs(dense_row(coefs, int(np.abs(path.alphas - alpha).argmin()))))
+    used = np.flatnonzero(sizes[0])
+    order = used[np.lexsort([-size[used] for size in sizes])[:_DRAWN]]
+    lines = coefs[:, order].toarray().T
     rest = [np.column_stack([path.alphas, line]) for line in lines[_NAMED:]]
     ax.add_collection(LineCollection(rest, colors="0.75", linewidths=0.6))
     marker = "o" if len(path.alphas) == 1 else None
@@ -26,6 +43,8 @@ def coefficient_path(path: Path, ax: Axes | None = None) -> Axes:
         (ax.plot(path.alphas, line, marker=marker)[0], _name(path, index))
         for index, line in zip(order[:_NAMED], lines, strict=False)
     ]
+    if alpha is not None:
+        entries.append((_mark(ax, alpha), "chosen alpha"))
     add_legend(ax, entries, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return ax
 
@@ -44,6 +63,28 @@ def validation_curve(curve: Curve, ax: Axes | None = None) -> Axes:
         entries.append((line, f"{label}: alpha = {curve.alphas[index]:.3g}"))
     add_legend(ax, entries)
     return ax
+
+
+def path_convergence(path: Path, ax: Axes | None = None, *, alpha: float | None = None) -> Axes:
+    """Each alpha's duality gap, or else its stationarity, against the tolerance."""
+    label, errors = "duality gap / null objective", path.gaps / (path.result.null_objective or 1)
+    if np.isnan(errors).all() and path.stationarities is not None:
+        label, errors = "stationarity", path.stationarities
+    ax = _along(path.alphas, ax, label)
+    ax.set_yscale("symlog", linthresh=_ROUNDING)
+    entries = [(ax.plot(path.alphas, errors, ".-", linewidth=0.8)[0], "the fit on all rows")]
+    if (tol := path.result.tol) is not None:
+        entries.append((ax.axhline(tol, color="C3", linestyle="--"), f"tolerance, {tol:.3g}"))
+    if alpha is not None:
+        entries.append((_mark(ax, alpha), "chosen alpha"))
+    highest = np.max(errors, initial=tol or _ROUNDING, where=np.isfinite(errors))
+    ax.set_ylim(-_ROUNDING / 2, 100 * highest)
+    add_legend(ax, entries, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    return ax
+
+
+def _mark(ax: Axes, alpha: float) -> Line2D:
+    return ax.axvline(alpha, color="0.3", linestyle=":")
 
 
 def _along(alphas: Array, ax: Axes | None, ylabel: str) -> Axes:

@@ -1,0 +1,80 @@
+"""`dprox export`."""
+
+import csv
+import re
+from argparse import Namespace
+from collections.abc import Iterator
+from math import isnan
+from typing import Any
+
+import numpy as np
+
+from dprox.atomic import replacing
+from dprox.cli.models import read_model_at
+from dprox.cli.output import check_out, inert
+from dprox.cli.progress import printable
+from dprox.cli.summary import output_labels
+from dprox.errors import InputError
+from dprox.models.coefficients import selected
+from dprox.models.fitted import Fitted
+
+INTERCEPT = "(intercept)"
+# As `variant_names` writes them: the identifier, the counted alleles, and a repeated name's number
+_VARIANT = re.compile(r"(?P<id>\S+?)_(?P<alleles>(?:<[^>]*>|[^_<#\s])+)(?P<repeat>#\d+)?")
+_BASES = re.compile(r"[ACGT1-4,]+")
+
+
+def run(arguments: Namespace) -> int:
+    check_out(arguments, [arguments.model])
+    model, for_plink = read_model_at(arguments), arguments.format == "plink"
+    with (
+        replacing(arguments.out, arguments.overwrite) as draft,
+        draft.open("w", encoding="utf-8", newline="") as file,
+    ):
+        if for_plink:
+            file.writelines("\t".join(map(str, row)) + "\n" for row in _score_rows(model))
+        else:
+            csv.writer(file).writerows(_table_rows(model))
+    print(f"Wrote {printable(arguments.out)}")
+    return 0
+
+
+def _table_rows(model: Fitted) -> Iterator[list[Any]]:
+    """With several classes or tasks, each has its own rows."""
+    labels, chosen = [inert(label) for label in output_labels(model)], selected(model)
+    kind = ["class" if hasattr(model, "classes_") else "task"] if labels else []
+    yield ["name", *kind, "value", "effect"]
+    for output, value in enumerate(np.atleast_1d(model.intercept_).tolist()):
+        yield [INTERCEPT, *labels[output : output + 1], value, ""]
+    for row, output in np.argwhere(chosen.values).tolist():
+        value, effect = chosen.values.item(row, output), chosen.effects.item(row, output)
+        name, label = inert(chosen.names[row]), labels[output : output + 1]
+        yield [name, *label, value, "" if isnan(effect) else effect]
+
+
+def _score_rows(model: Fitted) -> Iterator[list[Any]]:
+    if not _is_on_genotypes(model):
+        raise InputError("--format plink needs a model that was fitted on named genotypes.")
+    chosen = selected(model)
+    weights = [re.sub(r"\s", "_", f"weight_{label}") for label in output_labels(model)]
+    yield ["variant", "allele", *(weights or ["weight"])]
+    for row in np.argsort(chosen.columns).tolist():
+        variant = _VARIANT.fullmatch(name := chosen.names[row])
+        if variant is None or variant["repeat"]:
+            raise InputError(
+                f"The selected feature {name!r} has no variant identifier of its own, so PLINK "
+                "could not find it. `plink2 --set-all-var-ids` gives each variant one before a fit."
+            )
+        for allele in variant["alleles"].split(","):  # every alternative allele was counted
+            yield [variant["id"], allele, *chosen.values[row].tolist()]
+
+
+def _is_on_genotypes(model: Fitted) -> bool:
+    if not hasattr(model, "feature_names_in_"):
+        return False
+    if getattr(model, "format_version_", None) != 1:
+        return hasattr(model, "variant_means_")
+    # Release 0.1 did not record it, so the names have to tell.
+    found = [_VARIANT.fullmatch(str(name)) for name in model.feature_names_in_]
+    is_table = (model.encoding_ or {}).get("kind") == "table"
+    return not is_table and all(found) and any(v and _BASES.fullmatch(v["alleles"]) for v in found)

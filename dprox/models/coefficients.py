@@ -1,0 +1,46 @@
+"""A model's selected features, ranked by what one standard deviation of each does to the margin."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.models.fitted import Fitted
+
+
+class Selected(NamedTuple):
+    """The features with a coefficient, strongest first. Tables have a column per class or task."""
+
+    columns: Array
+    names: list[str]
+    values: Array
+    effects: Array  # NaN for a model of release 0.1, which is ranked by its values
+
+
+def selected(model: Fitted) -> Selected:
+    table = np.atleast_2d(model.coef_).T
+    columns = np.flatnonzero(table.any(axis=1))
+    values, known = table[columns], hasattr(model, "deviations_")
+    effects = values * (model.deviations_[columns, None] if known else np.nan)
+    order = np.argsort(-np.abs(effects if known else values).max(axis=1), kind="stable")
+    names = [feature_name(model, column) for column in columns[order].tolist()]
+    return Selected(columns[order], names, values[order], effects[order])
+
+
+def feature_name(model: Fitted, column: int) -> str:
+    """Unnamed columns go by their number, which for LIBSVM is the index in the file."""
+    if hasattr(model, "feature_names_in_"):
+        return str(model.feature_names_in_[column])
+    first = (model.encoding_ or {}).get("first_index")
+    return f"x{column}" if first is None else str(column + first)
+
+
+def coefficient_table(model: Fitted) -> dict[str, Array]:
+    """A row for each coefficient that is not zero, as columns that data frames accept."""
+    _, names, values, effects = selected(model)
+    rows, outputs = np.nonzero(values)
+    table = {"name": np.array(names, dtype=str)[rows]}
+    if values.shape[1] > 1:
+        classes = getattr(model, "classes_", None)
+        table |= {"task": outputs} if classes is None else {"class": classes[outputs]}
+    return table | {"value": values[rows, outputs], "effect": effects[rows, outputs]}
