@@ -31,6 +31,7 @@ from dprox.engine.reductions.gradients import (
     weighted_slopes,
 )
 from dprox.engine.reductions.panels import Combine, EachPanel
+from dprox.engine.reductions.risks import Products
 from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.statistics import require_finite
 from dprox.engine.reductions.tallies import Tallies
@@ -43,6 +44,7 @@ from dprox.tiles.dense import KERNEL_VECTORS, STRIP, DenseTile
 from dprox.tiles.operands import Columns, Vectors
 
 _LOSS_ENTRIES = 2**17  # margins that go through the loss at once, so that they stay in cache
+_Gradients = requests.Gradients | Products
 
 
 def rows_alone(dataset: Dataset, memory: int) -> ThreadExecutor:
@@ -96,14 +98,15 @@ class ColumnDesign(Design):
         held = self._rows_alone.vectors
         return Rows(0, held["target"], held["weight"], held["part"], held.get("offset"))
 
-    def sweep(self, *asked: requests.Request) -> list[Any]:
+    def sweep(self, *asked: requests.Request | Products) -> list[Any]:
         """Gradients and moments share a pass. The other requests read only their own columns."""
-        read = [r for r in asked if isinstance(r, requests.Gradients | requests.ColumnMoments)]
+        read = [r for r in asked if isinstance(r, _Gradients | requests.ColumnMoments)]
         steps = [self._step(request) for request in read]
         answers = {}
         if steps:
-            gradients = [r for r in read if isinstance(r, requests.Gradients)]
-            many = any(len(request.points) > KERNEL_VECTORS for request in gradients)
+            gradients = [r for r in read if isinstance(r, _Gradients)]
+            counts = [len(r.vectors if isinstance(r, Products) else r.points) for r in gradients]
+            many = any(count > KERNEL_VECTORS for count in counts)
             only = gradients[0].columns if len(read) == len(gradients) == 1 else None
             job = EachPanel([f for f, _ in steps], self.plan.tile_lines(BLAS_ROWS * many), only)
             results = job.finish(self.executor.run(job))
@@ -133,8 +136,8 @@ class ColumnDesign(Design):
                 scores.add_margins(totals[-1], margins, rows)
         return np.concatenate(totals)
 
-    def margins(self, points: Points) -> Array:
-        return self._margins(points, check_all=True)
+    def margins(self, points: Points, check_all: bool = True) -> Array:
+        return self._margins(points, check_all)
 
     def drop_views(self) -> None:
         while self._views:
@@ -148,12 +151,14 @@ class ColumnDesign(Design):
             self.plan.source.release()
 
     def _step(
-        self, request: requests.Gradients | requests.ColumnMoments
+        self, request: _Gradients | requests.ColumnMoments
     ) -> tuple[Callable[[Tile], Array], Callable[[Array], Any]]:
         """What to apply to each panel, and what makes the answer from all the results."""
         rows, n_parts = self._rows, self.plan.n_parts
         if isinstance(request, requests.ColumnMoments):
             return partial(_finite_moments, rows.weight, rows.part, n_parts), self._keep_moments
+        if isinstance(request, Products):
+            return request.of_panel, lambda own: (own, request.rounding(STRIP))
         loss, points, rough, columns = request
         if columns is not None:
             points = points.renumbered(columns[points.columns])
@@ -170,7 +175,7 @@ class ColumnDesign(Design):
         self._moments = Moments(sums[0], *sums[1:].reshape(-1, self.plan.n_parts, self.shape[1]))
         return self._moments
 
-    def _from_columns(self, request: requests.Request) -> Any:
+    def _from_columns(self, request: requests.Request | Products) -> Any:
         match request:
             case requests.FetchColumns(columns):
                 return self._fetch(columns)

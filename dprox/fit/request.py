@@ -60,6 +60,7 @@ class Fit:
     part_losses: Array  # folds x alphas x parts: the weighted sum of the loss over each part
     part_weights: Array  # the sum of the weights in each part
     null_objective: float  # of fold 0: what `tol` is relative to
+    tol: float
     status: Status
     n_iter: int
     passes: int  # full reads in this session; samples and single columns count in `bytes_read`

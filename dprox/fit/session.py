@@ -14,6 +14,7 @@ from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.source import Dataset
 from dprox.engine.by_columns import ColumnDesign, no_columns, rows_alone
+from dprox.engine.by_risk_sets import CoxDesign
 from dprox.engine.by_rows import RowDesign
 from dprox.engine.execution.blas import single_threaded_blas
 from dprox.engine.execution.executors import Capacity, open_executor
@@ -111,9 +112,10 @@ class Session(ExitStack):
             settings.activity.solving(progress, len(folds.training)),
         ):
             self._executor.cache_blocks = design.plan.caches_blocks(streaming=method is not None)
-            solution = solving.solve(design, task, alphas, first, progress, method, settings.seed)
+            posed = design if loss.rowwise else CoxDesign(design)
+            solution = solving.solve(posed, task, alphas, first, progress, method, settings.seed)
             _require_no_negative_loss(solution, loss)
-            more = signal_at(design, solution) if looks_ahead else np.inf
+            more = signal_at(posed, solution) if looks_ahead else np.inf
             fit = self._assemble(solution, design.targets.part_weights, history)
             return replace(fit, signal_at=more)
 
@@ -164,7 +166,7 @@ class Session(ExitStack):
     def _width(self, loss: Loss, labels: Labels | None) -> int:
         if labels is not None:
             return len(labels.classes) if loss.coupled else 1
-        return int(np.prod(self._dataset.vectors["target"].shape[1:]))
+        return int(np.prod(loss.margin_shape(self._dataset.vectors["target"].shape[1:])))
 
     def _state_bytes(self, task: Task, folds: Folds) -> int:
         n_columns = self._dataset.matrix.shape[1]
@@ -252,6 +254,7 @@ class Session(ExitStack):
             part_losses=np.array([[e.part_losses for e in path] for path in estimates]),
             part_weights=part_weights,
             null_objective=problem.folds[0].null_objective,
+            tol=problem.tol,
             status=next((s for s in statuses if s and s is not Status.CONVERGED), Status.CONVERGED),
             n_iter=max(estimate.iterations for path in estimates for estimate in path),
             passes=round(self.passes),

@@ -65,7 +65,7 @@ class Run(ExitStack):
         """The shape of one row's margin: empty, or the number of classes or tasks."""
         if self.labels is not None and self.loss.coupled:
             return (len(self.labels.classes),)
-        return self.dataset.vectors["target"].shape[1:]
+        return self.loss.margin_shape(self.dataset.vectors["target"].shape[1:])
 
     @property
     def converged(self) -> bool:
@@ -120,6 +120,7 @@ class Run(ExitStack):
             intercepts=intercepts.reshape(-1, *self.task_shape),
             gaps=np.array([proof.gap for proof in fit.certificates[0]], dtype=np.float64),
             objectives=np.array([proof.objective for proof in fit.certificates[0]]),
+            stationarities=np.array([p.stationarity for p in fit.certificates[0]], np.float64),
             deviations=fit.deviations,
             result=self._result(fit, chosen),
             feature_names=self.dataset.feature_names,
@@ -143,6 +144,7 @@ class Run(ExitStack):
             seconds=perf_counter() - self._began,
             history=self._history,
             route=fit.route,
+            tol=fit.tol,
             doubtful_columns=[str(j) if names is None else repr(str(names[j])) for j in doubtful],
             failed_alpha=failure.alpha if failure else None,
             failed_fold=failure.fold if failure else None,

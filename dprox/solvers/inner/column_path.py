@@ -42,7 +42,7 @@ class ColumnPath:
 
     def solve(self, goal: Goal, start: Estimate | None) -> tuple[Estimate, Array]:
         """The solution, and the loss of each row there."""
-        problem, penalty = self._problem, self._problem.penalty_at(goal.alpha)
+        problem, penalty = self._problem, self._problem.penalty_at(goal.alpha, goal.fold)
         form = np.array(penalty.coordinate_form(problem.n_columns + 1))
         given = start and np.ascontiguousarray(start.padded(problem.n_columns).T)
         first, rows, expected = self._start(goal.alpha, penalty, form, given)

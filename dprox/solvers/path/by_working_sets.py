@@ -53,7 +53,8 @@ def by_working_sets(
     del first  # its gradients take memory
     if null_model.unbounded and has_coordinate_form(task):  # no gap will end these Newton steps
         problem = replace(problem, max_iter=min(problem.max_iter, _UNBOUNDED_STEPS))
-    ordinary = replace(problem, escalates=has_coordinate_form(task) and not null_model.unbounded)
+    has_precise_solver = has_coordinate_form(task) and task.loss.rowwise
+    ordinary = replace(problem, escalates=has_precise_solver and not null_model.unbounded)
     state = PathState(design, ordinary, [], starts, scores, progress)
     selector = Selector(design, route, ordinary, n_goals)
     stride = stage_stride(design.limits, route, cache and cache.solver)

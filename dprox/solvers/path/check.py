@@ -109,7 +109,7 @@ class _Check:
             gradient = fold.standardization.gradient(sums)
             gradient[np.append(estimate.columns, -1)] = estimate.gradient
             point = Evaluation(estimate.padded(problem.n_columns), estimate.value, gradient)
-            penalty, on_set = problem.penalty_at(goal.alpha), estimate.certificate
+            penalty, on_set = problem.penalty_at(goal.alpha, goal.fold), estimate.certificate
             rounding = on_set and on_set.rounding
             self.certificates[goal] = problem.certify(goal, penalty, point, rounding=rounding)
             # Centring adds at most |mean| * |sum of residuals| to the gradient.
