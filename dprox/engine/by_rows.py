@@ -19,6 +19,7 @@ from dprox.engine.held import Held, joined
 from dprox.engine.plan import Plan
 from dprox.engine.reductions import collecting, gradients, statistics
 from dprox.engine.reductions.collecting import Collect, TakeLines
+from dprox.engine.reductions.drawing import Draw
 from dprox.engine.reductions.gradients import Margins
 from dprox.engine.reductions.precise import PreciseSums
 from dprox.engine.reductions.rows import RowReader
@@ -27,7 +28,7 @@ from dprox.engine.reductions.tallies import Tallies
 from dprox.engine.sampling import common_columns, sample_rows
 from dprox.errors import InputError
 from dprox.solvers.problem import requests
-from dprox.solvers.problem.design import Design, Targets
+from dprox.solvers.problem.design import Design, Sample, Targets
 from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.points import Points
 from dprox.tiles.base import Tile
@@ -35,6 +36,7 @@ from dprox.tiles.dense import FEW_VECTORS, DenseTile
 from dprox.tiles.operands import Columns
 
 _STRIP = 512  # columns of a Gram matrix that one sweep of fetched columns takes
+_VECTOR_BYTES = 48  # of a sampled row's vectors, as drawn and as read
 # A reduction, unless no pass is needed, and what makes the answer from its totals.
 Step = tuple[Reduction | None, Callable[[Totals], Any]]
 
@@ -114,7 +116,7 @@ class RowDesign(Design):
             return self._parent[0].vectors
         return collecting.join_vectors(self.without_columns()._collect(collecting.pick_rows))
 
-    def sweep(self, *asked: requests.Request) -> list[Any]:
+    def sweep(self, *asked: requests.Request | Reduction) -> list[Any]:
         steps = [self._step(request) for request in asked]
         totals = self._reduce([reduction for reduction, _ in steps if reduction])
         return [finish(totals.pop(0) if reduction else ()) for reduction, finish in steps]
@@ -170,6 +172,12 @@ class RowDesign(Design):
             return None
         return RowDesign.on_driver(tile, vectors, self.plan, np.ones((1, 1))), common_columns(tile)
 
+    def drawable_share(self) -> float:
+        if self._parent or self.plan.on_driver:
+            return 0.0
+        row_bytes = self.plan.nbytes / self.shape[0] + _VECTOR_BYTES
+        return self.plan.working_bytes / 3 / row_bytes / self.shape[0]
+
     def drop_views(self) -> None:
         while self._views:
             self._views.pop().close()
@@ -185,13 +193,18 @@ class RowDesign(Design):
         else:
             self.executor.drop(self._read_rows.name)
 
-    def _step(self, request: requests.Request) -> Step:
+    def _step(self, request: requests.Request | Reduction) -> Step:
         reduction: Any
         match request:
+            case Reduction():
+                reduction = request
             case requests.KeepColumns(columns):
                 return self._keeping(columns)
             case requests.FetchColumns(columns):
                 return self._fetching(columns)
+            case requests.DrawRows(rate):
+                draw = Draw(rate, self.shape[1], self._tile_type.sparse)
+                return draw, lambda totals: self._sample_of(*draw.sample(totals), rate)
             case requests.GramMatrices(columns, known, groups) if self._fetches(columns):
                 reduction, fetched = self._keeping(columns)
                 return reduction, lambda totals: fetched(totals).gram_in_strips(known, groups)
@@ -296,6 +309,12 @@ class RowDesign(Design):
         child = RowDesign.on_driver(Tile.stack(pieces), self.vectors, self.plan, self._training)
         self._views.append(child)
         return child.as_columns_of(self, columns)
+
+    def _sample_of(self, tile: Tile, vectors: dict[str, Array], rate: float) -> Sample | None:
+        if not (self._training @ np.bincount(vectors["part"], minlength=self.plan.n_parts)).all():
+            return None
+        self._views.append(RowDesign.on_driver(tile, vectors, self.plan, self._training))
+        return Sample(self._views[-1], rate)
 
     def _view_of(self, columns: Array) -> View:
         absolute = self._view.columns.indices[columns] if self._view else columns

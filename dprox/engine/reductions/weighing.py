@@ -19,8 +19,8 @@ def weigh(values: Array, slopes: Array, weight: Array, part: Array, shares: Arra
     share = np.empty(n_rows)
     for k in range(n_points):
         for label in range(n_parts):
-            for value in values[k]:
-                total = 0.0
+            for task in range(values.shape[1]):  # indexed, since iterating would not vectorise
+                value, total = values[k, task], 0.0
                 for i in range(n_rows):  # a row without weight may hold an overflow
                     total += weight[i] * value[i] if (part[i] == label) & (weight[i] > 0) else 0.0
                 sums[k, label] += total

@@ -8,8 +8,9 @@ from itertools import pairwise
 from dprox.solvers.inner.continuation import Continuation, by_fista, nearest_start, with_recession
 from dprox.solvers.inner.lockstep import together
 from dprox.solvers.inner.newton import Newton, Steps, reply
+from dprox.solvers.inner.sampled_path import sample_request, solve_by_sample
 from dprox.solvers.problem.data_smooth import DataSmooth
-from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.design import Design, Sample
 from dprox.solvers.problem.goals import Goal, Starts, by_fold
 from dprox.solvers.problem.problem import Problem
 
@@ -18,11 +19,25 @@ _SHORTEST_SEGMENT = 16
 _VECTORS_PER_SOLVER = 4  # what a solver holds, in units of a pass's memory for one point
 
 
-@dataclass(frozen=True)
+@dataclass
 class KeptColumns:
+    """A path on very tall data goes by a sample of the rows, which is drawn unless it is given."""
+
     design: Design
+    sample: Sample | None = None
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
+        positive = [goal for goal in goals if goal.alpha > 0]
+        if not self.sample and (draw := sample_request(self.design, problem, len(positive))):
+            (self.sample,) = self.design.sweep(draw)
+        if not (self.sample and positive):
+            return self._by_newton(problem, goals, starts)
+        found = solve_by_sample(self.design, self.sample, problem, positive, starts)
+        if left := [goal for goal in goals if not (goal in found and found[goal].status)]:
+            found |= self._by_newton(problem, left, starts | found)
+        return {goal: found[goal] for goal in goals}
+
+    def _by_newton(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         walks = [self._walk(problem, own, starts) for own in self._segments(problem, goals)]
         solved = together(walks, partial(reply, self.design, problem.loss))
         return {goal: estimate for own in solved for goal, estimate in own.items()}

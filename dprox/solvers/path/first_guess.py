@@ -1,14 +1,17 @@
 """The first pass of a working-set fit, with the best guess at the columns that matter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array
+from dprox.solvers.inner.kept import KeptColumns
+from dprox.solvers.inner.sampled_path import sample_request
 from dprox.solvers.path import tuning
 from dprox.solvers.path.cache import Cache, Fill
 from dprox.solvers.path.deflation import deflated_gradient, shared_directions
+from dprox.solvers.path.expected_end import end_by_sample
 from dprox.solvers.path.first_pass import FirstPass, first_pass, from_gram
 from dprox.solvers.path.null_model import NullModel
 from dprox.solvers.path.pilot import Forecast, Pilot, fit_pilot
@@ -16,6 +19,7 @@ from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import ALL_COLUMNS, CANDIDATES, ROW_SAMPLE, Solver
 from dprox.solvers.path.select import Selector
 from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.requests import DrawRows
 from dprox.solvers.problem.task import Grid, Task, selects
 
 
@@ -72,6 +76,7 @@ class Guesser:
         first, cache = self._filling(
             self.selector.around(pilot.support, pilot.scores), pilot.points
         )
+        first = first._replace(reach=pilot.reach * self._validates)
         forecast = Forecast(pilot, first, design.shape[0])
         return Guess(first, pilot.scores, pilot.points if alone else None, cache, forecast)
 
@@ -84,6 +89,10 @@ class Guesser:
             assert cache.gram
             first = from_gram(cache.gram, self.task, self.null_model, self.alphas)
             return Guess(first, no_scores, start, cache)
+        if solver is Solver.NEWTON and (
+            draw := sample_request(design, self.task, selector.n_goals)
+        ):
+            return self._with_sample(fill, draw, start)
         # From a pilot's solution, Newton steps need half as many passes.
         alone = start is None and selector.n_goals == 1 and solver is Solver.NEWTON
         tall = design.limits.pilot_rows >= tuning.WORTH_A_PILOT
@@ -93,6 +102,22 @@ class Guesser:
             start = pilot.points
         first, cache = self._filling(fill)
         return Guess(first, no_scores, start, cache)
+
+    def _with_sample(self, fill: Fill, draw: DrawRows, start: Points | None) -> Guess:
+        """All columns, with a sample of the rows that the first pass draws."""
+        design, given = self.selector.design, (self.task, self.null_model, self.alphas)
+        first, (*answers, sample) = first_pass(design, *given, None, [*fill.requests, draw])
+        cache = replace(fill.build(*answers), subproblem=KeptColumns(design, sample))
+        if sample and self._validates:
+            reach = end_by_sample(sample.design, first.problem, first.alphas, design.shape[0])
+            first = first._replace(reach=reach or first.alphas[-1])
+        return Guess(first, np.zeros(design.shape[1]), start, cache)
+
+    @property
+    def _validates(self) -> bool:
+        """Whether the validation error alone says where the path ends."""
+        ending = self.task.ending
+        return ending is not None and ending.held_out is not None and ending.max_features is None
 
     def _filling(self, fill: Fill, probes: Points | None = None) -> tuple[FirstPass, Cache]:
         given = self.selector.design, self.task, self.null_model, self.alphas

@@ -30,6 +30,7 @@ class FirstPass(NamedTuple):
     problem: Problem
     alphas: Array
     gradients: list[Array]  # of fold 0, at the probes if there were any, else at its origin
+    reach: float = 0.0  # the alpha at which a sample expects cross-validation to end; 0 if unknown
 
     def scores(self, gradient: Array) -> Array:
         return self.problem.scores(self.alphas[-1], gradient)

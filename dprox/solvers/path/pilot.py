@@ -10,6 +10,13 @@ import numpy as np
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.inner.subproblem import solve_on
 from dprox.solvers.path.cache import Cache
+from dprox.solvers.path.expected_end import (
+    SIGNIFICANT,
+    Fitted,
+    expected_end,
+    score_error,
+    standard_errors,
+)
 from dprox.solvers.path.first_pass import FirstPass, first_pass
 from dprox.solvers.path.null_model import fit_null_model
 from dprox.solvers.path.route import GRADIENT, Route
@@ -25,7 +32,6 @@ from dprox.solvers.problem.task import Grid, Task
 _ROUNDS = 4
 _PROBES = 6  # alphas of a path that are fitted: columns may enter high on it and leave again
 _SHOWN = 3
-_SIGNIFICANT = 2.0  # standard errors; at a smaller alpha the sample would mostly fit its own noise
 
 
 class Pilot(NamedTuple):
@@ -36,6 +42,7 @@ class Pilot(NamedTuple):
     places: Array  # their positions among the alphas
     support: Array
     scores: Array
+    reach: float  # see `FirstPass`
 
 
 def fit_pilot(design: Design, task: Task, alphas: Array | Grid) -> Pilot | None:
@@ -44,11 +51,11 @@ def fit_pilot(design: Design, task: Task, alphas: Array | Grid) -> Pilot | None:
         return None
     columns = task.penalty.closure(np.union1d(common, task.penalty.free(design.shape[1])))
     view, rough = sample.keep(columns), replace(task, tol=1e-3, max_iter=100)
-    points, places, support, own = _fit(view, rough.restrict(columns), alphas)
+    points, places, support, own, reach = _fit(view, rough.restrict(columns), alphas, design.shape)
     scores = np.zeros(design.shape[1])
     scores[columns] = own
     points = points.renumbered(columns[points.columns])
-    return Pilot(sample, view, columns, points, places, columns[support], scores)
+    return Pilot(sample, view, columns, points, places, columns[support], scores, reach)
 
 
 class Forecast:
@@ -88,19 +95,21 @@ class Forecast:
             gradient -= self._errors[np.abs(np.log(self._alphas / goal.alpha)).argmin()]
             np.maximum(own, problem.scores(goal.alpha, gradient), out=own)
         if len(problem.folds) > 1:  # leaving rows out moves a gradient by a known standard error
-            moves = _standard_errors(problem, self._n_rows * (len(problem.folds) - 2 or 1))
-            own += _SIGNIFICANT * sums.residual_rms * moves / goals[-1].alpha
+            moves = standard_errors(problem, self._n_rows * (len(problem.folds) - 2 or 1))
+            own += SIGNIFICANT * sums.residual_rms * moves / goals[-1].alpha
         self._scores[self._pilot.columns] = np.nan_to_num(own)
         return self._scores
 
 
-def _fit(sample: Design, task: Task, alphas: Array | Grid) -> tuple[Points, Array, Array, Array]:
-    """The last four fields of a `Pilot`."""
-    (problem, alphas, (gradient,)), _ = first_pass(
+def _fit(
+    sample: Design, task: Task, alphas: Array | Grid, whole: tuple[int, int]
+) -> tuple[Points, Array, Array, Array, float]:
+    """The last five fields of a `Pilot`, for data of the shape `whole`."""
+    (problem, alphas, (gradient,), _), _ = first_pass(
         sample, task, fit_null_model(sample, task), alphas
     )
     places = evenly_spaced(len(alphas), _PROBES)
-    noise, rms = _SIGNIFICANT * _noise(problem, sample.shape[0]), problem.folds[0].residual_rms
+    noise, rms = SIGNIFICANT * score_error(problem, sample.shape[0]), problem.folds[0].residual_rms
     scores = problem.scores(max(alphas[-1], noise * rms), gradient)
     selector = Selector(sample, Route(GRADIENT, False, sample.shape[1]), problem, len(places))
     support, cache, found = NO_COLUMNS, Cache(NO_COLUMNS), list[Estimate]()
@@ -122,13 +131,16 @@ def _fit(sample: Design, task: Task, alphas: Array | Grid) -> tuple[Points, Arra
         missing = count_outside(scores, 1, cache.columns)
         if (settled and missing <= len(support) / 8) or len(support) > sample.shape[0] / 16:
             break
+    lowest, reach = Fitted(goals[-1].alpha, found[-1].value), 0.0
     if goals[-1].alpha > alphas[-1] and len(support):  # undo the extra shrinkage on what was found
         columns = task.penalty.closure(np.union1d(support, task.penalty.free(problem.n_columns)))
         goal, cache = Goal(0, alphas[-1]), selector.fill(columns, cache).run(sample)
         found[-1:] = solved([goal], {goal: found[-1]})
+        fits, error = (lowest, Fitted(goal.alpha, found[-1].value)), score_error(problem, whole[0])
+        reach = expected_end(*fits, len(support), whole[1], rms * error)
     cache.close()
     shown = evenly_spaced(len(goals), _SHOWN)
-    return problem.points(goals, found)[shown], places[shown], support, scores
+    return problem.points(goals, found)[shown], places[shown], support, scores, reach
 
 
 def _score(
@@ -140,16 +152,3 @@ def _score(
     for goal, sums in zip(goals, evaluated, strict=True):
         np.maximum(scores, problem.scores(goal.alpha, standard.gradient(sums)), out=scores)
     return scores, sums.residual_rms
-
-
-def _standard_errors(problem: Problem, n_rows: int) -> Array:
-    """Of each column's KKT score at alpha 1, over so many rows with derivatives of size 1."""
-    return problem.largest_scores(1.0, np.sqrt(problem.folds[0].standardization.variance / n_rows))
-
-
-def _noise(problem: Problem, n_rows: int) -> float:
-    """The alpha at which a gradient of one standard error would move a large column."""
-    scores = _standard_errors(problem, n_rows)
-    scores = scores[np.isfinite(scores)]
-    rank = -min(len(scores) // 8 + 1, 256)
-    return float(np.partition(scores, rank)[rank]) if len(scores) else 0.0

@@ -53,6 +53,17 @@ class Moments(NamedTuple):
     absolute: Array | None = None  # for sparse data only
 
 
+class Sample(NamedTuple):
+    """Some rows with all their folds. No row's weight is over `1 / rate` times its true one."""
+
+    design: "Design"
+    rate: float
+
+    def share(self, whole: "Design", fold: int) -> float:
+        """The whole loss, less this multiple of the sample's, has no row of negative weight."""
+        return float(self.rate * whole.shares[fold].max() / self.design.shares[fold].max())
+
+
 class Design(ABC):
     """A matrix with its targets, weights and folds. Its rows are divided into parts."""
 
@@ -107,6 +118,10 @@ class Design(ABC):
         With them come the columns that they hold enough of to tell anything about.
         """
         return None
+
+    def drawable_share(self) -> float:
+        """The most of the rows that `DrawRows` has room for; 0 unless this is all the data."""
+        return 0.0
 
     @abstractmethod
     def drop_views(self) -> None:

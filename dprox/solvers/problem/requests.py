@@ -73,6 +73,12 @@ class FetchColumns(NamedTuple):
     columns: Array
 
 
+class DrawRows(NamedTuple):
+    """A `Sample` of at least this share of the rows, or None if it misses a fold."""
+
+    rate: float
+
+
 Request = (
     Gradients
     | PreciseGradients
@@ -81,4 +87,5 @@ Request = (
     | Hessian
     | KeepColumns
     | FetchColumns
+    | DrawRows
 )
