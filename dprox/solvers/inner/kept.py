@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
-from dprox.solvers.inner.continuation import Continuation, by_fista, nearest_start, with_recession
+from dprox.solvers.inner.continuation import Continuation, nearest_start, with_recession
 from dprox.solvers.inner.lockstep import together
 from dprox.solvers.inner.newton import Newton, Steps, reply
 from dprox.solvers.inner.sampled_path import sample_request, solve_by_sample
@@ -48,13 +48,10 @@ class KeptColumns:
             starts = starts | {segment[0]: first}
         for fold, path in by_fold(segment).items():
             smooth, trail = DataSmooth(self.design, problem, fold), Continuation(problem, starts)
-            newton, fista = Newton(problem, fold, smooth), by_fista(problem, fold, smooth)
+            newton = Newton(problem, fold, smooth)
             for goal in path:
-                if problem.penalty.convex:
-                    found = yield from newton.solve(goal, *trail.start(goal))
-                    found = with_recession(problem, goal, smooth, found, newton.before)
-                else:
-                    found = fista(goal, *trail.start(goal))
+                found = yield from newton.solve(goal, *trail.start(goal))
+                found = with_recession(problem, goal, smooth, found, newton.before)
                 solved[goal] = trail.record(goal, found)
                 problem.note(goal, solved[goal])
         return solved
