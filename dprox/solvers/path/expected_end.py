@@ -1,7 +1,7 @@
 """About where cross-validation will end a path, as far as a sample of the rows can tell.
 
-It sizes the first stage and changes no answer. Once the columns that matter are all in use, the loss
-exceeds its least by a multiple of alpha squared, which two fits of the sample give.
+It sizes the first stage and changes no answer. Once the columns that matter are all in use, the
+loss exceeds its least by a multiple of alpha squared, which two fits of the sample give.
 """
 
 from typing import NamedTuple
