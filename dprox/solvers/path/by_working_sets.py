@@ -22,6 +22,7 @@ from dprox.solvers.path.route import (
     choose_route,
     largest_precise_set,
     stage_stride,
+    without_scouts,
 )
 from dprox.solvers.path.select import Selector
 from dprox.solvers.path.solution import Solution, goals_and_starts, solution
@@ -61,7 +62,9 @@ def by_working_sets(
     try:
         if ordinary.escalates and null_model.status is Status.IMPRECISE:
             raise Imprecise
-        staged = stages(design, task.ending, progress, stride)
+        staged = stages(
+            design, task.ending or without_scouts(design.limits, task), progress, stride
+        )
         _solve_stages(selector, state, staged, progress, cache, forecast)
         _doubt_unpenalised_fits(selector, state, progress)
     except Imprecise:

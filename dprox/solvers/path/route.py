@@ -7,6 +7,7 @@ import numpy as np
 
 from dprox.solvers.inner.newton import largest_model
 from dprox.solvers.path import tuning
+from dprox.solvers.problem.ending import Ending
 from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.task import Objective, has_coordinate_form
 
@@ -118,6 +119,16 @@ def stage_stride(limits: Limits, route: Route, solver: Solver | None) -> float:
     if whole or limits.small_steps:
         return tuning.SHORT_STAGE
     return tuning.STAGE_IN_MEMORY if limits.cheap_passes else tuning.STAGE_FROM_DISK
+
+
+def without_scouts(limits: Limits, objective: Objective) -> Ending | None:
+    """An ending that never comes, for a path that is quicker in stages than after scouts.
+
+    A Cox model on wide data soon orders the events almost perfectly, and Newton steps to a far
+    alpha are then many and dear: scouts double the time (benchmarks/survival.py, wide).
+    """
+    wide = limits.small_steps and (limits.wide or limits.density < 1)
+    return Ending() if wide and not objective.loss.rowwise else None
 
 
 def largest_precise_set(limits: Limits) -> int:
