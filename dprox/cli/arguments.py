@@ -26,6 +26,7 @@ def build_parser() -> ArgumentParser:
     _fit(command("fit", "Fit a model; by default a standardised Lasso with 5-fold CV."))
     _predict(command("predict", "Write predictions, and score them if the data has the target."))
     _report(command("report", "Write a model's report as one HTML page."))
+    _export(command("export", "Write a model's coefficients as CSV, or as PLINK's score file."))
     scale.add_arguments(command("scale", "Measure strong and weak scaling."))
     return parser
 
@@ -54,10 +55,17 @@ def _fit(parser: ArgumentParser) -> None:
         action="store_true",
         help="choose the largest alpha within one standard error of the best",
     )
+    add("--scoring", metavar="NAME", help="choose alpha by this score, such as roc_auc")
+    add(
+        "--max-features",
+        type=_within(int, 1),
+        metavar="N",
+        help="end the path before it selects more features",
+    )
     add(
         "--loss",
-        help="squared, logistic, multinomial, poisson, huber, hinge, absolute or quantile "
-        "(default: squared; logistic for a text target)",
+        help="squared, logistic, multinomial, binomial, poisson, gamma, tweedie, cox, huber, "
+        "hinge, absolute or quantile (default: squared; logistic for a text target)",
     )
     add("--quantile", type=_within(float, 0, 1), metavar="Q", help="the level of --loss quantile")
     add("--l1-ratio", type=_within(float, 0, 1), metavar="R", help="1 is the Lasso, 0 is ridge")
@@ -91,6 +99,17 @@ def _report(parser: ArgumentParser) -> None:
     _output_options(parser, "FILE.html", required=True)
 
 
+def _export(parser: ArgumentParser) -> None:
+    _model_argument(parser)
+    parser.add_argument(
+        "--format",
+        choices=["csv", "plink"],
+        default="csv",
+        help="plink is for `plink2 --score FILE 1 2 3 header`",
+    )
+    _output_options(parser, "FILE", required=True)
+
+
 def _table_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--target", metavar="NAME", help="the column to predict")
@@ -118,6 +137,12 @@ def _memory_option(parser: ArgumentParser) -> None:
 
 def _model_argument(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file from `dprox fit --out`")
+    parser.add_argument(
+        "--alpha",
+        type=_within(float, 0),
+        metavar="A",
+        help="use the model at the nearest alpha of its stored path",
+    )
 
 
 def _output_options(parser: ArgumentParser, name: str, required: bool) -> None:

@@ -12,7 +12,7 @@ from dprox.cli.clusters import connect
 from dprox.cli.data import raw_files, training_data
 from dprox.cli.info import ALPHAS, FOLDS
 from dprox.cli.output import check_out, print_json
-from dprox.cli.progress import note, show_record
+from dprox.cli.progress import note
 from dprox.cli.summary import print_summary, summarize
 from dprox.data.source import Dataset
 from dprox.engine.execution.memory import budget
@@ -64,23 +64,25 @@ def _model(arguments: Namespace) -> GeneralizedLinearModel | GeneralizedLinearMo
     budget(arguments.memory)
     if arguments.solver != "auto":
         solvers.resolve(arguments.solver)
-    names = ("l1_ratio", "solver", "tol", "max_iter", "memory", "checkpoint")
+    names = ("l1_ratio", "solver", "tol", "max_iter", "memory", "checkpoint", "max_features")
     options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     options |= {
         "loss": _loss(arguments),
         "standardize": not arguments.no_standardize,
-        "verbose": show_record,
+        "verbose": True,
     }
     if arguments.alpha is None:
         return GeneralizedLinearModelCV(
             alphas=ALPHAS,
             cv=arguments.cv or FOLDS,
             one_standard_error=arguments.one_standard_error,
-            stop_early=True,
+            scoring=arguments.scoring,
             **options,
         )
     if arguments.one_standard_error:
         raise InputError("--one-standard-error chooses alpha, so it does not go with --alpha.")
+    if arguments.scoring is not None:
+        raise InputError("--scoring chooses alpha, so it does not go with --alpha.")
     return GeneralizedLinearModel(arguments.alpha, **options)
 
 

@@ -1,11 +1,10 @@
 """`dprox predict`."""
 
-import re
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -14,27 +13,25 @@ import pyarrow.csv
 from dprox.arrays import Array
 from dprox.atomic import replacing
 from dprox.cli.data import raw_files
-from dprox.cli.output import check_out, print_fields, print_json
+from dprox.cli.models import read_model_at
+from dprox.cli.output import check_out, inert, print_fields, print_json
 from dprox.cli.progress import logger, note
 from dprox.cli.summary import class_labels
 from dprox.data.opening import open_dataset, open_features
 from dprox.data.source import Dataset
 from dprox.data.traits import FAM, TRAIT
 from dprox.errors import InputError
-from dprox.models.files import read_fitted
 from dprox.models.fitted import Fitted, Predictor
 from dprox.models.inputs import open_as_coded, open_with_trait
 from dprox.models.margins import Margins
 from dprox.models.outputs import Outputs, chosen_class, has_link
 from dprox.models.scores import Scores
 
-_FORMULA = re.compile(r"(?![-+]?\d+(\.\d*)?$)\s*[-+=@]")
-
 
 def run(arguments: Namespace) -> int:
     files = raw_files(arguments.data)
     check_out(arguments, [arguments.model, *(files or arguments.data)])
-    model = read_fitted(arguments.model)
+    model = read_model_at(arguments)
     outputs = Predictor(model).outputs
     batches, scores = _margins(model, files, arguments), Scores(outputs)
     with replacing(arguments.out, arguments.overwrite) as partial, partial.open("wb") as file:
@@ -99,11 +96,6 @@ def _write(file: BinaryIO, batches: Iterator[Margins], columns: "_Columns", scor
     return rows
 
 
-def _inert(label: Any) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    return f"'{label}" if _FORMULA.match(str(label)) else str(label)
-
-
 class _Columns:
     """The output's columns. It has a row for each row of the data, predicted or not."""
 
@@ -111,7 +103,7 @@ class _Columns:
         self.outputs = outputs
         self.labels = [] if outputs.classes is None else class_labels(model)
         as_text = any(isinstance(label, str | bool) for label in self.labels)
-        self.cells = pa.array([_inert(label) if as_text else label for label in self.labels])
+        self.cells = pa.array([inert(label) if as_text else label for label in self.labels])
 
     def of(self, batch: Margins) -> pa.Table:
         kept = np.ones(len(batch.values), bool) if batch.kept is None else batch.kept

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dprox.errors import InputError
 from dprox.losses import Squared
 from dprox.losses.base import Loss
 from dprox.models.codec import refuse_stand_ins
@@ -24,14 +25,30 @@ class LinearModel(Options, Fitted, ABC):
     Subclasses are dataclasses, whose fields are scikit-learn's parameters.
     """
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit to an array, a data frame or a store; a store may bring its own `y` and weights."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        offset: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit to an array, a data frame, a table's path or a store.
+
+        A string names a column of X, and a store may bring its own `y` and weights. `groups` keeps
+        rows with the same label in one fold.
+        """
         refuse_stand_ins(vars(self))
+        if groups is not None and not hasattr(self, "cv"):
+            raise InputError("groups is for cross-validation, and this model is given its alpha.")
         loss, settings = self._loss(), self._settings()
-        folds = {"cv": self.cv, "read_apart": True} if hasattr(self, "cv") else {}
-        dataset = open_labelled(X, y, sample_weight, offset, loss.classifies, self.memory, **folds)
-        with Run(dataset, settings, loss, getattr(self, "class_weight", None)) as run:
-            self._solve(run)
+        folds = {"cv": self.cv, "groups": groups, "read_apart": True} if hasattr(self, "cv") else {}
+        with self._progress(settings):
+            dataset = open_labelled(
+                X, y, sample_weight, offset, loss.classifies, self.memory, **folds
+            )
+            with Run(dataset, settings, loss, getattr(self, "class_weight", None)) as run:
+                self._solve(run)
         warn_unless_converged(self.result_)
         return self
 
@@ -57,6 +74,8 @@ class LinearModel(Options, Fitted, ABC):
         self.n_features_in_ = self.coef_.shape[-1]
         self.alpha_, self.loss_ = float(path.alphas[index]), run.loss
         self.encoding_, self.result_ = run.dataset.encoding, path.result
-        self._keep_variant_means(run.dataset)
+        if path.deviations is not None:
+            self.deviations_ = path.deviations
+        self._keep_variant_means(run.dataset, path.selected)
         self.dual_gap_ = path.result.gap
         self.n_iter_, self.n_passes_ = path.result.n_iter, path.result.n_passes

@@ -118,6 +118,7 @@ def _is_consistent(model: Fitted) -> bool:
         and (model.n_features_in_, intercept.shape) == (n_columns, (width,))
         and (names is None or names.shape == (n_columns,))
         and (means is None or (means.shape, means.dtype.kind) == ((n_columns,), "f"))
+        and np.shape(getattr(model, "deviations_", coef[:, 0])) == (n_columns,)
         and model.loss_.classifies == hasattr(model, "classes_")
         and (not model.loss_.classifies or model.classes_.shape == (max(width, 2),))
     )

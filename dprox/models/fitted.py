@@ -35,12 +35,12 @@ class Fitted:
     classes_: Array  # if the loss classifies
     path_: Path  # after cross-validation
     curve_: Curve  # after cross-validation
+    deviations_: Array  # of the columns that the path selects, else NaN; not from release 0.1
     variant_means_: Array  # after a fit on genotypes; NaN for a variant that was not selected
     format_version_: int  # if the model was fitted by a release that wrote an earlier format
 
-    def _keep_variant_means(self, dataset: Dataset) -> None:
+    def _keep_variant_means(self, dataset: Dataset, selected: Array) -> None:
         if isinstance(dataset.matrix, GenotypeSource):
-            selected = np.flatnonzero(np.atleast_2d(self.coef_).any(axis=0))
             self.variant_means_ = variant_means(dataset.matrix, selected)
 
 

@@ -38,8 +38,10 @@ def path(
     options.setdefault("l1_ratio", None)
     chosen, loss = Options(**options), losses.resolve(loss)
     penalty, grid = chosen._build_penalty(penalty, chosen.l1_ratio), alpha_grid(alphas, eps)
-    dataset = open_labelled(X, y, sample_weight, offset, loss.classifies, chosen.memory)
-    with Run(dataset, chosen._settings(), loss, class_weight) as run:
-        solutions = run.finish(run.fit(penalty, grid))
+    settings = chosen._settings()
+    with chosen._progress(settings):
+        dataset = open_labelled(X, y, sample_weight, offset, loss.classifies, chosen.memory)
+        with Run(dataset, settings, loss, class_weight) as run:
+            solutions = run.finish(run.fit(penalty, grid))
     warn_unless_converged(solutions.result)
     return solutions
