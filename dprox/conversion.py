@@ -1,126 +1,114 @@
-"""Converting raw files to a store."""
+"""The public ways to open raw tables: as a store that lasts, or as a dataset for this process."""
 
-import logging
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from itertools import chain
+from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from dprox.data.store_writing import Batch, refuse_existing, write_store
-from dprox.data.tables.encoding import MISSING_RULES
-from dprox.data.tables.files import Location, find_files
-from dprox.data.tables.formats import kind_of
-from dprox.data.tables.libsvm import LibsvmSchema
-from dprox.data.tables.schema import Options, TableSchema
+from dprox.data.roles import Roles, Targets, is_names
+from dprox.data.source import Dataset
+from dprox.data.tables.options import Options
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 
-logger = logging.getLogger(__name__)
 
-Schema = TableSchema | LibsvmSchema
-
-
-def convert(
-    sources: Location | Sequence[Location],
-    store: Location,
-    target: str | None = None,
+def open_dataset(
+    sources: Any,
     *,
-    weight: str | None = None,
-    drop: str | Sequence[str] = (),
-    categorical: str | Sequence[str] = (),
-    missing: str = "refuse",
-    float32: bool = False,
+    target: Any = None,
+    event: str | None = None,
+    weight: Any = None,
+    offset: Any = None,
+    folds: Any = None,
+    groups: Any = None,
     memory: int | str | None = None,
-) -> Path:
-    """Stream CSV, TSV, Parquet, LIBSVM or .npy files into a new store, and return its path.
+    **options: Any,
+) -> Dataset:
+    """Data with the roles of its columns, for any number of calls of `fit` and `path`.
 
     Parameters
     ----------
-    sources : files, folders or glob patterns. Their columns are matched by name.
-    store : the directory to create.
-    target, weight : column names. For a .npy matrix, a column's number or another .npy file.
-        LIBSVM files hold their own target.
-    drop : columns to leave out.
+    sources : anything that `fit` takes as X, or a list of tables.
+    target, weight, offset, folds, groups : a column's name as in `convert`, or a value per row.
+    event, options : as in `convert`, for tables and frames.
+    memory : the budget. A table that would take over a quarter of it goes to a temporary store.
+    """
+    from dprox.data import opening  # It loads Numba, which `convert` does not need.
+
+    return opening.open_dataset(
+        sources,
+        target=_with_event(target, event),
+        sample_weight=weight,
+        offset=offset,
+        folds=folds,
+        groups=groups,
+        options=Options.of(**options),
+        memory=budget(memory),
+        read_apart=folds is not None or groups is not None,
+    )
+
+
+def convert(
+    sources: Any,
+    store: str | PathLike[str],
+    target: Any = None,
+    *,
+    event: str | None = None,
+    weight: str | None = None,
+    offset: str | None = None,
+    folds: str | None = None,
+    groups: str | None = None,
+    memory: int | str | None = None,
+    **options: Any,
+) -> Path:
+    """Stream frames, or CSV, TSV, Parquet, LIBSVM or .npy files into a new store.
+
+    Parameters
+    ----------
+    sources : frames, files, folders or glob patterns. Their columns are matched by name.
+    store : the directory to create, which is returned.
+    target, weight, offset : column names. For a .npy matrix, a column's number or another .npy
+        file. LIBSVM files hold their own target.
+    event : the column that says whether the target, a time, ended in an event.
+    folds : the column of fold labels. Rows labelled "train", False or -1 are never validated on.
+    groups : the column whose labels each stay within one fold.
+    memory : the budget for reading, as in "2GB". By default, half of what is free.
+
+    Options
+    -------
+    columns, drop : the features, if not all other columns are; and columns to leave out.
     categorical : columns to one-hot encode whatever they hold. Text columns are, unasked;
         dates otherwise become days since 1970.
+    min_count : pool the levels that have fewer rows.
+    date_parts : date columns whose month, weekday and hour are features too.
+    interact : pairs of features, as "a:b", whose products are features too.
     missing : "refuse", "drop" those rows, or fill features with their "mean".
     float32 : round X to float32. Otherwise it takes the narrowest type that is exact.
-    memory : the budget for reading, as in "2GB". By default, half of what is free.
     """
-    if missing not in MISSING_RULES:
-        raise InputError(f"missing must be one of {MISSING_RULES}, not {missing!r}.")
-    allowed = budget(memory)
+    from dprox.data.store_writing import refuse_existing, write_store
+    from dprox.data.tables.converting import encode_all, open_schema
+    from dprox.data.tables.opening import open_sources
+
+    chosen, allowed = Options.of(**options), budget(memory)
     refuse_existing(Path(store))
-    files = find_files(sources)
-    schema: Schema
-    if all(kind_of(path) == "libsvm" for path in files):
-        if weight is not None or drop or categorical or missing != "refuse":
-            raise InputError(f"{files[0]} is a LIBSVM file: it has no named columns, and no gaps.")
-        schema = LibsvmSchema(files, float32)
-    elif target is None:
-        raise InputError(f"Name the column to predict in {files[0]} with --target.")
-    else:
-        weight = None if weight is None else str(weight)
-        options = Options(str(target), weight, _names(drop), _names(categorical), missing, float32)
-        schema = TableSchema(files, options, allowed)
-    _convert(schema, Path(store))
-    if schema.dropped:
-        logger.warning("Dropped %d of the rows for missing values.", schema.dropped)
-    return Path(store)
+    given = {"target": target, "weight": weight, "offset": offset, "folds": folds, "groups": groups}
+    named = {role: _name(role, value) for role, value in given.items() if value is not None}
+    roles = Roles.of(named | {"target": _with_event(named.get("target"), event)})
+    schema = open_schema(open_sources(sources, {}, allowed)[0], roles, chosen, allowed, True)
+    return encode_all(schema, partial(write_store, store))
 
 
-def _names(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else [str(name) for name in names]
+def _name(role: str, value: Any) -> Any:
+    if role == "target" and is_names(value):
+        return value
+    if hasattr(value, "__len__") and not isinstance(value, str):
+        raise InputError(f"convert takes the name of a column as {role}, not its values.")
+    return str(value)
 
 
-class _Outgrown(Exception):
-    """Later rows need a wider type or another level than the first ones did."""
-
-
-def _convert(schema: Schema, store: Path) -> None:
-    """One read if the plan for the first rows suits all of them, and otherwise two."""
-    batches = _observed(schema)
-    first = next(batches)
-    with suppress(_Outgrown):
-        return _write(store, schema, _while_unchanged(schema, chain([first], batches)))
-    for _ in batches:
-        pass
-    _write(store, schema, schema.read())
-
-
-def _observed(schema: Any) -> Iterator[Any]:
-    for rows in schema.read():
-        schema.add(rows)
-        logger.info("Converting: read %s rows", f"{schema.rows:,}")
-        if not schema.problems:  # After a problem, reading goes on only to find the others.
-            yield rows
-    schema.check()
-
-
-def _while_unchanged(schema: Schema, batches: Iterator[Any]) -> Iterator[Any]:
-    version = schema.version()
-    for rows in batches:
-        if schema.version() != version:
-            raise _Outgrown
-        yield rows
-
-
-def _write(store: Path, schema: Schema, batches: Iterator[Any]) -> None:
-    plan = schema.plan()
-    names, encoding = plan.feature_names, plan.encoding
-    with closing(_read_ahead(map(plan.encode, batches))) as encoded:
-        write_store(store, encoded, feature_names=names, encoding=encoding)
-
-
-def _read_ahead(batches: Iterator[Batch]) -> Generator[Batch]:
-    """Reads each batch while the one before it is written."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, batches, None)
-        try:
-            while (batch := coming.result()) is not None:
-                coming = reader.submit(next, batches, None)
-                yield batch
-        finally:
-            del coming  # Its error refers to this frame, and the cycle would keep a file's copy.
+def _with_event(target: Any, event: str | None) -> Any:
+    if event is None:
+        return str(target) if isinstance(target, int | PathLike) else target
+    if not isinstance(target, str) or not isinstance(event, str):
+        raise InputError("--event names a column, and --target must name that of the times.")
+    return Targets([target, event])

@@ -89,7 +89,11 @@ def _fit(parser: ArgumentParser) -> None:
 def _predict(parser: ArgumentParser) -> None:
     _model_argument(parser)
     parser.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
-    parser.add_argument("--target", metavar="NAME", help="score against this column")
+    add = parser.add_argument
+    add("--target", metavar="NAME", help="score against this column")
+    add("--offset", metavar="NAME", help="the column of offsets, if not that of the fit")
+    add("--id", action="append", default=[], metavar="NAME", help="a column to copy to the output")
+    _missing_option(parser, "as in the fit")
     _output_options(parser, "FILE.csv", required=True)
     _json_option(parser)
 
@@ -113,16 +117,33 @@ def _export(parser: ArgumentParser) -> None:
 def _table_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--target", metavar="NAME", help="the column to predict")
-    add("--weight", metavar="NAME", help="the column of row weights")
-    for option, purpose in [("--drop", "leave out"), ("--categorical", "one-hot encode")]:
-        add(option, action="append", default=[], metavar="NAME", help=f"a column to {purpose}")
-    add(
+    for option, purpose in [
+        ("--event", "events, if the target is a survival time"),
+        ("--weight", "row weights"),
+        ("--offset", "offsets, such as the logarithm of exposure"),
+        ("--folds", "fold labels; rows labelled train, false or -1 are never validated on"),
+        ("--groups", "groups, each of which stays within one fold"),
+    ]:
+        add(option, metavar="NAME", help=f"the column of {purpose}")
+    for option, purpose in [
+        ("--columns", "use as a feature, leaving out those not named"),
+        ("--drop", "leave out"),
+        ("--categorical", "one-hot encode"),
+        ("--date-parts", "take the month, weekday and hour of"),
+    ]:
+        add(option, action="append", metavar="NAME", help=f"a column to {purpose}; repeatable")
+    add("--interact", action="append", metavar="A:B", help="add two features' products; repeatable")
+    add("--min-count", type=_within(int, 1), metavar="N", help="pool levels with fewer rows")
+    _missing_option(parser, "refuse")
+    add("--float32", action="store_true", help="round the features, which halves the store")
+
+
+def _missing_option(parser: ArgumentParser, default: str) -> None:
+    parser.add_argument(
         "--missing",
         choices=["refuse", "drop", "mean"],
-        default="refuse",
-        help="refuse missing values (default), drop their rows, or fill in the column's mean",
+        help=f"refuse missing values, drop their rows, or fill in the mean (default: {default})",
     )
-    add("--float32", action="store_true", help="round the features, which halves the store")
 
 
 def _alpha_options(parser: ArgumentParser) -> None:

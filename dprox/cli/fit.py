@@ -10,7 +10,7 @@ from dprox.arrays import Array
 from dprox.cli import NOT_CONVERGED
 from dprox.cli.clusters import connect
 from dprox.cli.data import raw_files, training_data
-from dprox.cli.info import ALPHAS, FOLDS
+from dprox.cli.info import ALPHAS
 from dprox.cli.output import check_out, print_json
 from dprox.cli.progress import note
 from dprox.cli.summary import print_summary, summarize
@@ -27,13 +27,11 @@ def run(arguments: Namespace) -> int:
     if arguments.out is not None:
         check_out(arguments, files or arguments.data)
     model = _model(arguments)
-    with (
-        connect(arguments.workers, arguments.scheduler),
-        training_data(files, arguments) as dataset,
-    ):
+    with connect(arguments.workers, arguments.scheduler):
+        dataset = training_data(files, arguments)
         targets = _first_targets(dataset, arguments.data[0])
         if arguments.loss is None:
-            model.loss = _default_loss(targets)
+            model.loss = losses.Cox() if arguments.event else _default_loss(targets)
         if model.standardize:
             note("Columns are standardised for the penalty; coefficients are in the data's units.")
         fit_quietly(model, dataset)
@@ -71,18 +69,22 @@ def _model(arguments: Namespace) -> GeneralizedLinearModel | GeneralizedLinearMo
         "standardize": not arguments.no_standardize,
         "verbose": True,
     }
+    if arguments.folds is not None and (arguments.cv or arguments.groups):
+        raise InputError("--folds settles the splits, so it does not go with --cv or --groups.")
+    if arguments.event is not None and arguments.loss not in (None, "cox"):
+        raise InputError("--event goes with --loss cox.")
     if arguments.alpha is None:
         return GeneralizedLinearModelCV(
             alphas=ALPHAS,
-            cv=arguments.cv or FOLDS,
+            cv=arguments.cv,  # a column of folds, if there is one, and else the default count
             one_standard_error=arguments.one_standard_error,
             scoring=arguments.scoring,
             **options,
         )
-    if arguments.one_standard_error:
-        raise InputError("--one-standard-error chooses alpha, so it does not go with --alpha.")
-    if arguments.scoring is not None:
-        raise InputError("--scoring chooses alpha, so it does not go with --alpha.")
+    for name in ("one_standard_error", "scoring", "folds", "groups"):
+        if getattr(arguments, name):
+            option = name.replace("_", "-")
+            raise InputError(f"--{option} chooses alpha, so it does not go with --alpha.")
     return GeneralizedLinearModel(arguments.alpha, **options)
 
 

@@ -18,6 +18,7 @@ from dprox.cli.output import check_out, inert, print_fields, print_json
 from dprox.cli.progress import logger, note
 from dprox.cli.summary import class_labels
 from dprox.data.opening import open_dataset, open_features
+from dprox.data.roles import Roles
 from dprox.data.source import Dataset
 from dprox.data.traits import FAM, TRAIT
 from dprox.errors import InputError
@@ -35,7 +36,7 @@ def run(arguments: Namespace) -> int:
     outputs = Predictor(model).outputs
     batches, scores = _margins(model, files, arguments), Scores(outputs)
     with replacing(arguments.out, arguments.overwrite) as partial, partial.open("wb") as file:
-        rows = _write(file, batches, _Columns(model, outputs), scores)
+        rows = _write(file, batches, _Columns(model, outputs, arguments.id), scores)
     result = {"n_samples": rows, "n_scored": scores.rows, **scores.result()}
     (print_json if arguments.json else print_fields)(result)
     return 0
@@ -43,9 +44,13 @@ def run(arguments: Namespace) -> int:
 
 def _margins(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator[Margins]:
     if files:
-        from dprox.cli.raw_margins import FilePredictor
-
-        return FilePredictor(model, arguments.target).on_files(files)
+        fitted = Roles.recorded(model.encoding_)
+        sought = replace(fitted, offset=None, folds=None, groups=None)
+        given = {"target": arguments.target, "offset": arguments.offset}
+        return Predictor(model).on_tables(files, given, arguments.missing, sought, arguments.id)
+    for option in ("offset", "missing", "id"):
+        if getattr(arguments, option):
+            raise InputError(f"--{option} is for raw tables; {arguments.data[0]} is used as it is.")
     if arguments.target is None:
         dataset = _with_fitted_target(model, arguments.data[0])
     else:
@@ -53,6 +58,9 @@ def _margins(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator
     first = (dataset.encoding or {}).get("first_index")
     if first is not None and first != (model.encoding_ or {}).get("first_index", first):
         raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
+    offset = Roles.recorded(model.encoding_).offset
+    if offset is not None and "offset" not in dataset.vectors:
+        raise InputError(f"The model has the offset {offset!r}, but {arguments.data[0]} has none.")
     return Predictor(model).stream(dataset)
 
 
@@ -78,7 +86,8 @@ def _with_fitted_target(model: Fitted, location: str) -> Dataset:
 
 def _unscored(dataset: Dataset, cause: str) -> Dataset:
     note(f"{cause} Nothing is scored; --target names a column to score against.")
-    return replace(dataset, vectors={})
+    offsets = {role: vector for role, vector in dataset.vectors.items() if role == "offset"}
+    return replace(dataset, vectors=offsets)
 
 
 def _write(file: BinaryIO, batches: Iterator[Margins], columns: "_Columns", scores: Scores) -> int:
@@ -99,13 +108,22 @@ def _write(file: BinaryIO, batches: Iterator[Margins], columns: "_Columns", scor
 class _Columns:
     """The output's columns. It has a row for each row of the data, predicted or not."""
 
-    def __init__(self, model: Fitted, outputs: Outputs) -> None:
-        self.outputs = outputs
+    def __init__(self, model: Fitted, outputs: Outputs, ids: list[str]) -> None:
+        self.outputs, self.ids = outputs, ids
         self.labels = [] if outputs.classes is None else class_labels(model)
         as_text = any(isinstance(label, str | bool) for label in self.labels)
         self.cells = pa.array([inert(label) if as_text else label for label in self.labels])
 
     def of(self, batch: Margins) -> pa.Table:
+        table = self._predictions(batch)
+        for at, (name, cells) in enumerate(zip(self.ids, batch.copied, strict=True)):
+            if name in table.column_names:
+                raise InputError(f"--id {name} would give the output two columns of that name.")
+            texts = [None if cell is None else inert(cell) for cell in cells.to_pylist()]
+            table = table.add_column(at, inert(name), pa.array(texts, pa.string()))
+        return table
+
+    def _predictions(self, batch: Margins) -> pa.Table:
         kept = np.ones(len(batch.values), bool) if batch.kept is None else batch.kept
         margins = np.full((len(kept), batch.values.shape[1]), np.nan)
         margins[kept] = batch.values

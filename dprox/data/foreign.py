@@ -1,12 +1,18 @@
 """Recognising other libraries' objects, and taking their values, without importing them."""
 
+import re
 from typing import Any
 
 import numpy as np
 
 from dprox.errors import InputError
 
-COLLECT_ONCE = "collect it once and take X and y from the result, so that their rows match"
+# The steps of a Polars plan after which the rows may come in another order each time.
+_REORDERING = re.compile(
+    r"^\s*(\w+ JOIN|AGGREGATE|UNIQUE|SORT BY|UNION|PYTHON SCAN|OPAQUE_PYTHON)"
+    r"|\.(sample\w*|shuffle|unique|sort\w*|python_udf)\(",
+    re.MULTILINE,
+)
 
 
 def library(value: object) -> str:
@@ -26,9 +32,23 @@ def is_table(value: object) -> bool:
     return bool(library(value)) and hasattr(kind, "columns") and not hasattr(kind, "to_frame")
 
 
+def is_lazy_polars(value: object) -> bool:
+    return library(value) == "polars" and hasattr(value, "collect")
+
+
+def require_fixed_order(frame: Any, name: str) -> None:
+    """For a frame whose rows are matched, by position, with values from elsewhere."""
+    if is_lazy_polars(frame) and _REORDERING.search(frame.explain(optimized=False)):
+        raise InputError(
+            f"{name} is a Polars LazyFrame whose rows may come in another order each time: keep y "
+            "and the weights in X and name their columns, or collect it once and take all from that"
+        )
+
+
 def as_numpy(values: Any, name: str) -> Any:
-    if library(values) == "polars" and hasattr(values, "collect"):
-        raise InputError(f"{name} is a Polars LazyFrame: {COLLECT_ONCE}")
+    if is_lazy_polars(values):
+        require_fixed_order(values, name)
+        values = values.collect()
     if np.ma.is_masked(values):
         place = np.argwhere(values.mask)[0].tolist()
         raise InputError(f"{name} has a masked value at {place}: fill it or drop its row")

@@ -1,53 +1,80 @@
-"""pandas, Polars and Dask data frames of numbers and dates."""
+"""pandas, Polars and Dask data frames of numbers, which are read in place."""
 
 from collections.abc import Callable
+from types import NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.dense import ArraySource, content_digest
-from dprox.data.foreign import COLLECT_ONCE, library
+from dprox.data.foreign import is_dask, library
 from dprox.data.layout import SMALL_BYTES, checked_shape, is_wide, tile_dtype
+from dprox.data.roles import Roles
 from dprox.data.slabs import SlabSource
 from dprox.data.source import Dataset, Source
-from dprox.data.vectors import open_vector
+from dprox.data.tables.options import Options
+from dprox.data.vectors import times_as_days
 from dprox.errors import InputError
 
 _Column: TypeAlias = Callable[[Any], Array]  # from a slice or an array of rows to their values
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty")
 
 
-def open_frame(frame: Any, target: str | None) -> Dataset:
-    """A frame in memory. The column named `target`, if any, becomes y."""
-    if library(frame) == "polars" and hasattr(frame, "collect"):
-        raise InputError(
-            f"X is a Polars LazyFrame: {COLLECT_ONCE}, or run `dprox convert` on its files"
-        )
-    frame, y = split_target(frame, target)
-    matrix = _open_values(dates_as_days(frame))
-    vectors = {} if y is None else {"target": open_vector(y, "target", matrix.shape[0])}
-    return Dataset(matrix, vectors, column_names(frame), frame_labels=list(frame.columns))
+def open_frame(frame: Any) -> Dataset:
+    """A frame in memory for which `holds_numbers` is true."""
+    return Dataset(_open_values(frame), {}, column_names(frame), frame_labels=list(frame.columns))
 
 
-def split_target(frame: Any, target: str | None) -> tuple[Any, Any]:
-    """The other columns, and the one of this name or None."""
-    if target is None:
-        return frame, None
-    if target not in frame.columns:
-        raise InputError(f"X has no column {target!r}")
-    rest = frame.drop(target) if library(frame) == "polars" else frame.drop(columns=target)
-    return rest, frame[target]
+def holds_numbers(frame: Any) -> bool:
+    """Whether every column holds numbers or booleans, so that it can be read in place."""
+    if library(frame) == "polars":
+        kinds = set(frame.dtypes)
+        return all(kind.is_numeric() or kind.to_python() in (bool, NoneType) for kind in kinds)
+    from pandas.api.types import infer_dtype
+
+    others = (at for at, kind in enumerate(frame.dtypes.tolist()) if kind.kind not in "biufc")
+    return all(not is_dask(frame) and infer_dtype(frame.iloc[:, at]) in _NUMBERS for at in others)
 
 
-def dates_as_days(frame: Any) -> Any:
-    """DuckDB is loaded only for a frame that holds more than numbers."""
-    is_polars = library(frame) == "polars"
-    if all(kind.is_numeric() if is_polars else kind.kind in "biufc" for kind in set(frame.dtypes)):
+def label_of(frame: Any, name: str) -> Any:
+    """The label of a column, found as in a file: case matters only where it tells two apart."""
+    if name in frame.columns:
+        return name
+    similar = [c for c in frame.columns if str(c).strip().casefold() == name.strip().casefold()]
+    if len(similar) != 1:
+        raise InputError(f"X has no column {name!r}.")
+    return similar[0]
+
+
+def role_values(frame: Any, roles: Roles) -> dict[str, Any]:
+    """The columns with these roles, as the frame's library holds them."""
+    return {
+        role: frame[label_of(frame, name)] if isinstance(name, str) else _numbers(frame, name)
+        for role, name in roles.by_role.items()
+    }
+
+
+def _numbers(frame: Any, names: list[str]) -> Any:
+    """Several targets as one frame of numbers, though one may hold booleans or durations."""
+    labels = [label_of(frame, name) for name in names]
+    if not is_dask(frame):
+        return np.column_stack([times_as_days(np.asarray(frame[c]), "target") for c in labels])
+    days = {label: times_as_days(frame[label], "target") for label in labels}
+    return frame[labels].assign(**days).astype(np.float64)
+
+
+def feature_columns(frame: Any, roles: Roles, options: Options) -> Any:
+    """The frame without the columns that have a role, or that the options leave out."""
+    dropped = {label_of(frame, name) for name in options.drop}
+    if options.columns:
+        chosen = dict.fromkeys(label_of(frame, name) for name in options.columns)
+        if leaked := [name for name in roles.targets if label_of(frame, name) in chosen]:
+            raise InputError(f"The target {leaked[0]!r} cannot be a feature too.")
+        return frame[[label for label in chosen if label not in dropped]]
+    if not (dropped := dropped | {label_of(frame, name) for name in roles.role_columns}):
         return frame
-    from dprox.data.tables.frame_days import with_days
-
-    return with_days(frame)
+    return frame.drop(dropped) if library(frame) == "polars" else frame.drop(columns=list(dropped))
 
 
 def column_names(frame: Any) -> Array | None:
@@ -115,17 +142,9 @@ def _is_one_array(frame: Any) -> bool:
 
 def _pandas_types(frame: Any) -> set[np.dtype[Any]]:
     """NumPy types that hold the columns' values; floats where a value may be missing."""
-    from pandas.api.types import infer_dtype
-
-    types = set()
-    for at, (name, dtype) in enumerate(frame.dtypes.items()):
-        if dtype.kind in "biufc":
-            types.add(dtype if isinstance(dtype, np.dtype) else np.dtype(np.float64))
-        elif library(frame) == "pandas" and infer_dtype(frame.iloc[:, at]) in _NUMBERS:
-            types.add(np.dtype(np.float64))
-        else:
-            raise _not_numbers(name, dtype)
-    return types
+    kinds = set(frame.dtypes)
+    is_plain = [isinstance(kind, np.dtype) and kind.kind in "biufc" for kind in kinds]
+    return {k if plain else np.dtype(np.float64) for k, plain in zip(kinds, is_plain, strict=True)}
 
 
 def _polars_types(frame: Any) -> set[np.dtype[Any]]:
@@ -133,8 +152,6 @@ def _polars_types(frame: Any) -> set[np.dtype[Any]]:
 
     types = set()
     for column in frame.iter_columns():
-        if not column.dtype.is_numeric() and column.dtype != polars.Boolean:
-            raise _not_numbers(column.name, column.dtype)
         plain = not column.has_nulls() and column.dtype not in (polars.Decimal, polars.Int128)
         types.add(column[:0].to_numpy().dtype if plain else np.dtype(np.float64))
     return types
@@ -151,10 +168,3 @@ def _polars_column(series: Any) -> _Column:
         return series.to_numpy(allow_copy=False).__getitem__
     except RuntimeError:  # nulls, bits or several chunks
         return lambda rows: series[rows].cast(float).to_numpy()
-
-
-def _not_numbers(name: object, dtype: object) -> InputError:
-    return InputError(
-        f"column {name!r} of X holds {dtype}, not numbers: drop it, encode it (as get_dummies "
-        "does), or save the table and run `dprox convert`, which encodes text"
-    )

@@ -1,8 +1,63 @@
 """The columns of a table that are no features."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 _TRAINING_LABELS = ("train", "training", "false", "-1", "-1.0")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """The names of those columns. The event of a survival time is a second target."""
+
+    target: str | None = None
+    more_targets: tuple[str, ...] = ()
+    weight: str | None = None
+    offset: str | None = None
+    folds: str | None = None
+    groups: str | None = None
+
+    @classmethod
+    def of(cls, named: Mapping[str, Any]) -> "Roles":
+        """From the name for each role. The target's may be a list."""
+        target, *more = named["target"] if is_names(named.get("target")) else [named.get("target")]
+        return Roles(**{**named, "target": target, "more_targets": tuple(more)})
+
+    @classmethod
+    def recorded(cls, encoding: Mapping[str, Any] | None) -> "Roles":
+        """Those of the table or frame that a model was fitted on."""
+        if encoding is None or encoding.get("kind") not in ("table", "frame"):
+            return Roles()
+        found = {each.name: encoding.get(each.name) for each in fields(Roles)}
+        return Roles(**found | {"more_targets": tuple(found["more_targets"] or ())})  # type: ignore[arg-type]
+
+    @property
+    def targets(self) -> list[str]:
+        return [] if self.target is None else [self.target, *self.more_targets]
+
+    @property
+    def role_columns(self) -> list[str]:
+        others = (self.weight, self.offset, self.folds, self.groups)
+        return [*self.targets, *(name for name in others if name is not None)]
+
+    @property
+    def by_role(self) -> dict[str, Any]:
+        """Undoes `of`."""
+        named = {each.name: getattr(self, each.name) for each in fields(Roles)}
+        if named.pop("more_targets"):
+            named["target"] = Targets(self.targets)
+        return {role: name for role, name in named.items() if name is not None}
+
+
+def is_names(value: Any) -> bool:
+    return (
+        isinstance(value, list | tuple) and bool(value) and all(isinstance(v, str) for v in value)
+    )
+
+
+class Targets(tuple[str, ...]):
+    """The names of several targets, which a plain list of class labels cannot be taken for."""
 
 
 def only_trains(label: Any) -> bool:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -78,6 +78,14 @@ class Vector(Protocol):
     def __getitem__(self, rows: slice, /) -> Any: ...
 
 
+class Origin(NamedTuple):
+    """What a dataset was opened from, so that a model can read that in its own encoding."""
+
+    X: Any
+    given: dict[str, Any]  # for each role, a column's name or the values
+    missing: str | None
+
+
 @dataclass(frozen=True)
 class Dataset:
     """A design matrix with the vectors that go with its rows.
@@ -94,6 +102,7 @@ class Dataset:
     frame_labels: list[Any] | None = None  # a data frame's column labels, which may be numbers
     folds: Vector | None = None  # each row's fold; `roles.only_trains` tells the labels of none
     groups: Vector | None = None  # rows with one label stay on one side of every split
+    origin: Origin | None = None  # if it was made from a raw table
 
     @property
     def column_labels(self) -> list[Any] | None:

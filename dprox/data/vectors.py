@@ -17,11 +17,11 @@ PARAMETERS |= {"folds": "folds", "groups": "groups"}
 LABELS = ("part", "folds", "groups")
 
 
-def open_vector(values: Any, role: str, rows: int) -> Vector:
+def open_vector(values: Any, role: str, rows: int | None) -> Vector:
     """One value per row. Zarr and Dask arrays stay where they are; a single column is flattened."""
     name = PARAMETERS[role]
-    if role == "weight" and np.isscalar(values):
-        return np.broadcast_to(np.asarray(values), rows)
+    if role in ("weight", "offset") and np.isscalar(values):
+        return np.broadcast_to(np.asarray(values), rows or 0)
     vector = _as_array(values, name)
     if isinstance(vector, np.ndarray):
         vector = times_as_days(vector, role)
@@ -29,7 +29,7 @@ def open_vector(values: Any, role: str, rows: int) -> Vector:
         vector = vector[:, 0] if isinstance(vector, np.ndarray) else _OnlyColumn(vector)
     if not 1 <= len(vector.shape) <= (1 if role == "weight" else 2):
         raise InputError(f"{name} should be a 1d array, got an array of shape {vector.shape}")
-    if vector.shape[0] != rows:
+    if rows is not None and vector.shape[0] != rows:
         raise InputError(
             "Found input variables with inconsistent numbers of samples: "
             f"X has {rows} rows and {name} has {vector.shape[0]}"

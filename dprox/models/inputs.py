@@ -2,6 +2,8 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -32,23 +34,43 @@ def open_labelled(
 
     Fold labels that Dask computes are opened here too, so that they stay with their rows.
     """
-    dataset = open_dataset(
-        X,
-        y,
-        sample_weight=sample_weight,
-        offset=offset,
-        fold_labels=cv if is_dask(cv) and cv.ndim == 1 else None,
-        groups=groups,
-        memory=budget(memory),
-        read_apart=read_apart,
-    )
+    with explaining_options("In Python, these options are keywords of dprox.open_dataset."):
+        dataset = open_dataset(
+            X,
+            y,
+            sample_weight=sample_weight,
+            offset=offset,
+            fold_labels=cv if is_dask(cv) and cv.ndim == 1 else None,
+            folds=cv if isinstance(cv, str) else None,
+            groups=groups,
+            memory=budget(memory),
+            read_apart=read_apart,
+        )
     if "target" not in dataset.vectors:
         raise InputError("The model requires y to be passed, but the target y is None.")
-    if y is not None:
+    if y is not None and not isinstance(y, str):
         dataset = without_trait_name(dataset)
     if classifies:
         _require_one_label_per_row(y, dataset.vectors["target"].shape)
     return dataset
+
+
+@contextmanager
+def explaining_options(hint: str) -> Iterator[None]:
+    """The readers of tables name a remedy by its option on the command line."""
+    try:
+        yield
+    except InputError as error:
+        if " --" in str(error):
+            error.args = (f"{error} {hint}",)
+        raise
+
+
+def lacks_offset(data: str, name: str) -> InputError:
+    return InputError(
+        f"{data} has no column {name!r}, the model's offset. Add it, name another with --offset, "
+        "or in Python pass offset=0."
+    )
 
 
 def open_as_coded(X: Any, target: str | None, encoding: dict[str, Any] | None) -> Dataset:

@@ -1,7 +1,7 @@
 """A model's margins on a dataset: all at once, or a batch of rows at a time."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Margins(NamedTuple):
     y: Array | None
     weights: Array | None = None
     kept: Array | None = None
+    copied: Sequence[Any] = ()  # columns of a raw table, as Arrow arrays with all the rows
 
 
 def all_margins(dataset: Dataset, coef: Array, intercept: Array, memory: int | str | None) -> Array:

@@ -16,10 +16,9 @@ from dprox.models.base import LinearModel
 from dprox.models.coefficients import coefficient_table
 from dprox.models.files import write_model
 from dprox.models.fitted import Predictor
-from dprox.models.inputs import fitted_columns, open_labelled, open_with_trait
 from dprox.models.labels import takes_many_classes
 from dprox.models.outputs import Outputs, has_link
-from dprox.models.scores import Scores, require_targets
+from dprox.models.scores import Scores
 from dprox.models.stored_path import at_alpha
 
 
@@ -37,35 +36,41 @@ class Estimator(LinearModel, BaseEstimator):
     # Without folds of its own, a model leaves routed groups to the splitter around it.
     __metadata_request__fit: ClassVar = {"groups": UNUSED}
 
-    def predict(self, X: Any, offset: Any = None) -> Any:
-        """The class, or the expected target, of each row. Lazy for a Dask array."""
-        return self._predictor().apply(Outputs.predictions, X, offset)
+    def predict(self, X: Any, offset: Any = None, *, missing: str | None = None) -> Any:
+        """The class, or the expected target, of each row. Lazy for a Dask array.
+
+        For a table, `missing` replaces the fit's rule: "refuse", "drop" or "mean".
+        """
+        return self._predictor().apply(Outputs.predictions, X, offset, missing)
 
     @available_if(_gives_probabilities)
-    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+    def predict_proba(self, X: Any, offset: Any = None, *, missing: str | None = None) -> Any:
         """The probability of each of `classes_`, for each row."""
-        return self._predictor().apply(Outputs.probabilities, X, offset)
+        return self._predictor().apply(Outputs.probabilities, X, offset, missing)
 
     @available_if(_gives_probabilities)
-    def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
+    def predict_log_proba(self, X: Any, offset: Any = None, *, missing: str | None = None) -> Any:
         """The logarithm of `predict_proba`."""
-        return self._predictor().apply(Outputs.log_probabilities, X, offset)
+        return self._predictor().apply(Outputs.log_probabilities, X, offset, missing)
 
     @available_if(_classifies)
-    def decision_function(self, X: Any, offset: Any = None) -> Any:
+    def decision_function(self, X: Any, offset: Any = None, *, missing: str | None = None) -> Any:
         """The margins: one per row for two classes, else one per row and class."""
-        return self._predictor().apply(Outputs.decisions, X, offset)
+        return self._predictor().apply(Outputs.decisions, X, offset, missing)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        missing: str | None = None,
+    ) -> float:
         """The accuracy of a classifier, or the R^2 of a regressor. Rows are streamed."""
         predictor = self._predictor()
-        scores, X = Scores(predictor.outputs, ranks=False), fitted_columns(X, predictor.names)
-        if y is None:
-            X = open_with_trait(X, self.encoding_) or X
-        dataset = open_labelled(
-            X, y, sample_weight, offset, self.loss_.classifies, self.memory, read_apart=True
-        )
-        for batch in require_targets(predictor.stream(dataset)):
+        scores = Scores(predictor.outputs, ranks=False)
+        for batch in predictor.labelled(X, y, sample_weight, offset, missing):
             scores.add(batch)
         if not scores.rows:
             raise InputError("sample_weight is zero for every row.")

@@ -1,8 +1,8 @@
 """What the tests of table files share."""
 
 import numpy as np
-from scipy import sparse
 
+from dprox.data.pieces import wrap
 from dprox.data.store import open_store
 
 
@@ -11,7 +11,7 @@ class Converted:
         dataset = open_store(store)
         self.source, self.encoding = dataset.matrix, dataset.encoding
         rows = self.source.take(np.arange(self.source.shape[0]))
-        self.X = rows.toarray() if sparse.issparse(rows) else rows
+        self.X = wrap(rows).dense().values
         self.y = dataset.vectors["target"][:]
         self.weights = dataset.vectors["weight"][:] if "weight" in dataset.vectors else None
         self.names = None if dataset.feature_names is None else dataset.feature_names.tolist()

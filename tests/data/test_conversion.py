@@ -19,6 +19,7 @@ from dprox.data.opening import open_dataset
 from dprox.data.store import open_store
 from dprox.data.tables import columns, duck
 from dprox.data.tables.opening import open_table
+from dprox.data.tables.options import Options
 from dprox.data.tables.schema import TableSchema
 from dprox.errors import InputError
 
@@ -243,8 +244,8 @@ def test_a_folders_name_is_no_feature_of_all_its_files_and_replaces_no_column(co
     frame.to_parquet(folder, partition_cols=["site"], index=False)
     store = converted(folder, missing="drop")
     assert (store.names, store.y.tolist()) == (["a", "site=v"], [0, 1, 2])
-    with pytest.raises(InputError, match="dprox convert"):
-        open_dataset(folder)
+    opened = open_dataset(folder, target="y", options=Options(missing="drop"))
+    assert opened.feature_names.tolist() == store.names
 
 
 def test_parquet_faults_are_named(converted, tmp_path):

@@ -48,15 +48,15 @@ def test_missing_values_become_nan(make):
 
 
 @each_kind
-@pytest.mark.parametrize("values", [["1", "2", "3"], ["01/02/2024"] * 3])
-def test_text_is_refused_with_a_remedy(make, values):
-    with pytest.raises(InputError, match=r"column 'd' of X holds .* `dprox convert`"):
-        open_matrix(make({**COLUMNS, "d": values}))
+def test_text_is_judged_by_its_content_as_in_a_file(make):
+    assert read_all(open_matrix(make({"d": ["1", " 2", "1,234.5"]}))).T.tolist() == [[1, 2, 1234.5]]
+    with pytest.raises(InputError, match=r"row 1, column 'd'.* not in ISO form"):
+        open_matrix(make({**COLUMNS, "d": ["01/02/2024"] * 3}))
 
 
 def test_category_codes_are_not_taken_for_numbers():
-    with pytest.raises(InputError, match="column 'a' of X holds category"):
-        open_matrix(pd.DataFrame({"a": [1, 2]}, dtype="category"))
+    dataset = open_dataset(pd.DataFrame({"a": [1, 2, 5]}, dtype="category"))
+    assert dataset.feature_names.tolist() == ["a=1", "a=2", "a=5"]
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
@@ -70,11 +70,6 @@ def test_series_and_empty_frames_are_refused(make):
         open_matrix(make(COLUMNS)["a"])
     with pytest.raises(InputError, match="0 sample"):
         open_matrix(make({"a": []}))
-
-
-def test_a_lazy_frame_is_refused():
-    with pytest.raises(InputError, match="LazyFrame"):
-        open_matrix(pl.LazyFrame(COLUMNS))
 
 
 def test_a_frame_on_one_array_is_read_in_place():

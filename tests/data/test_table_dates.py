@@ -16,6 +16,7 @@ from dprox.data.opening import open_dataset, open_matrix
 from dprox.data.tables.encoding import Encoding
 from dprox.data.tables.opening import open_table
 from dprox.data.tables.rows import read_rows
+from dprox.data.tables.vocabulary import Vocabularies
 from dprox.errors import InputError
 
 DAYS = np.array([19753.25, -1.5, 0, 3.75])
@@ -52,10 +53,10 @@ def test_frames_give_days(values, days):
     assert frame["when"].equals(values)
 
 
-def test_a_frames_gaps_stay_gaps_and_its_stray_text_is_refused():
-    X = pd.DataFrame({"when": pd.to_datetime(["1970-01-03", None])})
-    np.testing.assert_array_equal(read_all(open_matrix(X)), [[2], [np.nan]])
-    with pytest.raises(InputError, match="'when' of X holds dates, but also 'soon'"):
+def test_a_frames_gaps_and_stray_text_among_dates_are_refused():
+    with pytest.raises(InputError, match="row 2, column 'when': the value is missing"):
+        open_matrix(pd.DataFrame({"when": pd.to_datetime(["1970-01-03", None])}))
+    with pytest.raises(InputError, match="row 2, column 'when': 'soon' is not an ISO date"):
         open_matrix(pd.DataFrame({"when": ["2024-01-31", "soon"]}))
 
 
@@ -109,8 +110,10 @@ def test_an_encoding_of_version_1_reads_as_it_did(tmp_path):
     levels = {"day": ["2024-01-30", "2024-01-31"], "kind": ["A", "NA"]}
     encoding = Encoding.from_json({"kind": "table", "numeric": ["n"], "levels": levels})
     for name in ("t.csv", "t.parquet"):
-        [rows] = read_rows(open_table(tmp_path / name, ["n"], 10**9, encoding.version), encoding)
-        assert encoding.matrix(rows.numbers, rows.texts).tolist() == [[10, 1, 1]]
+        table = open_table(tmp_path / name, ["n"], 10**9, encoding.version)
+        [rows] = read_rows(table, encoding, Vocabularies())
+        matrix = encoding.matrix(rows.numbers, encoding.codes(rows.texts, 1))
+        assert matrix.toarray().tolist() == [[10, 1, 1]]
 
 
 @pytest.mark.parametrize(

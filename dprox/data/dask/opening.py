@@ -1,5 +1,6 @@
 """Opening X and its vectors when any of them is a Dask collection."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,36 +9,37 @@ from dprox.data.dask.arrays import open_dask
 from dprox.data.dask.graphs import is_frame
 from dprox.data.dask.together import keep_together
 from dprox.data.foreign import is_dask, is_table
-from dprox.data.frames import column_names, common_dtype, dates_as_days, split_target
+from dprox.data.frames import column_names, common_dtype
 from dprox.data.source import Dataset
-from dprox.data.vectors import PARAMETERS, bare, times_as_days
+from dprox.data.vectors import PARAMETERS, times_as_days
 
 _TRANSPOSABLE = 4  # with no more chunks side by side than this, X is always swept by rows
 
 
 def open_together(
-    X: Any, vectors: dict[str, Any], target: str | None, memory: int, read_apart: bool
+    X: Any, vectors: Mapping[str, Any], memory: int, read_apart: bool
 ) -> tuple[Any, dict[str, Any]]:
-    """X as a dataset if it is Dask's, and the vectors with Dask's as arrays of known sizes."""
-    table = X if is_dask(X) and is_table(X) else None
-    if table is not None:
-        table, stored = split_target(table, target)
-        table = dates_as_days(table)
-        X = table.astype(common_dtype(table))
-        vectors = vectors if stored is None else {"target": stored} | vectors
+    """X as a dataset or source if it is Dask's, and the vectors with Dask's as known arrays."""
+    if not is_dask(X):
+        return as_arrays(X, vectors, memory, read_apart)
+    if not is_table(X):
+        by_columns = not is_frame(X) and X.numblocks[-1] > _TRANSPOSABLE
+        array, vectors = as_arrays(X, vectors, memory, read_apart or by_columns)
+        return open_dask(array), vectors
+    array, vectors = as_arrays(X.astype(common_dtype(X)), vectors, memory, read_apart)
+    return Dataset(open_dask(array), {}, column_names(X), frame_labels=list(X.columns)), vectors
+
+
+def as_arrays(
+    X: Any, vectors: Mapping[str, Any], memory: int, read_apart: bool
+) -> tuple[Any, dict[str, Any]]:
+    """Those of them that are Dask's, as arrays of known sizes whose rows match."""
     vectors = {role: times_as_days(v, role) if is_dask(v) else v for role, v in vectors.items()}
     parts = {"X": X} | {PARAMETERS[role]: vector for role, vector in vectors.items()}
     lazy = {name: _without_nullables(part) for name, part in parts.items() if is_dask(part)}
     others = {name: part for name, part in parts.items() if name not in lazy}
-    by_columns = is_dask(X) and not is_frame(X) and X.numblocks[-1] > _TRANSPOSABLE
-    parts |= keep_together(lazy, others, memory, read_apart or by_columns)
-    if table is not None:
-        X = Dataset(
-            open_dask(parts["X"]), {}, column_names(table), frame_labels=list(table.columns)
-        )
-    elif is_dask(X):
-        X = bare(open_dask(parts["X"]), target)
-    return X, {role: parts[PARAMETERS[role]] for role in vectors}
+    parts |= keep_together(lazy, others, memory, read_apart)
+    return parts["X"], {role: parts[PARAMETERS[role]] for role in vectors}
 
 
 def _without_nullables(values: Any) -> Any:

@@ -7,11 +7,14 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dprox.arrays import Array
 from dprox.data.tables.notation import Notation
 from dprox.errors import InputError
 
 MISSING_MARKS = ("", "na", "n/a", "#n/a", "nan", "null", "?")
+PANDAS_INDEX = ("Unnamed: 0", "__index_level_0__")
 BATCH_CELLS = 2**19  # small enough to stay in cache while it is checked and narrowed
 
 
@@ -45,6 +48,7 @@ class Numbers(NamedTuple):
     # number that they spell with thousands separators, or infinity if they hold other text.
     mark_text: bool = True
     in_days: Collection[int] = ()  # those of the columns that hold dates or durations
+    booleans: Collection[int] = ()  # those in which true and false are 1 and 0
 
 
 class Cells(NamedTuple):
@@ -86,6 +90,14 @@ class Table(ABC):
     def cell(self, row: int, column: int) -> str:
         """What the file holds there, for a message."""
 
+    def categories(self) -> list[str]:
+        """The columns whose type says that they are categorical."""
+        return []
+
+    def exact_type(self, name: str) -> np.dtype[Any] | None:
+        """The type that a target keeps, if it is a frame's column of integers or booleans."""
+        return None
+
     def find(self, name: str) -> str | None:
         """This table's spelling of a name. Case matters only where it tells two columns apart."""
         name = tidy(name)
@@ -93,7 +105,7 @@ class Table(ABC):
         return similar[0] if len(similar) == 1 else name if name in similar else None
 
     def spelling(self, name: str) -> str:
-        found = self.find(name)
+        found = name if name in self.names else self.find(name)
         if found is None:
             raise InputError(
                 f"{self.path} has no column {name!r}. It has {listing([*self.names])}."

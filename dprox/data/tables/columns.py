@@ -7,18 +7,19 @@ column may hold no text (see `rows`), and a text column must pass `Levels.check`
 import logging
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
+from dprox.arrays import Array
 from dprox.data.tables.base import MISSING_MARKS, Numbers, Table
 from dprox.data.tables.days import count_days
-from dprox.data.tables.encoding import Coded
+from dprox.data.tables.encoding import OTHER
 from dprox.data.tables.notation import PLAIN_NUMBER
 from dprox.data.tables.rows import Rows, stray_text
+from dprox.data.tables.vocabulary import Coded
 from dprox.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -83,33 +84,53 @@ def _essence(level: str) -> str:
 class Levels:
     """The levels of one text column. A `declared` column is categorical whatever it holds."""
 
-    def __init__(self, name: str, declared: bool) -> None:
-        self.name, self.declared = name, declared
-        self.counts: Counter[str] = Counter()
+    def __init__(self, name: str, declared: bool, min_count: int = 1) -> None:
+        self.name, self.declared, self.min_count = name, declared, min_count
+        self._numbers: dict[str, int] = {}
+        self._counts: Array = np.zeros(0, np.int64)  # 0 for a level of dropped rows only
         self._first_text: tuple[str, str] | None = None
         self._spellings: dict[str, str] = {}
         self._alike: tuple[str, str] | None = None
 
     def add(self, text: Coded, rows: Rows) -> None:
-        if len(self.counts) > MAX_LEVELS:
+        if len(self._numbers) > MAX_LEVELS:
             return
-        counts = np.bincount(text.codes, minlength=len(text.levels)).tolist()
-        for code, (level, count) in enumerate(zip(text.levels, counts, strict=True)):
-            if count and level not in self.counts and not self.declared:
-                self._inspect(level, text, code, rows)
-            if count:
-                self.counts[level] += count
+        numbers = text.map(self._number)
+        counts = np.bincount(numbers, minlength=len(self._numbers))
+        is_new = counts > 0
+        is_new[: len(self._counts)] &= self._counts == 0
+        counts[: len(self._counts)] += self._counts
+        self._counts = counts
+        if is_new.any() and not self.declared:
+            places = np.flatnonzero(is_new[numbers])
+            for row in np.sort(places[np.unique(numbers[places], return_index=True)[1]]).tolist():
+                self._inspect(text.vocabulary.levels[text.codes[row]], row, rows)
+
+    def version(self) -> Hashable:
+        """Changes whenever the `pooled` levels do."""
+        is_own = self._counts >= self.min_count
+        if (gap := self._numbers.get("")) is not None:
+            is_own[gap] = self._counts[gap] > 0
+        return int(is_own.sum()), bool(self._counts[~is_own].any())
+
+    def pooled(self) -> dict[str, int]:
+        """The rows at each level, in order, with the rare levels as one. Gaps are never pooled."""
+        pooled: dict[str, int] = {}
+        for level, count in self._occurring().items():
+            kept = level if count >= self.min_count or not level else OTHER
+            pooled[kept] = pooled.get(kept, 0) + count
+        return dict(sorted(pooled.items()))
 
     def check(self, source: str) -> None:
         """Refuse what is probably not a set of categories."""
-        if len(self.counts) > MAX_LEVELS:
+        if len(self._numbers) > MAX_LEVELS:
             raise InputError(
                 f"{source}: text column {self.name!r} has more than {MAX_LEVELS:,} "
                 "different values; --drop it."
             )
         if self.declared:
             return
-        present = {k: count for k, count in self.counts.items() if k.lower() not in MISSING_MARKS}
+        present = {k: n for k, n in self._occurring().items() if k.lower() not in MISSING_MARKS}
         rows = sum(present.values())
 
         def mostly(pattern: re.Pattern[str]) -> bool:
@@ -125,10 +146,11 @@ class Levels:
             )
         if self._first_text and mostly(_FORMATTED_NUMBER):
             raise InputError(stray_text(*self._first_text))
-        if len(present) > max(2, rows / 2):
+        if len(present) > max(2, rows / 2) and self.min_count == 1:
             raise InputError(
                 f"{source}: text column {self.name!r} has {len(present):,} different values in "
-                f"{rows:,} rows, like an identifier; --drop it, or name it with --categorical."
+                f"{rows:,} rows, like an identifier; --drop it, name it with --categorical, "
+                "or pool its rare levels with --min-count."
             )
         if self._alike:
             logger.warning(
@@ -138,10 +160,16 @@ class Levels:
                 *self._alike,
             )
 
-    def _inspect(self, level: str, text: Coded, code: int, rows: Rows) -> None:
+    def _number(self, level: str) -> int:
+        return self._numbers.setdefault(level, len(self._numbers))
+
+    def _occurring(self) -> dict[str, int]:
+        return {k: n for k, n in zip(self._numbers, self._counts.tolist(), strict=True) if n}
+
+    def _inspect(self, level: str, row: int, rows: Rows) -> None:
         is_text = not PLAIN_NUMBER.fullmatch(level) and level.lower() not in MISSING_MARKS
         if is_text and self._first_text is None:
-            self._first_text = rows.place(int(np.argmax(text.codes == code)), self.name), level
+            self._first_text = rows.place(row, self.name), level
         # Merging them would spoil genotypes such as Aa and AA.
         if (other := self._spellings.setdefault(_essence(level), level)) != level:
             self._alike = self._alike or (other[:40], level[:40])

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from threading import Event
 
-from dprox.data.tables.base import Cells, Numbers, tidy
+from dprox.data.tables.base import PANDAS_INDEX, Cells, Numbers, tidy
 from dprox.data.tables.duck import VECTOR_ROWS, DuckTable, ReadError, affordable_threads
 from dprox.data.tables.files import partitions
 from dprox.data.tables.formats import is_gzipped, open_bytes, open_text
@@ -24,7 +24,6 @@ from dprox.data.tables.header import MAX_LINE_BYTES, double_quotes, read_header
 _TEXT_CELL_BYTES = 32
 _BLOCK = 2**20
 _BLANK_LINE = re.compile(r"^[ \t]+$", re.MULTILINE)
-_PANDAS_INDEX = ("Unnamed: 0", "__index_level_0__")
 _JOINED = "Rows joined at "
 
 
@@ -38,7 +37,7 @@ class TextTable(DuckTable):
         self._columns = [f"c{i}" for i in range(len(header.cells))]
         super().__init__(path, header.cells, ["VARCHAR"] * len(header.cells), version)
         self.notation = header.notation
-        self.index_columns = [name for name in header.cells if name.startswith(_PANDAS_INDEX)]
+        self.index_columns = [name for name in header.cells if name.startswith(PANDAS_INDEX)]
         vectors = len(header.cells) * VECTOR_ROWS * _TEXT_CELL_BYTES
         self.threads = affordable_threads(path, 12 * MAX_LINE_BYTES + vectors, memory)
         self._quoting, self._settled = True, False

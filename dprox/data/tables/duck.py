@@ -22,6 +22,7 @@ from dprox.arrays import Array
 from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows, by_name
 from dprox.data.tables.days import days_sql
 from dprox.data.tables.files import partitions
+from dprox.data.tables.notation import Notation
 from dprox.errors import InputError
 
 _CONFIG: dict[str, Any] = {
@@ -77,6 +78,36 @@ def _is_present(cells: pa.Array) -> Array:
     return ~np.asarray(pc.is_in(words, pa.array(MISSING_MARKS)))
 
 
+def _mark_text(values: Array, cells: pa.Array, notation: Notation | None, doubted: bool) -> None:
+    """Where the cast gave NaN for a cell that is not missing: its grouped number, or infinity.
+
+    Dates have no `notation`. If `doubted`, a cell may hold an underscore, which the cast skips.
+    """
+    if doubted:
+        values[np.flatnonzero(pc.match_substring(cells, "_").fill_null(False))] = np.nan
+    gaps = np.flatnonzero(np.isnan(values))
+    if len(failed := gaps[_is_present(cells.take(gaps))]):
+        values[failed] = np.inf if notation is None else notation.ungroup(cells.take(failed))
+
+
+def _number_sql(text: str, notation: Notation, boolean: bool) -> str:
+    if not boolean:
+        return notation.cast_sql(text)
+    words = f"CASE lower(trim({text})) WHEN 'true' THEN 1 WHEN 'false' THEN 0"
+    return f"{words} ELSE {notation.cast_sql(text)} END"
+
+
+def parse_cells(cells: pa.Array, in_days: bool, boolean: bool) -> Array:
+    """Text that is in memory, as the numbers that it would give in a file."""
+    cells, notation = cells.cast(pa.large_string()), Notation()
+    query = days_sql("c", "VARCHAR") if in_days else _number_sql("c", notation, boolean)
+    with database(1).cursor() as connection:
+        parsed = connection.from_arrow(pa.table({"c": cells})).project(query).to_arrow_table()
+    values = parsed.column(0).to_numpy().astype(np.float64)
+    _mark_text(values, cells, None if in_days else notation, doubted=True)
+    return values
+
+
 def affordable_threads(path: Path, thread_bytes: int, memory: int) -> int:
     """The base is granted under any budget, so that a small budget can fit a narrow table."""
     if thread_bytes > max(memory - BASE_BYTES, BASE_BYTES):
@@ -106,7 +137,7 @@ class DuckTable(Table):
     def scan(
         self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
     ) -> Iterator[Cells]:
-        fields = [self._number(i, i in group.in_days) for group in numbers for i in group.columns]
+        fields = [self._number(i, group) for group in numbers for i in group.columns]
         size = batch_rows(len(fields) + len(texts))
         marked = [i for g in numbers if g.mark_text for i in g.columns if not self._is_numeric(i)]
         raw = {column: len(fields) + at for at, column in enumerate({*marked, *texts})}
@@ -144,14 +175,14 @@ class DuckTable(Table):
         is_duration = column in self.durations and self.version > 1
         return bool(_NUMERIC.fullmatch(self.types[column])) and not is_duration
 
-    def _number(self, column: int, in_days: bool) -> str:
-        if in_days:
+    def _number(self, column: int, group: Numbers) -> str:
+        if column in group.in_days:
             return days_sql(f"c{column}", self.types[column], self.durations.get(column))
         if self._is_numeric(column):
             return f"c{column}::{'FLOAT' if self.types[column] in _FITS_FLOAT32 else 'DOUBLE'}"
         if column in self.durations:  # A duration's digits are no number without its unit.
             return "NULL::DOUBLE"
-        return self.notation.cast_sql(f"c{column}::VARCHAR")
+        return _number_sql(f"c{column}::VARCHAR", self.notation, column in group.booleans)
 
     def _has_underscore(self, group: Numbers) -> str:
         """The cast takes 18_24 for 1824. Testing whole rows costs the least."""
@@ -174,14 +205,6 @@ class DuckTable(Table):
         any_doubt = doubted.true_count > 0
         for at in np.flatnonzero(np.isnan(matrix).any(axis=0) | any_doubt).tolist():
             if (column := group.columns[at]) in raw:
-                cells, values = batch.column(raw[column]), matrix[:, at]
-                if any_doubt:
-                    values[np.flatnonzero(pc.match_substring(cells, "_").fill_null(False))] = np.nan
-                gaps = np.flatnonzero(np.isnan(values))
-                failed = gaps[_is_present(cells.take(gaps))]
-                if len(failed):
-                    is_days = column in group.in_days
-                    values[failed] = (
-                        np.inf if is_days else self.notation.ungroup(cells.take(failed))
-                    )
+                notation = None if column in group.in_days else self.notation
+                _mark_text(matrix[:, at], batch.column(raw[column]), notation, any_doubt)
         return matrix

@@ -1,116 +1,200 @@
 """How the columns of a raw table become the columns of X. Stores and models carry this."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from dprox.arrays import Array
-from dprox.data.source import Matrix
+from dprox.data.coded import CodedMatrix, code_dtype
+from dprox.data.roles import Roles
+from dprox.data.tables.vocabulary import Coded
 
-MISSING_RULES = ("refuse", "drop", "mean")
 # Version 1 had no `in_days`, read R's bare NA as a level, and read 1_000 as a number.
 VERSION = 2
+OTHER = "(other)"  # the level that rare ones are pooled in
+UNSEEN, GAP = -1, -2  # the codes of a new level, and of a missing value that has no level
+_AS_BOOLEAN = {"0": "False", "1": "True"}
 
 
-class Coded(NamedTuple):
-    """A text column, as its distinct values and each row's position among them."""
-
-    levels: list[str]
-    codes: Array
-
-    def decode(self) -> Array:
-        return np.array(self.levels, dtype=object)[self.codes]
+def part_name(column: str, part: str) -> str:
+    return f"{column}.{part}"
 
 
-def _indicated(levels: list[str]) -> list[str]:
-    """Of two levels only the second gets a column: the first would merely mirror it."""
-    return levels[1:] if len(levels) == 2 else levels
+def pair_name(first: str, second: str) -> str:
+    return f"{first}:{second}"
+
+
+class _Factor:
+    """The indicators of one text column, or their products with the numeric column `slope`."""
+
+    def __init__(self, encoding: "Encoding", text: str, slope: str | None = None) -> None:
+        self.text, self.slope, levels = text, slope, encoding.levels[text]
+        # Of two levels only the second gets a column: the first would merely mirror it.
+        self.indicated = levels[1:] if len(levels) == 2 else levels
+        self._codes = dict.fromkeys(levels, 0) | {k: i for i, k in enumerate(self.indicated, 1)}
+        self._rest = self._codes.get(OTHER, UNSEEN) if encoding.min_count > 1 else UNSEEN
+        self._exact = encoding.version == 1
+
+    @property
+    def term(self) -> str:
+        return self.text if self.slope is None else pair_name(self.slope, self.text)
+
+    def code(self, level: str) -> int:
+        """The number of the level's indicator from 1, or 0 if it has none, or `UNSEEN` or `GAP`."""
+        if level in self._codes or self._exact:
+            return self._codes.get(level, UNSEEN)
+        # One gap turns a frame's integers into floats, and booleans are often saved as numbers.
+        whole = level.removesuffix(".0")
+        for spelling in (whole, f"{whole}.0", _AS_BOOLEAN.get(whole)):
+            if spelling in self._codes and whole.lstrip("-").isdigit():
+                return self._codes[spelling]
+        return self._rest if level else GAP
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """X holds the `numeric` columns, then an indicator for each level of each text column."""
+class Encoding(Roles):
+    """X holds the `numeric` columns, their products, the indicators of `levels`, and then those
+    indicators that are multiplied by a number."""
 
     numeric: list[str]
-    levels: dict[str, list[str]] = field(default_factory=dict)
-    target: str | None = None
+    levels: dict[str, list[str]] = field(default_factory=dict)  # of date parts and pairs too
     text_target: bool = False
-    weight: str | None = None
     missing: str = "refuse"
-    means: list[float] | None = None  # of the numeric columns, if they fill missing values
+    means: list[float] | None = None  # of the numeric columns
+    shares: dict[str, list[float]] | None = None  # of the rows, at each of the `levels`
     in_days: list[str] = field(default_factory=list)  # the columns of dates or durations
+    booleans: list[str] = field(default_factory=list)  # the columns in which true is the number 1
+    date_parts: dict[str, list[str]] = field(default_factory=dict)
+    interactions: list[list[str]] = field(default_factory=list)  # a number comes before text
+    min_count: int = 1
     decimal_comma: bool = False  # as in the first file
     version: int = VERSION
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": "table", **asdict(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {"kind": "table", **values, "more_targets": list(self.more_targets)}
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Encoding":
-        fields = {key: value for key, value in values.items() if key != "kind"}
-        return cls(**{"version": 1, **fields})
+    def from_json(cls, values: Mapping[str, Any]) -> "Encoding":
+        given = {key: value for key, value in values.items() if key != "kind"}
+        return cls(**{"version": 1, **given})
+
+    def pairs(self, texts: int) -> list[list[str]]:
+        """The interactions in which so many of the two columns are text."""
+        return [p for p in self.interactions if sum(n not in self.numeric for n in p) == texts]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The table's own text columns."""
+        return [name for name in self.levels if name not in self._origins]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns of the table that X is made from."""
+        return [*self.numeric, *self.texts]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether X is just the table's numeric columns."""
+        return not self.levels and not self.interactions
 
     @cached_property
     def feature_names(self) -> list[str]:
-        pairs = ((name, level) for name in self.levels for level in _indicated(self.levels[name]))
-        return [*self.numeric, *(f"{name}={level}" for name, level in pairs)]
+        firsts = {pair_name(*pair): pair[0] for pair in self.pairs(texts=2)}
+        names = self._number_names()
+        for factor in self._factors:
+            for level in factor.indicated:
+                is_pair = factor.term in firsts and level not in ("", OTHER)
+                names.append(f"{firsts[factor.term] if is_pair else factor.term}={level}")
+        return names
+
+    @property
+    def terms(self) -> list[str]:
+        """For each feature: its column, date part or interaction."""
+        return [*self._number_names(), *(f.term for f in self._factors for _ in f.indicated)]
 
     @property
     def source_columns(self) -> list[str]:
-        return [*self.numeric, *(n for n in self.levels for _ in _indicated(self.levels[n]))]
+        """The `terms`, with a date's parts under the name of its column."""
+        return [self._origins.get(term, term) for term in self.terms]
 
-    @property
-    def sparse(self) -> bool:
-        """Sparse rows are slower per value, so they pay only where most values are zero."""
-        return 4 * (len(self.numeric) + len(self.levels)) < len(self.feature_names)
+    def codes(self, texts: Mapping[str, Coded], rows: int) -> Array:
+        """For each row and factor, the `_Factor.code` of its level."""
+        codes = np.empty((len(self._factors), rows), np.int32)
+        for line, factor in zip(codes, self._factors, strict=True):
+            line[:] = texts[factor.text].map(factor.code)
+        return codes.T
 
-    def matrix(self, numbers: Array, texts: list[Coded], dtype: Any = np.float64) -> Matrix:
-        """Rows of X. A level that was never seen sets no indicator."""
-        if self.means is not None:
-            numbers = np.where(np.isnan(numbers), self.means, numbers)
-        if not texts:
-            return numbers.astype(dtype, copy=False)
-        rows, columns = self._indicators(texts)
-        if self.sparse:
-            shape = (len(numbers), len(self.feature_names) - len(self.numeric))
-            places = (rows, columns - len(self.numeric))
-            ones = sparse.csr_array((np.ones(len(rows), dtype), places), shape=shape)
-            return sparse.hstack([sparse.csr_array(numbers.astype(dtype)), ones], format="csr")
-        matrix = np.zeros((len(numbers), len(self.feature_names)), dtype)
-        matrix[:, : len(self.numeric)] = numbers
-        matrix[rows, columns] = 1
-        return matrix
+    def filled(self, numbers: Array) -> Array:
+        return np.where(np.isnan(numbers), np.array(self.means), numbers)
 
-    def count_unseen(self, texts: list[Coded]) -> dict[str, int]:
-        """For each text column, the rows whose level is not known."""
-        return {
-            name: int(np.array([level not in known for level in text.levels])[text.codes].sum())
-            for name, known, text in zip(self.levels, self._columns, texts, strict=True)
-        }
+    def matrix(self, numbers: Array, codes: Array, dtype: Any = np.float64) -> Any:
+        """Rows of X. A level that was never seen, and is not pooled, sets no indicator."""
+        numbers = self._numbers(numbers).astype(dtype, copy=False)
+        if not self._factors:
+            return numbers
+        sizes = self._sizes
+        codes = np.maximum(codes, 0).astype(code_dtype(sizes), order="C")
+        if self._factors[-1].slope is None:
+            return CodedMatrix(numbers, codes, sizes)
+        blocks = [sparse.csr_array(numbers)]
+        for factor, size, column in zip(self._factors, sizes, codes.T, strict=True):
+            rows = np.flatnonzero(column)
+            entries = self._values(factor, numbers)[rows], (rows, column[rows] - 1)
+            blocks.append(sparse.csr_array(entries, shape=(len(numbers), size)))
+        matrix = sparse.hstack(blocks, format="csr")
+        # Sparse rows are slower per value, so they pay only where most values are zero.
+        return matrix if 4 * (numbers.shape[1] + len(sizes)) < matrix.shape[1] else matrix.toarray()
 
-    def _indicators(self, texts: list[Coded]) -> tuple[Array, Array]:
-        columns = np.stack(
-            [
-                np.array([known.get(level, -1) for level in text.levels], np.int32)[text.codes]
-                for known, text in zip(self._columns, texts, strict=True)
-            ],
-            axis=1,
-        )
-        return np.nonzero(columns >= 0)[0], columns[columns >= 0]
+    def product(self, numbers: Array, codes: Array, coef: Array) -> Array:
+        """`X @ coef`, where missing text that has no level takes its indicators' means."""
+        product = np.asarray(self.matrix(numbers, codes) @ coef)
+        gaps = codes == GAP
+        for at in np.flatnonzero(gaps.any(axis=0)).tolist() if self.shares else ():
+            factor, start = self._factors[at], len(coef) - sum(self._sizes[at:])
+            shares = (self.shares or {})[factor.text][-self._sizes[at] :]
+            values = self._values(factor, self._numbers(numbers)) * gaps[:, at]
+            product += np.outer(values, shares @ coef[start : start + self._sizes[at]])
+        return product
+
+    def count_unseen(self, codes: Array) -> dict[str, int]:
+        """For each of the table's text columns that has any, the rows with a new level."""
+        counts = zip(self._factors, (codes == UNSEEN).sum(axis=0).tolist(), strict=True)
+        return {f.text: count for f, count in counts if count and f.text in self.texts}
+
+    def _number_names(self) -> list[str]:
+        return [*self.numeric, *(pair_name(*pair) for pair in self.pairs(texts=0))]
+
+    def _numbers(self, numbers: Array) -> Array:
+        if not (pairs := self.pairs(texts=0)):
+            return numbers
+        first, second = ([self.numeric.index(pair[side]) for pair in pairs] for side in (0, 1))
+        return np.hstack([numbers, numbers[:, first].astype(np.float64) * numbers[:, second]])
+
+    def _values(self, factor: _Factor, numbers: Array) -> Array:
+        """What an indicator holds where it is set."""
+        if factor.slope is None:
+            return np.ones(len(numbers), numbers.dtype)
+        return numbers[:, self.numeric.index(factor.slope)]
 
     @cached_property
-    def _columns(self) -> list[dict[str, int]]:
-        """For each text column, the column of X that each level sets, or -1."""
-        lookups, start = [], len(self.numeric)
-        for levels in self.levels.values():
-            own = {level: start + i for i, level in enumerate(_indicated(levels))}
-            lookups.append(dict.fromkeys(levels, -1) | own)
-            start += len(own)
-        return lookups
+    def _origins(self) -> dict[str, str]:
+        """The derived text columns, each with the source column that it counts as."""
+        parts = {part_name(c, part): c for c, parts in self.date_parts.items() for part in parts}
+        return parts | {pair_name(*pair): pair_name(*pair) for pair in self.pairs(texts=2)}
+
+    @cached_property
+    def _factors(self) -> list[_Factor]:
+        slopes = [(text, number) for number, text in self.pairs(texts=1) if text in self.levels]
+        return [_Factor(self, *each) for each in [*zip(self.levels), *slopes]]
+
+    @cached_property
+    def _sizes(self) -> tuple[int, ...]:
+        return tuple(len(factor.indicated) for factor in self._factors)
 
 
 def source_columns(encoding: dict[str, Any] | None, names: Sequence[Any]) -> list[Any]:

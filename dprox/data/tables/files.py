@@ -46,7 +46,7 @@ def needs_conversion(location: str) -> bool:
 def find_files(sources: Location | Sequence[Location]) -> list[Path]:
     """The files named by paths, folders and glob patterns; each once, in order."""
     sources = [sources] if isinstance(sources, str | os.PathLike) else sources
-    names = [os.fspath(source) for source in sources]
+    names = [os.path.expanduser(source) for source in sources]
     if len(names) > 1:  # The shell may have expanded a pattern.
         names = [name for name in names if not _is_left_by_a_job(Path(name))]
     files = list({file.resolve(): file for name in names for file in _expand(name)}.values())

@@ -57,6 +57,8 @@ def read_header(
     cells, *rows = islice(_parse(lines[start:], delimiter), SAMPLE_ROWS + 1)
     above = list(_parse(lines[:start], delimiter))
     if _is_data(cells, above, rows, names):
+        if not wanted:
+            raise InputError(f"{path} has no header. Add a line of names.")
         raise _no_column(path, wanted[0], next(filter(any, [*above, cells])), among_data=True)
     # Row labels (pandas, R) and separators at the line's end make columns without a name.
     if "" in cells[1 : max(at for at, cell in enumerate(cells) if cell)]:
@@ -87,7 +89,7 @@ def _find_header(
             widest = max(widest, *(list(filter(None, split)) for split in splits.values()), key=len)
     if alone:
         return alone
-    raise _no_column(path, wanted[0], widest)
+    raise _no_column(path, wanted[0] if wanted else "", widest)
 
 
 def _no_column(path: Path, name: str, first: list[str], among_data: bool = False) -> InputError:

@@ -27,10 +27,18 @@ class ParquetTable(DuckTable):
         super().__init__(path, own, types, version)
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         self.index_columns = [tidy(name) for name in index if isinstance(name, str)]
+        # Parquet keeps a dictionary only for text. pandas notes its other categories.
+        noted = (schema.pandas_metadata or {}).get("columns", [])
+        categories = [str(each["name"]) for each in noted if each["pandas_type"] == "categorical"]
+        categories += [each.name for each in schema if pa.types.is_dictionary(each.type)]
+        self._categories = list(map(tidy, categories))
         self.durations = {i: t for i, t in enumerate(schema.types) if pa.types.is_duration(t)}
         self.known_days = {*self.durations, *(i for i, t in enumerate(types) if is_temporal(t))}
         self.known_numeric = set(filter(self._is_numeric, _columns_with_values(layout, len(own))))
         self.threads = affordable_threads(path, _page_bytes(layout), memory)
+
+    def categories(self) -> list[str]:
+        return self._categories
 
     def _source(self) -> str:
         return f"FROM {_READER}"

@@ -1,16 +1,21 @@
 """A table's rows, checked: no stray text, no infinity, and missing values only as allowed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from hashlib import blake2b
+from operator import not_
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.tables.arrow_cells import distinct
 from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, tidy
-from dprox.data.tables.encoding import Coded, Encoding
+from dprox.data.tables.derived import add_derived
+from dprox.data.tables.encoding import Encoding
 from dprox.data.tables.notation import is_ambiguous
 from dprox.data.tables.problems import Problems
+from dprox.data.tables.vocabulary import Coded, Vocabularies
 
 _BOOLEANS = {"true": "True", "false": "False"}
 
@@ -19,36 +24,53 @@ class Rows(NamedTuple):
     """The rows of a batch that are kept."""
 
     numbers: Array
-    texts: list[Coded]
-    target: Array | Coded | None
-    weights: Array | None
+    texts: dict[str, Coded]
+    roles: dict[str, Array | Coded]
+    copied: list[Any]  # Arrow arrays, with each row of the batch
     kept: Array  # for each row of the batch
     table: Table
     start: int  # the batch's first row in the table
 
-    @property
-    def y(self) -> Array | None:
-        return self.target.decode() if isinstance(self.target, Coded) else self.target
+    def vector(self, role: str) -> Array | None:
+        values = self.roles.get(role)
+        if isinstance(values, Coded):
+            return values.map(_group_number) if role == "groups" else values.decode()
+        return None if values is None else values.astype(np.float64)
 
     def place(self, row: int, name: str) -> str:
         return self.table.place(self.start + int(np.flatnonzero(self.kept)[row]), name)
 
 
-def read_rows(table: Table, encoding: Encoding, *, training: bool = True) -> Iterator[Rows]:
-    """Outside `training` a row may lack its target, which then is NaN or empty text."""
+def read_rows(
+    table: Table,
+    encoding: Encoding,
+    vocabularies: Vocabularies,
+    *,
+    training: bool = True,
+    copy: Sequence[str] = (),
+) -> Iterator[Rows]:
+    """Outside `training` a row may lack its target, which then is NaN or empty text.
+
+    `copy` names columns whose cells are wanted as they are.
+    """
     problems = Problems()
-    for rows in inspect_rows(table, encoding, problems, training):
+    for rows in inspect_rows(table, encoding, vocabularies, problems, training, copy):
         if not problems:
             yield rows
     problems.check()
 
 
 def inspect_rows(
-    table: Table, encoding: Encoding, problems: Problems, training: bool = True
+    table: Table,
+    encoding: Encoding,
+    vocabularies: Vocabularies,
+    problems: Problems,
+    training: bool = True,
+    copy: Sequence[str] = (),
 ) -> Iterator[Rows]:
     """All rows, faulty or not. Their faults are added to `problems`."""
     with problems.catching("unreadable", str(table.path)):
-        yield from _Reader(table, encoding, training, problems).read()
+        yield from _Reader(table, encoding, vocabularies, problems, training, copy).read()
 
 
 def stray_text(place: str, cell: str, expected: str = "a plain number") -> str:
@@ -63,39 +85,50 @@ def _not_a(expected: str, cell: str) -> str:
     return f"{cell[:40]!r} is not {expected}{doubt}"
 
 
-def _code(column: Any, missing_marks: tuple[str, ...]) -> Coded:
-    encoded = column.dictionary_encode(null_encoding="encode")
-    levels = [tidy(level or "") for level in encoded.dictionary.to_pylist()]
-    levels = ["" if text.lower() in missing_marks else text for text in levels]
-    return Coded([_BOOLEANS.get(text.lower(), text) for text in levels], encoded.indices.to_numpy())
+def _level(value: Any) -> str:
+    text = "" if value is None or value != value else tidy(str(value))
+    return _BOOLEANS.get(text.lower(), text)
 
 
-def _empty(text: Coded) -> Array:
-    if "" not in text.levels:
-        return np.zeros(len(text.codes), bool)
-    return np.array([not level for level in text.levels])[text.codes]
+def _label(value: Any) -> str:
+    """Among features "NA" may be a real level, but it must not become a class or a fold."""
+    level = _level(value)
+    return "" if level.lower() in MISSING_MARKS else level
+
+
+def _group_number(label: str) -> int:
+    """An integer as it is, and other text as a hash: there may be too many groups to list."""
+    digits = label.removesuffix(".0")
+    if len(digits) < 19 and digits.removeprefix("-").isdecimal() and str(int(digits)) == digits:
+        return int(digits)
+    return int.from_bytes(blake2b(label.encode(), digest_size=8).digest()) >> 1
 
 
 def _keep(column: Any, kept: Array) -> Any:
-    if column is None or kept.all():
-        return column
-    return Coded(column.levels, column.codes[kept]) if isinstance(column, Coded) else column[kept]
+    return column._replace(codes=column.codes[kept]) if isinstance(column, Coded) else column[kept]
 
 
 class _Reader:
     def __init__(
-        self, table: Table, encoding: Encoding, training: bool, problems: Problems
+        self,
+        table: Table,
+        encoding: Encoding,
+        vocabularies: Vocabularies,
+        problems: Problems,
+        training: bool,
+        copy: Sequence[str],
     ) -> None:
-        self.table, self.encoding, self.training, self.start = table, encoding, training, 0
-        target = [] if encoding.target is None else [encoding.target]
-        weight = [] if encoding.weight is None else [encoding.weight]
-        self.text_names = [*encoding.levels, *(target if encoding.text_target else [])]
-        self.vector_names = [*([] if encoding.text_target else target), *weight]
-        self.problems = problems
+        self.table, self.encoding, self.vocabularies = table, encoding, vocabularies
+        self.problems, self.training, self.copy, self.start = problems, training, copy, 0
+        named = encoding.by_role
+        as_text = ["folds", "groups", *(["target"] if encoding.text_target else [])]
+        self.labels = {role: named.pop(role) for role in as_text if role in named}
+        self.vectors = {role: [n] if isinstance(n, str) else n for role, n in named.items()}
+        self.allows_gaps = encoding.missing != "refuse"
 
     def read(self) -> Iterator[Rows]:
         # Telling stray text from a gap costs time, so it waits until there is either.
-        if self.encoding.missing == "refuse":
+        if not self.allows_gaps:
             for cells in self._scan(mark_text=False):
                 if not np.isfinite(cells.numbers[0]).all():
                     break
@@ -105,52 +138,53 @@ class _Reader:
         yield from map(self._check, self._scan(mark_text=True))
 
     def _scan(self, mark_text: bool) -> Iterator[Cells]:
-        positions, numeric = self.table.positions, self.encoding.numeric
-        used = {*numeric, *self.vector_names}
-        in_days = set(positions([name for name in self.encoding.in_days if name in used]))
-        groups = [
-            Numbers(positions(numeric), mark_text, in_days),
-            Numbers(positions(self.vector_names), True, in_days),
-        ]
-        return self.table.scan_verified(groups, positions(self.text_names), self.start)
+        positions, encoding = self.table.positions, self.encoding
+        groups = []
+        for at, names in enumerate([encoding.numeric, *self.vectors.values()]):
+            columns = dict(zip(names, positions(names), strict=True))
+            kinds = encoding.in_days, encoding.booleans
+            in_days, booleans = ({columns[n] for n in kind if n in columns} for kind in kinds)
+            groups.append(Numbers([*columns.values()], mark_text or at > 0, in_days, booleans))
+        others = [positions([name])[0] for name in [*self.labels.values(), *self.copy]]
+        return self.table.scan_verified(groups, [*positions(encoding.texts), *others], self.start)
 
     def _check(self, cells: Cells, marked: bool = True) -> Rows:
-        numbers, vectors = cells.numbers
-        # Among features "NA" may be a real level, but it must not become a class.
-        texts = [_code(column, ()) for column in cells.texts[: len(self.encoding.levels)]]
-        labels = _code(cells.texts[-1], MISSING_MARKS) if self.encoding.text_target else None
-        lost = self._lacking_features(numbers, texts, marked) | self._lacking_target(
-            vectors, labels
-        )
-        named: dict[str | None, Array] = dict(zip(self.vector_names, vectors.T, strict=True))
+        (numbers, *vectors), columns = cells.numbers, iter(cells.texts)
+        code = self.vocabularies.code
+        texts = {name: code(name, *distinct(next(columns)), _level) for name in self.encoding.texts}
+        roles: dict[str, Any] = {
+            role: code((role,), *distinct(next(columns)), _label) for role in self.labels
+        }
+        roles |= dict(zip(self.vectors, vectors, strict=True))
+        lost = self._lacking_features(numbers, texts, marked)
+        for role, values in roles.items():
+            lost |= self._lacking(role, values)
+        roles |= {role: roles[role][:, 0] for role, n in self.vectors.items() if len(n) == 1}
+        add_derived(self.encoding, numbers, texts, self.vocabularies)
         kept, start = ~lost, self.start
         self.start += len(kept)
-        return Rows(
-            _keep(numbers, kept),
-            [_keep(text, kept) for text in texts],
-            _keep(labels or named.get(self.encoding.target), kept),
-            _keep(named.get(self.encoding.weight), kept),
-            kept,
-            self.table,
-            start,
-        )
+        if lost.any():
+            numbers = numbers[kept]
+            texts, roles = ({k: _keep(v, kept) for k, v in each.items()} for each in (texts, roles))
+        return Rows(numbers, texts, roles, list(columns), kept, self.table, start)
 
-    def _lacking_features(self, numbers: Array, texts: list[Coded], marked: bool) -> Array:
+    def _lacking_features(self, numbers: Array, texts: dict[str, Coded], marked: bool) -> Array:
         lacking = np.zeros(len(numbers), bool)
         if marked:  # Otherwise `read` has seen that every number is finite.
-            lacking = self._gaps(numbers, self.encoding.numeric, self.encoding.missing != "refuse")
-        for name, text in zip(self.encoding.levels, texts, strict=True):
-            lacking |= self._text_gaps(text, name, self.encoding.missing != "refuse")
+            lacking = self._gaps(numbers, self.encoding.numeric, self.allows_gaps)
+        for name, text in texts.items():
+            lacking |= self._text_gaps(text, name, self.allows_gaps)
         return lacking & (self.encoding.missing == "drop")
 
-    def _lacking_target(self, vectors: Array, labels: Coded | None) -> Array:
-        allowed = self.encoding.missing != "refuse" or not self.training
-        lacking = self._gaps(vectors, self.vector_names, allowed)
-        if labels is not None:
-            lacking |= self._text_gaps(labels, self.text_names[-1], allowed)
-        if self.encoding.weight is not None:
-            self._report("negative", vectors[:, -1:] < 0, [self.encoding.weight])
-        return lacking & self.training
+    def _lacking(self, role: str, values: Any) -> Array:
+        """The rows that cannot be used for want of this role's value."""
+        needed = self.training or role == "offset"
+        allowed = self.allows_gaps or not needed
+        if role in self.labels:
+            return self._text_gaps(values, self.labels[role], allowed) & needed
+        if role == "weight":
+            self._report("negative", values < 0, self.vectors[role])
+        return self._gaps(values, self.vectors[role], allowed) & needed
 
     def _gaps(self, numbers: Array, names: list[str], allowed: bool) -> Array:
         finite = np.isfinite(numbers)
@@ -162,7 +196,9 @@ class _Reader:
         return np.asarray(~finite.all(axis=1))
 
     def _text_gaps(self, text: Coded, name: str, allowed: bool) -> Array:
-        empty = _empty(text)
+        if not text.vocabulary.has_gap:
+            return np.zeros(len(text.codes), bool)
+        empty = text.map(not_)
         if not allowed:
             self._report("missing values", empty[:, None], [name])
         return empty
@@ -177,7 +213,7 @@ class _Reader:
         if kind == "negative":
             return f"{place}: a weight must not be negative."
         if kind == "missing values":
-            remedy = "Use" if self.training else "Fill it, or fit with"
+            remedy = "Use" if self.training else "Fill it, or predict with"
             return f"{place}: the value is missing. {remedy} --missing drop or mean."
         cell = self.table.cell(row, self.table.positions([name])[0]).strip()
         if cell.lower().lstrip("+-") in ("inf", "infinity"):

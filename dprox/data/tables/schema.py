@@ -1,6 +1,5 @@
 """Learning from a table's rows how to encode and store them."""
 
-import logging
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,36 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from dprox.arrays import Array
+from dprox.data.roles import Roles
 from dprox.data.store_writing import Batch
 from dprox.data.tables.base import Table, listing
-from dprox.data.tables.columns import Levels, find_kinds
-from dprox.data.tables.encoding import Coded, Encoding
+from dprox.data.tables.columns import Levels
+from dprox.data.tables.encoding import Encoding, part_name
 from dprox.data.tables.files import partitions
 from dprox.data.tables.opening import open_table
+from dprox.data.tables.options import Options
+from dprox.data.tables.outline import outline
 from dprox.data.tables.precision import FLOAT32, FLOAT64, INT8, widen
 from dprox.data.tables.problems import Problems
 from dprox.data.tables.rows import Rows, inspect_rows, read_rows
+from dprox.data.tables.vocabulary import Vocabularies
 from dprox.errors import InputError
-
-logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Options:
-    """The keywords of `convert`."""
-
-    target: str
-    weight: str | None
-    drop: Sequence[str]
-    categorical: Sequence[str]
-    missing: str
-    float32: bool
 
 
 @dataclass(frozen=True)
 class TablePlan:
     encoder: Encoding
     dtype: np.dtype[Any]
+    target_dtype: np.dtype[Any] | None  # a frame's integers and booleans stay what they are
 
     @property
     def feature_names(self) -> list[str]:
@@ -48,122 +39,123 @@ class TablePlan:
         return self.encoder.to_json()
 
     def encode(self, rows: Rows) -> Batch:
-        vectors = (rows.y, rows.weights)
-        y, weights = (v if v is None or v.dtype == object else v.astype(float) for v in vectors)
-        return Batch(self.encoder.matrix(rows.numbers, rows.texts, self.dtype), y, weights)
+        codes = self.encoder.codes(rows.texts, len(rows.numbers))
+        y, *others = map(rows.vector, ("target", "weight", "offset", "folds", "groups"))
+        if y is not None and self.target_dtype is not None:
+            y = y.astype(self.target_dtype)
+        fills = self.encoder.missing == "mean"
+        numbers = self.encoder.filled(rows.numbers) if fills else rows.numbers
+        return Batch(self.encoder.matrix(numbers, codes, self.dtype), y, *others)
 
 
 class TableSchema:
     """The levels, means and precision of the rows added so far."""
 
-    def __init__(self, files: list[Path], options: Options, memory: int) -> None:
-        self.files, self.options, self.memory = files, options, memory
-        self.wanted = [name for name in (options.target, options.weight) if name is not None]
+    def __init__(
+        self, sources: Sequence[Path | Table], roles: Roles, options: Options, memory: int
+    ) -> None:
+        self.sources, self.options, self.memory = sources, options, memory
+        self.wanted = roles.role_columns or [*options.columns, *options.drop]
         self.problems, self._checked = Problems(), False
-        self.first = open_table(files[0], self.wanted, memory)
-        for name in [*self.wanted, *options.drop, *options.categorical]:
-            with self.problems.catching("absent", name):
-                self.first.spelling(name)
-        self.problems.check()
-        declared = {self.first.spelling(name) for name in options.categorical}
-        self.roles = self._assign_roles(declared)
-        texts = [*self.roles.levels, *([self.roles.target] if self.roles.text_target else [])]
-        self.levels = [Levels(str(name), name in declared) for name in texts]
+        self.first = open_table(sources[0], self.wanted, memory)
+        self.outline, declared = outline(
+            self.first, self._tables(), roles, options, self._shared_folders()
+        )
+        self.levels = {
+            name: Levels(name, name in declared, options.min_count) for name in self.outline.levels
+        }
+        target = str(self.outline.target)
+        self.classes = Levels(target, target in declared) if self.outline.text_target else None
         self.dtype, self.rows, self.dropped = INT8, 0, 0
-        self.sums, self.counts = np.zeros((2, len(self.roles.numeric)))
+        self.sums, self.counts = np.zeros((2, len(self.outline.numeric)))
+        self.kept: list[Array] | None = None  # a list is given each batch's mask of kept rows
+        self._vocabularies = Vocabularies()
 
     def read(self) -> Iterator[Rows]:
+        if self.kept is not None:
+            self.kept.clear()
         for table in self._tables():
             if self._checked:
-                yield from read_rows(table, self.roles)
+                batches = read_rows(table, self.outline, self._vocabularies)
             else:
-                yield from inspect_rows(table, self.roles, self.problems)
+                batches = inspect_rows(table, self.outline, self._vocabularies, self.problems)
+            for rows in batches:
+                if self.kept is not None:
+                    self.kept.append(rows.kept)
+                yield rows
 
     def add(self, rows: Rows) -> None:
         self.rows += len(rows.numbers)
         self.dropped += len(rows.kept) - len(rows.numbers)
-        labels = [rows.target] if isinstance(rows.target, Coded) else []
-        for levels, text in zip(self.levels, [*rows.texts, *labels], strict=True):
-            levels.add(text, rows)
+        for name, levels in self.levels.items():
+            levels.add(rows.texts[name], rows)
+        if self.classes is not None:
+            self.classes.add(rows.roles["target"], rows)  # type: ignore[arg-type]
         if self.problems:
             return
-        numbers = rows.numbers
-        if self.roles.missing == "mean":
-            present = ~np.isnan(numbers)
-            numbers = np.where(present, numbers, 0)
+        numbers, present = rows.numbers, len(rows.numbers)
+        if self.outline.missing == "mean":
+            gaps = np.isnan(numbers)
+            numbers, present = np.where(gaps, 0, numbers), present - gaps.sum(axis=0)
+        with np.errstate(over="ignore", invalid="ignore"):
             self.sums += numbers.sum(axis=0, dtype=float)
-            self.counts += present.sum(axis=0)
+        self.counts += present
         self.dtype = widen(self.dtype, numbers, self.options.float32)
 
     def version(self) -> Hashable:
-        """Changes whenever `plan` would."""
-        levels = [len(levels.counts) for levels in self.levels[: len(self.roles.levels)]]
-        return self.dtype, *levels, self.rows if self.roles.missing == "mean" else None
+        """Changes whenever `plan` would encode a row differently."""
+        levels = [levels.version() for levels in self.levels.values()]
+        return self.dtype, *levels, self.rows if self.outline.missing == "mean" else None
 
     def plan(self) -> TablePlan:
-        known = {levels.name: sorted(levels.counts) for levels in self.levels}
-        encoder = replace(self.roles, levels={name: known[name] for name in self.roles.levels})
+        draft, means = self.outline, self.sums / np.maximum(self.counts, 1)
+        counts = {name: levels.pooled() for name, levels in self.levels.items()}
+        parts = [part_name(name, part) for name, own in draft.date_parts.items() for part in own]
+        for name in parts:  # such as the hour of plain dates
+            if len(counts[name].keys() - {""}) < 2:
+                del counts[name]
+        encoder = replace(
+            draft,
+            levels={name: list(own) for name, own in counts.items()},
+            shares={name: [n / self.rows for n in own.values()] for name, own in counts.items()},
+            means=means.tolist() if np.isfinite(means).all() or draft.missing == "mean" else None,
+        )
         dtype = self.dtype
-        if self.roles.missing == "mean":
-            means = self.sums / np.maximum(self.counts, 1)
-            encoder = replace(encoder, means=means.tolist())
-            if dtype != FLOAT64:
-                dtype = widen(dtype, means[self.counts < self.rows], self.options.float32)
-        return TablePlan(encoder, FLOAT32 if encoder.sparse and dtype == INT8 else dtype)
+        if draft.missing == "mean" and dtype != FLOAT64:
+            dtype = widen(dtype, means[self.counts < self.rows], self.options.float32)
+        if draft.pairs(texts=0):
+            dtype = FLOAT32 if self.options.float32 else FLOAT64
+        elif draft.pairs(texts=1) and dtype == INT8:
+            dtype = FLOAT32
+        is_single = len(draft.targets) == 1 and not draft.text_target
+        exact = self.first.exact_type(draft.targets[0]) if is_single else None
+        return TablePlan(
+            encoder, dtype, exact if len(self.sources) == 1 or draft.booleans else None
+        )
 
     def check(self) -> None:
         if not self.rows and not self.problems:
-            raise InputError(f"{self.files[0]} has no rows without missing values.")
-        for levels in self.levels:
+            raise InputError(f"{self.first.path} has no rows without missing values.")
+        for levels in [*self.levels.values(), *filter(None, [self.classes])]:
             with self.problems.catching("no set of categories", levels.name):
-                levels.check(str(self.files[0]))
+                levels.check(str(self.first.path))
         self.problems.check()
         self._checked = True
 
-    def _assign_roles(self, declared: set[str]) -> Encoding:
-        target, *weight = vectors = [self.first.spelling(name) for name in self.wanted]
-        unused = {self.first.spelling(name) for name in self.options.drop}
-        if unused.intersection(vectors) or target in weight:
-            raise InputError("The target, the weight and the dropped columns must all differ.")
-        labels = set(self.first.index_columns) - declared
-        taken = unused.union(vectors, labels, self._shared_folders())
-        features = [name for name in self.first.names if name not in taken]
-        unknown = [name for name in [*features, target] if name not in declared]
-        kinds = find_kinds(self._tables(), unknown)
-        if target in kinds.empty:
-            lack = "rows of data" if kinds.empty == set(unknown) else f"values of {target!r}"
-            raise InputError(f"{self.files[0]} has no {lack}.")
-        if empty := [name for name in features if name in kinds.empty]:
-            logger.warning("Left out the columns without any value: %s.", listing(empty))
-        features = [name for name in features if name not in kinds.empty]
-        if not features:
-            raise InputError(f"{self.files[0]} has no column left to use as a feature.")
-        text = declared | kinds.text
-        return Encoding(
-            numeric=[name for name in features if name not in text],
-            levels={name: [] for name in features if name in text},
-            target=target,
-            text_target=target in text,
-            weight=weight[0] if weight else None,
-            missing=self.options.missing,
-            in_days=[name for name in unknown if name in kinds.in_days],
-            decimal_comma=self.first.notation.decimal_comma,
-        )
-
     def _shared_folders(self) -> list[str]:
         """A folder such as run=7 that holds all the files is their location, not a feature."""
-        paths = [partitions(path) for path in self.files]
+        paths = [partitions(path) for path in self.sources if isinstance(path, Path)]
         return [key for key in self.first.folder_columns if len({p.get(key) for p in paths}) == 1]
 
     def _tables(self) -> Iterator[Table]:
         yield self.first
         comma = self.first.notation.decimal_comma
-        for path in self.files[1:]:
+        for source in self.sources[1:]:
             if any(name.endswith(".npy") for name in self.wanted):
                 raise InputError("A target in its own .npy file goes with one matrix, not several.")
-            with self.problems.catching("unreadable", str(path)):
+            with self.problems.catching("unreadable", str(source)):
                 yield self._matching(
-                    open_table(path, self.wanted, self.memory, expects_comma=comma)
+                    open_table(source, self.wanted, self.memory, expects_comma=comma)
                 )
 
     def _matching(self, table: Table) -> Table:
@@ -171,6 +163,6 @@ class TableSchema:
         if extra := [name for name in names if self.first.find(name) is None]:
             some = "a column" if len(extra) == 1 else "columns"
             raise InputError(
-                f"{table.path} has {some} {listing(extra)} that {self.files[0]} lacks."
+                f"{table.path} has {some} {listing(extra)} that {self.first.path} lacks."
             )
         return table

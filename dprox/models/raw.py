@@ -1,0 +1,182 @@
+"""A model's margins on raw tables, which are read in its own encoding, a batch at a time."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.data.roles import Roles
+from dprox.data.tables.base import Table
+from dprox.data.tables.columns import find_kinds
+from dprox.data.tables.encoding import Encoding
+from dprox.data.tables.formats import kind_of
+from dprox.data.tables.libsvm import read_libsvm, select_columns
+from dprox.data.tables.opening import open_sources, open_table
+from dprox.data.tables.rows import read_rows
+from dprox.data.tables.vocabulary import Vocabularies
+from dprox.data.vectors import PARAMETERS, open_vector
+from dprox.errors import InputError
+from dprox.models.inputs import lacks_offset
+from dprox.models.margins import Margins
+
+if TYPE_CHECKING:
+    from dprox.models.fitted import Predictor
+
+logger = logging.getLogger(__name__)
+
+
+class TableMargins:
+    """`asked` names columns that the tables must have, and `sought` those that they may have.
+
+    `missing` replaces the fit's rule. The cells of the `copy` columns come with the margins.
+    """
+
+    def __init__(
+        self,
+        model: "Predictor",
+        asked: Roles,
+        sought: Roles,
+        missing: str | None = None,
+        copy: Sequence[str] = (),
+    ) -> None:
+        self.model, self.asked, self.sought, self.copy = model, asked, sought, copy
+        self.encoding = model.encoding or self._of_names()
+        self.missing = missing or self.encoding.missing
+        if self.missing == "mean" and self.encoding.means is None:
+            raise InputError("The model has no means to fill in: fit it with --missing mean.")
+        self._unseen: Counter[str] = Counter()
+        self._vocabularies = Vocabularies()
+
+    def stream(self, X: Any, given: Mapping[str, Any]) -> Iterator[Margins]:
+        """`given` has the values of other roles, which go by position."""
+        sources, given = open_sources(X, given, self.model.budget)
+        yield from _with_values(self._on_sources(sources), given)
+        for name, rows in self._unseen.items():
+            message = "Column %r: %s of the rows have a new level, which sets no indicator."
+            logger.warning(message, name, f"{rows:,}")
+
+    def _on_sources(self, sources: Sequence[Path | Table]) -> Iterator[Margins]:
+        wanted = [*self.encoding.inputs, *self.asked.role_columns]
+        version, comma = self.encoding.version, self.encoding.decimal_comma
+        for source in sources:
+            if isinstance(source, Table):
+                yield from self._on_table(source)
+            elif kind_of(source) == "libsvm":
+                yield from self._on_libsvm(source)
+            else:
+                table = open_table(source, wanted, self.model.budget, version, comma)
+                yield from self._on_table(table)
+
+    def _on_libsvm(self, path: Path) -> Iterator[Margins]:
+        model = self.model
+        if "first_index" not in model.origin:
+            raise InputError(f"{path} is a LIBSVM file, but the model was not fitted on one.")
+        for name in [*self.copy, *filter(None, [self.asked.offset])]:
+            raise InputError(f"{path} is a LIBSVM file, so it has no column {name!r}.")
+        for matrix, labels in read_libsvm(path):
+            X = select_columns(matrix, model.origin["first_index"], len(model.coef))
+            yield Margins(X @ model.coef + model.intercept, labels)
+
+    def _on_table(self, table: Table) -> Iterator[Margins]:
+        model, encoding, reading = self.model, self.encoding, self._reading(table)
+        for rows in read_rows(table, reading, self._vocabularies, training=False, copy=self.copy):
+            codes, numbers = encoding.codes(rows.texts, len(rows.numbers)), rows.numbers
+            self._unseen.update(encoding.count_unseen(codes))
+            if self.missing == "mean":
+                numbers = encoding.filled(numbers)
+            values = encoding.product(numbers, codes, model.coef) + model.intercept
+            if (offset := rows.vector("offset")) is not None:
+                values += offset[:, None]
+            y, weights = rows.vector("target"), rows.vector("weight")
+            yield Margins(values, y, weights, rows.kept, rows.copied)
+
+    def _of_names(self) -> Encoding:
+        names = range(len(self.model.coef)) if self.model.names is None else self.model.names
+        return Encoding([str(name) for name in names])
+
+    def _reading(self, table: Table) -> Encoding:
+        """The encoding, with the roles that this table's columns have."""
+        encoding, roles = self.encoding, self._roles(table)
+        in_days, booleans = encoding.in_days, []
+        if self.model.encoding is None:
+            own = set(table.names).difference(table.index_columns, table.folder_columns)
+            others = map(table.spelling, [*self.asked.role_columns, *self.copy])
+            if self.model.names is None and len(own.difference(others)) != len(encoding.numeric):
+                count = len(encoding.numeric)
+                raise InputError(f"{table.path} must have exactly the model's {count} columns.")
+            kinds = find_kinds([table], [*encoding.numeric, *roles.targets])
+            in_days, booleans = sorted(kinds.in_days), sorted(kinds.text)
+        pairs = zip(encoding.targets, roles.targets, strict=False)
+        in_days = [*in_days, *(new for old, new in pairs if old in in_days)]
+        classes = self.model.outputs.classes
+        return replace(
+            encoding,
+            **vars(roles),
+            text_target=classes is not None and classes.dtype.kind not in "biuf",
+            missing=self.missing,
+            in_days=in_days,
+            booleans=[*booleans, *roles.targets],
+        )
+
+    def _roles(self, table: Table) -> Roles:
+        named = {}
+        if self.sought.target is not None or self.sought.weight is not None:
+            features, sought = self.encoding.inputs, self.sought.role_columns
+            # Of two names that differ only in case, one column cannot stand for both.
+            table.positions([*features, *(name for name in sought if name in table.names)])
+            usable = set(table.names).difference(map(table.spelling, features))
+            for role, names in self.sought.by_role.items():
+                if usable.issuperset(map(table.find, [names] if isinstance(names, str) else names)):
+                    named[role] = names
+        offset = self.asked.offset
+        if offset is not None and offset == self.encoding.offset and not table.find(offset):
+            raise lacks_offset(str(table.path), offset)
+        roles = Roles.of(named | self.asked.by_role)
+        if roles.target is not None and not roles.more_targets:  # another time, the same event
+            roles = replace(roles, more_targets=self.sought.more_targets)
+        return roles
+
+
+def _with_values(batches: Iterator[Margins], given: Mapping[str, Any]) -> Iterator[Margins]:
+    if not given:
+        yield from batches
+        return
+    vectors = {role: _vector(values, role) for role, values in given.items()}
+    start = 0
+    for batch in batches:
+        kept = np.ones(len(batch.values), bool) if batch.kept is None else batch.kept
+        rows, start = slice(start, start + len(kept)), start + len(kept)
+        if all(vector.shape == () or vector.shape[0] >= start for vector in vectors.values()):
+            found = {role: _rows_of(vector, rows)[kept] for role, vector in vectors.items()}
+            yield _replaced(batch, found)
+    for role, vector in vectors.items():
+        if vector.shape != () and vector.shape[0] != start:
+            raise InputError(f"X has {start} rows, but {PARAMETERS[role]} has {vector.shape[0]}.")
+
+
+def _vector(values: Any, role: str) -> Any:
+    return np.asarray(values) if np.isscalar(values) else open_vector(values, role, None)
+
+
+def _rows_of(vector: Any, rows: slice) -> Array:
+    return (
+        np.full(rows.stop - rows.start, vector) if vector.shape == () else np.asarray(vector[rows])
+    )
+
+
+def _replaced(batch: Margins, found: dict[str, Array]) -> Margins:
+    if (offset := found.get("offset")) is not None:
+        offset = offset[:, None] if offset.ndim == 1 else offset
+        if offset.dtype.kind not in "biuf" or not np.isfinite(offset).all():
+            raise InputError("offset must hold finite numbers.")
+        if offset.shape[1] not in (1, batch.values.shape[1]):
+            raise InputError(f"offset has {offset.shape[1]} columns, not {batch.values.shape[1]}.")
+        batch = batch._replace(values=batch.values + offset)
+    return batch._replace(
+        y=found.get("target", batch.y), weights=found.get("weight", batch.weights)
+    )
