@@ -20,8 +20,8 @@ CORES = 2
 # Rows, columns, the share of entries that are stored, and where the path ends: glmnet's default.
 CASES = {
     "tall": (100_000, 100, 1.0, 1e-4),
-    "wide": (1_000, 10_000, 1.0, 1e-2),
-    "sparse": (5_000, 20_000, 0.01, 1e-1),
+    "wide": (400, 4_000, 1.0, 1e-2),
+    "sparse": (2_000, 8_000, 0.01, 5e-2),
 }
 GLMNET = """
 suppressMessages(library(glmnet))

@@ -31,6 +31,9 @@ from dprox.tiles.operands import Columns
 _RISK_SET_BYTES = 48  # for each row
 _POINT_BYTES = 32  # for each row: its margins, their pieces and derivatives
 _THREADED_ROWS = 30_000  # below this, NumPy's calls are too short to gain from threads
+# In a Hessian, for each dense column. On the wide case of benchmarks/survival.py, a quarter as many
+# take 25% more Newton steps, and four times as many save 5%. Sparse columns are cheap beside them.
+_PERIODS, _FEWEST_PERIODS = 0.25, 8
 # What a pass is asked, or None, and what makes the answer from its reply.
 Step = tuple[Any, Callable[[Any], Any]]
 
@@ -213,15 +216,13 @@ class CoxDesign(Design):
 
     def _hessian(self, request: requests.Hessian, margins: Array) -> Step:
         base, point, columns = self._base, request.point, request.columns
-        n_periods = 8 + len(columns) // 4
+        n_periods = _FEWEST_PERIODS + int(_PERIODS * len(columns) * self.limits.density**0.5)
         hazards = self._losses.of_fold(point.folds[0]).hazards(margins, n_periods)
         hazards.expected[:] *= self.shares[point.folds[0]].max()
 
         def reduction(rows: RowDesign, columns: Array) -> CoxHessian:
-            source, chosen = rows.plan.source, Columns(columns, rows.shape[1])
-            single = not request.double and source.dtype != np.float64
-            along = chosen, rows.shift[columns], request.stride
-            return CoxHessian(hazards, *along, source.tile_type, single)
+            along = Columns(columns, rows.shape[1]), rows.shift[columns], request.stride
+            return CoxHessian(hazards, *along, rows.plan.source.tile_type)
 
         if isinstance(base, RowDesign):
             return reduction(base, columns), lambda reply: reply

@@ -11,6 +11,7 @@ from dprox.errors import InputError
 from dprox.losses.base import JointLoss, is_binary
 
 _SMALLEST_SUM = 1e-250  # below this, the sums of exponentials are taken in logarithms
+_DOMINANT = 0.9  # an event's own share of the sum over the rows at risk
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Hazards(NamedTuple):
 
     expected: Array  # a row's weight times its cumulative hazard: the events expected of it
     log_baseline: Array  # the cumulative hazard at its time, of a row with a fixed margin
-    period_ends: Array  # values of that which divide the events evenly, from -inf to the last
+    period_ends: Array  # rising values of that, from -inf to the last
 
 
 class RiskSets:
@@ -69,30 +70,41 @@ class RiskSets:
         self._least = float(xlogy(totals, totals).sum())
 
     def value(self, margins: Array) -> float:
-        return self._evaluate(margins.take(self._rows), False)[0]
+        own = self._shifted(margins)
+        return self._value(self._evaluate(own, False)[0], own)
 
     def value_and_derivative(self, margins: Array, out: Array) -> float:
         """Each of these rows' derivatives, over its weight, goes into `out`."""
-        value, expected = self._evaluate(margins.take(self._rows), True)
-        expected -= self._event
-        out[self._rows] = expected
-        return value
+        own = self._shifted(margins)
+        log_sums, cumulative = self._evaluate(own, True)
+        cumulative -= self._event
+        out[self._rows] = cumulative
+        return self._value(log_sums, own)
 
-    @np.errstate(divide="ignore")
     def hazards(self, margins: Array, n_periods: int) -> Hazards:
-        own = margins.take(self._rows)
-        expected = self._evaluate(own, True)[1]
-        log_baseline = np.log(expected) - own
-        marks = np.append(-np.inf, log_baseline[self._events[::-1]])
-        ends = marks[np.linspace(0, len(marks) - 1, n_periods + 1).astype(np.intp)]
-        ends[-1] = log_baseline.max()
-        vectors = np.zeros((2, len(margins)))
-        vectors[0, self._rows], vectors[1, self._rows] = expected * self._weight, log_baseline
-        return Hazards(vectors[0], vectors[1], np.unique(ends))
+        """So many periods share the events evenly, and up to as many are added.
 
-    def _evaluate(self, margins: Array, with_hazards: bool) -> tuple[float, Array]:
-        """The value, and perhaps each row's cumulative hazard. The margins are shifted in place."""
-        margins -= margins.max()
+        Those are for events that outweigh all the other rows at risk, as that of an outlier does.
+        """
+        own = self._shifted(margins)
+        log_sums, cumulative = self._evaluate(own, True)
+        steps = self._log_baseline(log_sums)
+        shares = self._event_weight * np.exp(own.take(self._events) - log_sums)
+        last = self._last_at_risk[shares > _DOMINANT][::-1][: n_periods // 2]
+        around = np.append(self._events_so_far, 0)[np.append(last, last + 1)]
+        even = np.linspace(0, len(log_sums), n_periods + 1).astype(np.intp)
+        expected, log_baseline = np.zeros((2, len(margins)))
+        expected[self._rows] = cumulative * self._weight
+        log_baseline[self._rows] = steps.take(self._events_so_far)
+        return Hazards(expected, log_baseline, steps[np.union1d(even, around)])
+
+    def _shifted(self, margins: Array) -> Array:
+        own = margins.take(self._rows)
+        own -= own.max()
+        return own
+
+    def _evaluate(self, margins: Array, with_hazards: bool) -> tuple[Array, Array]:
+        """The logarithm of each event's sum, and perhaps each row's cumulative hazard."""
         risks = np.exp(margins)
         sums = np.cumsum(risks * self._weight).take(self._last_at_risk)
         if len(sums) and sums[0] < _SMALLEST_SUM:
@@ -101,15 +113,17 @@ class RiskSets:
             baseline = np.zeros(len(sums) + 1)
             np.cumsum((self._event_weight / sums)[::-1], out=baseline[1:])
             risks *= baseline.take(self._events_so_far)
-        return self._value(np.log(sums), margins), risks
+        return np.log(sums), risks
 
-    def _in_logarithms(self, margins: Array) -> tuple[float, Array]:
+    def _in_logarithms(self, margins: Array) -> tuple[Array, Array]:
         """Several times slower, but right even if an outlier has a margin in the thousands."""
         log_sums = np.logaddexp.accumulate(margins + np.log(self._weight))[self._last_at_risk]
-        jumps = np.append(-np.inf, (np.log(self._event_weight) - log_sums)[::-1])
-        log_baseline = np.logaddexp.accumulate(jumps)[self._events_so_far]
-        return self._value(log_sums, margins), np.exp(margins + log_baseline)
+        return log_sums, np.exp(margins + self._log_baseline(log_sums)[self._events_so_far])
+
+    def _log_baseline(self, log_sums: Array) -> Array:
+        """The cumulative hazard after 0, 1, 2, ... events."""
+        jumps = (np.log(self._event_weight) - log_sums)[::-1]
+        return np.logaddexp.accumulate(np.append(-np.inf, jumps))
 
     def _value(self, log_sums: Array, margins: Array) -> float:
-        log_sums -= margins.take(self._events)
-        return float(self._event_weight @ log_sums) - self._least
+        return float(self._event_weight @ (log_sums - margins.take(self._events))) - self._least

@@ -53,6 +53,7 @@ class CoxHessian(Reduction):
     The partial likelihood is a Poisson likelihood that has been maximised over the baseline hazard.
     Its Hessian is thus the Schur complement of the baseline's block. Here the baseline may change
     by one factor in each period, which is exact if each time of an event is a period of its own.
+    The subtraction cancels, so the products are in float64.
     """
 
     tile_rows = 4 * BLAS_ROWS
@@ -64,10 +65,9 @@ class CoxHessian(Reduction):
         shift: Array,
         stride: int,
         tile_type: type[Tile],
-        single: bool,
     ) -> None:
         self._hazards, self._columns, self._shift = hazards, columns, shift
-        self._stride, self._tile_type, self._single = stride, tile_type, single
+        self._stride, self._tile_type = stride, tile_type
         self._n_periods = max(len(hazards.period_ends) - 1, 1)
         self._size = self._n_periods + len(columns)
         self.row_bytes = 8 * (self._size * (not tile_type.sparse) + 3 * self._n_periods)
@@ -86,7 +86,7 @@ class CoxHessian(Reduction):
         lead = np.empty((tile.shape[0], self._n_periods))
         lead[chosen] = np.diff(np.exp(np.minimum(ends - log_baseline[own][chosen, None], 0)))
         groups = [(chosen, self._stride * expected[own])]
-        tile.add_gram(lead, self._columns, self._shift, groups, totals[0], self._single)
+        tile.add_gram(lead, self._columns, self._shift, groups, totals[0])
 
     def finish(self, totals: Totals) -> Array:
         gram, first = self._tile_type.complete_gram(totals[0])[0], self._n_periods
