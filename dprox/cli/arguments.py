@@ -69,6 +69,21 @@ def _fit(parser: ArgumentParser) -> None:
     )
     add("--quantile", type=_within(float, 0, 1), metavar="Q", help="the level of --loss quantile")
     add("--l1-ratio", type=_within(float, 0, 1), metavar="R", help="1 is the Lasso, 0 is ridge")
+    add(
+        "--penalty-factor",
+        action="append",
+        type=_entry(1),
+        metavar="NAME=F",
+        help="multiply a column's penalty; 0 leaves it unpenalised; repeatable",
+    )
+    add(
+        "--bounds",
+        action="append",
+        type=_entry(2),
+        metavar="NAME=LOW:HIGH",
+        help="bound a column's coefficients, as in price=-inf:0; repeatable",
+    )
+    add("--group-lasso", action="store_true", help="select each text column as a whole")
     add("--no-standardize", action="store_true", help="penalise columns on their own scale")
     add(
         "--solver",
@@ -173,6 +188,18 @@ def _output_options(parser: ArgumentParser, name: str, required: bool) -> None:
 
 def _json_option(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _entry(count: int) -> Callable[[str], tuple[str, list[float]]]:
+    """A name, which may itself hold "=", with so many numbers."""
+
+    def entry(text: str) -> tuple[str, list[float]]:
+        name, _, numbers = text.rpartition("=")
+        if not name or len(values := [*map(float, numbers.split(":"))]) != count:
+            raise ValueError
+        return name, values
+
+    return entry
 
 
 def _within(kind: type, low: float, high: float = inf) -> Callable[[str], float]:

@@ -2,6 +2,7 @@
 
 import warnings
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def _model(arguments: Namespace) -> GeneralizedLinearModel | GeneralizedLinearMo
         solvers.resolve(arguments.solver)
     names = ("l1_ratio", "solver", "tol", "max_iter", "memory", "checkpoint", "max_features")
     options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    options |= {
+    options |= _penalty_options(arguments) | {
         "loss": _loss(arguments),
         "standardize": not arguments.no_standardize,
         "verbose": True,
@@ -86,6 +87,17 @@ def _model(arguments: Namespace) -> GeneralizedLinearModel | GeneralizedLinearMo
             option = name.replace("_", "-")
             raise InputError(f"--{option} chooses alpha, so it does not go with --alpha.")
     return GeneralizedLinearModel(arguments.alpha, **options)
+
+
+def _penalty_options(arguments: Namespace) -> dict[str, Any]:
+    options: dict[str, Any] = {"penalty": "group"} if arguments.group_lasso else {}
+    if options and (arguments.penalty_factor or arguments.bounds or arguments.l1_ratio is not None):
+        raise InputError("--group-lasso does not go with --l1-ratio, --penalty-factor or --bounds.")
+    if arguments.penalty_factor:
+        options["penalty_factor"] = {name: factor for name, [factor] in arguments.penalty_factor}
+    if arguments.bounds:
+        options["bounds"] = tuple({n: pair[at] for n, pair in arguments.bounds} for at in (0, 1))
+    return options
 
 
 def _loss(arguments: Namespace) -> losses.Loss:

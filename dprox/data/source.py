@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.data.tables.encoding import Encoding
 from dprox.tiles.base import Tile
 
 Matrix: TypeAlias = Array | csr_array
@@ -107,3 +108,10 @@ class Dataset:
     @property
     def column_labels(self) -> list[Any] | None:
         return self.frame_labels if self.feature_names is None else self.feature_names.tolist()
+
+    def column_origins(self) -> list[list[str]]:
+        """If the columns encode a table: the term of each, and its source column."""
+        if (self.encoding or {}).get("kind") != "table":
+            return []
+        encoding = Encoding.from_json(self.encoding or {})
+        return [encoding.terms, encoding.source_columns]

@@ -21,7 +21,7 @@ from dprox.penalties.common import (
     store,
     within,
 )
-from dprox.penalties.named import keep_names
+from dprox.penalties.named import keep_names, waits_for_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,8 @@ class ElasticNet(ByValue, Adjustable):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_number("l1_ratio", self.l1_ratio, 0, 1, closed=True)
+        if waits_for_names(self, "factors", "bounds"):
+            return
         if self.factors is not None:
             keep_names(self, "factors")
             factors = as_factors("penalty factors", self.factors)

@@ -1,9 +1,9 @@
-"""Per-column values that come with the names of their columns, as a pandas Series does."""
+"""Per-column values that come with the names of their columns, in a Series or a dict."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from dprox.errors import InputError
 from dprox.penalties.common import store
 
 _SHOWN = 10
+_UNLISTED = {"factors": 1.0, "lower": -np.inf, "upper": np.inf}  # for a column that a dict omits
+
+Origins = list[list[Any]]  # lists with a name for each column, from the more specific on
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class Named:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.array(self.values, dtype)
+
+    def items(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self.names, self.values, strict=True)
 
     def applies_to(self, wanted: Sequence[Any] | None) -> bool:
         """Numbers in an index are often left over from a table's rows, so they must all match."""
@@ -69,24 +75,133 @@ def keep_names(penalty: Any, *fields: str) -> None:
     """Note which of these fields hold a Series, before they are turned into arrays."""
     found = {name: named for name in fields if (named := as_named(getattr(penalty, name)))}
     if found:
-        store(penalty, "_named", found)
+        store(penalty, "_named", named_fields(penalty) | found)
 
 
-def named_fields(penalty: Any) -> dict[str, Named]:
-    """What `keep_names` noted."""
+def named_fields(penalty: Any) -> dict[str, Any]:
+    """What `keep_names` and `waits_for_names` noted."""
     return dict(getattr(penalty, "_named", {}))
 
 
-def for_columns(penalty: Any, columns: list[Any] | None) -> Any:
-    """The penalty with its Series in the order of these columns, if the data has names."""
-    if columns is None:
+def waits_for_names(penalty: Any, *fields: str) -> bool:
+    """Whether one of these fields holds a dict, which only `for_columns` can make an array of."""
+    given = {name: getattr(penalty, name) for name in fields}
+    pair = given.pop("bounds", None)
+    halves = pair if isinstance(pair, list | tuple) and len(pair) == 2 else ()
+    waits = any(isinstance(value, Mapping) for value in [*given.values(), *halves])
+    if waits or any(map(as_named, halves)):
+        noted = (given if waits else {}) | ({"bounds": halves} if halves else {})
+        store(penalty, "_named", named_fields(penalty) | noted)
+    if waits:
+        store(penalty, "_waits_for", "values")
+    return waits
+
+
+def groups_wait_for_names(penalty: Any) -> bool:
+    """Whether a group penalty has no groups yet, or has them as a dict or as lists of names."""
+    groups = penalty.groups
+    lists = [g for g in groups if isinstance(g, list | tuple)] if isinstance(groups, list) else []
+    waits = groups is None or isinstance(groups, Mapping) or any(map(_has_text, lists))
+    if waits:
+        store(penalty, "_waits_for", "groups")
+    return waits
+
+
+def refuse_names(penalty: Any) -> None:
+    """For a penalty that is used without `for_columns`, as by `minimize`."""
+    if hasattr(penalty, "_waits_for"):
+        raise InputError("The penalty must go by position here: the coefficients have no names.")
+
+
+def for_columns(
+    penalty: Any, columns: list[Any] | None, origins: Callable[[], Origins] = list
+) -> Any:
+    """The penalty with what it has by name in the order of these columns, if the data has names.
+
+    `origins` gives the other names that columns answer to, as those of a table that they encode.
+    """
+    given = named_fields(penalty)
+    if getattr(penalty, "_waits_for", None) == "groups":
+        return replace(penalty, **_groups(penalty, _Columns(columns, origins())))
+    if not given:
         return penalty
-    arranged = {
-        field: getattr(penalty, field)[named.positions(columns, field)]
-        for field, named in named_fields(penalty).items()
-        if named.applies_to(columns)
+    known, arranged = _Columns(columns, origins()), {}
+    for field, values in given.items():
+        if field == "bounds":
+            arranged[field] = tuple(map(known.arranged, values, ("lower", "upper")))
+        elif isinstance(values, Named) and isinstance(
+            stored := getattr(penalty, field), np.ndarray
+        ):
+            applies = values.applies_to(columns)
+            arranged[field] = stored[known.positions(values, field)] if applies else stored
+        else:
+            arranged[field] = known.arranged(values, field)
+    return replace(penalty, **arranged)
+
+
+class _Columns(NamedTuple):
+    labels: list[Any] | None
+    origins: Origins
+
+    def arranged(self, values: Any, field: str) -> Any:
+        """A dict or Series as a value for each column; anything else as it is."""
+        if isinstance(values, Mapping):
+            return [values.get(key, _UNLISTED[field]) for key in self.keys(values, field)]
+        named = as_named(values)
+        if named is None or not named.applies_to(self.labels):
+            return values if named is None else named.values
+        return [named.values[at] for at in self.positions(named, field)]
+
+    def positions(self, named: Named, field: str) -> list[int]:
+        if not self.origins:
+            return named.positions(self.labels or [], field)
+        keys = self._keys(set(named.names))
+        distinct = list(dict.fromkeys(keys))
+        position = dict(zip(distinct, named.positions(distinct, field), strict=True))
+        return [position[key] for key in keys]
+
+    def keys(self, given: Collection[Any], field: str) -> list[Any]:
+        """For each column the most specific of its names that is `given`, or else its term."""
+        if self.labels is None:
+            raise InputError(f"The penalty's {field} must go by position: X has no names.")
+        known = set(self.labels).union(*self.origins)
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(
+                f"X has no column called {_listed(unknown)}, for the penalty's {field}."
+            )
+        return self._keys(given)
+
+    def _keys(self, given: Collection[Any]) -> list[Any]:
+        return [
+            next((name for name in names if name in given), names[min(1, len(names) - 1)])
+            for names in zip(self.labels or [], *self.origins, strict=True)
+        ]
+
+
+def _groups(penalty: Any, columns: _Columns) -> dict[str, Any]:
+    """Columns that no group lists form one group for each column of the table."""
+    listed, weights = {} if penalty.groups is None else penalty.groups, penalty.weights
+    if not isinstance(listed, Mapping):
+        lists = [[names] if isinstance(names, str) else names for names in listed]
+        listed = {name: number for number, names in enumerate(lists) for name in names}
+        if len(listed) < sum(map(len, lists)):
+            raise InputError("groups overlap: a column is listed twice")
+        if weights is not None and not hasattr(weights, "items"):
+            if len(weights) != len(lists):
+                raise InputError(f"{len(weights)} group weights for {len(lists)} groups")
+            weights = dict(enumerate(weights))
+    if weights is not None and not hasattr(weights, "items"):
+        raise InputError("Groups that go by name take their weights as a dict, by label.")
+    weights = {} if weights is None else dict((as_named(weights) or weights).items())
+    labels = [(key in listed, listed.get(key, key)) for key in columns.keys(listed, "groups")]
+    sizes = Counter(labels)
+    if unknown := list(weights.keys() - {label for _, label in sizes}):
+        raise InputError(f"The group weights name {_listed(unknown)}, but there is no such group.")
+    number = {label: at for at, label in enumerate(sizes)}
+    return {
+        "groups": np.array([number[label] for label in labels]),
+        "weights": [weights.get(label, size**0.5) for (_, label), size in sizes.items()],
     }
-    return replace(penalty, **arranged) if arranged else penalty
 
 
 def _has_text(names: Sequence[Any]) -> bool:

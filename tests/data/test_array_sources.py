@@ -167,7 +167,7 @@ def test_a_damaged_sparse_matrix_is_refused(member, value):
         ([[1, 2], [3]], "not a rectangular array"),
         (np.ma.masked_equal([[1, 2], [3, 4]], 3), r"masked value at \[1, 0\]"),
         ("nowhere.zarr", "nowhere.zarr"),
-        (__file__, "dprox convert"),
+        (__file__, "the header has 1 fields"),
     ],
 )
 def test_bad_matrices_are_refused(X, message):

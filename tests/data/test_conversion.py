@@ -305,6 +305,7 @@ def test_a_parquet_row_group_larger_than_the_budget_converts_within_it(tmp_path,
     pq.write_table(table, tmp_path / "data.parquet", **options)
     script = """
 import re, dprox.conversion, pandas  # Arrow loads pandas where it is installed
+from dprox.data.tables import converting, delimited, parquet
 peak = lambda: 1000 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 before = peak()
 dprox.convert("data.parquet", "store", "0", memory="120MB")
