@@ -10,11 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dprox.arrays import Array
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.penalties.base import Penalty
+from dprox.solvers.anchors import Anchors
 from dprox.solvers.smooth import Evaluation
-
-_ROUNDING = 1e-10  # what may remain of a gradient that must vanish, relative to the anchors'
 
 
 def duality_gap(
@@ -23,12 +22,14 @@ def duality_gap(
     *,
     least_squares: bool = False,
     anchors: Sequence[Evaluation] = (),
+    dominant: Array = NO_COLUMNS,
 ) -> float | None:
     """An upper bound on `objective(point) - optimum`, or None if the penalty gives none.
 
     It is taken as if the point were exact: the caller adds an allowance for rounding.
     `least_squares` says that F is half a sum of squared residuals, which has a tighter bound.
-    Unpenalised coordinates need `anchors`: points whose gradients on them surround zero.
+    Unpenalised coordinates need `anchors`: points whose gradients on them surround zero. If they do
+    so on the `dominant` columns too, those columns' gradients need not be exact to the last digit.
     """
     if not penalty.convex:
         return None
@@ -36,10 +37,10 @@ def duality_gap(
     penalty = penalty.relaxed(x)
     height = value - float(np.vdot(slope, x))
     free = penalty.free(len(x))
-    if len(free) and slope[free].any():
+    if len(dominant) or (len(free) and slope[free].any()):
         if not anchors:
             return None
-        height, slope = _level_plane(point, anchors, free, _held_at_bound(point, penalty, free))
+        height, slope = _level_plane(point, penalty, Anchors.of(anchors), free, dominant)
         least_squares = False
     shrink = penalty.dual_scale(-slope)
     conjugate = penalty.conjugate(-shrink * slope)
@@ -69,41 +70,34 @@ def stationarity(
 
 
 def _level_plane(
-    point: Evaluation, anchors: Sequence[Evaluation], free: Array, held: Array
+    point: Evaluation, penalty: Penalty, anchors: Anchors, free: Array, dominant: Array
 ) -> tuple[float, Array]:
     """The height at zero and the slope of a plane below F that is level along the free coordinates.
 
-    Any average of tangents lies below F. Near the optimum the anchors get next to no weight.
+    Along the dominant ones, its slope is within their thresholds.
     """
-    tilts = np.stack([anchor.gradient[free].ravel() for anchor in anchors], axis=1)
-    weights = _cancelling_weights(tilts, np.where(held, 0.0, point.gradient[free]).ravel())
-    if weights is None:
-        return 0.0, np.zeros_like(point.gradient)
-    height, slope = 0.0, np.zeros_like(point.gradient)
-    for weight, (x, value, gradient) in zip([1.0, *weights], [point, *anchors], strict=True):
-        if weight:
-            share = weight / (1 + weights.sum())
-            height += share * (value - np.vdot(gradient, x))
-            slope += share * gradient
+    held, rows = _held_at_bound(point, penalty, free), np.append(free, dominant)
+    allowed = _within_thresholds(point.gradient, penalty, dominant)
+    tilt = np.concatenate(
+        [np.where(held, 0.0, point.gradient[free]), point.gradient[dominant] - allowed]
+    )
+    height, slope, share = anchors.average(point, rows, tilt)
     height += np.vdot(slope[free] * held, point.x[free])
-    slope[free] = 0.0
+    slope[free], slope[dominant] = 0.0, share * allowed
     return height, slope
 
 
-def _cancelling_weights(tilts: Array, tilt: Array) -> Array | None:
-    """Non-negative weights with `tilts @ weights + tilt == 0`, if there are any."""
-    from scipy.optimize import nnls
+def _within_thresholds(gradient: Array, penalty: Penalty, columns: Array) -> Array:
+    """These columns' gradients, shrunk until the penalty holds them.
 
-    units = np.abs(tilts).max(axis=1)
-    units[units == 0] = 1.0
-    if not (np.isfinite(units).all() and np.isfinite(tilt).all()):
-        return None
-    # Without the ridge, anchors that cancel each other get large weights to fit rounding errors.
-    ridge = 100 * _ROUNDING * np.eye(tilts.shape[1])
-    wanted = np.append(-tilt / units, np.zeros(len(ridge)))
-    weights = nnls(np.vstack([tilts / units[:, None], ridge]), wanted)[0]
-    left = np.abs(tilts @ weights + tilt).max()
-    return weights if left <= _ROUNDING * np.abs(tilts).max() else None
+    One that shares a group with other columns leaves all of the threshold to those.
+    """
+    if not len(columns) or (scores := penalty.entry_strength(-gradient)) is None:
+        return np.zeros_like(gradient[columns])
+    shares = 1 / np.maximum(scores[columns], 1.0)
+    others = np.setdiff1d(penalty.closure(columns), columns)
+    shares[np.isin(columns, penalty.closure(others))] = 0.0
+    return gradient[columns] * shares[:, None]
 
 
 def _held_at_bound(point: Evaluation, penalty: Penalty, free: Array) -> Array:

@@ -188,7 +188,8 @@ def with_recession(
     here, *others = (point.value + penalty.value(point.x) for point in points)
     ahead, behind = np.reshape(others, (-1, 2)).T - here
     level = 1e-7 * fold.null_objective
-    if not ((ahead <= level) & (behind > np.maximum(-4 * ahead, level))).any():
+    slopes = np.array([np.vdot(p.gradient, way) for p, way in zip(points[1::2], ways, strict=True)])
+    if not ((np.maximum(ahead, slopes) <= level) & (behind > np.maximum(-4 * ahead, level))).any():
         return found
     proof = found.certificate and found.certificate._replace(converged=False)
     return found._replace(certificate=proof, status=Status.UNBOUNDED)

@@ -1,4 +1,4 @@
-"""A second look at solutions that have no duality gap, and stopped on a small gradient.
+"""Columns that nearly cancel, which matter most to solutions that have no duality gap.
 
 Along the difference of two columns that nearly cancel, the gradient is tiny beside either column,
 and yet a long step may gain much. A Newton step along such directions measures that gain.
@@ -11,13 +11,27 @@ from dprox.solvers.certificate import gradient_mapping
 from dprox.solvers.inner.gram import Gram, part_groups
 from dprox.solvers.metric import Metric
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.fold import Fold
 from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import Gradients, GramMatrices
+from dprox.solvers.problem.rounding import nearly_singular
 
 _WEAK = 1e-8  # an eigenvalue of the columns' correlations, below which they nearly cancel
 _RESOLVED = 1e-13  # and below which it is rounding error
 _GAIN = 100  # times `tol`: a gain that no solver should have left
+
+
+def correlations(design: Design, fold: Fold, columns: Array) -> Array:
+    """Of these columns, none of which is constant, in fold 0. Takes a pass."""
+    request = _request(design, columns)
+    return _correlations(design, fold, request, *design.sweep(request))
+
+
+def has_dependent_columns(design: Design, fold: Fold) -> bool:
+    """Whether some columns cancel beyond what sums in float64 resolve. Takes a pass."""
+    varying = np.flatnonzero(fold.standardization.variance > 0)
+    return len(varying) > 1 and nearly_singular(correlations(design, fold, varying))
 
 
 def cancelling_columns(design: Design, problem: Problem, goal: Goal, found: Estimate) -> Array:
@@ -30,13 +44,11 @@ def cancelling_columns(design: Design, problem: Problem, goal: Goal, found: Esti
     columns = np.sort(columns[np.argsort(-variance[columns])[: design.limits.first_set]])
     if len(columns) < 2:
         return NO_COLUMNS
-    groups, x = part_groups(design, [0]), found.padded(problem.n_columns)
+    request, x = _request(design, columns), found.padded(problem.n_columns)
     point = Gradients(problem.loss, problem.points([goal], [found]))
-    (sums,), (matrices,) = design.evaluate_with(point, [GramMatrices(columns, 0, groups)])
-    gram = Gram(design, columns, groups, matrices)
-    products = gram.products(fold.standardization.restrict(columns), 0)
+    (sums,), (matrices,) = design.evaluate_with(point, [request])
+    sizes, axes = np.linalg.eigh(_correlations(design, fold, request, matrices))
     deviations = np.sqrt(variance[columns])
-    sizes, axes = np.linalg.eigh(products[:-1, :-1] / np.outer(deviations, deviations))
     steps = Metric(penalty, x, fold.scaling).scaling
     slopes = gradient_mapping(x, fold.standardization.gradient(sums), penalty, steps)
     along = np.square(axes.T @ (slopes[columns] / deviations[:, None])).sum(axis=1)
@@ -45,3 +57,14 @@ def cancelling_columns(design: Design, problem: Problem, goal: Goal, found: Esti
         return NO_COLUMNS
     weights = np.abs(axes[:, gains.argmax()])
     return columns[weights > weights.max() / 10]
+
+
+def _request(design: Design, columns: Array) -> GramMatrices:
+    return GramMatrices(columns, 0, part_groups(design, [0]))
+
+
+def _correlations(design: Design, fold: Fold, request: GramMatrices, matrices: Array) -> Array:
+    standard = fold.standardization.restrict(request.columns)
+    products = Gram(design, request.columns, request.groups, matrices).products(standard, 0)
+    deviations = np.sqrt(standard.variance)
+    return products[:-1, :-1] / np.outer(deviations, deviations)

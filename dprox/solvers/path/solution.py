@@ -26,7 +26,7 @@ class Solution(NamedTuple):
     problem: Problem
     alphas: Array
     estimates: list[list[Estimate]]  # per fold and alpha
-    doubtful: Array  # the columns to blame if some are `Status.IMPRECISE`
+    doubtful: Array  # the columns to blame if some are `IMPRECISE` or `UNBOUNDED`
     route: Route
 
 
@@ -68,11 +68,11 @@ def solution(
     if unproved and not examined:
         lost = np.union1d(lost, cancelling_columns(design, problem, goal, last))
     flat = not (design.targets.constant or problem.folds[0].residual_rms ** 2 > UNDERFLOW)
-    failure = Status.IMPRECISE if len(lost) or (flat and task.loss.quadratic) else None
-    failure = Status.UNBOUNDED if null_model.unbounded else failure
+    imprecise = Status.IMPRECISE if len(lost) or (flat and task.loss.quadratic) else None
 
     def estimate(goal: Goal) -> Estimate:
         closed = progress.closed[goal]
+        failure = Status.UNBOUNDED if goal.fold in null_model.unbounded else imprecise
         if not (failure and closed.certificate):
             return closed
         proof = closed.certificate._replace(converged=False)
@@ -84,7 +84,8 @@ def solution(
     estimates = [[estimate(Goal(fold, alpha)) for alpha in alphas] for fold in folds]
     if not len(lost) and any(e.status is Status.IMPRECISE for path in estimates for e in path):
         lost = _largest_columns(problem, alphas[-1])
-    return Solution(problem, progress.alphas, estimates, lost, route)
+    doubtful = null_model.separating if len(null_model.separating) else lost
+    return Solution(problem, progress.alphas, estimates, doubtful, route)
 
 
 def _lost_columns(problem: Problem, task: Task, alpha: float) -> Array:

@@ -7,6 +7,7 @@ from dprox.arrays import Array
 from dprox.solvers.inner.continuation import GoalSolver, along_paths
 from dprox.solvers.outcome import Status
 from dprox.solvers.path import tuning
+from dprox.solvers.path.dominant import with_dominant_anchors
 from dprox.solvers.path.first_pass import first_pass
 from dprox.solvers.path.null_model import fit_null_model
 from dprox.solvers.path.progress import Progress
@@ -37,6 +38,8 @@ def by_streaming(
     null_model = fit_null_model(design, task)
     first, _ = first_pass(design, task, null_model, alphas)
     problem, _, starts = goals_and_starts(first, start, progress)
+    if not true_loss:  # a named solver is left to its own steps, and gets no such help
+        problem, _ = with_dominant_anchors(design, task, problem, first.alphas)
     if true_loss and progress.claimed:
         _prove_claims(design, problem, progress)
     solvers = cache(partial(solver_for, problem))

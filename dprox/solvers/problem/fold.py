@@ -1,11 +1,13 @@
 """What is known about one fold before any alpha is fitted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.solvers.anchors import Anchors
 from dprox.solvers.problem.rounding import Exposure
 from dprox.solvers.problem.standardization import Standardization
 from dprox.solvers.smooth import Evaluation
@@ -21,10 +23,11 @@ class Fold:
     residual_rms: float  # the root mean square of the rows' derivatives there
     gap_floor: float = 0.0  # for a constant target, whose objective is all rounding error
     residual_norm16: float = np.inf  # the largest `Sums.residual_norm16` there and at the anchors
-    anchors: tuple[Evaluation, ...] = ()  # see `duality_gap`
+    anchors: Sequence[Evaluation] = ()  # see `duality_gap`
     excess: float = 0.0  # the constant that a `ClippedTargets` loss leaves out of every value
     whole_null: float = 0.0  # the null objective with it
     exposure: Exposure = field(default_factory=Exposure)
+    dominant: Array | None = None  # a mask of the penalised columns that have anchors too
 
     @property
     def margin_scale(self) -> float:
@@ -48,6 +51,10 @@ class Fold:
 
     def restrict(self, columns: Array) -> "Fold":
         rows = np.append(columns, -1)
-        anchors = tuple(Evaluation(a.x[rows], a.value, a.gradient[rows]) for a in self.anchors)
-        standard = self.standardization.restrict(columns)
-        return replace(self, standardization=standard, origin=self.origin[rows], anchors=anchors)
+        return replace(
+            self,
+            standardization=self.standardization.restrict(columns),
+            origin=self.origin[rows],
+            anchors=Anchors.of(self.anchors).restrict(rows),
+            dominant=None if self.dominant is None else self.dominant[columns],
+        )
