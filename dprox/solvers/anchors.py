@@ -14,7 +14,7 @@ from dprox.arrays import Array
 from dprox.solvers.smooth import Evaluation
 
 _ROUNDING = 1e-10  # what may remain of a slope that must vanish, relative to the anchors'
-_PROJECTIONS = 50
+_PROJECTIONS = 100
 
 
 class Anchors(Sequence[Evaluation]):
@@ -22,7 +22,9 @@ class Anchors(Sequence[Evaluation]):
 
     def __init__(self, heights: Array, slopes: Array) -> None:
         self.heights, self.slopes = heights, slopes
+        # Restrictions share their factorisations, which go by the rows' first numbers.
         self._tilts: dict[bytes, _Tilts] = {}
+        self._numbers: Array | None = None
 
     @classmethod
     def of(cls, tangents: Sequence[Evaluation]) -> "Anchors":
@@ -42,7 +44,11 @@ class Anchors(Sequence[Evaluation]):
         return map(self.__getitem__, range(len(self)))
 
     def restrict(self, rows: Array) -> "Anchors":
-        return Anchors(self.heights, self.slopes[:, rows]) if len(self) else self
+        if not len(self):
+            return self
+        restricted = Anchors(self.heights, self.slopes[:, rows])
+        restricted._tilts, restricted._numbers = self._tilts, self._first_numbers(rows)
+        return restricted
 
     def average(self, point: Evaluation, rows: Array, tilt: Array) -> tuple[float, Array, float]:
         """With the point's tangent, such that the anchors cancel `tilt` on these rows.
@@ -50,7 +56,7 @@ class Anchors(Sequence[Evaluation]):
         Returns the height at zero, the slope and the tangent's share. Near the optimum that share
         is almost 1. If no average will do, it is 0, and the plane is zero.
         """
-        if (key := rows.tobytes()) not in self._tilts:
+        if (key := self._first_numbers(rows).tobytes()) not in self._tilts:
             self._tilts[key] = _Tilts(self.slopes[:, rows].reshape(len(self), -1).T)
         x, value, gradient = point
         if (weights := self._tilts[key].cancelling(tilt.ravel())) is None:
@@ -59,6 +65,9 @@ class Anchors(Sequence[Evaluation]):
         height = value - np.vdot(gradient, x) + weights @ self.heights
         slope = gradient + (weights @ self.slopes.reshape(len(self), -1)).reshape(gradient.shape)
         return share * height, share * slope, share
+
+    def _first_numbers(self, rows: Array) -> Array:
+        return rows % self.slopes.shape[1] if self._numbers is None else self._numbers[rows]
 
 
 class _Tilts:
@@ -107,6 +116,6 @@ class _Tilts:
         for _ in range(_PROJECTIONS):
             weights = np.maximum(weights, 1.0)
             weights -= self._inverse @ (self._tilts @ weights)
-            if weights.min() > 0.5:
+            if weights.min() > 0.25:
                 return weights
         return None

@@ -20,14 +20,16 @@ def duality_gap(
     point: Evaluation,
     penalty: Penalty,
     *,
-    least_squares: bool = False,
+    chi_square: float | None = None,
     anchors: Sequence[Evaluation] = (),
     dominant: Array = NO_COLUMNS,
 ) -> float | None:
     """An upper bound on `objective(point) - optimum`, or None if the penalty gives none.
 
     It is taken as if the point were exact: the caller adds an allowance for rounding.
-    `least_squares` says that F is half a sum of squared residuals, which has a tighter bound.
+    `chi_square` gives a tighter bound. Shrinking the rows' derivatives by s costs the exact dual
+    only the divergence between two sets of fitted means, at most `(1 - s)^2 * chi_square`. For
+    least squares that is F itself, and for the log losses the mean Pearson statistic.
     Unpenalised coordinates need `anchors`: points whose gradients on them surround zero. If they do
     so on the `dominant` columns too, those columns' gradients need not be exact to the last digit.
     """
@@ -41,14 +43,14 @@ def duality_gap(
         if not anchors:
             return None
         height, slope = _level_plane(point, penalty, Anchors.of(anchors), free, dominant)
-        least_squares = False
+        chi_square = None
     shrink = penalty.dual_scale(-slope)
     conjugate = penalty.conjugate(-shrink * slope)
     if conjugate is None:
         return None
     bound = shrink * height - conjugate
-    if least_squares:
-        bound += shrink * (1 - shrink) * value
+    if chi_square is not None:
+        bound += max((1 - shrink) * (value - (1 - shrink) * chi_square), 0.0)
     return float(value + penalty.value(x) - bound)
 
 

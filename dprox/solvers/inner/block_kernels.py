@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 
 from dprox.arrays import Array
+from dprox.solvers.inner.quadratic import LEAST_UNIT
 
 # Costs are counted in the multiply-adds of a sweep.
 _NEWTON_OVERHEAD = 5e5
@@ -58,7 +59,7 @@ def epochs(
                 if norm > 0:
                     share = norm / (pull if last - first == 1 else metric[a] * norm + slope)
                 natural = np.sqrt(metric[a] * objective)
-                unit = min(slope, natural) if slope > 0 else natural
+                unit = min(max(slope, LEAST_UNIT * natural), natural) if slope > 0 else natural
                 for k in range(width):
                     old = x[k, order[a]]
                     new[k, a] = share * new[k, a] + 0.0 if metric[a] > 0 or slope > 0 else old

@@ -10,6 +10,10 @@ from dprox.arrays import Array
 from dprox.solvers.inner.cholesky import Cholesky
 from dprox.solvers.smooth import Evaluation
 
+# A descent measures violations against L1 weights, but against no less than this share of the
+# gradient that would take away the objective. A raw timestamp's rounding would drown all others.
+LEAST_UNIT = 1e-5
+
 
 @dataclass(frozen=True)
 class Quadratic:

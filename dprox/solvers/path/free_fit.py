@@ -84,7 +84,9 @@ class FreeColumns:
             standard = fold.standardization
             lengths = np.append(standard.variance, float(standard.intercept_varies))
             live = lengths > 0
-            lengths[live] = _ANCHOR_DISTANCE * fold.margin_scale / np.sqrt(lengths[live])
+            # Every anchor's gradient bends the same way, so many of them must be nearer.
+            distance = _ANCHOR_DISTANCE * fold.margin_scale
+            lengths[live] = distance / np.sqrt(lengths[live] * np.count_nonzero(live))
             steps = np.kron((directions * lengths)[live], np.eye(task.width))
             steps = steps.reshape(-1, len(lengths), task.width)
             steps = steps if task.loss.coupled else np.concatenate([steps, -steps])

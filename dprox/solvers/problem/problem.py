@@ -78,19 +78,20 @@ class Problem:
         point: Evaluation,
         slack: float = 0.0,
         rounding: float | None = None,
+        chi_square: float | None = None,
     ) -> Certificate:
         """`penalty` is the goal's own, and `slack` is that of a `State`.
 
         `rounding` allows for errors in the point: by default, those of sums over the data.
+        `chi_square` is that of `duality_gap`, which least squares need not give.
         """
         fold = self.folds[goal.fold]
         objective = point.value + penalty.value(point.x)
         point = point._replace(value=point.value - slack)
         rounding = self.data_rounding(goal, point) if rounding is None else rounding
         anchors = fold.anchors if goal.alpha > 0 else ()
-        gap = duality_gap(
-            point, penalty, least_squares=self.loss.quadratic and not slack, anchors=anchors
-        )
+        chi_square = point.value if self.loss.quadratic else chi_square
+        gap = duality_gap(point, penalty, chi_square=None if slack else chi_square, anchors=anchors)
         if gap is None:
             return self._by_stationarity(fold, penalty, point, slack, objective, rounding)
         if anchors and fold.dominant is not None and gap > self.allowed_gap(fold, objective) / 2:
