@@ -11,8 +11,7 @@ import numpy as np
 
 from dprox.atomic import replacing
 from dprox.cli.models import read_model_at
-from dprox.cli.output import check_out, inert
-from dprox.cli.progress import printable
+from dprox.cli.output import check_out, inert, print_written
 from dprox.cli.summary import output_labels
 from dprox.errors import InputError
 from dprox.models.coefficients import selected
@@ -35,7 +34,7 @@ def run(arguments: Namespace) -> int:
             file.writelines("\t".join(map(str, row)) + "\n" for row in _score_rows(model))
         else:
             csv.writer(file).writerows(_table_rows(model))
-    print(f"Wrote {printable(arguments.out)}")
+    print_written(arguments.out)
     return 0
 
 

@@ -28,6 +28,11 @@ def check_out(arguments: Namespace, inputs: Iterable[str | os.PathLike[str]]) ->
         raise InputError(f"{out} is an input of this command, so it cannot be the output.")
 
 
+def print_written(path: str) -> None:
+    clear()
+    print(f"Wrote {printable(path)}")
+
+
 def print_json(values: Mapping[str, Any]) -> None:
     clear()
     print(json.dumps(_finite(values), allow_nan=False))

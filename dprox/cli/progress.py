@@ -10,7 +10,6 @@ from dprox.display import DISPLAY
 
 logger = logging.getLogger("dprox")
 clear = DISPLAY.clear
-show_record = True
 
 
 def printable(text: str) -> str:
@@ -50,6 +49,7 @@ def reporting() -> Iterator[None]:
     try:
         with DISPLAY.showing(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            DISPLAY.announce("Working")  # shown only if the command takes a while
             yield
     finally:
         logger.removeHandler(handler)

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from dprox import __version__, plots
 from dprox.atomic import replacing
 from dprox.cli.models import read_model_at
-from dprox.cli.output import as_text, check_out
+from dprox.cli.output import as_text, check_out, print_written
 from dprox.cli.progress import printable
 from dprox.cli.summary import headline, output_labels, summarize
 from dprox.data.tables.encoding import source_columns
@@ -52,7 +52,7 @@ def run(arguments: Namespace) -> int:
     page = render(read_model_at(arguments))
     with replacing(arguments.out, arguments.overwrite) as draft:
         draft.write_text(page, encoding="utf-8")
-    print(f"Wrote {printable(arguments.out)}")
+    print_written(arguments.out)
     return 0
 
 
@@ -103,7 +103,7 @@ def _plots(model: Fitted) -> Iterator[Plot]:
     )
     yield _plot(
         "Coefficient path",
-        "Where each feature enters the model. Those that are strongest at its alpha are named.",
+        "Where each feature enters the model. Those that are strongest at the chosen alpha are named.",
         partial(plots.coefficient_path, path, effects=path.deviations is not None, alpha=alpha),
     )
     if not np.isnan(path.gaps).all() or path.stationarities is not None:

@@ -73,7 +73,9 @@ def headline(summary: dict[str, Any]) -> dict[str, Any]:
     if cv := summary.get("cv"):
         spread = f" +/- {cv['standard_error']:.2g}, on {cv['folds']} folds"
         spread = spread if cv["folds"] > 1 else ", on one split"
-        fields["validation"] = f"{cv['metric']} {cv['error']:.6g}{spread}"
+        name = cv["metric"].removeprefix("1 - ")  # people know such a score by its own value
+        value = cv["error"] if name == cv["metric"] else 1 - cv["error"]
+        fields["validation"] = f"{name} {value:.6g}{spread}"
     measure = "gap" if summary["gap"] is not None else "stationarity"
     return fields | {
         "status": summary["status"],

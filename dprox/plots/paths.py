@@ -84,7 +84,7 @@ def path_convergence(path: Path, ax: Axes | None = None, *, alpha: float | None 
 
 
 def _mark(ax: Axes, alpha: float) -> Line2D:
-    return ax.axvline(alpha, color="0.3", linestyle=":")
+    return ax.axvline(alpha, color="0.3", linewidth=0.8)
 
 
 def _along(alphas: Array, ax: Axes | None, ylabel: str) -> Axes:

@@ -45,3 +45,12 @@ def test_a_model_without_features(dprox, houses):
     dprox("fit houses.csv --target price --alpha 1000 --out model")
     dprox("report model --out report.html")
     assert any("the model is its intercept" in text for text in Page("report.html").texts)
+
+
+def test_features_come_first_by_effect_and_levels_stay_with_their_column(dprox, houses):
+    dprox("fit houses.csv --target price --l1-ratio 0.1 --alpha 0.01 --out model")
+    dprox("report model --out report.html")
+    texts = [text.strip() for text in Page("report.html").texts]
+    order = ["Selected features", "area", "rooms", "town", "Bath", "noise", "Convergence"]
+    assert sorted(order, key=texts.index) == order
+    assert texts.index("town") < texts.index("Cork") < texts.index("noise")

@@ -1,5 +1,7 @@
 import io
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -68,3 +70,19 @@ def test_bad_arguments_are_refused(ax):
         plots.iterates(np.sum, [[1, 2, 3]], ax)
     with pytest.raises(InputError, match="against must be"):
         plots.convergence(HISTORY, "bytes", ax)
+
+
+def test_effects_are_ranked_at_the_chosen_alpha(ax):
+    coefs, names = csr_array([[0, 0.1, 0], [5, 0.2, 0], [90, 0.3, 1]]), np.array(list("abc"))
+    given = np.array([4.0, 2, 1]), coefs, np.zeros(3), np.zeros(3), None, names
+    path = Path(*given, deviations=np.array([0.1, 10, 1]))
+    plots.coefficient_path(path, ax, effects=True, alpha=2)
+    assert labels(ax) == ["b", "a", "c", "chosen alpha"]
+    assert_allclose(ax.lines[0].get_ydata(), [1, 2, 3])
+
+
+def test_a_paths_gaps_are_drawn_against_the_tolerance(ax):
+    result = SimpleNamespace(null_objective=2.0, tol=1e-6)
+    path = Path(np.array([2.0, 1]), csr_array((2, 1)), np.zeros(2), np.array([0, 1e-3]), result)
+    assert labels(plots.path_convergence(path, ax))[1] == "tolerance, 1e-06"
+    assert_allclose(ax.lines[0].get_ydata(), [0, 5e-4])
