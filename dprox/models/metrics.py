@@ -11,6 +11,7 @@ from dprox.engine.reductions.tallies import Tally
 from dprox.errors import InputError
 from dprox.losses import Binomial, Gamma, Logistic, Multinomial, Poisson, Tweedie
 from dprox.losses.base import Loss
+from dprox.models.concordance import Concordance
 from dprox.models.outputs import chosen_class, class_probabilities, has_link
 from dprox.models.ranking import Ranking
 from dprox.models.tallies import Means, Ranks, Unexplained
@@ -67,6 +68,8 @@ def choose_metric(scoring: Any, loss: Loss, n_tasks: int) -> Metric:
 
 
 def _for_numbers(loss: Loss, n_tasks: int) -> dict[str | None, Metric]:
+    if not loss.rowwise:
+        return {"concordance": Metric("1 - concordance", lambda run: Concordance)}
     squared = _mean("mean squared error", partial(_squared_error, loss))
     root = _mean("root mean squared error", partial(_squared_error, loss), _mean_root)
     offered: dict[str | None, Metric] = {}

@@ -67,14 +67,15 @@ class Estimator(LinearModel, BaseEstimator):
         *,
         missing: str | None = None,
     ) -> float:
-        """The accuracy of a classifier, or the R^2 of a regressor. Rows are streamed."""
+        """The accuracy of a classifier, R^2 of a regressor, or concordance of a Cox model."""
         predictor = self._predictor()
         scores = Scores(predictor.outputs, ranks=False)
         for batch in predictor.labelled(X, y, sample_weight, offset, missing):
             scores.add(batch)
         if not scores.rows:
             raise InputError("sample_weight is zero for every row.")
-        return scores.result()["accuracy" if self.loss_.classifies else "r2"]
+        for_numbers = "r2" if self.loss_.rowwise else "concordance"
+        return scores.result()["accuracy" if self.loss_.classifies else for_numbers]
 
     def at(self, alpha: float) -> Self:
         """A copy of a cross-validated model at the nearest alpha of `path_`. No data is read."""

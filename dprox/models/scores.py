@@ -9,6 +9,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.engine.reductions.rows import check_labels, read_weight
 from dprox.errors import InputError
+from dprox.models.concordance import Concordance
 from dprox.models.margins import Margins
 from dprox.models.outputs import Outputs, chosen_class, has_link
 from dprox.models.ranking import Ranking
@@ -26,6 +27,7 @@ class Scores:
         self.outputs, self.ranks, self.rows, self.weight = outputs, ranks, 0, 0.0
         self.sums: Counter[str] = Counter()
         self.spread, self.ranking = Spread(), Ranking(_BINS)
+        self.pairs = Concordance()
 
     def add(self, batch: Margins) -> None:
         if batch.y is None:
@@ -49,9 +51,14 @@ class Scores:
         if self.ranking.has_both_classes():
             means["roc_auc"] = self.ranking.roc_auc()
             means["average_precision"] = self.ranking.average_precision()
+        if self.pairs.pieces:
+            means["concordance"] = self.pairs.scores()
         return {name: float(np.mean(value)) for name, value in means.items()}
 
     def _errors(self, y: Array, margins: Array, weights: Array) -> dict[str, Array]:
+        if not (self.outputs.loss.rowwise or _is_text(y)):
+            self.pairs.add(y, margins.T[None], weights)
+            return {}
         predicted = self.outputs.predictions(margins)
         if _is_text(y) or y.shape != predicted.shape:
             raise InputError("The data's target is not of the kind that the model predicts.")
