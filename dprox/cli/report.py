@@ -76,10 +76,10 @@ def render(model: Fitted) -> str:
 
 def _groups(model: Fitted) -> list[Group]:
     """In the order of their strongest features."""
-    columns, names, values, effects = (member[:LISTED] for member in selected(model))
+    columns, names, values, effects = selected(model)
     sources = source_columns(model.encoding_, range(model.n_features_in_))
     largest, groups = np.abs(effects).max(initial=0) or 1, dict[Any, Group]()
-    for column, name, own, sizes in zip(columns, names, values, effects, strict=True):
+    for column, name, own, sizes in zip(columns[:LISTED], names, values, effects, strict=False):
         source, effect = sources[column], float(max(sizes, key=abs))
         group = groups.setdefault(source, Group(source if isinstance(source, str) else name, []))
         group.features.append(Feature(name, own.tolist(), effect, effect / largest))
@@ -103,7 +103,7 @@ def _plots(model: Fitted) -> Iterator[Plot]:
     )
     yield _plot(
         "Coefficient path",
-        "Where each feature enters the model. Those that are strongest at the chosen alpha are named.",
+        "Where each feature enters the model. The strongest at the chosen alpha are named.",
         partial(plots.coefficient_path, path, effects=path.deviations is not None, alpha=alpha),
     )
     if not np.isnan(path.gaps).all() or path.stationarities is not None:
