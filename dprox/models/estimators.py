@@ -35,6 +35,7 @@ class LassoCV(CrossValidated, EstimatorCV):
     """`Lasso` with alpha chosen by cross-validation; all alphas and folds share their passes.
 
     `cv` is a number of folds (by default 5), a scikit-learn splitter, splits, or a label per row.
+    `fit(..., groups=)` keeps groups of rows within one fold. `scoring` names a validation score.
     """
 
 
