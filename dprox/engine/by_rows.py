@@ -295,7 +295,7 @@ class RowDesign(Design):
         if not (self._in_float32(request) and loss.quadratic and columns is None):
             return False
         entries = self.plan.n_parts * (len(points.columns) + 2) * self.shape[1]
-        return len(points.columns) + 16 < points.intercepts.size / 2 and self.plan.holds(entries)
+        return len(points.columns) + 16 < 0.8 * points.intercepts.size and self.plan.holds(entries)
 
     def _take(self, rows: Array) -> tuple[Tile, dict[str, Array]]:
         return TakeLines(rows, self._read_rows).run(self.executor, self.plan.source.bounds)

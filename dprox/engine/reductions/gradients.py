@@ -138,49 +138,54 @@ class GradientSums(Reduction):
 class SharedGradients(Reduction):
     """Rough least-squares gradients at more points than they use columns.
 
-    Every residual is a combination of `z = [1, target, columns - shift]`, so the products of the
-    data with z, taken for each part, serve all alphas and folds.
+    Every residual is a combination of `z = [1, last point's residual, columns - shift]`, so the
+    products of the data with z, taken for each part, serve all alphas and folds. The rounding error
+    of a gradient grows with its distance from the last point, where alpha is smallest.
     """
 
     tile_rows = 4 * BLAS_ROWS
 
     def __init__(self, points: Points, shares: Array, shift: Array, target_shift: Array) -> None:
-        self._points = points
+        self._folds = points.folds
         self._shares = shares
         self._columns = Columns(points.columns, len(shift))
         self._shift = shift[points.columns]
         self._target_shift = target_shift
-        self._size = 1 + len(target_shift) + len(points.columns)
-        self.row_bytes = 4 * (self._size + len(shift))
+        levels = points.intercepts + self._shift @ points.coefs - target_shift
+        unit = np.broadcast_to(np.eye(len(target_shift)), (len(points), *target_shift.shape * 2))
+        self._mixes = np.concatenate([levels[:, None], -unit, points.coefs], axis=1)
+        self._last = self._mixes[-1].copy()  # of `[1, target, columns - shift]`
+        self._residual = np.s_[1 : 1 + len(target_shift)]
+        self._mixes -= self._last
+        self._mixes[:, self._residual] = unit
+        self.row_bytes = 4 * (len(self._last) + len(shift))
 
     def start(self) -> Totals:
-        shape = (self._shares.shape[1], self._size)
-        return np.zeros((*shape, self._columns.width)), np.zeros((*shape, 1)), np.zeros((*shape, 1))
+        shape = (self._shares.shape[1], len(self._last))
+        products = np.zeros((*shape, self._columns.width))
+        return products, np.zeros((*shape, 1)), np.zeros((*shape, 1)), []
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
-        products, sums, squares = totals
+        products, sums, squares, lengths = totals
         tile = tile.dense()
         lead, weight = leading_columns(rows, self._target_shift), rows.weight * self._shares[0, 0]
         for part in range(len(products)):
             members = np.flatnonzero((rows.part == part) & (weight > 0))
             z = tile.centred(members, weight**2, lead, self._columns, self._shift, np.float64)
+            z[:, self._residual] = z @ self._last
             own = tile if len(members) == len(weight) else tile.take(members)
             own.rmatmul(z.T, products[part], single=True)
             sums[part, :, 0] += z.sum(axis=0)
             squares[part, :, 0] += (1 / weight[members]) @ (z * z)
+            lengths.append(len(members))
 
     def finish(self, totals: Totals) -> Iterator[Sums]:
-        points, fold = self._points, None
-        for coef, intercept, own_fold in zip(
-            points.coefs, points.intercepts, points.folds, strict=True
-        ):
+        fold, unit = None, (max(totals[3]) + 4) * SINGLE_ROUNDING
+        for mix, own_fold in zip(self._mixes, self._folds, strict=True):
             if own_fold != fold:
                 fold, shares = own_fold, self._shares[own_fold] / self._shares[0, 0]
-                products, sums, squares = (np.tensordot(shares, total, 1) for total in totals)
-            level = intercept + self._shift @ coef - self._target_shift
-            mix = np.vstack([level, -np.eye(len(level)), coef])
-            size = float((np.sqrt(squares) * np.abs(mix)).sum(axis=0).max())
-            rounding = (self.tile_rows + 4) * SINGLE_ROUNDING * size
+                products, sums, squares = (np.tensordot(shares, total, 1) for total in totals[:3])
+            rounding = unit * float((np.sqrt(squares) * np.abs(mix)).sum(axis=0).max())
             yield Sums(np.empty(0), np.nan, products.T @ mix, sums[:, 0] @ mix, np.nan, rounding)
 
 
