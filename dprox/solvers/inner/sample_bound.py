@@ -33,14 +33,14 @@ def sample_bound(
     sampled: Evaluation,
 ) -> OnSample[Certificate]:
     """The best certificate for a point, given F and M there. `share` is c."""
-    penalty, x = problem.penalty_at(goal.alpha), exact.x
+    penalty, x = problem.penalty_at(goal.alpha, goal.fold), exact.x
     proof = problem.certify(goal, penalty, exact)
     if proof.gap is None:
         return proof
     allowed = problem.allowed_gap(problem.folds[goal.fold], proof.objective)
     # A slope just past a threshold costs far more than one just within it, so aim within.
     spared = min(_SPARED * allowed / (penalty.value(x) or allowed), _MOST_SPARED)
-    aim = problem.penalty_at(goal.alpha * (1 - spared) / share)
+    aim = problem.penalty_at(goal.alpha * (1 - spared) / share, goal.fold)
     rounding, other, slope = problem.data_rounding(goal, exact), sampled, exact.gradient
     for _ in range(0 if proof.converged else _STEPS):
         step = loss.step(goal.alpha, aim, other.x, slope / share)

@@ -56,7 +56,7 @@ class SampleLoss:
 
     def fit(self, alpha: float, x: Array, enough: float) -> Array:
         """The sample's own solution, by Newton steps from x until one gains less than `enough`."""
-        penalty, (point,) = self._problem.penalty_at(alpha), self.smooth([x])
+        penalty, (point,) = self._problem.penalty_at(alpha, self._number), self.smooth([x])
         for _ in range(_STEPS):
             self.take_hessian(alpha, point.x)
             step = self.step(alpha, penalty, point.x, point.gradient)
@@ -83,7 +83,7 @@ class SampleLoss:
         self, alpha: float, tilt: Array, point: Evaluation, enough: float
     ) -> OnSample[Array]:
         """The minimiser with `<tilt, x>` added. A last step that gains little goes unchecked."""
-        penalty = self._problem.penalty_at(alpha)
+        penalty = self._problem.penalty_at(alpha, self._number)
         for _ in range(_STEPS):
             step = self.step(alpha, penalty, point.x, point.gradient + tilt)
             if step.gain <= enough:

@@ -169,7 +169,9 @@ class _Path:
 
     def _error(self, alpha: float, exact: Evaluation) -> float:
         """About how far the objective is above its minimum."""
-        return self._loss.step(alpha, self._problem.penalty_at(alpha), exact.x, exact.gradient).gain
+        return self._loss.step(
+            alpha, self._problem.penalty_at(alpha, self._number), exact.x, exact.gradient
+        ).gain
 
     def _advance(
         self,
@@ -207,7 +209,9 @@ class _Path:
 
     def _feasible(self, alpha: float, x: Array) -> Array:
         problem = self._problem
-        return feasible(problem, Goal(self._number, alpha), problem.penalty_at(alpha), x)
+        return feasible(
+            problem, Goal(self._number, alpha), problem.penalty_at(alpha, self._number), x
+        )
 
 
 def _share_left(before: dict[float, float], after: dict[float, float]) -> float:
