@@ -4,8 +4,6 @@ It sizes the first stage and changes no answer. Once the columns that matter are
 loss exceeds its least by a multiple of alpha squared, which two fits of the sample give.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from dprox.arrays import Array
@@ -22,24 +20,23 @@ _SPARE = 1.5  # a further stage costs three passes, and a few more alphas cost n
 _ROUGH_TOL = 1e-4
 
 
-class Fitted(NamedTuple):
-    """A solution on the sample."""
+def expected_end(losses: dict[float, float], selected: int, n_columns: int, error: float) -> float:
+    """From the sample's losses by alpha; 0 if they do not tell. It mirrors `problem.ending`.
 
-    alpha: float
-    loss: float
-
-
-def expected_end(
-    upper: Fitted, lower: Fitted, selected: int, n_columns: int, error: float
-) -> float:
-    """`error` is the standard error of a KKT score at alpha 1, over all rows. 0 if unknown."""
-    rise = (upper.loss - lower.loss) / ((upper.alpha**2 - lower.alpha**2) or np.inf)
-    negligible = WORTHWHILE * lower.loss
+    `error` is the standard error of a KKT score at alpha 1, over all rows.
+    """
+    if len(losses) < 2:
+        return 0.0
+    lower, upper = sorted(losses)[:2]
+    rise = (losses[upper] - losses[lower]) / (upper**2 - lower**2)
+    negligible = WORTHWHILE * losses[lower]
     if not (rise > 0 and negligible > 0 and selected):
         return 0.0
     in_use = min(selected / n_columns, 1.0)
-    level = np.sqrt(negligible * in_use / (3 * rise))
-    return float(max(level, _OVERFITS * error * np.sqrt(-2 * np.log(in_use))))
+    noise = error * np.sqrt(-2 * np.log(in_use))  # the alpha that keeps most idle columns out
+    level = np.sqrt(negligible / (3 * rise))
+    nothing_hidden = np.sqrt(negligible * in_use / rise) + noise
+    return float(max(min(level, nothing_hidden), _OVERFITS * noise))
 
 
 def end_by_sample(sample: Design, problem: Problem, alphas: Array, n_rows: int) -> float:
@@ -52,9 +49,9 @@ def end_by_sample(sample: Design, problem: Problem, alphas: Array, n_rows: int) 
     rms = loss.smooth.sums(end.x).residual_rms
     higher = max(4 * alpha, SIGNIFICANT * rms * score_error(problem, sample.shape[0]))
     x = loss.step(alpha, problem.penalty_at(higher), end.x, end.gradient).x
-    fits = Fitted(higher, loss.smooth([x])[0].value), Fitted(alpha, end.value)
+    losses = {higher: loss.smooth([x])[0].value, alpha: end.value}
     counts = int(x[:-1].any(axis=1).sum()), problem.n_columns
-    return expected_end(*fits, *counts, rms * score_error(problem, n_rows)) / _SPARE
+    return expected_end(losses, *counts, rms * score_error(problem, n_rows)) / _SPARE
 
 
 def standard_errors(problem: Problem, n_rows: int) -> Array:

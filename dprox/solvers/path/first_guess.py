@@ -76,7 +76,11 @@ class Guesser:
         first, cache = self._filling(
             self.selector.around(pilot.support, pilot.scores), pilot.points
         )
-        first = first._replace(reach=pilot.reach * self._validates)
+        if self._validates and not design.limits.cheap_passes:
+            first = first._replace(reach=pilot.reach)
+            if pilot.is_too_noisy(design.shape[0], pilot.reach):
+                pilot.sample.close()
+                return Guess(first, pilot.scores, None, cache)
         forecast = Forecast(pilot, first, design.shape[0])
         return Guess(first, pilot.scores, pilot.points if alone else None, cache, forecast)
 

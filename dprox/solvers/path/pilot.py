@@ -12,7 +12,6 @@ from dprox.solvers.inner.subproblem import solve_on
 from dprox.solvers.path.cache import Cache
 from dprox.solvers.path.expected_end import (
     SIGNIFICANT,
-    Fitted,
     expected_end,
     score_error,
     standard_errors,
@@ -32,6 +31,7 @@ from dprox.solvers.problem.task import Grid, Task
 _ROUNDS = 4
 _PROBES = 6  # alphas of a path that are fitted: columns may enter high on it and leave again
 _SHOWN = 3
+_CLEAR_OF_NOISE, _CLEAR_OF_FORECAST = 2.5, 10  # standard errors (huge-store, default CV)
 
 
 class Pilot(NamedTuple):
@@ -43,6 +43,17 @@ class Pilot(NamedTuple):
     support: Array
     scores: Array
     reach: float  # see `FirstPass`
+    error: float  # the standard error of a KKT score at alpha 1, over the sample's rows
+
+    def is_too_noisy(self, n_rows: int, alpha: float) -> bool:
+        """Whether a `Forecast` at alpha would name many columns, where few enter by chance.
+
+        Its error is that of the sample, times the distance that the sample's noise moved the pilot.
+        """
+        sampled = self.sample.shape[0]
+        of_forecast = self.error * np.sqrt(len(self.support) / sampled)
+        of_data = self.error * np.sqrt(sampled / n_rows)
+        return bool(_CLEAR_OF_NOISE * of_data < alpha < _CLEAR_OF_FORECAST * of_forecast)
 
 
 def fit_pilot(design: Design, task: Task, alphas: Array | Grid) -> Pilot | None:
@@ -51,11 +62,13 @@ def fit_pilot(design: Design, task: Task, alphas: Array | Grid) -> Pilot | None:
         return None
     columns = task.penalty.closure(np.union1d(common, task.penalty.free(design.shape[1])))
     view, rough = sample.keep(columns), replace(task, tol=1e-3, max_iter=100)
-    points, places, support, own, reach = _fit(view, rough.restrict(columns), alphas, design.shape)
+    points, places, support, own, *outlook = _fit(
+        view, rough.restrict(columns), alphas, design.shape
+    )
     scores = np.zeros(design.shape[1])
     scores[columns] = own
     points = points.renumbered(columns[points.columns])
-    return Pilot(sample, view, columns, points, places, columns[support], scores, reach)
+    return Pilot(sample, view, columns, points, places, columns[support], scores, *outlook)
 
 
 class Forecast:
@@ -103,8 +116,8 @@ class Forecast:
 
 def _fit(
     sample: Design, task: Task, alphas: Array | Grid, whole: tuple[int, int]
-) -> tuple[Points, Array, Array, Array, float]:
-    """The last five fields of a `Pilot`, for data of the shape `whole`."""
+) -> tuple[Points, Array, Array, Array, float, float]:
+    """The last six fields of a `Pilot`, for data of the shape `whole`."""
     (problem, alphas, (gradient,), _), _ = first_pass(
         sample, task, fit_null_model(sample, task), alphas
     )
@@ -131,16 +144,17 @@ def _fit(
         missing = count_outside(scores, 1, cache.columns)
         if (settled and missing <= len(support) / 8) or len(support) > sample.shape[0] / 16:
             break
-    lowest, reach = Fitted(goals[-1].alpha, found[-1].value), 0.0
+    fits = {goal.alpha: own.value for goal, own in zip(goals, found, strict=True)}
     if goals[-1].alpha > alphas[-1] and len(support):  # undo the extra shrinkage on what was found
         columns = task.penalty.closure(np.union1d(support, task.penalty.free(problem.n_columns)))
         goal, cache = Goal(0, alphas[-1]), selector.fill(columns, cache).run(sample)
         found[-1:] = solved([goal], {goal: found[-1]})
-        fits, error = (lowest, Fitted(goal.alpha, found[-1].value)), score_error(problem, whole[0])
-        reach = expected_end(*fits, len(support), whole[1], rms * error)
+        fits[goal.alpha] = found[-1].value
+    reach = expected_end(fits, len(support), whole[1], rms * score_error(problem, whole[0]))
     cache.close()
     shown = evenly_spaced(len(goals), _SHOWN)
-    return problem.points(goals, found)[shown], places[shown], support, scores, reach
+    error = rms * noise / SIGNIFICANT
+    return problem.points(goals, found)[shown], places[shown], support, scores, reach, error
 
 
 def _score(
