@@ -9,6 +9,9 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CLAIMS = {
+    "churn_from_a_frame": lambda auc, effects, **_: (
+        auc > 0.8 and effects.name[:3].tolist() == ["complaints", "plan=monthly", "abroad=True"]
+    ),
     "compressed_sensing": lambda error, **_: error < 0.01,
     "feature_selection": lambda strongest, **_: strongest.tolist() == list(range(10)),
     "ista_vs_fista": lambda runs, **_: (

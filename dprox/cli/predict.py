@@ -46,8 +46,8 @@ def _margins(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator
     if files:
         fitted = Roles.recorded(model.encoding_)
         sought = replace(fitted, offset=None, folds=None, groups=None)
-        given = {"target": arguments.target, "offset": arguments.offset}
-        return Predictor(model).on_tables(files, given, arguments.missing, sought, arguments.id)
+        asked = Roles(target=arguments.target, offset=arguments.offset or fitted.offset)
+        return Predictor(model).on_tables(files, asked, sought, {}, arguments.missing, arguments.id)
     for option in ("offset", "missing", "id"):
         if getattr(arguments, option):
             raise InputError(f"--{option} is for raw tables; {arguments.data[0]} is used as it is.")

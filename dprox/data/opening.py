@@ -73,7 +73,7 @@ def named_and_given(X: Any, given: dict[str, Any]) -> tuple[Roles, dict[str, Any
 
     For a table, a list of distinct names is several targets, unless it has an entry for each row.
     """
-    named = {role: value for role, value in given.items() if isinstance(value, str)}
+    named: dict[str, Any] = {role: value for role, value in given.items() if isinstance(value, str)}
     y = given.get("target")
     if isinstance(y, Targets) or (is_names(y) and _are_targets(y, X)):
         named["target"] = y
@@ -186,7 +186,7 @@ def _open_array(X: Any) -> Source:
     if isinstance(X, CodedMatrix):
         from dprox.data.coded_source import CodedSource
 
-        return CodedSource.of(X)
+        return CodedSource(X)
     if issparse(X):
         return sparse_by_rows_if_tall(SparseSource(X))
     return open_array(as_numpy(X, "X"))

@@ -35,6 +35,7 @@ class Source(ABC):
     resident = False  # already in this process's memory, so not worth caching
     remote = False  # every read waits for a network
     packed = False  # far smaller as stored and quick to unpack, so not worth caching
+    growth = 1.0  # how many times larger its tiles become when they are transposed
     granule = 1  # reading fewer consecutive lines than this costs as much
     read_bytes = 0  # the memory that one read needs besides its tile, as for decoding a chunk
 

@@ -17,6 +17,8 @@ from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.models.warning import warn
 
+NO_TARGET = "The model requires y to be passed, but the target y is None."
+
 
 def open_labelled(
     X: Any,
@@ -34,7 +36,7 @@ def open_labelled(
 
     Fold labels that Dask computes are opened here too, so that they stay with their rows.
     """
-    with explaining_options("In Python, these options are keywords of dprox.open_dataset."):
+    with explaining_options(" --", "In Python, these are keywords of dprox.open_dataset."):
         dataset = open_dataset(
             X,
             y,
@@ -47,7 +49,7 @@ def open_labelled(
             read_apart=read_apart,
         )
     if "target" not in dataset.vectors:
-        raise InputError("The model requires y to be passed, but the target y is None.")
+        raise InputError(NO_TARGET)
     if y is not None and not isinstance(y, str):
         dataset = without_trait_name(dataset)
     if classifies:
@@ -56,21 +58,14 @@ def open_labelled(
 
 
 @contextmanager
-def explaining_options(hint: str) -> Iterator[None]:
+def explaining_options(mark: str, hint: str) -> Iterator[None]:
     """The readers of tables name a remedy by its option on the command line."""
     try:
         yield
     except InputError as error:
-        if " --" in str(error):
+        if mark in str(error):
             error.args = (f"{error} {hint}",)
         raise
-
-
-def lacks_offset(data: str, name: str) -> InputError:
-    return InputError(
-        f"{data} has no column {name!r}, the model's offset. Add it, name another with --offset, "
-        "or in Python pass offset=0."
-    )
 
 
 def open_as_coded(X: Any, target: str | None, encoding: dict[str, Any] | None) -> Dataset:

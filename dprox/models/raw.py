@@ -21,8 +21,8 @@ from dprox.data.tables.rows import read_rows
 from dprox.data.tables.vocabulary import Vocabularies
 from dprox.data.vectors import PARAMETERS, open_vector
 from dprox.errors import InputError
-from dprox.models.inputs import lacks_offset
 from dprox.models.margins import Margins
+from dprox.models.new_data import lacks_offset
 
 if TYPE_CHECKING:
     from dprox.models.fitted import Predictor

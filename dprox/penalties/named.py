@@ -125,7 +125,8 @@ def for_columns(
         return replace(penalty, **_groups(penalty, _Columns(columns, origins())))
     if not given:
         return penalty
-    known, arranged = _Columns(columns, origins()), {}
+    known = _Columns(columns, origins())
+    arranged: dict[str, Any] = {}
     for field, values in given.items():
         if field == "bounds":
             arranged[field] = tuple(map(known.arranged, values, ("lower", "upper")))

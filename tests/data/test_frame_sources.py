@@ -48,8 +48,9 @@ def test_missing_values_become_nan(make):
 
 
 @each_kind
-def test_text_is_judged_by_its_content_as_in_a_file(make):
+def test_text_is_judged_by_its_content_as_in_a_file(make, caplog):
     assert read_all(open_matrix(make({"d": ["1", " 2", "1,234.5"]}))).T.tolist() == [[1, 2, 1234.5]]
+    assert "The text in 'd' is read as numbers" in caplog.text
     with pytest.raises(InputError, match=r"row 1, column 'd'.* not in ISO form"):
         open_matrix(make({**COLUMNS, "d": ["01/02/2024"] * 3}))
 

@@ -16,24 +16,24 @@ from sklearn.linear_model import Lasso
 import dprox
 from dprox.cli import main
 from dprox.data.pieces import wrap
-from dprox.data.tables import base, vocabulary
+from dprox.data.tables import base, rows
 from dprox.errors import InputError
 
 
-def make_table(rows, seed):
+def make_table(count, seed):
     random = np.random.default_rng(seed)
     table = pd.DataFrame(
         {
-            "town": random.choice(["Ayr", "Bath", "Cork", "NA"], rows),
-            "area": random.normal(size=rows).round(2),
-            "plan": pd.Categorical(random.choice(["a", "b", "c"], rows), ["c", "a", "b", "z"]),
-            "new": random.random(rows) < 0.4,
-            "when": pd.to_datetime(random.integers(0, 90 * 24, rows), unit="h"),
-            "rooms": random.integers(1, 5, rows),
+            "town": random.choice(["Ayr", "Bath", "Cork", "NA"], count),
+            "area": random.normal(size=count).round(2),
+            "plan": pd.Categorical(random.choice(["a", "b", "c"], count), ["c", "a", "b", "z"]),
+            "new": random.random(count) < 0.4,
+            "when": pd.to_datetime(random.integers(0, 90 * 24, count), unit="h"),
+            "rooms": random.integers(1, 5, count),
         }
     )
     signal = 2 * table.area + (table.town == "Bath") - table.new + (table.plan == "c")
-    return table.assign(y=signal + random.normal(size=rows))
+    return table.assign(y=signal + random.normal(size=count))
 
 
 TRAIN, NEXT = make_table(200, 0), make_table(40, 1)
@@ -134,7 +134,7 @@ def test_a_saved_model_predicts_rows_stores_datasets_and_indicators(model):
 
 def test_a_large_table_goes_through_a_store_that_is_removed(monkeypatch, tmp_path):
     monkeypatch.setattr(base, "BATCH_CELLS", 700)
-    monkeypatch.setattr(vocabulary, "_MOST_VALUES", 2)
+    monkeypatch.setattr(rows, "MOST_LABELS", 2)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     table = make_table(1000, 2).sort_values("town")
     dataset = dprox.open_dataset(
@@ -168,6 +168,9 @@ def test_rare_and_new_levels_are_pooled():
     model = dprox.Lasso(1e-6, tol=1e-12).fit(dataset)
     new = pd.DataFrame({"town": ["Cork", "York", "Bath"]})
     assert_allclose(model.predict(new), [9.5, 9.5, 6], atol=1e-4)
+    store = dprox.convert(pd.concat([table, table]), "store", "y", min_count=3)
+    with pytest.raises(InputError, match="other levels than the model pools"):
+        model.predict(store)
 
 
 def test_a_new_level_sets_no_indicator_and_is_counted(model, caplog):
@@ -204,6 +207,16 @@ def test_date_parts_and_interactions_are_those_of_pandas(form):
     assert_allclose(model.predict(TRAIN[:30]), (X @ model.coef_ + model.intercept_)[:30])
 
 
+def test_the_command_line_has_the_same_options():
+    options = {"min_count": 5, "date_parts": "when", "interact": "plan:town", "offset": "rooms"}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    assert main(["convert", saved(TRAIN, "t.csv"), "store", "--target=y", *flags]) == 0
+    stored, opened = dprox.open_dataset("store"), dprox.open_dataset(TRAIN, target="y", **options)
+    assert stored.encoding == opened.encoding
+    assert_array_equal(values(stored), values(opened))
+    assert_array_equal(stored.vectors["offset"][:], TRAIN.rooms)
+
+
 def test_plain_dates_have_no_hour():
     table = TRAIN.assign(when=TRAIN.when.dt.date)
     levels = dprox.open_dataset(table, date_parts="when").encoding["levels"]
@@ -212,7 +225,7 @@ def test_plain_dates_have_no_hour():
 
 def test_the_rule_for_missing_values_can_be_chosen_at_prediction(model):
     new = NEXT[:3].assign(area=[np.nan, 1, 1], town=["Ayr", None, "Ayr"])
-    with pytest.raises(InputError, match=r"row 1, column 'area'.*missing='mean'"):
+    with pytest.raises(InputError, match=r"row 1, column 'area'.*missing='drop' or 'mean'"):
         model.predict(new)
     filled, means = dummies(new), dummies(TRAIN).mean()
     filled.loc[0, "area"], filled.iloc[1, 3:7] = means["area"], means.iloc[3:7]
@@ -253,6 +266,7 @@ def test_an_offset_column_serves_fits_predictions_and_commands(features):
 
 
 @pytest.mark.parametrize("features", [["area", "town"], ["area"]], ids=["text", "numbers"])
+@pytest.mark.filterwarnings("ignore:The validation error is still falling")
 def test_folds_groups_and_a_validation_split_come_from_columns(features, capsys):
     table, number = TRAIN[[*features, "y"]], np.arange(200)
     options = {"alphas": [0.1, 0.01], "tol": 1e-10}
@@ -288,6 +302,12 @@ def test_rows_of_a_shuffled_dask_frame_stay_with_their_target(model):
     assert_allclose(own.predict(NEXT), model.predict(NEXT), atol=1e-4)
     with pytest.raises(InputError, match="no fixed order"):
         lasso().fit(shuffled.drop(columns="y"), TRAIN.y)
+
+
+def test_a_dask_frame_with_text_is_fitted_on_a_cluster(client, model):
+    table = dd.from_pandas(TRAIN, 3).persist()
+    own = lasso().fit(table.drop(columns="y"), table.y)
+    assert_allclose(own.predict(table), model.predict(TRAIN), atol=1e-4)
 
 
 def test_a_lazy_frame_that_reorders_takes_no_target_from_elsewhere():
@@ -334,8 +354,8 @@ CELLS = st.sampled_from(["a", "b", " a", "é", "NA", 'say "x"', "1,5", "true", N
     st.lists(st.tuples(CELLS, CELLS, st.sampled_from([0.1, -3.0, None])), max_size=30),
     st.integers(1, 3),
 )
-def test_a_frame_and_its_files_are_encoded_alike(rows, min_count):
-    table = pd.DataFrame([("a", "b", 1.0), *rows], columns=["p", "q", "x"]).assign(y=1.0)
+def test_a_frame_and_its_files_are_encoded_alike(cells, min_count):
+    table = pd.DataFrame([("a", "b", 1.0), *cells], columns=["p", "q", "x"]).assign(y=1.0)
     options = {"missing": "mean", "min_count": min_count, "interact": ["p:q", "x:p"]}
     forms = (FORMS[name](table, "t") for name in ("pandas", "polars", "csv", "parquet"))
     first, *others = (

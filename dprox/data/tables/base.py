@@ -94,6 +94,10 @@ class Table(ABC):
         """The columns whose type says that they are categorical."""
         return []
 
+    def strings(self, names: Sequence[str]) -> list[str]:
+        """Those of these columns to which a frame gives the type of text."""
+        return []
+
     def exact_type(self, name: str) -> np.dtype[Any] | None:
         """The type that a target keeps, if it is a frame's column of integers or booleans."""
         return None

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dprox.arrays import Array
-from dprox.data.tables.arrow_cells import as_numbers
+from dprox.data.tables.arrow_cells import as_numbers, is_text
 from dprox.data.tables.base import PANDAS_INDEX, Cells, Numbers, Table, batch_rows, by_name, tidy
 from dprox.errors import InputError
 
@@ -43,6 +43,10 @@ class FrameTable(Table):
     def cell(self, row: int, column: int) -> str:
         value = next(self.scan([], [column], row)).texts[0][0].as_py()
         return "" if value is None else str(value)
+
+    def strings(self, names: Sequence[str]) -> list[str]:
+        first = next(self.scan([], self.positions(names))).texts if names else []
+        return [name for name, cells in zip(names, first, strict=True) if is_text(cells.type)]
 
     def _cells(self, values: Any, column: int) -> pa.Array:
         if isinstance(values, np.ndarray):

@@ -42,6 +42,10 @@ def outline(
     if not features:
         raise InputError(f"{first.path} has no column left to use as a feature.")
     text = declared | kinds.text
+    not_numbers = text | kinds.in_days
+    if digits := first.strings([name for name in features if name not in not_numbers]):
+        message = "The text in %s is read as numbers. If it holds codes, make it a category."
+        logger.warning(message, listing(digits))
     # Of several targets none can be text, so true and false are numbers there.
     booleans = [
         t for t in roles.targets if roles.more_targets or first.exact_type(t) == np.dtype(bool)

@@ -15,7 +15,7 @@ from dprox.data.tables.derived import add_derived
 from dprox.data.tables.encoding import Encoding
 from dprox.data.tables.notation import is_ambiguous
 from dprox.data.tables.problems import Problems
-from dprox.data.tables.vocabulary import Coded, Vocabularies
+from dprox.data.tables.vocabulary import MOST_LABELS, Coded, Vocabularies
 
 _BOOLEANS = {"true": "True", "false": "False"}
 
@@ -124,6 +124,7 @@ class _Reader:
         as_text = ["folds", "groups", *(["target"] if encoding.text_target else [])]
         self.labels = {role: named.pop(role) for role in as_text if role in named}
         self.vectors = {role: [n] if isinstance(n, str) else n for role, n in named.items()}
+        self.label_codes = Vocabularies(MOST_LABELS)
         self.allows_gaps = encoding.missing != "refuse"
 
     def read(self) -> Iterator[Rows]:
@@ -153,7 +154,8 @@ class _Reader:
         code = self.vocabularies.code
         texts = {name: code(name, *distinct(next(columns)), _level) for name in self.encoding.texts}
         roles: dict[str, Any] = {
-            role: code((role,), *distinct(next(columns)), _label) for role in self.labels
+            role: self.label_codes.code(role, *distinct(next(columns)), _label)
+            for role in self.labels
         }
         roles |= dict(zip(self.vectors, vectors, strict=True))
         lost = self._lacking_features(numbers, texts, marked)

@@ -120,7 +120,7 @@ class TableSchema:
             shares={name: [n / self.rows for n in own.values()] for name, own in counts.items()},
             means=means.tolist() if np.isfinite(means).all() or draft.missing == "mean" else None,
         )
-        dtype = self.dtype
+        dtype: np.dtype[Any] = self.dtype
         if draft.missing == "mean" and dtype != FLOAT64:
             dtype = widen(dtype, means[self.counts < self.rows], self.options.float32)
         if draft.pairs(texts=0):

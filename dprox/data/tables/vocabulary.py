@@ -7,7 +7,9 @@ import numpy as np
 
 from dprox.arrays import Array
 
-_MOST_VALUES = 2**17  # beyond this a column starts afresh, so that identifiers take no more memory
+# Beyond so many values a column starts afresh, so that identifiers take no more memory.
+MOST_LEVELS = 2**20  # of a feature, which has no more in a table that can be fitted
+MOST_LABELS = 2**16
 
 
 class Vocabulary(dict[Any, int]):
@@ -49,11 +51,14 @@ class Coded(NamedTuple):
 class Vocabularies(dict[Any, Vocabulary]):
     """Those of all the text columns of one reading."""
 
+    def __init__(self, most: int = MOST_LEVELS) -> None:
+        self._most = most
+
     def code(
         self, column: Any, values: Sequence[Any], positions: Array, spell: Callable[[Any], str]
     ) -> Coded:
         """The rows that hold `values[positions]`."""
-        if column not in self or len(self[column]) > _MOST_VALUES:
+        if column not in self or len(self[column]) > self._most:
             self[column] = Vocabulary(spell)
         vocabulary = self[column]
         numbers = np.fromiter(map(vocabulary.__getitem__, values), np.int32, len(values))
