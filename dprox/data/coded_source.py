@@ -35,10 +35,12 @@ class CodedRows(Source):
         self.shape = checked_shape((rows, first.shape[1]))
         self.dtype, self.granule = tile_dtype(first.dtype), granule
         self._sizes, self._n_numeric = first.sizes, first.numbers.shape[1]
-        self.n_entries = rows * (self._n_numeric + len(first.sizes))
-        self.sparse = _DENSE_UP_TO * self.n_entries < rows * self.shape[1]
+        entries = rows * (self._n_numeric + len(first.sizes))
+        self.sparse = _DENSE_UP_TO * entries < rows * self.shape[1]
         coded = self._n_numeric * self.dtype.itemsize + len(first.sizes) * first.codes.itemsize
         self.nbytes = rows * (coded if self.sparse else self.shape[1] * self.dtype.itemsize)
+        if self.sparse:
+            self.growth = wrap(first[:0]).growth
         self.bounds = even_bounds(rows, self.nbytes, granule)
 
     @property

@@ -25,6 +25,7 @@ class Held(Source):
         self.shape = (tile.shape[1], tile.shape[0]) if transposed else tile.shape
         self.dtype, self.nbytes = tile.dtype, tile.nbytes
         self.sparse, self.transposed = tile.sparse, transposed
+        self.growth = tile.growth
         n_blocks = threads if self.nbytes + 16 * tile.shape[0] >= SMALL_BYTES else 1
         self.bounds = np.unique(np.arange(n_blocks + 1) * tile.shape[0] // n_blocks)
 

@@ -47,6 +47,11 @@ class Tile(ABC):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays if isinstance(array, np.ndarray))
 
+    @property
+    def growth(self) -> float:
+        """At most about how many times larger the transposed tile is."""
+        return 1.0
+
     # Cutting and joining
 
     @abstractmethod

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
-from dprox.tiles import coded_kernels as kernels
+from dprox.tiles import coded_kernels
 from dprox.tiles.base import Allocate, Tile
 from dprox.tiles.coded_kernels import CodedArrays
 from dprox.tiles.dense import DenseTile
@@ -24,7 +24,7 @@ class CodedTile(LaneTile):
     with the number of columns. Statistics, which few passes take, come from a sparse copy.
     """
 
-    kernels = kernels
+    kernels = coded_kernels
 
     def __init__(self, numbers: Array, codes: Array, starts: Array) -> None:
         self.numbers, self.codes, self.starts = numbers, codes, starts
@@ -44,6 +44,12 @@ class CodedTile(LaneTile):
     @property
     def nbytes(self) -> int:
         return self.numbers.nbytes + self.codes.nbytes
+
+    @property
+    def growth(self) -> float:
+        widths = self.numbers.shape[1], self.codes.shape[1]
+        own = widths[0] * self.numbers.itemsize + widths[1] * self.codes.itemsize
+        return (sum(widths) * (self.numbers.itemsize + 4) + 4) / max(own, 1)
 
     def view(self, start: int, stop: int) -> Self:
         return type(self)(self.numbers[start:stop], self.codes[start:stop], self.starts)
@@ -73,7 +79,7 @@ class CodedTile(LaneTile):
 
     def dense(self) -> DenseTile:
         values = np.zeros(self.shape, self.dtype)
-        kernels.expand(self.arrays, values)
+        coded_kernels.expand(self.arrays, values)
         return DenseTile(values)
 
     def as_matrix(self) -> csr_array:
@@ -117,14 +123,14 @@ class CodedTile(LaneTile):
         if not columns.ordered:
             return self._as_sparse()._gather(columns)
         plan = columns.prepared(_recoding, *self.starts.tolist())
-        codes = kernels.recode(self.codes, plan.kept, plan.firsts, plan.table)
+        codes = coded_kernels.recode(self.codes, plan.kept, plan.firsts, plan.table)
         return CodedTile(self.numbers.take(plan.numeric, axis=1), codes, plan.starts)
 
     def _as_sparse(self) -> SparseTile:
         most = self.numbers.size + self.codes.size
         data, indices = np.empty(most, self.dtype), np.empty(most, np.int32)
         indptr = np.empty(len(self.codes) + 1, np.int64)
-        kernels.nonzeros(self.arrays, data, indices, indptr)
+        coded_kernels.nonzeros(self.arrays, data, indices, indptr)
         return SparseTile(
             csr_tile(data[: indptr[-1]], indices[: indptr[-1]], indptr, self.shape[1])
         )

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dprox.data.dask.recipes import Recipe
 
 MATRIX = "X"
-_LAYOUT = ("shape", "dtype", "bounds", "nbytes", "transposed", "sparse")
+_LAYOUT = ("shape", "dtype", "bounds", "nbytes", "transposed", "sparse", "growth")
 
 
 class Lost(Exception):

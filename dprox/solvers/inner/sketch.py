@@ -1,0 +1,134 @@
+"""A sketch of the rows, and proximal Newton steps with its Hessian."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.solvers.inner.column_loss import ColumnLoss
+from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.fold import Fold
+from dprox.solvers.problem.limits import Limits
+from dprox.solvers.problem.problem import Problem
+from dprox.solvers.problem.requests import SketchRows
+from dprox.solvers.problem.scores import grow
+from dprox.solvers.problem.standardization import WithIntercept
+from dprox.solvers.problem.task import Objective, has_coordinate_form
+from dprox.tiles import descent
+from dprox.tiles.base import Tile
+from dprox.tiles.quadratic_model import worst_violation
+from dprox.tiles.sparse import csr_tile
+
+# Set on `benchmarks/categorical.py` and on flights, where a goal takes 12, 10, 6 and 5 steps with
+# 2, 4, 8 and 16 rows for each column.
+_ROWS_PER_COLUMN = 8
+_SHARE = 1 / 32  # of the rows, at least: a step on the sketch still costs less than its gradient
+_UNIFORM = 0.2  # the part of a sketch that is drawn by weight alone
+_RAKINGS = 3  # without them flights takes 13 steps for a goal
+# From so many rows, and so many times the sketch's, this beats coordinate descent on all rows.
+_FEWEST_ROWS, _TALL = 2**17, 6
+_FORCING, _EPOCHS = 0.1, 30  # how far each model is solved; steps are as few from 0.005 to 0.2
+_LEAST_DAMPING = 1e-5
+_MISSED = 0.2  # a column with less of its mean square than this in the sketch
+_ACTIVE_SCORE, _FIRST_COLUMNS = 0.95, 256
+_ROW_BYTES = 160  # of the vectors that the folds and a step hold for each row of a sketch
+
+
+class Sketch(NamedTuple):
+    tile: Tile  # whose lines are the columns
+    vectors: dict[str, Array]
+
+
+def sketch_suits(
+    shape: tuple[int, int], limits: Limits, objective: Objective, nbytes: float, fetchable: bool
+) -> bool:
+    """For a set whose columns take `nbytes`, and which the driver could fetch or not."""
+    (n_rows, size), fewest = shape, _ROWS_PER_COLUMN * shape[1]
+    by_rows = limits.pilot_rows > 0 and limits.density < 1
+    if not (by_rows and has_coordinate_form(objective)) or size < limits.first_set:
+        return False
+    side = size if objective.loss.quadratic else size * objective.width
+    matrix_fits = side <= limits.gram_columns()
+    room = _most_rows(limits, nbytes / 8 / n_rows, objective.width)
+    if not (fetchable or matrix_fits):
+        return room >= fewest / 4  # even a poor sketch beats FISTA
+    quicker = n_rows >= max(_FEWEST_ROWS, _TALL * fewest) and room >= fewest
+    return quicker and not (objective.loss.quadratic and matrix_fits)
+
+
+def _most_rows(limits: Limits, entries_per_row: float, width: int) -> float:
+    """That a sketch has room for, while it is turned from rows into columns."""
+    return limits.cache_bytes / (16 * entries_per_row + _ROW_BYTES * width)
+
+
+def sketch_request(design: Design, problem: Problem) -> SketchRows:
+    """Every column brings the same number of rows, by their shares of its sum of squares."""
+    (n_rows, n_columns), standard = design.shape, problem.folds[0].standardization
+    room = _most_rows(design.limits, problem.entries_per_row(np.arange(n_columns)), problem.width)
+    size = min(max(_SHARE * n_rows, _ROWS_PER_COLUMN * n_columns), room)
+    squares = (standard.magnitude * standard.scale) ** 2
+    each = size / design.targets.part_weights.sum()
+    factors = (standard.variance > 0) / np.where(squares > 0, squares, 1.0)
+    return SketchRows(each * _UNIFORM, factors * each * (1 - _UNIFORM) / n_columns)
+
+
+def _calibrated(tile: Tile, weight: Array, fold: Fold) -> tuple[Array, Array]:
+    """Row weights that give each column about its true mean square, and the columns without a row.
+
+    This is the raking of survey sampling. Columns that had bad luck would otherwise set the pace.
+    """
+    standard, matrix = fold.standardization, tile.as_matrix()
+    true = (standard.magnitude * standard.scale) ** 2
+    shares = np.square(matrix.data, dtype=np.float64)
+    shares /= np.repeat(np.where(true > 0, true, 1.0), np.diff(matrix.indptr))
+    shares = csr_tile(shares, matrix.indices, matrix.indptr, len(weight))
+    totals = shares.sum(axis=0) + 1.0  # the intercept is one more column
+    for _ in range(_RAKINGS):
+        found = shares @ weight
+        wanting = 1 / np.where(found > 0, found, 1.0)
+        weight = weight * (wanting @ shares + 1 / (weight.sum() or 1.0)) / totals
+    return weight, shares @ weight < _MISSED
+
+
+class SketchModel:
+    """One fold's loss on the sketch."""
+
+    def __init__(self, sketch: Sketch, problem: Problem, fold: int, shares: Array) -> None:
+        rows, self._fold = sketch.vectors, problem.folds[fold]
+        weight, missed = _calibrated(sketch.tile, rows["weight"] * shares[rows["part"]], self._fold)
+        given = rows["target"], weight, rows.get("offset")
+        self._loss = loss = ColumnLoss(sketch.tile, problem.loss, self._fold, *given)
+        loss.quadratic = False  # which would take the columns' moments to be those of all rows
+        self._lacking = np.append(missed, False) / self._fold.scaling
+        self._damping = _LEAST_DAMPING
+
+    def adapt(self, succeeded: bool) -> None:
+        self._damping = max(self._damping * (0.25 if succeeded else 4), _LEAST_DAMPING)
+
+    def step(self, x: Array, gradient: Array, penalty: WithIntercept) -> Array:
+        """About the minimiser of the penalty plus the model that has this gradient at x."""
+        loss, scores = self._loss, penalty.entry_strength(-gradient)
+        columns = np.arange(len(x) - 1)
+        if scores is not None:
+            used = np.flatnonzero(x[:-1].any(axis=1) | (scores == np.inf))
+            columns = grow(used, scores, _ACTIVE_SCORE, 0, 2 * len(used) + _FIRST_COLUMNS, penalty)
+        places, subset = np.append(columns, -1), loss.subset(columns)
+        own, slope = (np.ascontiguousarray(values[places].T) for values in (x, gradient))
+        form = np.array(penalty.coordinate_form(len(x))).take(places, 1)
+        real = np.float32 if loss.single_is_safe else np.float64
+        rows = loss.at(loss.margins(subset, own))
+        curvature = loss.curvature(rows, self._damping, real)
+        typical = 1 / self._fold.scaling[places]
+        model, lift = loss.model(subset, slope, curvature, form, np.sqrt(typical))
+        # Damping is a ridge about x. A column that the sketch missed gets its usual curvature.
+        ridge = self._damping * model.diagonal.max(axis=0) + self._lacking[places]
+        ridge[-1] = 0.0
+        form[1] += ridge
+        model.gradient[:] -= ridge * own
+        first = worst_violation(own, model.gradient, typical, form, model.unit)
+        proposal = own.copy()
+        descent.descend(loss.arrays, model, curvature, proposal, _FORCING * first, _EPOCHS)
+        proposal[:, -1] += (lift * (proposal - own)[:, :-1]).sum(axis=1)
+        stepped = np.zeros_like(x)
+        stepped[places] = proposal.T
+        return stepped
