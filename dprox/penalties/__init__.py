@@ -30,6 +30,7 @@ BY_NAME: dict[str, type[Penalty]] = {
     "elasticnet": ElasticNet,
     "ridge": Ridge,
     "l2": Ridge,
+    "group": GroupL1,
     "simplex": Simplex,
     "l1_ball": L1Ball,
     "l2_ball": L2Ball,

@@ -11,7 +11,7 @@ from dprox.errors import InputError
 from dprox.parts import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.penalties.common import SLACK, as_numbers, per_column, require_length, store, within
-from dprox.penalties.named import Named, as_named, keep_names
+from dprox.penalties.named import Named, as_named, keep_names, refuse_names, waits_for_names
 
 
 class Constraint(Penalty):
@@ -42,6 +42,8 @@ class Box(ByValue, Constraint):
     upper: Any = np.inf
 
     def __post_init__(self) -> None:
+        if waits_for_names(self, "lower", "upper"):
+            return
         named, other = as_named(self.lower), as_named(self.upper)
         if named and other and other.applies_to(named.names):
             order = other.positions(named.names, "upper", "lower bound")
@@ -79,6 +81,7 @@ class Box(ByValue, Constraint):
         )
 
     def validate(self, n_columns: int) -> None:
+        refuse_names(self)
         require_length("lower bounds", self.lower, n_columns)
         require_length("upper bounds", self.upper, n_columns)
 

@@ -21,7 +21,7 @@ from dprox.penalties.common import (
     store,
     within,
 )
-from dprox.penalties.named import keep_names, waits_for_names
+from dprox.penalties.named import keep_names, refuse_names, waits_for_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +153,7 @@ class ElasticNet(ByValue, Adjustable):
         )
 
     def validate(self, n_columns: int) -> None:
+        refuse_names(self)
         require_length("penalty factors", self.factors, n_columns)
         if self.bounds is not None:
             require_length("bounds", self.bounds[0], n_columns)

@@ -19,7 +19,7 @@ from dprox.penalties.common import (
     scale_within,
     store,
 )
-from dprox.penalties.named import Named, as_named, keep_names
+from dprox.penalties.named import Named, as_named, groups_wait_for_names, keep_names, refuse_names
 
 _UNEVEN = 100  # a column whose step is this much above its group's least keeps its own
 
@@ -31,9 +31,12 @@ class GroupL1(ByValue, Adjustable):
     `groups` is one label per column, or one list of column numbers per group. `weights` follow the
     sorted labels or the lists, and default to the square root of each group's size; 0 leaves a
     group unpenalised, and infinity excludes it. A group spans all classes or tasks.
+
+    For named columns `groups` may be lists of names, or a dict from name to label. The others form
+    a group for each column of their table, so by default each text column is a group.
     """
 
-    groups: Any
+    groups: Any = None
     strength: float = 1.0
     weights: Any = None
 
@@ -41,6 +44,8 @@ class GroupL1(ByValue, Adjustable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if groups_wait_for_names(self):
+            return
         if (named := as_named(self.groups)) and not any(map(_is_list, named)):
             keep_names(self, "groups")
         store(self, "weights", _in_label_order(self.weights, self.groups))
@@ -91,6 +96,7 @@ class GroupL1(ByValue, Adjustable):
         return BlockForm(self.groups, self._holds()[self.groups])
 
     def validate(self, n_columns: int) -> None:
+        refuse_names(self)
         require_length("groups", self.groups, n_columns)
 
     def _holds(self) -> Array:
