@@ -33,7 +33,7 @@ _POINT_BYTES = 32  # for each row: its margins, their pieces and derivatives
 _THREADED_ROWS = 30_000  # below this, NumPy's calls are too short to gain from threads
 # In a Hessian, for each dense column. On the wide case of benchmarks/survival.py, a quarter as many
 # take 25% more Newton steps, and four times as many save 5%. Sparse columns are cheap beside them.
-_PERIODS, _FEWEST_PERIODS = 0.25, 8
+_PERIODS, _FEWEST_PERIODS, _MOST_PERIODS = 0.25, 8, 2048
 # What a pass is asked, or None, and what makes the answer from its reply.
 Step = tuple[Any, Callable[[Any], Any]]
 
@@ -47,6 +47,8 @@ class FoldLosses:
         (time, event), weight = self.vectors["target"].T, self.vectors["weight"]
         if not event @ weight:
             raise InputError("y has no event in a row with weight: every time is censored.")
+        if self.vectors.get("offset", weight).size > len(weight):
+            raise InputError("For the Cox loss, offset must have one column.")
         self._order = np.argsort(-time, kind="stable")
         self._order = self._order[weight[self._order] > 0]
         room = design.plan.working_bytes // 2 // (_RISK_SET_BYTES * len(time))
@@ -217,7 +219,10 @@ class CoxDesign(Design):
     def _hessian(self, request: requests.Hessian, margins: Array) -> Step:
         base, point, columns = self._base, request.point, request.columns
         n_periods = _FEWEST_PERIODS + int(_PERIODS * len(columns) * self.limits.density**0.5)
-        hazards = self._losses.of_fold(point.folds[0]).hazards(margins, n_periods)
+        room = self.limits.hessian_entries // (len(columns) + 1)
+        hazards = self._losses.of_fold(point.folds[0]).hazards(
+            margins, n_periods, min(max(room, 1), _MOST_PERIODS)
+        )
         hazards.expected[:] *= self.shares[point.folds[0]].max()
 
         def reduction(rows: RowDesign, columns: Array) -> CoxHessian:

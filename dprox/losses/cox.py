@@ -11,7 +11,7 @@ from dprox.errors import InputError
 from dprox.losses.base import JointLoss, is_binary
 
 _SMALLEST_SUM = 1e-250  # below this, the sums of exponentials are taken in logarithms
-_DOMINANT = 0.9  # an event's own share of the sum over the rows at risk
+_LOG_RISE = 2.0  # within a period; it overstates the curvature along the margins by about a third
 
 
 @dataclass(frozen=True)
@@ -81,22 +81,22 @@ class RiskSets:
         out[self._rows] = cumulative
         return self._value(log_sums, own)
 
-    def hazards(self, margins: Array, n_periods: int) -> Hazards:
-        """So many periods share the events evenly, and up to as many are added.
+    def hazards(self, margins: Array, n_periods: int, most_periods: int) -> Hazards:
+        """So many periods share the events evenly, and up to `most_periods` more divide those.
 
-        Those are for events that outweigh all the other rows at risk, as that of an outlier does.
+        Within a period the baseline should rise by a small factor only. Where it rises steeply, as
+        after an outlier or under a strong predictor, different rows outweigh the others in turn.
         """
         own = self._shifted(margins)
         log_sums, cumulative = self._evaluate(own, True)
         steps = self._log_baseline(log_sums)
-        shares = self._event_weight * np.exp(own.take(self._events) - log_sums)
-        last = self._last_at_risk[shares > _DOMINANT][::-1][: n_periods // 2]
-        around = np.append(self._events_so_far, 0)[np.append(last, last + 1)]
+        rises = np.flatnonzero(np.diff(np.floor(steps / _LOG_RISE)))
+        rises = rises[:: len(rises) // most_periods + 1]
         even = np.linspace(0, len(log_sums), n_periods + 1).astype(np.intp)
         expected, log_baseline = np.zeros((2, len(margins)))
         expected[self._rows] = cumulative * self._weight
         log_baseline[self._rows] = steps.take(self._events_so_far)
-        return Hazards(expected, log_baseline, steps[np.union1d(even, around)])
+        return Hazards(expected, log_baseline, steps[np.union1d(even, rises)])
 
     def _shifted(self, margins: Array) -> Array:
         own = margins.take(self._rows)

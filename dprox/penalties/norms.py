@@ -44,6 +44,8 @@ class GroupL1(ByValue, Adjustable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.groups, Mapping) and any(map(_is_list, self.groups.values())):
+            raise InputError("a dict of groups must give each column's name one label, not a list")
         if groups_wait_for_names(self):
             return
         if (named := as_named(self.groups)) and not any(map(_is_list, named)):

@@ -56,8 +56,6 @@ class CoxHessian(Reduction):
     The subtraction cancels, so the products are in float64.
     """
 
-    tile_rows = 4 * BLAS_ROWS
-
     def __init__(
         self,
         hazards: Hazards,
@@ -69,11 +67,13 @@ class CoxHessian(Reduction):
         self._hazards, self._columns, self._shift = hazards, columns, shift
         self._stride, self._tile_type = stride, tile_type
         self._n_periods = max(len(hazards.period_ends) - 1, 1)
-        self._size = self._n_periods + len(columns)
-        self.row_bytes = 8 * (self._size * (not tile_type.sparse) + 3 * self._n_periods)
+        self._size = self._n_periods + 1 + len(columns)
+        self.tile_rows = 2 * BLAS_ROWS * stride
+        copied = self._size * (not tile_type.sparse) + 2 * self._n_periods
+        self.row_bytes = 8 * (copied // stride + self._n_periods)
 
     def start(self) -> Totals:
-        return (np.zeros((1, self._size, self._size)),)
+        return (np.zeros((1, len(self._columns) + 1, self._size)),)
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
         own = slice(rows.start, rows.start + tile.shape[0])
@@ -82,16 +82,17 @@ class CoxHessian(Reduction):
         chosen = chosen[expected[own][chosen] > 0]
         if not len(chosen):
             return
-        # The share of each row's cumulative hazard that falls in each period.
-        lead = np.empty((tile.shape[0], self._n_periods))
-        lead[chosen] = np.diff(np.exp(np.minimum(ends - log_baseline[own][chosen, None], 0)))
+        # The share of each row's cumulative hazard that falls in each period, and their total.
+        lead = np.empty((tile.shape[0], self._n_periods + 1))
+        lead[chosen, -1] = 1
+        lead[chosen, :-1] = np.diff(np.exp(np.minimum(ends - log_baseline[own][chosen, None], 0)))
         groups = [(chosen, self._stride * expected[own])]
         tile.add_gram(lead, self._columns, self._shift, groups, totals[0])
 
     def finish(self, totals: Totals) -> Array:
         gram, first = self._tile_type.complete_gram(totals[0])[0], self._n_periods
-        events = gram[:first, :first].sum(axis=1)
-        crossed = gram[:first, first:][events > 0] / np.sqrt(events[events > 0, None])
+        used = np.flatnonzero(gram[0, :first] > 0)  # the periods' events
+        crossed = gram[1:, used] / np.sqrt(gram[0, used])
         hessian = np.zeros((1, 1, len(self._columns) + 1, len(self._columns) + 1))
-        np.subtract(gram[first:, first:], crossed.T @ crossed, out=hessian[0, 0, 1:, 1:])
+        np.subtract(gram[1:, first + 1 :], crossed @ crossed.T, out=hessian[0, 0, 1:, 1:])
         return hessian
