@@ -14,6 +14,7 @@ CLAIMS = {
     ),
     "compressed_sensing": lambda error, **_: error < 0.01,
     "feature_selection": lambda strongest, **_: strongest.tolist() == list(range(10)),
+    "insurance_with_exposure": lambda errors, **_: max(errors.values()) < 0.06,
     "ista_vs_fista": lambda runs, **_: (
         runs["ISTA, 0.95/L"].n_iter > 4 * runs["FISTA, 0.95/L"].n_iter
     ),
@@ -21,6 +22,9 @@ CLAIMS = {
     "matrix_completion": lambda error, **_: error < 0.02,
     "out_of_core_lasso": lambda model, **_: np.flatnonzero(model.coef_).tolist() == [3, 70, 411],
     "step_schedules": lambda on_svm, **_: max(run.gap for run in on_svm.values()) < 0.05,
+    "survival": lambda markers, concordance, **_: (
+        list(markers) == [0, 1, 2, 3] and concordance > 0.7
+    ),
 }
 
 
