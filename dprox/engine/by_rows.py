@@ -23,6 +23,7 @@ from dprox.engine.reductions.drawing import Draw
 from dprox.engine.reductions.gradients import Margins
 from dprox.engine.reductions.precise import PreciseSums
 from dprox.engine.reductions.rows import RowReader
+from dprox.engine.reductions.sketching import Sketching
 from dprox.engine.reductions.sweep import Reduction, Sweep, Totals, View
 from dprox.engine.reductions.tallies import Tallies
 from dprox.engine.sampling import common_columns, sample_rows
@@ -202,6 +203,8 @@ class RowDesign(Design):
                 return self._keeping(columns)
             case requests.FetchColumns(columns):
                 return self._fetching(columns)
+            case requests.SketchRows():
+                reduction = Sketching(request)
             case requests.DrawRows(rate):
                 draw = Draw(rate, self.shape[1], self._tile_type.sparse)
                 return draw, lambda totals: self._sample_of(*draw.sample(totals), rate)
@@ -259,10 +262,12 @@ class RowDesign(Design):
 
         def in_slices(totals: Totals) -> Tile:
             view: RowDesign = kept(totals)
-            slices = np.array_split(np.arange(len(columns)), int(view.plan.nbytes // room) + 1)
+            turned = view.plan.nbytes * self.plan.source.growth
+            count = int(turned // room) + 1
+            slices = np.array_split(np.arange(len(columns)), count)
             picks = (partial(collecting.pick_columns, Columns(own, len(columns))) for own in slices)
             pieces = (Tile.stack(view._collect(pick)).transposed() for pick in picks)
-            tile = joined(pieces, len(columns), view.plan.nbytes > self.limits.cache_bytes)
+            tile = joined(pieces, len(columns), turned > self.limits.cache_bytes)
             if view is not self:
                 view.close()
             return tile

@@ -79,6 +79,16 @@ class DrawRows(NamedTuple):
     rate: float
 
 
+class SketchRows(NamedTuple):
+    """Some rows on the driver: a `Tile` whose lines are their columns, and their vectors.
+
+    A row's chance is `weight * (base + row**2 @ factors)`, and its weight is divided by that.
+    """
+
+    base: float
+    factors: Array
+
+
 Request = (
     Gradients
     | PreciseGradients
@@ -87,5 +97,6 @@ Request = (
     | Hessian
     | KeepColumns
     | FetchColumns
+    | SketchRows
     | DrawRows
 )
