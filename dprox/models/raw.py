@@ -48,7 +48,7 @@ class TableMargins:
         self.encoding = model.encoding or self._of_names()
         self.missing = missing or self.encoding.missing
         if self.missing == "mean" and self.encoding.means is None:
-            raise InputError("The model has no means to fill in: fit it with --missing mean.")
+            raise InputError("The model has no means to fill in. Fit it with the rule 'mean' too.")
         self._unseen: Counter[str] = Counter()
         self._vocabularies = Vocabularies()
 

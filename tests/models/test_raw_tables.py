@@ -149,7 +149,14 @@ def test_a_large_table_goes_through_a_store_that_is_removed(monkeypatch, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "target", [TRAIN.y > 0, (TRAIN.y > 0) * 3, np.where(TRAIN.y > 0, "hi", "lo")]
+    "target",
+    [
+        (TRAIN.y > 0).astype(object),
+        (TRAIN.y > 0).astype(int).astype("category"),
+        TRAIN.y > 0,
+        (TRAIN.y > 0) * 3,
+        np.where(TRAIN.y > 0, "hi", "lo"),
+    ],
 )
 def test_classes_keep_their_type(target):
     table = TRAIN.assign(y=target)

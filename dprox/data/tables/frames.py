@@ -84,9 +84,11 @@ class PandasTable(FrameTable):
         return [name for name, at in self.names.items() if kinds[at].name == "category"]
 
     def exact_type(self, name: str) -> np.dtype[Any] | None:
-        kind = self._frame.dtypes.iloc[self.names[name]]
-        kind = kind.categories.dtype if kind.name == "category" else kind
-        return {"b": np.dtype(bool), "i": np.dtype(int), "u": np.dtype(int)}.get(kind.kind)
+        from pandas.api.types import infer_dtype
+
+        column = self._frame.iloc[:, self.names[name]]
+        held = infer_dtype(column.cat.categories if column.dtype.name == "category" else column)
+        return {"boolean": np.dtype(bool), "integer": np.dtype(int)}.get(held)
 
     def _batches(self, columns: list[int], size: int) -> Iterator[list[Any]]:
         for part in self._parts():
@@ -102,6 +104,8 @@ def _pandas_reader(series: Any) -> Callable[[slice], Any]:
         raise _unusable(series.name, kind)
     if isinstance(kind, np.dtype) and kind.kind in "iuf":
         return values.__getitem__  # type: ignore[no-any-return]
+    if kind.name.startswith("Sparse"):
+        return lambda rows: _to_arrow(np.asarray(values[rows]))
     if kind.name != "category":
         if len(values) == 1:
             return lambda _: _to_arrow(values)

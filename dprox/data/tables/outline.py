@@ -33,9 +33,10 @@ def outline(
     declared = {*asked, *(set(first.categories()).intersection(features).difference(dates))}
     unknown = [name for name in [*features, *roles.targets] if name not in declared]
     kinds = find_kinds(tables, unknown)
+    if unknown and kinds.empty == set(unknown) and not declared:
+        raise InputError(f"{first.path} has no rows of data.")
     for target in kinds.empty.intersection(roles.targets):
-        lack = "rows of data" if kinds.empty == set(unknown) else f"values of {target!r}"
-        raise InputError(f"{first.path} has no {lack}.")
+        raise InputError(f"{first.path} has no values of {target!r}.")
     if empty := [name for name in features if name in kinds.empty]:
         logger.warning("Left out the columns without any value: %s.", listing(empty))
     features = [name for name in features if name not in kinds.empty]
