@@ -236,10 +236,10 @@ def test_indexes_are_ignored_as_in_scikit_learn(wrap):
     assert_allclose(lasso().fit(wrap(X), y).coef_, expected, atol=1e-6)
 
 
-def test_a_polars_lazy_frame_is_refused_as_x_or_y():
+def test_a_polars_lazy_frame_without_a_fixed_order_is_refused_as_x_or_y():
     lazy = pl.from_pandas(TABLE).lazy().unique()
     for X, y in (lazy.select(COLUMNS), TABLE.y), (TABLE[COLUMNS], lazy.select("y")):
-        with pytest.raises(InputError, match="LazyFrame: collect it once"):
+        with pytest.raises(InputError, match="LazyFrame whose rows may come in another order"):
             lasso().fit(X, y)
 
 
