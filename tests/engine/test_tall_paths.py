@@ -118,12 +118,17 @@ def near_duplicates(X, y, random):
     return np.column_stack([X, X[:, :3] + 1e-4 * random.normal(size=(ROWS, 3))]).astype("f4"), y, {}
 
 
+def groups(X, y, random):
+    return X, y, {"penalty": dprox.penalties.GroupL1([[0, 1, 2], [3, 4], [5], [6, 7]])}
+
+
 def unpenalised_columns(X, y, random):
     return X, y, {"penalty_factor": np.arange(COLUMNS) > 1}
 
 
 @pytest.mark.parametrize(
-    "change", [rare_columns, sorted_rows, heavy_weights, near_duplicates, unpenalised_columns]
+    "change",
+    [rare_columns, sorted_rows, heavy_weights, near_duplicates, groups, unpenalised_columns],
 )
 def test_awkward_data_takes_few_more_passes(tall, change, sweeps):
     X, y, options = change(tall[0], tall[1]["logistic"], np.random.default_rng(3))

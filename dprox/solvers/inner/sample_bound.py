@@ -21,7 +21,6 @@ from dprox.solvers.smooth import Evaluation
 
 _STEPS = 6
 _SPARED = 0.2  # of the allowed gap, for aiming at a smaller alpha
-_MOST_SPARED = 0.01  # of alpha
 
 
 def sample_bound(
@@ -37,9 +36,15 @@ def sample_bound(
     proof = problem.certify(goal, penalty, exact)
     if proof.gap is None:
         return proof
-    allowed = problem.allowed_gap(problem.folds[goal.fold], proof.objective)
-    # A slope just past a threshold costs far more than one just within it, so aim within.
-    spared = min(_SPARED * allowed / (penalty.value(x) or allowed), _MOST_SPARED)
+    fold = problem.folds[goal.fold]
+    allowed = problem.allowed_gap(fold, proof.objective)
+    # A slope just past a threshold costs far more than one just within it, so aim at a smaller
+    # alpha. Sparing a share e of it adds e * penalty to the gap, and at most e^2 * objective / c.
+    spared = (
+        _SPARED
+        * allowed
+        / max(penalty.value(x), np.sqrt(allowed * fold.null_objective / share), allowed)
+    )
     aim = problem.penalty_at(goal.alpha * (1 - spared) / share, goal.fold)
     rounding, other, slope = problem.data_rounding(goal, exact), sampled, exact.gradient
     for _ in range(0 if proof.converged else _STEPS):

@@ -11,6 +11,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.penalties.base import Penalty
 from dprox.solvers.inner import line_search
+from dprox.solvers.inner.blocks import descend_blocks
 from dprox.solvers.inner.cholesky import Cholesky
 from dprox.solvers.inner.coordinate import Accuracy, descend
 from dprox.solvers.inner.curvature import Curvature
@@ -73,10 +74,13 @@ class SampleLoss:
         model = Quadratic(
             Evaluation(x, 0.0, gradient), Cholesky(interpolated(self.hessians, alpha))
         )
-        form = penalty.coordinate_form(len(x))
-        assert form
         accuracy = Accuracy(self._problem.folds[self._number].null_objective, 1e-14, _FORCING)
-        end, _ = descend(model, form, model.centre, accuracy, _EPOCHS)
+        if form := penalty.coordinate_form(len(x)):
+            end, _ = descend(model, form, model.centre, accuracy, _EPOCHS)
+        else:
+            blocks = penalty.block_form(len(x))
+            assert blocks
+            end, _ = descend_blocks(model, blocks, model.centre, accuracy, _EPOCHS)
         return Step(end.x, penalty.value(x) - penalty.value(end.x) - end.value)
 
     def minimise(

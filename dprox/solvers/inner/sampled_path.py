@@ -14,7 +14,7 @@ inference", with the sample in the place of one machine's rows.
 
 from collections.abc import Generator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -34,9 +34,9 @@ from dprox.solvers.problem.task import Objective, has_coordinate_form
 from dprox.solvers.smooth import Evaluation
 
 # Set on `benchmarks/tall.py`.
-_COARSE, _FINE = 2.0, 1.25  # the ratios between the alphas of the first pass, and of the next ones
-_FEW_GOALS = 128  # that cost little more than the read, so that no pass is spent on fewer
-_UNCHECKED = 30  # times the error that can be certified: the gain of a step that needs no check
+_COARSE = 2.0  # the ratio between the alphas of the first pass
+_FINE = 24  # steps of about equal length along the path, for the next ones
+_UNCHECKED = 10  # times the error that can be certified: the gain of a step that needs no check
 _SLOW = 8  # times p / m: a pass that leaves this share of the error calls for new Hessians
 _PROGRESS = 1 / 4  # if it leaves this much even with those, the sample is no guide
 _PILOT_TOL = 1e-4
@@ -49,10 +49,11 @@ _FEWEST_ROWS = 2048
 
 def sample_request(design: Design, objective: Objective, n_goals: int) -> DrawRows | None:
     """The sample that this method needs, if it suits the fit and has room."""
-    suits = has_coordinate_form(objective) and not (objective.loss.quadratic or objective.precise)
-    if not suits or n_goals < _FEWEST_GOALS:
+    (n_rows, n_columns), limits, penalty = design.shape, design.limits, objective.penalty
+    if objective.loss.quadratic or objective.precise or n_goals < _FEWEST_GOALS:
         return None
-    (n_rows, n_columns), limits = design.shape, design.limits
+    if not (has_coordinate_form(objective) or (penalty.convex and penalty.block_form(n_columns))):
+        return None
     size = (n_columns + 1) * objective.width
     # The gap is loose by n / m and a step leaves p / m of the error, so m grows as sqrt(n * p).
     rate = min((_SAMPLE_SIZE * size / n_rows) ** 0.5, _LARGEST_RATE, design.drawable_share())
@@ -76,7 +77,7 @@ def solve_by_sample(
         sums = design.evaluate(problem.loss, Points.joined(*asked))
         return [list(islice(sums, len(points))) for points in asked]
 
-    solved = together([path.solve(len(goals) <= _FEW_GOALS) for path in paths], evaluate)
+    solved = together([path.solve() for path in paths], evaluate)
     return {goal: estimate for own in solved for goal, estimate in own.items()}
 
 
@@ -94,7 +95,7 @@ class _Path:
         self._contraction = self._fold.origin.size / sample.design.shape[0]
         self._certifiable = self._share * problem.allowed_gap(self._fold)
         self._open = [goal.alpha for goal in goals]
-        self._coarse, self._fine = _spaced(self._open, _COARSE), set(_spaced(self._open, _FINE))
+        self._coarse = _spaced(self._open, _COARSE)
         self._n_hessians = min(n_hessians, len(self._coarse))
         self._next: dict[float, Array] = {}  # the points for the next pass
         self._points: dict[float, Array] = {}  # the latest, at every alpha that has had one
@@ -120,10 +121,10 @@ class _Path:
             self._loss.hessians = first._loss.hessians
         self._next = {alpha: self._feasible(alpha, x) for alpha, x in self._points.items()}
 
-    def solve(self, few: bool) -> Generator[Points, list[Sums], Starts]:
-        """With `few` goals in all, every pass but the first visits them all."""
+    def solve(self) -> Generator[Points, list[Sums], Starts]:
+        """Every goal is visited once the next points can be expected to be certified."""
         errors: dict[float, float] = {}
-        slow = False
+        slow, path, fine = False, list(self._open), set[float]()
         for passes in range(1, self._problem.max_iter + 1):
             alphas, xs = list(self._next), list(self._next.values())
             sums = yield self._exact.models(xs)
@@ -139,8 +140,9 @@ class _Path:
             slow = not left < min(_SLOW * self._contraction, _PROGRESS)
             expected = max(errors.values(), default=0.0) * max(left, self._contraction)
             wanted = self._open
-            if not few and (passes == 1 or expected > self._certifiable):
-                wanted = [alpha for alpha in wanted if alpha in self._fine] or wanted
+            if passes == 1 or expected > self._certifiable:
+                fine = fine or _refined(path, exact)
+                wanted = [alpha for alpha in wanted if alpha in fine] or wanted
             self._advance(wanted, exact, sampled, renew=slow or passes == 1)
         return self._found
 
@@ -220,6 +222,15 @@ def _share_left(before: dict[float, float], after: dict[float, float]) -> float:
         return 0.0
     old, new = (float(np.max([errors[alpha] for alpha in both])) for errors in (before, after))
     return new / old if min(old, new) > 0 else 1.0
+
+
+def _refined(path: list[float], known: dict[float, Evaluation]) -> set[float]:
+    """The known alphas, and more of the path between those where the margins move far."""
+    pairs = pairwise(known.values())
+    lengths = np.sqrt([abs(np.vdot(a.x - b.x, a.gradient - b.gradient)) for a, b in pairs])
+    steps = np.ceil(_FINE * lengths / (lengths.sum() or 1.0)).astype(int)
+    between = ([a for a in path if upper >= a >= lower] for upper, lower in pairwise(known))
+    return set(known).union(*map(_at_most, steps + 1, between))
 
 
 def _at_most(count: int, alphas: list[float]) -> list[float]:
