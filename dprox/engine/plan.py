@@ -177,7 +177,8 @@ class Plan:
     def _pilot_rows(self) -> int:
         n_rows = self.shape[0]
         view = self.shape[1] < self.source.shape[1] and not self.on_driver
-        if view or self.source.transposed or (self.in_memory and self.fetches):
+        short = self.fetches or (self.source.sparse and 4 * n_rows < self.shape[1])
+        if view or self.source.transposed or (self.in_memory and short):
             return 0
         affordable = self.working_bytes // 3 // (self.nbytes // n_rows + _ROW_BYTES)
         rows = min(max(n_rows // 32, 2048), n_rows // 8, 32768, affordable)

@@ -262,7 +262,7 @@ class Session(ExitStack):
             history=history,
             route=route,
             failure=first_failure(solution),
-            deviations=np.sqrt(whole.variance) * whole.scale,
+            deviations=whole.deviation,
         )
 
 

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from math import prod
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.losses.base import JointLoss, is_binary
 from dprox.losses.logistic_kernel import logistic
+from dprox.losses.multinomial_kernel import multinomial
 
 
 @dataclass(frozen=True)
@@ -46,16 +48,16 @@ class Multinomial(JointLoss):
     valid_targets = "class numbers 0, 1, ..."
 
     def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
-        observed = target == np.arange(margin.shape[-1])
-        shifted = _below_largest(margin)
-        slope = np.exp(shifted)
-        slope *= ~observed
-        shifted *= observed
-        own, others = _sum_classes(shifted), _sum_classes(slope)
-        excess = np.expm1(own) + others  # the total less one, exact for a row that is near certain
-        slope -= observed * others
-        slope /= 1 + excess
-        return np.log1p(excess) - own, slope
+        *leading, width = np.broadcast_shapes(np.shape(target), np.shape(margin))
+        shape = leading or [1]
+        slope, labels = np.empty((*shape[:-1], width, shape[-1])), np.empty(shape)
+        slope.swapaxes(-1, -2)[...], labels[..., None][...] = margin, target
+        value = np.empty(shape)
+        flat = prod(shape[:-1]), shape[-1]
+        multinomial(
+            labels.reshape(flat), slope.reshape(flat[0], width, flat[1]), value.reshape(flat)
+        )
+        return value.reshape(*leading, 1), slope.swapaxes(-1, -2).reshape(*leading, width)
 
     def curvature(self, target: Array, margin: Array) -> Array:
         chances = self.mean(margin)

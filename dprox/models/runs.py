@@ -91,7 +91,7 @@ class Run(ExitStack):
         ending: Ending | None = None,
         looks_ahead: bool = False,
     ) -> Fit:
-        penalty = for_columns(penalty, self.dataset.column_labels)
+        penalty = for_columns(penalty, self.dataset.column_labels, self.dataset.column_origins)
         penalty.validate(self.dataset.matrix.shape[1])
         ending = ending or Ending(max_features=self.settings.max_features)
         given = self.labels, folds, start, ending if ending.applies else None, looks_ahead

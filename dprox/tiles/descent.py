@@ -57,9 +57,10 @@ def _descend(
     clock, last_squares = _schedule(model, x, due), np.inf
     for epoch in range(max_epochs):
         slot, worst, longest, squares, climb = epoch % len(history.system), 0.0, 0.0, 0.0, 0.0
+        apply_curvature(curvature, margins, pushed)
         for k in range(len(x)):
-            if k == 0 or len(curvature.coupling):
-                apply_curvature(curvature, margins, pushed)
+            if k and len(curvature.coupling):
+                _follow_coupling(curvature, k, history.margins[slot, k - 1], margins[k], pushed)
             weight, change = curvature.weight[k], history.margins[slot, k]
             move, own = history.moves[slot, k], pushed[k]
             for i in range(len(change)):
@@ -82,6 +83,22 @@ def _descend(
         rise = extrapolation.clip(tile, model, x, pushed, history)
         extrapolation.accept(curvature, history, slot, rise, x, margins, pushed)
     return max_epochs
+
+
+@ordered_inner_kernel
+def _follow_coupling(
+    curvature: RowCurvature, k: int, change: Array, margin: Array, pushed: Array
+) -> None:
+    """Bring row k of `H Z d` up to date after margin k - 1 changed, as `apply_curvature` would."""
+    weight, coupling, earlier = (
+        curvature.weight[k],
+        curvature.coupling[k],
+        curvature.coupling[k - 1],
+    )
+    own, mixed = pushed[k], pushed[-1]
+    for i in range(len(mixed)):
+        mixed[i] += earlier[i] * change[i]
+        own[i] = weight[i] * margin[i] - coupling[i] * (mixed[i] - coupling[i] * margin[i])
 
 
 @ordered_inner_kernel

@@ -18,6 +18,7 @@ from dprox.tiles.intrinsics import inner_kernel, kernel, ordered_inner_kernel
 from dprox.tiles.packed_kernels import PackedArrays
 from dprox.tiles.sparse_kernels import SparseArrays
 
+ALL = np.empty((0, 0), bool)
 Addition = tuple[int, float, float]  # a line, its shift and a factor
 
 
@@ -150,12 +151,13 @@ def single_rounding(tile: Any, length: int) -> float | None:
 
 
 @kernel
-def products(tile: Any, lines: Array, shift: Array, vectors: Array) -> Array:
-    """`vectors @ (tile[lines] - shift).T`."""
-    out = np.empty((len(vectors), len(lines)))
+def products(tile: Any, lines: Array, shift: Array, vectors: Array, wanted: Array) -> Array:
+    """`vectors @ (tile[lines] - shift).T` where it is `wanted`, or with `ALL` everywhere."""
+    out = np.zeros((len(vectors), len(lines)))
     for at, line in enumerate(lines):
         for k in range(len(vectors)):
-            out[k, at] = dot(tile, line, shift[at], vectors[k])
+            if len(wanted) == 0 or wanted[k, at]:
+                out[k, at] = dot(tile, line, shift[at], vectors[k])
     return out
 
 
@@ -168,11 +170,32 @@ def add_combinations(tile: Any, lines: Array, shift: Array, factors: Array, out:
                 accumulate(tile, line, shift[at], factors[k, at], None, out[k])
 
 
-@kernel
-def weighted_moments(tile: Any, lines: Array, shift: Array, weights: Array) -> Array:
+def weighted_moments(
+    tile: Any, lines: Array, shift: Array, weights: Array, wanted: Array = ALL
+) -> Array:
     """The two `moments`, as 2 x weights x lines."""
-    out = np.empty((2, len(weights), len(lines)))
+    return _weighted_moments(tile, lines, shift, weights, wanted)
+
+
+@kernel
+def _weighted_moments(
+    tile: Any, lines: Array, shift: Array, weights: Array, wanted: Array
+) -> Array:
+    out = np.zeros((2, len(weights), len(lines)))
     for at, line in enumerate(lines):
         for k in range(len(weights)):
-            out[0, k, at], out[1, k, at] = moments(tile, line, shift[at], weights[k])
+            if len(wanted) == 0 or wanted[k, at]:
+                out[0, k, at], out[1, k, at] = moments(tile, line, shift[at], weights[k])
     return out
+
+
+@kernel
+def write_out(
+    tile: Any, lines: Array, shift: Array, centre: Array, factor: Array, out: Array
+) -> None:
+    """`out = (tile[lines] - shift - centre) * factor`, line by line."""
+    for at, line in enumerate(lines):
+        own, constant = out[at], -centre[at] * factor[at]
+        for i in range(len(own)):
+            own[i] = constant
+        accumulate(tile, line, shift[at], factor[at], None, own)

@@ -82,11 +82,11 @@ class Cholesky:
         size, end = len(self.members), len(self.members) + len(new)
         if not len(new):
             return True
-        corner = _submatrix(self.hessian, new, new).T
+        corner = submatrix(self.hessian, new, new).T
         diagonal = np.einsum("ii->i", corner)
         diagonal += ridge[new] + damping * diagonal
         if size:
-            border = self.forward(_submatrix(self.hessian, new, self.members).T)
+            border = self.forward(submatrix(self.hessian, new, self.members).T)
             corner -= border.T @ border
         corner, failed = dpotrf(corner, lower=True, overwrite_a=True, clean=False)
         if failed:
@@ -105,7 +105,7 @@ class Cholesky:
             self._held = dict(zip(self._held, np.hstack([units, tails.T]), strict=True))
 
 
-def _submatrix(matrix: Array, rows: Array, columns: Array) -> Array:
+def submatrix(matrix: Array, rows: Array, columns: Array) -> Array:
     out = np.empty((len(rows), len(columns)))
     copy_submatrix(matrix, rows, columns, out)
     return out

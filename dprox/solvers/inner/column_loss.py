@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from dprox.arrays import Array
 from dprox.losses.base import Loss
-from dprox.losses.classification import Multinomial
+from dprox.losses.classification import Logistic, Multinomial
+from dprox.solvers.inner import column_kernels
 from dprox.solvers.problem.fold import Fold
 from dprox.solvers.smooth import Evaluation
 from dprox.tiles import lines
@@ -21,6 +23,8 @@ from dprox.tiles.quadratic_model import Model, RowCurvature
 # Within these ranges, float32 keeps four digits of a centred column, and no product underflows.
 _SINGLE_CANCELLATION = 1e3
 _SINGLE_SCALE = 1e6
+# Nanoseconds that an epoch of descent takes for an entry, and for a row's margin.
+_DENSE_ENTRY, _SPARSE_ENTRY, _MARGIN = 0.15, 1.5, 2.5
 
 
 class RowLosses(NamedTuple):
@@ -29,7 +33,9 @@ class RowLosses(NamedTuple):
     margins: Array  # margins x rows, without the offset
     losses: Array  # of each row, unweighted
     value: float
-    derivative: Array  # like `margins`, times the rows' weights in the fold
+    slopes: Array  # like `margins`
+    derivative: Array  # the slopes times the rows' weights in the fold
+    totals: Array  # of the derivative: the intercept's gradient
 
 
 class Subset(NamedTuple):
@@ -38,7 +44,7 @@ class Subset(NamedTuple):
     lines: Array
     shift: Array
     centre: Array
-    factor: Array
+    factor: Array  # zero for a column that is constant
     variance: Array
 
 
@@ -52,8 +58,8 @@ class ColumnLoss:
         self._loss, self._fold, self._weight = loss, fold, weight
         self._target = np.asfortranarray(target, np.float64)
         self._offset = None if offset is None else np.asfortranarray(offset)
-        self._idle = np.flatnonzero(weight == 0)
-        self._rank_one = isinstance(loss, Multinomial)
+        self._log_loss, self.n_rows = type(loss) in (Logistic, Multinomial), len(weight)
+        self.tight_gap = loss.quadratic or self._log_loss  # see `chi_square`
         standard = fold.standardization
         # A float32 shift is the same number in either working type. A sparse column cannot take
         # one, but unless it is full its mean is not far beyond its spread.
@@ -62,12 +68,12 @@ class ColumnLoss:
             .astype(np.float32)
             .astype(float)
         )
+        self._line_times = np.full(len(shift), _DENSE_ENTRY * self.n_rows)
         if tile.sparse:
-            shift[np.diff(tile.as_matrix().indptr) < tile.shape[1]] = 0.0
-        numbers = np.arange(len(shift))
-        self.whole = Subset(
-            numbers, shift, standard.mean - shift, 1 / standard.scale, standard.variance
-        )
+            stored = np.diff(tile.as_matrix().indptr)
+            shift[stored < self.n_rows], self._line_times = 0.0, _SPARSE_ENTRY * stored
+        numbers, factor = np.arange(len(shift)), (standard.variance > 0) / standard.scale
+        self.whole = Subset(numbers, shift, standard.mean - shift, factor, standard.variance)
         self.single_is_safe = self._single_is_safe()
 
     def _single_is_safe(self) -> bool:
@@ -95,17 +101,48 @@ class ColumnLoss:
 
     def margins(self, subset: Subset, x: Array) -> Array:
         factors = np.ascontiguousarray(x[:, :-1] * subset.factor)
-        out = np.zeros((len(x), len(self._weight)))
+        out = np.empty((len(x), self.n_rows))
+        out[:] = (x[:, -1] - factors @ subset.centre)[:, None]
         lines.add_combinations(self.arrays, subset.lines, subset.shift, factors, out)
-        out += (x[:, -1] - np.einsum("kj,j->k", factors, subset.centre))[:, None]
         return out
 
+    def written_out(self, columns: Array, out: Array) -> Array:
+        """These columns, centred and scaled. The number after the last is the intercept's."""
+        intercept = columns == len(self.whole.lines)
+        lines.write_out(self.arrays, *self.subset(columns * ~intercept)[:4], out)
+        out[intercept] = self._fold.standardization.intercept_varies
+        return out
+
+    def epoch_time(self, subset: Subset, moving: Array) -> float:
+        entries = moving[:, :-1].sum(axis=0) @ self._line_times[subset.lines]
+        return float(entries) + _MARGIN * len(moving) * self.n_rows
+
     def at(self, margins: Array) -> RowLosses:
-        with np.errstate(over="ignore", invalid="ignore"):  # The line search rejects an overflow.
-            values, slopes = self._loss.value_and_derivative(self._target, self._whole(margins))
-            losses = values[:, 0] if values.shape[1] == 1 else values.sum(axis=1)
-            value = float(self._weighted(losses[:, None]).sum())
-            return RowLosses(margins, losses, value, self._weighted(slopes))
+        values, slopes = self._loss.value_and_derivative(self._target, self._whole(margins))
+        losses = values[:, 0] if values.shape[1] == 1 else values.sum(axis=1)
+        losses, slopes = np.ascontiguousarray(losses, float), np.ascontiguousarray(slopes.T, float)
+        value, derivative, totals = column_kernels.weigh(losses, slopes, self._weight)
+        return RowLosses(margins, losses, value, slopes, derivative, totals)
+
+    def chi_square(self, rows: RowLosses) -> float | None:
+        """See `duality_gap`."""
+        return (
+            column_kernels.log_loss_chi_square(rows.slopes, self._weight)
+            if self._log_loss
+            else None
+        )
+
+    def intercept_step(self, rows: RowLosses) -> Array:
+        """The Newton step on the intercept alone."""
+        weight, coupling = self.curvature(rows, 0.0, np.float64)
+        diagonal = weight.sum(axis=1)
+        if not len(coupling):
+            return -rows.totals / diagonal
+        hessian = -coupling @ coupling.T
+        np.fill_diagonal(hessian, diagonal)
+        # A step in all classes at once changes nothing, and this constant rules it out.
+        _, step, failed = dposv(hessian + diagonal.mean() / len(diagonal), -rows.totals)
+        return step * (not failed)
 
     def rough_gradient(self, subset: Subset, rows: RowLosses) -> Array | None:
         """The gradient in float32, moved away from zero by its largest error, where that pays."""
@@ -120,58 +157,65 @@ class ColumnLoss:
         gradient[:, :-1] += np.copysign(errors, gradient[:, :-1])
         return gradient
 
-    def gradient(self, subset: Subset, rows: RowLosses, real: type = np.float64) -> Array:
-        totals, out = (
-            rows.derivative.sum(axis=1),
-            np.empty((len(rows.margins), len(subset.lines) + 1)),
+    def gradient(
+        self, subset: Subset, rows: RowLosses, real: type = np.float64, moving: Array = lines.ALL
+    ) -> Array:
+        derivative = rows.derivative.astype(real, copy=False)
+        raw = lines.products(self.arrays, subset.lines, subset.shift, derivative, moving)
+        varies = self._fold.standardization.intercept_varies
+        return column_kernels.centred_gradient(
+            raw, rows.totals, subset.centre, subset.factor, moving, varies
         )
-        raw = lines.products(
-            self.arrays, subset.lines, subset.shift, rows.derivative.astype(real, copy=False)
-        )
-        out[:, :-1] = (raw - totals[:, None] * subset.centre) * (
-            subset.factor * (subset.variance > 0)
-        )
-        out[:, -1] = totals if self._fold.standardization.intercept_varies else 0.0
-        return out
 
     def curvature(self, rows: RowLosses, damping: float, real: type) -> RowCurvature:
         """`damping` is added to the diagonal, in units of the null model's curvature."""
-        margins, coupling = self._whole(rows.margins), np.empty((0, 0))
+        shape, floor = rows.margins.shape, damping / self._fold.scaling[-1]
+        coupled = self._log_loss and self.coupled
+        found = RowCurvature(np.empty(shape, real), np.empty(shape if coupled else (0, 0), real))
         if self.quadratic:
-            return RowCurvature(
-                np.tile(self._weight.astype(real), (margins.shape[1], 1)), coupling.astype(real)
+            found.weight[:] = self._weight
+        elif self._log_loss:
+            column_kernels.log_loss_curvature(
+                rows.slopes, self._target[:, 0], self._weight, floor, *found
             )
-        with np.errstate(over="ignore", invalid="ignore"):
-            if self._rank_one:
-                chances = self._loss.mean(margins)
-                diagonal = chances * (1 - chances)
-                coupling = np.sqrt(self._weight) * np.where(chances > 1e-12, chances, 0).T
-            else:
-                diagonal = self._loss.curvature(self._target, margins)
-                diagonal = np.einsum("ikk->ik", diagonal) if self._loss.coupled else diagonal
-            weight = self._weighted(np.maximum(diagonal, 0) + damping / self._fold.scaling[-1])
-        return RowCurvature(weight.astype(real, order="C"), coupling.astype(real, order="C"))
+        else:
+            diagonal = self._loss.curvature(self._target, self._whole(rows.margins))
+            diagonal = np.einsum("ikk->ik", diagonal) if self.coupled else diagonal
+            weighted = (np.maximum(diagonal.T, 0) + floor) * self._weight
+            found.weight[:] = np.where(self._weight > 0, weighted, 0.0)
+        return found
 
     def model(
-        self, subset: Subset, gradient: Array, curvature: RowCurvature, form: Array, unit: Array
+        self,
+        subset: Subset,
+        gradient: Array,
+        curvature: RowCurvature,
+        form: Array,
+        unit: Array,
+        moving: Array = lines.ALL,
     ) -> tuple[Model, Array]:
         """The model, and what a unit move of each of its columns adds to the intercept.
 
         Its columns are centred by the curvature, which makes them independent of the intercept.
         """
         weight, varies = curvature.weight, self._fold.standardization.intercept_varies
-        centre, diagonal = np.tile(subset.centre, (len(weight), 1)), np.zeros_like(gradient)
+        centre, diagonal = subset.centre[None].repeat(len(weight), 0), np.zeros_like(gradient)
         if self.quadratic:
             diagonal[:, :-1] = subset.variance
         else:
-            first, second = lines.weighted_moments(self.arrays, subset.lines, subset.shift, weight)
+            first, second = lines.weighted_moments(
+                self.arrays, subset.lines, subset.shift, weight, moving
+            )
             if varies:
                 diagonal[:, -1] = weight.sum(axis=1, dtype=np.float64)
                 centre = first / diagonal[:, -1:]
             # The floor is above the rounding error of the difference.
             squares = np.maximum(second - centre * first, 100 * np.finfo(weight.dtype).eps * second)
-            diagonal[:, :-1] = squares * subset.factor**2 * (subset.variance > 0)
-        lift = (subset.centre - centre) * subset.factor * (subset.variance > 0)
+            diagonal[:, :-1] = squares * subset.factor**2
+        lift = (subset.centre - centre) * subset.factor
+        if len(moving):
+            lift *= moving[:, :-1]
+            diagonal[:, :-1] *= moving[:, :-1]
         gradient = gradient.copy()
         gradient[:, :-1] += lift * gradient[:, -1:]
         columns = subset.lines, subset.shift, subset.factor, centre
@@ -180,9 +224,3 @@ class ColumnLoss:
     def _whole(self, margins: Array) -> Array:
         """The margins as a loss takes them."""
         return margins.T if self._offset is None else margins.T + self._offset
-
-    def _weighted(self, values: Array) -> Array:
-        """Transposed, too. A row without weight may hold an overflow."""
-        weighted = np.multiply(values.T, self._weight, order="C")
-        weighted[:, self._idle] = 0.0
-        return weighted

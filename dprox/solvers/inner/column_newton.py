@@ -1,12 +1,15 @@
-"""Proximal Newton steps on some of the cached columns, with coordinate descent on each model."""
+"""Proximal Newton steps on some of the cached columns, with a line search."""
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.inner import line_search
+from dprox.solvers.inner.column_kernels import climb, penalty_rise
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
+from dprox.solvers.inner.column_model import Coordinates, ModelSolver
+from dprox.solvers.inner.quadratic import LEAST_UNIT
 from dprox.solvers.problem.fold import Fold
-from dprox.tiles import descent
+from dprox.solvers.problem.screening import is_level
 from dprox.tiles.quadratic_model import worst_violation
 
 # How far a model is solved, relative to its first violation. On logistic paths over text and dense
@@ -15,7 +18,8 @@ from dprox.tiles.quadratic_model import worst_violation
 _FORCING = 0.02
 _SINGLE_FORCING, _DOUBLE_FORCING = 3e-6, 1e-9
 _PATIENCE = 8  # steps or rounds without progress
-_MODEL_EPOCHS = 200  # after which the exact gradient is taken again
+_STALE = 0.1  # a step that leaves more of the violation needs the curvature taken anew
+_LEVELLING_STEPS = 3
 _LEAST_DAMPING = 1e-9  # A row without curvature would hide its margin from `descend`.
 
 
@@ -26,25 +30,32 @@ class ColumnNewton:
     """
 
     def __init__(
-        self, loss: ColumnLoss, fold: Fold, form: Array, x: Array, rows: RowLosses
+        self,
+        loss: ColumnLoss,
+        models: ModelSolver,
+        fold: Fold,
+        form: Array,
+        x: Array,
+        rows: RowLosses,
     ) -> None:
         self._loss, self._fold, self._whole_form = loss, fold, form
-        self._whole_x = x.copy()
+        self._models, self._whole_x = models, x.copy()
         self._damping = _LEAST_DAMPING
         self._real: type = np.float32 if loss.single_is_safe else np.float64
         self.rows, self.steps = rows, 0
 
-    def work_on(self, columns: Array) -> None:
-        """Choose the columns, which must include the support."""
-        self.columns, self._subset = columns, self._loss.subset(columns)
-        self._places = places = np.append(columns, -1)
-        self._x, self._form = self._whole_x.take(places, 1), self._whole_form.take(places, 1)
+    def work_on(self, columns: Array, moving: Array) -> None:
+        """Choose the columns, and their margins and the intercept's, with all of the support."""
+        places = np.append(columns, -1)
+        self._x, form = self._whole_x.take(places, 1), self._whole_form.take(places, 1)
         self._diagonal = 1 / self._fold.scaling[places]
         # A violation counts against the L1 weight or, if that is zero or larger, against the
         # gradient that would take away about the whole objective.
-        l1, l2 = self._form[:2]
-        natural = np.sqrt((self._diagonal + l2) * (self._fold.null_objective or 1.0))
-        self._unit = np.where(l1 > 0, np.minimum(l1, natural), natural)
+        natural = np.sqrt((self._diagonal + form[1]) * (self._fold.null_objective or 1.0))
+        unit = np.where(
+            form[0] > 0, np.minimum(np.maximum(form[0], LEAST_UNIT * natural), natural), natural
+        )
+        self.at = Coordinates(self._loss.subset(columns), places, moving, form, unit)
         self._measure()
 
     def point(self) -> Array:
@@ -52,7 +63,7 @@ class ColumnNewton:
         return self._whole_x
 
     def objective(self) -> float:
-        return self.rows.value + self._penalty_rise(np.zeros(1), self._x)
+        return self.rows.value + penalty_rise(self.at.form, np.zeros_like(self._x), self._x)
 
     def run(self, wanted: float, limit: int) -> None:
         """Step until the violation is as small as wanted, or they stall or reach the limit."""
@@ -61,11 +72,14 @@ class ColumnNewton:
             self.steps += 1
             if self.violation > wanted and progress.has_stalled(self.violation, self.objective()):
                 break
-        self._whole_x[:, self._places] = self._x
+        self._whole_x[:, self.at.places] = self._x
 
     def _step(self, wanted: float) -> bool:
         """Move towards a violation of `wanted`. False if nothing lowers the objective."""
         while not self._try_step(wanted):
+            self._models.renew()
+            if self._models.stale:
+                continue
             if self._real is np.float32:
                 self._real = np.float64
             elif self._loss.quadratic or self._damping >= 1:
@@ -79,65 +93,59 @@ class ColumnNewton:
         if not loss.quadratic:
             forcing = _FORCING
         threshold = max(wanted, forcing * self.violation)
-        curvature = loss.curvature(self.rows, self._damping, self._real)
-        model, lift = loss.model(self._subset, self.gradient, curvature, self._form, self._unit)
-        proposal = self._x.copy()
-        descent.descend(loss.arrays, model, curvature, proposal, threshold, _MODEL_EPOCHS)
-        proposal[:, -1] += (lift * (proposal - self._x)[:, :-1]).sum(axis=1)
-        length = self._search(proposal)
+        state = self.at, self._x, self.gradient, self.rows
+        length = self._search(self._models.propose(*state, threshold, self._damping, self._real))
         if length == 0:
             return False
         damping = self._damping / 4 if length > line_search.SHORT else max(10 * self._damping, 1e-4)
-        self._damping = max(damping, _LEAST_DAMPING)
-        if model.diagonal[0, -1] > 0 and length == 1 and threshold <= wanted:
-            self._level_intercept(model.diagonal[:, -1])
+        self._damping, before = max(damping, _LEAST_DAMPING), self.violation
+        if length == 1 and threshold <= wanted:
+            self._level_intercept()
         self._measure()
+        if length < 1 or self.violation > max(wanted, _STALE * before):
+            self._models.renew()
         return True
 
     def _search(self, proposal: Array) -> float:
         """Go to the first point towards the proposal that is enough of a descent; say how far."""
-        x, rows, move = self._x, self.rows, proposal - self._x
+        x, rows, move, form = self._x, self.rows, proposal - self._x, self.at.form
         if not (move.any() and np.isfinite(move).all()):
             return 0.0
-        slope = min(float((self.gradient * move).sum()) + self._penalty_rise(x, proposal), 0.0)
+        slope = min(float(np.vdot(self.gradient, move)) + penalty_rise(form, x, proposal), 0.0)
         noise = line_search.ROUNDING * max(abs(rows.value), self._fold.null_objective)
-        trial, reached, length = proposal, self._loss.margins(self._subset, proposal), 1.0
+        trial, reached, length = proposal, self._loss.margins(self.at.subset, proposal), 1.0
         margins = reached
         while length > line_search.SHORTEST:
             found = self._loss.at(margins)
             rise = found.value - rows.value
             if abs(rise) < line_search.LONG_SUM * noise:
                 # Too small to trust, so the derivatives measure it.
-                rise = ((rows.derivative + found.derivative) * (margins - rows.margins)).sum() / 2
-            rise += self._penalty_rise(x, trial)
+                rise = climb(rows.derivative, found.derivative, rows.margins, margins)
+            rise += penalty_rise(form, x, trial)
             if line_search.descends_enough(rise, length, slope, noise):
                 self._x, self.rows = trial, found
                 return length
             length = line_search.shortened(rise, length, slope)
-            trial = np.clip(x + length * move, *self._form[2:])
+            trial = np.clip(x + length * move, *form[2:])
             margins = rows.margins + length * (reached - rows.margins)
         return 0.0
 
-    def _penalty_rise(self, old: Array, new: Array) -> float:
-        l1, l2 = self._form[:2]
-        return float((l1 * (np.abs(new) - np.abs(old)) + l2 / 2 * (new - old) * (new + old)).sum())
-
-    def _level_intercept(self, curvature: Array) -> None:
-        """A Newton step on the intercept alone, as the gap is very sensitive to its gradient."""
-        if self._loss.coupled:
-            return
-        totals = self.rows.derivative.sum(axis=1)
-        move = -totals / curvature
-        found = self._loss.at(self.rows.margins + move[:, None])
-        if (np.abs(found.derivative.sum(axis=1)) <= np.abs(totals) / 2).all():
+    def _level_intercept(self) -> None:
+        """Newton steps on the intercept alone, as the gap is very sensitive to its gradient."""
+        for _ in range(_LEVELLING_STEPS * self._fold.standardization.intercept_varies):
+            if is_level(self._fold, self.rows.totals):
+                return
+            move = self._loss.intercept_step(self.rows)
+            found = self._loss.at(self.rows.margins + move[:, None])
+            if not np.abs(found.totals).max() <= np.abs(self.rows.totals).max() / 2:
+                return
             self._x[:, -1] += move
             self.rows = found
 
     def _measure(self) -> None:
-        self.gradient = self._loss.gradient(self._subset, self.rows)
-        self.violation: float = worst_violation(
-            self._x, self.gradient, self._diagonal, self._form, self._unit
-        )
+        subset, _, moving, form, unit = self.at
+        self.gradient = self._loss.gradient(subset, self.rows, moving=moving)
+        self.violation: float = worst_violation(self._x, self.gradient, self._diagonal, form, unit)
 
 
 class StallWatch:

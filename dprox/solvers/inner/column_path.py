@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dprox.arrays import NO_COLUMNS, Array
+from dprox.arrays import Array
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
+from dprox.solvers.inner.column_model import ModelSolver
 from dprox.solvers.inner.column_newton import ColumnNewton, StallWatch
 from dprox.solvers.inner.continuation import moved_within_signs, with_recession
 from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.scores import count_outside, grow
+from dprox.solvers.problem.screening import certify_screened
 from dprox.solvers.problem.standardization import WithIntercept
-from dprox.solvers.smooth import Evaluation
 
 REPORTED_SCORE = 0.9  # Columns above this KKT score are returned with their gradient.
 # Columns whose forecast score is above this take part in the Newton steps. On genotypes, text and
@@ -36,8 +37,9 @@ class _Solved(NamedTuple):
 class ColumnPath:
     """Solves goals of one fold, in order. Points are transposed, as `ColumnLoss` takes them."""
 
-    def __init__(self, problem: Problem, fold: int, loss: ColumnLoss) -> None:
+    def __init__(self, problem: Problem, fold: int, loss: ColumnLoss, room: int) -> None:
         self._problem, self._fold, self._loss = problem, problem.folds[fold], loss
+        self._models = ModelSolver(loss, room, self._fold.null_objective)
         self._solved: list[_Solved] = []  # the last two
 
     def solve(self, goal: Goal, start: Estimate | None) -> tuple[Estimate, Array]:
@@ -46,60 +48,60 @@ class ColumnPath:
         form = np.array(penalty.coordinate_form(problem.n_columns + 1))
         given = start and np.ascontiguousarray(start.padded(problem.n_columns).T)
         first, rows, expected = self._start(goal.alpha, penalty, form, given)
-        newton = ColumnNewton(self._loss, self._fold, form, first, rows)
+        newton = ColumnNewton(self._loss, self._models, self._fold, form, first, rows)
         spent = start.iterations if start else 0
         limit = max(problem.max_iter - spent, 1)
-        point, scores, certificate, status = self._certify(goal, penalty, newton, expected, limit)
-        x, gradient = point.x, point.gradient
-        whole = Estimate(NO_COLUMNS, x, certificate=certificate, status=status)
-        whole = with_recession(problem, goal, self._loss, whole, first.T)
-        self._solved = [*self._solved[-1:], _Solved(goal.alpha, x.T, newton.rows, gradient.T)]
-        kept = np.flatnonzero((scores > REPORTED_SCORE) | x[:-1].any(axis=1))
-        places, steps = np.append(kept, -1), spent + max(newton.steps, 1)
-        found = Estimate(
-            kept,
-            x[places],
-            point.value,
-            gradient[places],
-            None,
-            whole.certificate,
-            whole.status,
-            steps,
-        )
-        return found, newton.rows.losses
+        found, gradient = self._certify(goal, penalty, form, newton, expected, limit)
+        if not goal.alpha:
+            whole = found._replace(x=newton.point().T)
+            found = with_recession(problem, goal, self._loss, whole, first.T)._replace(x=found.x)
+        self._solved = [
+            *self._solved[-1:],
+            _Solved(goal.alpha, newton.point(), newton.rows, gradient),
+        ]
+        return found._replace(iterations=spent + max(newton.steps, 1)), newton.rows.losses
 
     def _certify(
-        self, goal: Goal, penalty: WithIntercept, newton: ColumnNewton, expected: Array, limit: int
-    ) -> tuple[Evaluation, Array, Certificate, Status]:
+        self,
+        goal: Goal,
+        penalty: WithIntercept,
+        form: Array,
+        newton: ColumnNewton,
+        gradient: Array,
+        limit: int,
+    ) -> tuple[Estimate, Array]:
         """Solve on the columns that are likely to matter, look at all, and repeat if need be."""
-        problem, scores = self._problem, self._scores(penalty, expected)
+        problem, scores = self._problem, self._scores(penalty, gradient)
         wanted, progress = np.inf, StallWatch()
         while True:
             columns, far = _choose_columns(newton.point(), scores, penalty)
-            newton.work_on(columns)
+            newton.work_on(columns, _choose_margins(newton.point(), gradient, form, columns))
             wanted = min(wanted, self._enough_violation(newton))
             aim = max(wanted, _FAR_FORCING * newton.violation) if far else wanted
             newton.run(aim, min(limit, newton.steps + _MANY_STEPS))
             gradient = self._whole_gradient(newton, penalty)
-            point = Evaluation(newton.point().T, newton.rows.value, gradient.T)
-            proof, scores = problem.certify(goal, penalty, point), self._scores(penalty, gradient)
+            scores = self._scores(penalty, gradient)
+            found = self._estimate(newton, gradient, scores)
+            proof = certify_screened(problem, goal, penalty, found, gradient.T, scores)
             error, allowed = proof.gap, problem.allowed_gap(self._fold, proof.objective)
             if error is None:
                 error, allowed = proof.stationarity or 0.0, problem.tol
-            if proof.converged:
-                return point, scores, proof, Status.CONVERGED
-            if proof.imprecise:
-                return point, scores, proof, Status.IMPRECISE
-            if not np.isfinite(proof.objective):
-                return point, scores, proof, Status.NON_FINITE
-            if newton.steps >= limit:
-                return point, scores, proof, Status.MAX_ITER
-            if newton.steps > _MANY_STEPS:
+            status = _verdict(proof, exhausted=newton.steps >= limit)
+            if not status and newton.steps > _MANY_STEPS:
                 problem.suspect_rounding(self._fold, penalty)
-            if progress.has_stalled(error, proof.objective) or not error > 0:
-                return point, scores, proof, Status.STALLED
-            if not far and np.delete(scores, columns).max(initial=0) <= 1:
-                wanted = min(wanted, newton.violation) * np.clip(0.5 * allowed / error, 0.01, 0.5)
+            if not status and (progress.has_stalled(error, proof.objective) or not error > 0):
+                status = Status.STALLED
+            if status:
+                return found._replace(certificate=proof, status=status), gradient
+            if not far and not _left_out(newton, gradient, form, scores):
+                wanted = min(wanted, newton.violation) * min(max(0.5 * allowed / error, 0.01), 0.5)
+
+    def _estimate(self, newton: ColumnNewton, gradient: Array, scores: Array) -> Estimate:
+        x, rows = newton.point(), newton.rows
+        kept = np.flatnonzero((scores > REPORTED_SCORE) | x[:, :-1].any(axis=0))
+        places = np.append(kept, -1)
+        chi_square = self._loss.chi_square(rows)
+        return Estimate(kept, x.T[places], rows.value, gradient.T[places], chi_square=chi_square)
 
     def _start(
         self, alpha: float, penalty: WithIntercept, form: Array, given: Array | None
@@ -109,7 +111,7 @@ class ColumnPath:
 
         def guess(x: Array, near: Array | float = 0.0, margins: Array | float = 0.0) -> None:
             """Only the columns in which x differs from a point with known margins are read."""
-            x = np.clip(x, *form[2:])
+            x = np.minimum(np.maximum(x, form[2]), form[3])
             guesses.append((x, loss.at(margins + loss.margins(loss.whole, x - near))))
 
         if self._solved:
@@ -128,7 +130,7 @@ class ColumnPath:
         if not guesses or not np.isfinite(guesses[0][1].value):
             guess(self._fold.origin.T)
         objectives = [rows.value + penalty.value(x.T) for x, rows in guesses]
-        x, rows = guesses[np.nan_to_num(objectives, nan=np.inf).argmin()]
+        x, rows = guesses[np.fmin(objectives, np.inf).argmin()]
         return (
             np.ascontiguousarray(x),
             rows,
@@ -139,7 +141,8 @@ class ColumnPath:
         """Exact, but where a bound on it is quicker and has a KKT score that is not reported."""
         loss, unknown = self._loss, np.ones(self._problem.n_columns, bool)
         gradient = np.zeros((self._problem.width, len(unknown) + 1))
-        unknown[newton.columns] = False
+        gradient[:, newton.at.places] = newton.gradient
+        unknown[newton.at.subset.lines] = ~newton.at.moving[:, :-1].all(axis=0)
         rest = loss.subset(np.flatnonzero(unknown))
         if (rough := loss.rough_gradient(rest, newton.rows)) is not None:
             gradient[:, rest.lines] = rough[:, :-1]
@@ -147,7 +150,6 @@ class ColumnPath:
                 np.flatnonzero(unknown & ~(self._scores(penalty, gradient) <= REPORTED_SCORE))
             )
         gradient[:, rest.lines] = loss.gradient(rest, newton.rows)[:, :-1]
-        gradient[:, np.append(newton.columns, -1)] = newton.gradient
         return gradient
 
     def _scores(self, penalty: WithIntercept, gradient: Array) -> Array:
@@ -157,11 +159,11 @@ class ColumnPath:
     def _enough_violation(self, newton: ColumnNewton) -> float:
         """A guess. Shrinking the dual point by 1 - v adds v times the objective to the gap.
 
-        The tighter bound for least squares leaves only the penalty's share of that.
+        The tighter bound for least squares and log losses leaves only the penalty's share of that.
         """
         objective = newton.objective()
         cost = max(
-            objective - self._loss.quadratic * newton.rows.value, 1e-3 * self._fold.null_objective
+            objective - self._loss.tight_gap * newton.rows.value, 1e-3 * self._fold.null_objective
         )
         allowed = _GAP_SHARE * self._problem.allowed_gap(self._fold, objective)
         return min(allowed / cost, 0.01) if cost > 0 else 0.01
@@ -173,3 +175,29 @@ def _choose_columns(x: Array, scores: Array, penalty: WithIntercept) -> tuple[Ar
     far = count_outside(scores, _FAR_SCORE, used) > 0
     most = 2 * len(used) + _FIRST_COLUMNS if far else len(scores)
     return grow(used, scores, _ACTIVE_SCORE, 0, most, penalty), far
+
+
+def _choose_margins(x: Array, gradient: Array, form: Array, columns: Array) -> Array:
+    """Of these columns and the intercept. Most columns matter for only a few classes."""
+    if len(x) == 1:
+        return np.ones((1, len(columns) + 1), bool)
+    places = np.append(columns, -1)
+    near = np.abs(gradient.take(places, 1)) >= _ACTIVE_SCORE * form[0, places]
+    return near | (x.take(places, 1) != 0)
+
+
+def _left_out(newton: ColumnNewton, gradient: Array, form: Array, scores: Array) -> bool:
+    """Whether a coordinate that the steps held at zero should move."""
+    places, moving = newton.at.places, newton.at.moving
+    pulled = np.abs(gradient.take(places, 1)) > form[0, places]
+    return bool(count_outside(scores, 1, places[:-1]) or (pulled & ~moving).any())
+
+
+def _verdict(proof: Certificate, exhausted: bool) -> Status | None:
+    if proof.converged:
+        return Status.CONVERGED
+    if proof.imprecise:
+        return Status.IMPRECISE
+    if not np.isfinite(proof.objective):
+        return Status.NON_FINITE
+    return Status.MAX_ITER if exhausted else None

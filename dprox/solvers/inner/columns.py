@@ -16,6 +16,7 @@ from itertools import takewhile
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.solvers.inner.column_kernels import sum_by_part
 from dprox.solvers.inner.column_loss import ColumnLoss
 from dprox.solvers.inner.column_path import ColumnPath
 from dprox.solvers.inner.continuation import nearest_start
@@ -40,6 +41,7 @@ class LocalColumns:
     offset: Array | None
     shares: Array  # folds x parts: what a unit of weight in that part counts in the fold's mean
     threads: int = 1
+    room: int = 0  # float64 values that each thread may hold for a Hessian
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         """Certify the goals on these columns. `iterations` counts Newton steps.
@@ -53,13 +55,14 @@ class LocalColumns:
 
         @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in a status
         def walk(chain: Sequence[Goal]) -> None:
-            path = ColumnPath(problem, chain[0].fold, self._loss(problem, chain[0].fold))
+            path = ColumnPath(problem, chain[0].fold, self._loss(problem, chain[0].fold), self.room)
             for goal in takewhile(lambda goal: not failed.is_set(), chain):
                 start = nearest_start(goal, starts) if goal is chain[0] else starts.get(goal)
                 found, losses = path.solve(goal, start)
+                found = found._replace(part_losses=self._part_losses(losses))
                 with lock:
-                    solved[goal] = found._replace(part_losses=self._part_losses(losses))
-                    problem.note(goal, solved[goal])
+                    solved[goal] = found
+                    problem.note(goal, found)
 
         chains = [path[k::stride] for path in paths.values() for k in range(min(stride, len(path)))]
         if self.threads == 1 or len(chains) <= 1:
@@ -81,5 +84,4 @@ class LocalColumns:
         return ColumnLoss(self.tile, problem.loss, problem.folds[fold], target, weight, offset)
 
     def _part_losses(self, losses: Array) -> Array:
-        weighted = self.weight * np.where(self.weight > 0, losses, 0.0)
-        return np.bincount(self.part, weighted, self.shares.shape[1])
+        return sum_by_part(losses, self.weight, self.part, self.shares.shape[1])

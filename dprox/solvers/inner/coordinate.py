@@ -11,7 +11,7 @@ from numba import njit
 
 from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm
-from dprox.solvers.inner.quadratic import Quadratic, add_product
+from dprox.solvers.inner.quadratic import LEAST_UNIT, Quadratic, add_product
 from dprox.solvers.smooth import Evaluation
 
 # Costs are counted in the multiply-adds of coordinate descent.
@@ -107,7 +107,7 @@ def _epochs(
     for j in range(size):
         diagonal[j] = hessian[j, j]
         natural = np.sqrt((diagonal[j] + l2[j]) * objective)
-        units[j] = min(l1[j], natural) if l1[j] > 0 else natural
+        units[j] = min(max(l1[j], LEAST_UNIT * natural), natural) if l1[j] > 0 else natural
     epoch, work = 0, 0.0
     while True:
         worst, active = 0.0, 0

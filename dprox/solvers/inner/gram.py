@@ -11,12 +11,10 @@ from dprox.solvers.inner.cholesky import Cholesky, copy_submatrix
 from dprox.solvers.inner.least_squares import LeastSquares
 from dprox.solvers.inner.quadratic import Quadratic
 from dprox.solvers.problem.design import Design, Moments, Sums
-from dprox.solvers.problem.fold import Fold
 from dprox.solvers.problem.goals import Goal, Starts, by_fold
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import GramMatrices
-from dprox.solvers.problem.rounding import nearly_singular
 from dprox.solvers.problem.standardization import Standardization
 from dprox.solvers.smooth import Evaluation
 
@@ -146,15 +144,6 @@ class GramByFolds:
             own = [goal for fold in folds for goal in paths.pop(fold)]
             solved |= make(*self.design.sweep(request)).solve(problem, own, starts)
         return solved
-
-
-def has_dependent_columns(design: Design, fold: Fold) -> bool:
-    """Whether some columns cancel beyond what sums in float64 resolve, in fold 0. Takes a pass."""
-    columns, groups = np.arange(design.shape[1]), part_groups(design, [0])
-    (matrices,) = design.sweep(GramMatrices(columns, 0, groups))
-    products = Gram(design, columns, groups, matrices).products(fold.standardization, 0)
-    varying = np.flatnonzero(fold.standardization.variance > 0)
-    return len(varying) > 1 and nearly_singular(products[np.ix_(varying, varying)])
 
 
 def part_groups(design: Design, folds: list[int]) -> Array:

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.solvers.inner.gram import has_dependent_columns
 from dprox.solvers.outcome import Status
 from dprox.solvers.path import tuning
 from dprox.solvers.path.cache import Cache
+from dprox.solvers.path.cancellation import has_dependent_columns
+from dprox.solvers.path.dominant import with_dominant_anchors
 from dprox.solvers.path.first_guess import Guesser
 from dprox.solvers.path.loop import solve_from_scores, solve_path, subproblem
 from dprox.solvers.path.null_model import fit_null_model
@@ -36,8 +37,6 @@ from dprox.solvers.problem.rounding import Imprecise
 from dprox.solvers.problem.scores import count_outside, grow
 from dprox.solvers.problem.task import Grid, Task, has_coordinate_form, selects
 
-_UNBOUNDED_STEPS = 100  # ample for the coefficients that do have a limit
-
 
 def by_working_sets(
     design: Design, task: Task, alphas: Array | Grid, start: Points | None, progress: Progress
@@ -51,20 +50,19 @@ def by_working_sets(
     guesser = Guesser(Selector(design, route, task, n_goals), task, null_model, alphas)
     first, scores, start, cache, forecast = guesser.guess(start, progress)
     problem, _, starts = goals_and_starts(first, start, progress)
+    reach = first.reach
+    problem, cancelling = with_dominant_anchors(design, task, problem, first.alphas)
     del first  # its gradients take memory
-    if null_model.unbounded and has_coordinate_form(task):  # no gap will end these Newton steps
-        problem = replace(problem, max_iter=min(problem.max_iter, _UNBOUNDED_STEPS))
     has_precise_solver = has_coordinate_form(task) and task.loss.rowwise
     ordinary = replace(problem, escalates=has_precise_solver and not null_model.unbounded)
     state = PathState(design, ordinary, [], starts, scores, progress)
     selector = Selector(design, route, ordinary, n_goals)
     stride = stage_stride(design.limits, route, cache and cache.solver)
     try:
-        if ordinary.escalates and null_model.status is Status.IMPRECISE:
+        if ordinary.escalates and (cancelling or null_model.needs_precision):
             raise Imprecise
-        staged = stages(
-            design, task.ending or without_scouts(design.limits, task), progress, stride
-        )
+        ending = task.ending or without_scouts(design.limits, task)
+        staged = stages(design, ending, progress, stride, reach)
         _solve_stages(selector, state, staged, progress, cache, forecast)
         _doubt_unpenalised_fits(selector, state, progress)
     except Imprecise:

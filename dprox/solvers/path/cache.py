@@ -78,5 +78,7 @@ def _of_gram(gram: Gram) -> Cache:
 def _of_tile(design: Design, columns: Array, tile: Any) -> Cache:
     rows = design.vectors
     vectors = rows["target"], rows["weight"], rows["part"], rows.get("offset")
-    local = LocalColumns(tile, *vectors, design.shares, design.limits.descent_threads)
+    threads = design.limits.descent_threads
+    room = design.limits.matrix_entries // (4 * threads)
+    local = LocalColumns(tile, *vectors, design.shares, threads, room)
     return Cache(columns, Solver.DESCENT, local)

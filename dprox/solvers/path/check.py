@@ -14,7 +14,7 @@ from dprox.solvers.problem.design import Design, Sums
 from dprox.solvers.problem.goals import Estimate, Goal, by_fold, in_batches
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import Gradients
-from dprox.solvers.smooth import Evaluation
+from dprox.solvers.problem.screening import certify_screened
 
 _NORM_ALLOWANCE = 1.2  # over the derivatives of the model without any penalised column
 _ROOM_USED = 0.7
@@ -108,16 +108,15 @@ class _Check:
             fold = problem.folds[goal.fold]
             gradient = fold.standardization.gradient(sums)
             gradient[np.append(estimate.columns, -1)] = estimate.gradient
-            point = Evaluation(estimate.padded(problem.n_columns), estimate.value, gradient)
-            penalty, on_set = problem.penalty_at(goal.alpha, goal.fold), estimate.certificate
-            rounding = on_set and on_set.rounding
-            self.certificates[goal] = problem.certify(goal, penalty, point, rounding=rounding)
+            penalty = problem.penalty_at(goal.alpha, goal.fold)
+            scores = problem.scores(goal.alpha, gradient)
+            given = penalty, estimate, gradient, scores
+            self.certificates[goal] = certify_screened(problem, goal, *given)
             # Centring adds at most |mean| * |sum of residuals| to the gradient.
             centring = np.abs(sums.intercept_gradient).max()
             self._norms_held &= bool(
                 sums.residual_norm16 + centring <= _NORM_ALLOWANCE * fold.residual_norm16
             )
-            scores = problem.scores(goal.alpha, gradient)
             self.scores[chosen] = np.maximum(self.scores[chosen], scores)
             yield scores
 

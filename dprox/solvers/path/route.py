@@ -67,7 +67,7 @@ def choose_route(
     """`selects` says that the penalty holds columns at zero, at every alpha."""
     n_columns, capacity = shape[1], min(limits.cache_columns, shape[1])
     few = n_columns <= min(1.5 * limits.first_set, limits.gram_columns(min(n_folds, 2)))
-    if few or not selects or _small_and_sparse(n_columns, limits, objective):
+    if few or not selects or _taken_whole(shape, limits, objective):
         return Route(ALL_COLUMNS, False, capacity)
     if limits.candidates and not objective.precise:
         return Route(CANDIDATES, False, limits.candidates)
@@ -95,6 +95,8 @@ def choose_solver(
         return Solver.PRECISE
     fetchable = has_coordinate_form(objective) and nbytes <= limits.fetch_bytes
     side = size if objective.loss.quadratic else coefficients
+    if fetchable and _small_beside_a_pass(limits, objective, nbytes):
+        return Solver.DESCENT
     if fetchable and size > limits.first_set * (not limits.packed):
         # Each epoch also goes over a dozen vectors that are as long as a column.
         matrix_over_columns = 8 * side**2 / (nbytes + 8 * 12 * n_rows)
@@ -153,14 +155,27 @@ def _descends(limits: Limits, objective: Objective, matrix_over_columns: float) 
         return True
     if objective.loss.quadratic:
         return limits.density < 1 and matrix_over_columns > tuning.GRAM_OVER_COLUMNS
-    return (limits.wide or limits.density < 1) and matrix_over_columns > tuning.HESSIAN_OVER_COLUMNS
+    by_columns = (
+        limits.wide or limits.density < 1 or (objective.loss.coupled and limits.cheap_passes)
+    )
+    return by_columns and matrix_over_columns > tuning.HESSIAN_OVER_COLUMNS
 
 
-def _small_and_sparse(n_columns: int, limits: Limits, objective: Objective) -> bool:
-    """Whether all the data is smaller than the matrix of an ordinary working set."""
-    nbytes = n_columns * limits.column_bytes
+def _small_beside_a_pass(limits: Limits, objective: Objective, nbytes: float) -> bool:
+    """Whether Newton steps on these columns would mostly pay the fixed cost of their passes."""
+    ordinary = not (objective.loss.quadratic or objective.precise)
+    return ordinary and limits.cheap_passes and nbytes <= tuning.SMALL_BESIDE_PASS
+
+
+def _taken_whole(shape: tuple[int, int], limits: Limits, objective: Objective) -> bool:
+    """Whether descent on all columns is quicker than finding a working set for it."""
+    nbytes = shape[1] * limits.column_bytes
+    if objective.precise or nbytes > limits.cache_bytes:
+        return False
+    if limits.density == 1:
+        fetchable = has_coordinate_form(objective) and nbytes <= limits.fetch_bytes
+        return fetchable and _small_beside_a_pass(limits, objective, nbytes)
     most = tuning.SMALL_BESIDE_GRAM if objective.loss.quadratic else tuning.SMALL_BESIDE_HESSIAN
-    small = nbytes <= min(limits.cache_bytes, most)
-    matrix = 8 * float(np.square(n_columns)) / max(nbytes, 1)
-    sparse = limits.density < 1 and not objective.precise
-    return small and sparse and _descends(limits, objective, matrix)
+    worthwhile = limits.density * shape[0] >= tuning.ENTRIES_PER_COLUMN
+    matrix = 8 * float(np.square(shape[1])) / max(nbytes, 1)
+    return nbytes <= most and worthwhile and _descends(limits, objective, matrix)

@@ -44,6 +44,10 @@ HESSIAN_OVER_COLUMNS = 0.03  # wide-logistic, one alpha
 # Sparse data of up to so many bytes it takes whole (sparse and sparse-logistic at 1% and 10%).
 SMALL_BESIDE_GRAM = 16e6
 SMALL_BESIDE_HESSIAN = 64e6
+ENTRIES_PER_COLUMN = 25  # unless its columns are rarer than this (news and reuters, default CV)
+SMALL_BESIDE_PASS = (
+    8e6  # any columns, for losses that need Newton steps (churn and cells, the same)
+)
 
 # What interpolation between checked alphas may add to a KKT score. A column that is left in doubt
 # costs another pass: little for wide data (wide, CV), more for tall (tall, CV), too much from disk.

@@ -34,6 +34,7 @@ class Estimate(NamedTuple):
     certificate: Certificate | None = None
     status: Status | None = None
     iterations: int = 0
+    chi_square: float | None = None  # see `duality_gap`
 
     @property
     def support(self) -> Array:

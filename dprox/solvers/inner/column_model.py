@@ -1,0 +1,104 @@
+"""Solving a Newton model on cached columns: by descent on them, or from their matrix."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.solvers.inner.column_hessian import ColumnHessian
+from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses, Subset
+from dprox.solvers.inner.coordinate import Accuracy
+from dprox.tiles import descent
+
+_MODEL_EPOCHS = 200  # after which the exact gradient is taken again
+# Times in nanoseconds, from default cross-validation on churn, cells and mice.
+_PRODUCT = 0.035  # for each row and pair of coordinates, in a matrix
+_ENTRY = 1.0  # to write out one entry of a column
+_SOLVE = 2.0  # for each entry of the matrix
+_USUAL_EPOCHS = 6
+
+
+class Coordinates(NamedTuple):
+    """Those that Newton steps move. The arrays have an entry for each column and the intercept."""
+
+    subset: Subset
+    places: Array  # among the cached columns
+    moving: Array  # margins x entries: a column may be in play for some of its margins only
+    form: Array  # the fields of the penalty's `CoordinateForm`
+    unit: Array  # what a violation is measured against
+
+
+class ModelSolver:
+    """For one fold. `room` is the number of float64 values that a matrix may take in all."""
+
+    def __init__(self, loss: ColumnLoss, room: int, null_objective: float) -> None:
+        self._loss, self._room, self._null = loss, room, null_objective or 1.0
+        self._hessian: ColumnHessian | None = None
+        self._epochs: float = _USUAL_EPOCHS  # that descent took last time
+        self.stale = False  # whether the last model had the curvature of an earlier point
+
+    def renew(self) -> None:
+        """The curvature has changed too much to be used again."""
+        if not self._loss.quadratic:
+            self._hessian = None
+
+    def propose(
+        self,
+        at: Coordinates,
+        x: Array,
+        gradient: Array,
+        rows: RowLosses,
+        threshold: float,
+        damping: float,
+        real: type,
+    ) -> Array:
+        """The model's minimiser, to a violation of `threshold`."""
+        budget, self.stale = self._epochs_worth_a_matrix(at), False
+        if self._epochs < budget:
+            loss, limit = self._loss, int(min(budget + 1, _MODEL_EPOCHS))
+            curvature, proposal = loss.curvature(rows, damping, real), x.copy()
+            model, lift = loss.model(at.subset, gradient, curvature, at.form, at.unit, at.moving)
+            self._epochs = descent.descend(
+                loss.arrays, model, curvature, proposal, threshold, limit
+            )
+            proposal[:, -1] += (lift * (proposal - x)[:, :-1]).sum(axis=1)
+            if self._epochs < budget:
+                return proposal
+            self._epochs *= 4  # it was cut off, so the matrix may grow dearer and still pay
+        return self._from_matrix(at, x, gradient, rows, threshold, damping)
+
+    def _epochs_worth_a_matrix(self, at: Coordinates) -> float:
+        size, n_rows = np.count_nonzero(at.moving), self._loss.n_rows
+        if 2 * size * (n_rows + 2 * size) * (1 + self._loss.coupled) > self._room:
+            self._hessian = None
+            return np.inf
+        taking = n_rows * size * (_ENTRY + _PRODUCT * size * (1 + self._loss.coupled))
+        # A matrix serves several steps, and for least squares all of them.
+        share = 0.1 if self._loss.quadratic else 0.3
+        return (share * taking + _SOLVE * size**2) / self._loss.epoch_time(at.subset, at.moving)
+
+    def _from_matrix(
+        self,
+        at: Coordinates,
+        x: Array,
+        gradient: Array,
+        rows: RowLosses,
+        threshold: float,
+        damping: float,
+    ) -> Array:
+        margins, entries = np.nonzero(at.moving)
+        stride = len(self._loss.whole.lines) + 1
+        numbers = margins * stride + at.places[entries] % stride
+        if self._hessian and self._hessian.size_with(numbers) > 1.5 * len(numbers):
+            self._hessian = None
+        self.stale = self._hessian is not None and not self._loss.quadratic
+        if self._hessian is None:
+            self._hessian = ColumnHessian(
+                self._loss, self._loss.curvature(rows, damping, np.float64)
+            )
+        given = x[at.moving], gradient[at.moving], at.form.take(entries, 1)
+        proposal = x.copy()
+        proposal[at.moving] = self._hessian.minimiser(
+            numbers, *given, Accuracy(self._null, threshold / 4)
+        )
+        return proposal
