@@ -20,8 +20,9 @@ class Logistic(JointLoss):
     valid_targets = "two classes, 0 and 1"
 
     def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
-        shape = np.broadcast_shapes(np.shape(target), np.shape(margin))
-        margin = np.broadcast_to(np.asarray(margin, np.float64), shape)
+        margin = np.asarray(margin, np.float64)
+        if np.shape(target) != margin.shape:
+            margin = np.broadcast_to(margin, np.broadcast_shapes(np.shape(target), margin.shape))
         value, slope = np.empty_like(margin), np.empty_like(margin)
         value[...], slope[...] = margin, target
         logistic(value.ravel("K"), slope.ravel("K"))

@@ -82,7 +82,12 @@ def assert_optimal(solver, problem, X, solved, error=1e-4):
 def epochs(monkeypatch):
     """The epochs of each run of coordinate descent."""
     counts, descend = [], descent.descend
-    monkeypatch.setattr(descent, "descend", lambda *given: counts.append(descend(*given)))
+
+    def counted(*given):
+        counts.append(descend(*given))
+        return counts[-1]
+
+    monkeypatch.setattr(descent, "descend", counted)
     return counts
 
 

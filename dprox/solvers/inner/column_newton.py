@@ -72,6 +72,8 @@ class ColumnNewton:
             self.steps += 1
             if self.violation > wanted and progress.has_stalled(self.violation, self.objective()):
                 break
+        if self.violation <= wanted and self._level_intercept():
+            self._measure()
         self._whole_x[:, self.at.places] = self._x
 
     def _step(self, wanted: float) -> bool:
@@ -130,17 +132,19 @@ class ColumnNewton:
             margins = rows.margins + length * (reached - rows.margins)
         return 0.0
 
-    def _level_intercept(self) -> None:
-        """Newton steps on the intercept alone, as the gap is very sensitive to its gradient."""
+    def _level_intercept(self) -> bool:
+        """Newton steps on the intercept alone, which spare the gap its anchors. Did it move?"""
+        before = self.rows
         for _ in range(_LEVELLING_STEPS * self._fold.standardization.intercept_varies):
             if is_level(self._fold, self.rows.totals):
-                return
+                break
             move = self._loss.intercept_step(self.rows)
             found = self._loss.at(self.rows.margins + move[:, None])
             if not np.abs(found.totals).max() <= np.abs(self.rows.totals).max() / 2:
-                return
+                break
             self._x[:, -1] += move
             self.rows = found
+        return self.rows is not before
 
     def _measure(self) -> None:
         subset, _, moving, form, unit = self.at

@@ -10,7 +10,7 @@ from dprox.solvers.inner.column_model import ModelSolver
 from dprox.solvers.inner.column_newton import ColumnNewton, StallWatch
 from dprox.solvers.inner.continuation import moved_within_signs, with_recession
 from dprox.solvers.outcome import Certificate, Status
-from dprox.solvers.problem.goals import Estimate, Goal
+from dprox.solvers.problem.goals import Estimate, Goal, Starts
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.scores import count_outside, grow
 from dprox.solvers.problem.screening import certify_screened
@@ -31,7 +31,7 @@ class _Solved(NamedTuple):
     alpha: float
     x: Array
     rows: RowLosses
-    gradient: Array
+    gradient: Array | None
 
 
 class ColumnPath:
@@ -42,6 +42,13 @@ class ColumnPath:
         self._models = ModelSolver(loss, room, self._fold.null_objective)
         self._solved: list[_Solved] = []  # the last two
 
+    def resume(self, earlier: Starts) -> None:
+        """Carry on from solutions that were found on other columns, or by another solver."""
+        for goal, estimate in earlier.items():
+            x = np.ascontiguousarray(estimate.padded(self._problem.n_columns).T)
+            rows = self._loss.at(self._loss.margins(self._loss.whole, x))
+            self._solved.append(_Solved(goal.alpha, x, rows, None))
+
     def solve(self, goal: Goal, start: Estimate | None) -> tuple[Estimate, Array]:
         """The solution, and the loss of each row there."""
         problem, penalty = self._problem, self._problem.penalty_at(goal.alpha, goal.fold)
@@ -49,6 +56,7 @@ class ColumnPath:
         given = start and np.ascontiguousarray(start.padded(problem.n_columns).T)
         first, rows, expected = self._start(goal.alpha, penalty, form, given)
         newton = ColumnNewton(self._loss, self._models, self._fold, form, first, rows)
+        self._models.renew()
         spent = start.iterations if start else 0
         limit = max(problem.max_iter - spent, 1)
         found, gradient = self._certify(goal, penalty, form, newton, expected, limit)
@@ -124,8 +132,9 @@ class ColumnPath:
                 move = ratio * (last.x - earlier.x)
                 margins = last.rows.margins + ratio * (last.rows.margins - earlier.rows.margins)
                 guess(moved_within_signs(last.x.T, move.T).T, last.x + move, margins)
-                expected = last.gradient + ratio * (last.gradient - earlier.gradient)
-        if given is not None:
+                if last.gradient is not None and earlier.gradient is not None:
+                    expected = last.gradient + ratio * (last.gradient - earlier.gradient)
+        if given is not None and not (self._solved and np.array_equal(given, last.x)):
             guess(given)
         if not guesses or not np.isfinite(guesses[0][1].value):
             guess(self._fold.origin.T)

@@ -20,7 +20,7 @@ from dprox.solvers.inner.column_kernels import sum_by_part
 from dprox.solvers.inner.column_loss import ColumnLoss
 from dprox.solvers.inner.column_path import ColumnPath
 from dprox.solvers.inner.continuation import nearest_start
-from dprox.solvers.problem.goals import Goal, Starts, by_fold
+from dprox.solvers.problem.goals import Goal, Starts, by_fold, solved_before
 from dprox.solvers.problem.problem import Problem
 from dprox.tiles.base import Tile
 
@@ -56,6 +56,7 @@ class LocalColumns:
         @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in a status
         def walk(chain: Sequence[Goal]) -> None:
             path = ColumnPath(problem, chain[0].fold, self._loss(problem, chain[0].fold), self.room)
+            path.resume(solved_before(chain[0], starts) if stride == 1 else {})
             for goal in takewhile(lambda goal: not failed.is_set(), chain):
                 start = nearest_start(goal, starts) if goal is chain[0] else starts.get(goal)
                 found, losses = path.solve(goal, start)

@@ -12,7 +12,10 @@ from dprox.solvers.problem.problem import Problem
 
 class Subproblem(Protocol):
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
-        """The problem and the starts are numbered within the set, and so is the result."""
+        """The problem and the starts are numbered within the set, and so is the result.
+
+        The starts may include solutions at larger alphas, which show where a path is heading.
+        """
 
 
 def solve_on(
@@ -25,8 +28,9 @@ def solve_on(
     """Call a subproblem's `solve`, with starts and results numbered as in the whole problem."""
     inner = problem.restrict(columns)
     if inner is problem:
-        return solve(problem, goals, starts)
+        solved = solve(problem, goals, starts)
+        return {goal: solved[goal] for goal in goals}
     positions = np.full(problem.n_columns, -1)
     positions[columns] = np.arange(len(columns))
-    own = {goal: starts[goal].within(positions) for goal in goals if goal in starts}
-    return {goal: found.renumbered(columns) for goal, found in solve(inner, goals, own).items()}
+    solved = solve(inner, goals, {goal: start.within(positions) for goal, start in starts.items()})
+    return {goal: solved[goal].renumbered(columns) for goal in goals}

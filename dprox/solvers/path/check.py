@@ -18,7 +18,7 @@ from dprox.solvers.problem.screening import certify_screened
 
 _NORM_ALLOWANCE = 1.2  # over the derivatives of the model without any penalised column
 _ROOM_USED = 0.7
-_ROUGH_ERROR = 2e-4  # about the most that float32 products add to a correlation
+_ROUGH_ERROR = 5e-5  # about what float32 products add to a correlation
 _ROUGH_RANGE = 1e9  # of magnitudes, within which those products neither overflow nor vanish
 
 

@@ -33,7 +33,7 @@ def stages(
         if ending is None:
             return
         paths = [[progress.closed[Goal(fold, a)] for a in alphas[:end].tolist()] for fold in folds]
-        trend = ending.trend(alphas[:end], paths, design.targets.part_weights, design.shape[1])
+        trend = ending.trend(alphas[:end], paths, design.targets.part_weights, design.shape)
         if trend.validation.size:
             progress.lowest_loss = float(trend.validation.mean(axis=1).min())
         if (length := ending.length(trend, done)) == 0:

@@ -14,7 +14,7 @@ from dprox.solvers.path.cache import Cache
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import Solver
 from dprox.solvers.problem.design import Design
-from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold, in_batches
+from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold, in_batches, solved_before
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.scores import count_outside
 
@@ -41,6 +41,7 @@ class PathState:
         self._design = design
         self._progress = progress
         self._checked: dict[Goal, Certificate] = {}
+        self._before: Starts = {}  # each fold's last two solutions of the stage before
         self._share = 0.5  # of the tolerance, to which working sets are solved
         self._solved_on: Cache | None = None  # if the open goals are solved, but not yet checked
 
@@ -51,7 +52,9 @@ class PathState:
         self.open, self._solved_on, self._checked = list(goals), None, {}
         if alpha := min(goal.alpha for goal in goals):
             self.scores = self.scores * (scored_at / alpha)
+        self._before = {}
         for first, *_ in by_fold(goals).values():
+            self._before |= solved_before(first, self.estimates)
             if start := nearest_start(first, self.estimates):
                 self.estimates[first] = start._replace(status=None)
 
@@ -138,7 +141,8 @@ class PathState:
     ) -> Starts:
         firsts = [path[0] for path in by_fold(goals).values() if path[0] not in self.estimates]
         near = {goal: start for goal in firsts if (start := nearest_start(goal, self.estimates))}
-        solved = solve_on(cache.columns, solve, problem, goals, self.estimates | near)
+        own = {goal: self.estimates[goal] for goal in goals if goal in self.estimates}
+        solved = solve_on(cache.columns, solve, problem, goals, self._before | near | own)
         for goal, found in solved.items():
             if found.status in (Status.STALLED, Status.NON_FINITE):
                 problem.suspect_rounding(problem.folds[goal.fold], problem.penalty_at(goal.alpha))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from dprox.arrays import Array
 from dprox.errors import InputError
@@ -27,7 +28,7 @@ class Trend(NamedTuple):
     validation: Array  # each split's mean loss on the rows that it holds out
     training: Array  # the splits' mean loss on their own rows
     selected: Array  # the number of columns in the fit on all rows
-    n_columns: int
+    shape: tuple[int, int]  # of the data
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,17 +48,17 @@ class Ending:
         alphas: Array,
         paths: Sequence[Sequence[Estimate]],
         part_weights: Array,
-        n_columns: int,
+        shape: tuple[int, int],
     ) -> Trend:
         """Of each fold's estimates at these alphas."""
         selected = np.array([len(estimate.support) for estimate in paths[0]])
         if self.held_out is None:
-            return Trend(alphas, np.empty((len(alphas), 0)), np.empty(0), selected, n_columns)
+            return Trend(alphas, np.empty((len(alphas), 0)), np.empty(0), selected, shape)
         losses = np.array([[estimate.part_losses for estimate in path] for path in paths[1:]])
         totals = np.where(self.held_out[:, None, :] > 0, losses, 0).sum(axis=2)
         training = np.mean([[estimate.value for estimate in path] for path in paths[1:]], axis=0)
         validation = totals.T / (self.held_out @ part_weights)
-        return Trend(alphas, validation, training, selected, n_columns)
+        return Trend(alphas, validation, training, selected, shape)
 
     def length(self, trend: Trend, known: int = 0) -> int | None:
         """How many alphas the path has, or None if it goes on. The first `known` do not end it."""
@@ -85,10 +86,26 @@ def _has_ended(trend: Trend, last: int) -> bool:
     if earlier < 0 or not (gain := mean[: earlier + 1].min() - mean[best]) <= negligible:
         return False
     # The error is also level between a few strong columns and many weak ones. There the training
-    # loss falls no faster, and every idle column could yet gain as much as one in use just has.
+    # loss falls no faster, and the idle columns could yet gain much.
     fitted = trend.training[earlier] - trend.training[last]
     overfits = fitted > 0 and gain < fitted / 2
-    return bool(overfits or fitted * trend.n_columns <= negligible * trend.selected[last])
+    return bool(overfits or _hidden_gain(trend, earlier, last) <= negligible)
+
+
+def _hidden_gain(trend: Trend, earlier: int, last: int) -> float:
+    """The most that the idle columns could gain, if all their effects were just too weak to show.
+
+    An effect at the threshold is worth what a column in use gains as alpha falls from there to 0.
+    Noise moves each gradient, so if few columns have entered, most effects lie well below that.
+    """
+    (n_rows, n_columns), selected = trend.shape, trend.selected[last]
+    if not (idle := n_columns - selected):
+        return 0.0
+    shrinkage = (trend.alphas[earlier] / trend.alphas[last]) ** 2 - 1
+    each = abs(trend.training[earlier] - trend.training[last]) / (shrinkage * selected or np.nan)
+    entered = max(selected - trend.selected[earlier], 0) + 1
+    below = max(-ndtri(min(entered / idle, 0.5)), 0.0) * np.sqrt(abs(trend.training[last]) / n_rows)
+    return float(idle * np.maximum(np.sqrt(each) - below, 0.0) ** 2)
 
 
 def standard_error(values: Array) -> Array:

@@ -59,6 +59,12 @@ class Estimate(NamedTuple):
 Starts = dict[Goal, Estimate]
 
 
+def solved_before(goal: Goal, starts: Starts) -> Starts:
+    """The estimates at the two alphas just above the goal's, in the order of the path."""
+    earlier = sorted(g for g in starts if g.fold == goal.fold and g.alpha > goal.alpha)
+    return {other: starts[other] for other in earlier[1::-1]}
+
+
 def in_batches(
     goals: Sequence[Goal], estimates: Starts, limits: Limits
 ) -> Iterator[Sequence[Goal]]:
