@@ -20,6 +20,7 @@ LARGEST_GRAM = 8192  # columns; beyond this, iterating on the columns themselves
 _FIRST_SET = 256
 _DESCENT_VECTORS = 12  # as long as a column, that each thread of that solver holds
 _SMALL_BUDGET = 1 << 30
+_QUICKLY_MAPPED = 192 << 20  # (news and reuters, default CV)
 _ROW_BYTES = 24  # of a row's target, weight and fold
 
 
@@ -56,8 +57,13 @@ class Plan:
         )
 
     @property
+    def turned_bytes(self) -> float:
+        """As columns on the driver, where a level code has become a sparse entry."""
+        return self.nbytes * self.source.growth
+
+    @property
     def column_bytes(self) -> float:
-        return self.nbytes / max(self.shape[1], 1)
+        return self.turned_bytes / max(self.shape[1], 1)
 
     @property
     def unpacked_columns(self) -> int:
@@ -97,6 +103,9 @@ class Plan:
         else:
             each = itemsize * n_columns * self.width * (self.capacity.threads + 1)
         room = min(self.capacity.memory // 4, 3 * self.working_bytes // 4)  # tiles take a quarter
+        if self.in_memory and self.source.sparse:
+            # Totals far larger than the data cost more to map than another pass does.
+            room = min(room, max(4 * self.nbytes, _QUICKLY_MAPPED))
         count = max(room // max(each, 1), 1)
         return count - count % LANES if self.source.sparse and count > LANES else count
 
@@ -158,14 +167,14 @@ class Plan:
         short = self.source.transposed or self.fetches
         if not (short or self._descent_threads):
             return 0.0
-        if self.nbytes <= self._local_bytes or not (short or self.capacity.processes == 1):
+        if self.turned_bytes <= self._local_bytes or not (short or self.capacity.processes == 1):
             return self._local_bytes
         return max(free_bytes() / 2, self._local_bytes)  # they may pass through scratch twice
 
     def _density(self) -> float:
         if not self.source.sparse:
             return 1.0
-        stored = max(self.nbytes - 4 * self.shape[self.source.transposed], 0)
+        stored = max(self.turned_bytes - 4 * self.shape[self.source.transposed], 0)
         return min(stored / (self.source.dtype.itemsize + 4) / max(prod(self.shape), 1), 1.0)
 
     def _candidates(self) -> int:

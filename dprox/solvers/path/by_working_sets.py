@@ -19,6 +19,7 @@ from dprox.solvers.path.pilot import Forecast
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import (
     ALL_COLUMNS,
+    DESCENDING,
     Solver,
     choose_route,
     largest_precise_set,
@@ -96,7 +97,7 @@ def _solve_stages(
         else:
             with closing(forecast):
                 cache = _anticipate(selector, state, cache, forecast)
-            cache = solve_path(selector, state, cache, trusted=cache.solver is not Solver.DESCENT)
+            cache = solve_path(selector, state, cache, trusted=cache.solver not in DESCENDING)
         guessed = False
     if cache:
         cache.close()
@@ -133,7 +134,7 @@ def _doubt_unpenalised_fits(selector: Selector, state: PathState, progress: Prog
     goals = [g for g, e in progress.closed.items() if not g.alpha and e.status is Status.CONVERGED]
     if not (goals and problem.escalates and problem.width * len(columns) < design.shape[0] / 2):
         return
-    unexamined = selector.solver(columns) in (Solver.NEWTON, Solver.DESCENT)
+    unexamined = selector.solver(columns) in (Solver.NEWTON, *DESCENDING)
     doubted = unexamined and _can_be_precise(selector, problem)
     if doubted and has_dependent_columns(design, problem.folds[0]):
         progress.reopen(goals)

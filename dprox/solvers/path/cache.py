@@ -11,10 +11,16 @@ from dprox.solvers.inner.columns import LocalColumns
 from dprox.solvers.inner.gram import Gram, GramByFolds, part_groups
 from dprox.solvers.inner.kept import KeptColumns
 from dprox.solvers.inner.precise import PreciseColumns
+from dprox.solvers.inner.sketched import SketchedColumns
 from dprox.solvers.inner.subproblem import Subproblem
 from dprox.solvers.path.route import Solver
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.requests import FetchColumns, KeepColumns, Request
+
+_ON_VIEWS: dict[Solver | None, Any] = {
+    Solver.PRECISE: PreciseColumns,
+    Solver.SKETCH: SketchedColumns,
+}
 
 
 @dataclass
@@ -64,7 +70,7 @@ def fill(
         return Fill([FetchColumns(columns)], lambda tile: _of_tile(design, columns, tile))
 
     def of_view(view: Design) -> Cache:
-        kind = PreciseColumns if solver is Solver.PRECISE else KeptColumns
+        kind = _ON_VIEWS.get(solver, KeptColumns)
         candidates, owned = view if searchable else None, None if view is design else view
         return Cache(columns, solver, solver and kind(view), candidates, view=owned)
 

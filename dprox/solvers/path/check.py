@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from dprox.solvers.problem.design import Design, Sums
 from dprox.solvers.problem.goals import Estimate, Goal, by_fold, in_batches
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import Gradients
-from dprox.solvers.problem.screening import certify_screened
+from dprox.solvers.problem.screening import certify_screened, spares_anchors
 
 _NORM_ALLOWANCE = 1.2  # over the derivatives of the model without any penalised column
 _ROOM_USED = 0.7
@@ -102,6 +103,8 @@ class _Check:
         problem, chosen = self._problem, np.s_[:] if columns is None else columns
         positions = None
         if columns is not None:
+            if all(spares_anchors(problem, goal, self._estimates[goal]) for goal in goals):
+                problem = replace(problem, folds=[replace(f, anchors=()) for f in problem.folds])
             positions, problem = np.zeros(problem.n_columns, np.intp), problem.restrict(columns)
             positions[columns] = np.arange(len(columns))
         for goal, estimate, sums in self._evaluated(problem, goals, columns, positions):

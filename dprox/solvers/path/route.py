@@ -6,6 +6,7 @@ from enum import Enum, auto
 import numpy as np
 
 from dprox.solvers.inner.newton import largest_model
+from dprox.solvers.inner.sketch import sketch_suits
 from dprox.solvers.path import tuning
 from dprox.solvers.problem.ending import Ending
 from dprox.solvers.problem.limits import Limits
@@ -58,7 +59,11 @@ class Solver(Enum):
     GRAM_BY_FOLDS = auto()  # a few folds' matrices at a time
     DESCENT = auto()  # coordinate descent on columns that the driver holds
     NEWTON = auto()  # on columns that stay where the data is
+    SKETCH = auto()  # the same, with the Hessian of a sample of the rows
     PRECISE = auto()
+
+
+DESCENDING = Solver.DESCENT, Solver.SKETCH  # which hold no matrix, and take many steps
 
 
 def choose_route(
@@ -95,6 +100,8 @@ def choose_solver(
         return Solver.PRECISE
     fetchable = has_coordinate_form(objective) and nbytes <= limits.fetch_bytes
     side = size if objective.loss.quadratic else coefficients
+    if sketch_suits(shape, limits, objective, nbytes, fetchable):
+        return Solver.SKETCH
     if fetchable and _small_beside_a_pass(limits, objective, nbytes):
         return Solver.DESCENT
     if fetchable and size > limits.first_set * (not limits.packed):
@@ -114,9 +121,7 @@ def choose_solver(
 def stage_stride(limits: Limits, route: Route, solver: Solver | None) -> float:
     """How far alpha falls before the validation error is looked at again."""
     whole = route.name == ALL_COLUMNS
-    if whole and (
-        solver is Solver.GRAM or (solver is not Solver.DESCENT and not limits.cheap_passes)
-    ):
+    if whole and (solver is Solver.GRAM or (solver not in DESCENDING and not limits.cheap_passes)):
         return np.inf  # the tail takes no more passes, and little work
     if whole or limits.small_steps:
         return tuning.SHORT_STAGE

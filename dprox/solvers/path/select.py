@@ -7,7 +7,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.solvers.path import tuning
 from dprox.solvers.path.cache import Cache, Fill, fill
-from dprox.solvers.path.route import CANDIDATES, Route, Solver, choose_solver
+from dprox.solvers.path.route import CANDIDATES, DESCENDING, Route, Solver, choose_solver
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.scores import count_outside, grow
 from dprox.solvers.problem.task import Objective
@@ -47,6 +47,7 @@ class Selector:
         count = self._count_new(solver, kept, len(support), scores)
         # A set stays within the memory that its solver likes, unless the support nearly fills that.
         room = self.route.cache_columns if solver is Solver.DESCENT else self._gram_columns
+        room = len(scores) if solver is Solver.SKETCH else room
         if len(kept) + count > room > tuning.CROWDED * len(support) + 1:
             kept, count = support, room - len(support)
         return self._grow(kept, scores, count)
@@ -94,7 +95,7 @@ class Selector:
         # Each column that enters tends to bring others after it.
         likely = (1 + caution) * count_outside(scores, 1, kept) + caution * max(n_used // 8, 16)
         least = (1 if lean else limits.first_set) - len(kept)
-        if solver is Solver.DESCENT:
+        if solver in DESCENDING:
             growth, first = max(growth, tuning.GROWTH_FOR_DESCENT), tuning.FIRST_PACKED_SET
             least = max(least, min(2 * likely, n_used), first * limits.packed - len(kept))
         most = min(likely, max(growth * n_used, limits.first_set))

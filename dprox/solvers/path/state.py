@@ -12,7 +12,7 @@ from dprox.solvers.outcome import Certificate, Record, Status
 from dprox.solvers.path import tuning
 from dprox.solvers.path.cache import Cache
 from dprox.solvers.path.progress import Progress
-from dprox.solvers.path.route import Solver
+from dprox.solvers.path.route import DESCENDING, Solver
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold, in_batches, solved_before
 from dprox.solvers.problem.problem import Problem
@@ -91,7 +91,7 @@ class PathState:
     def has_settled(self, missing: int, cache: Cache) -> bool:
         """Whether all goals are next. Where solving outweighs a pass, scouts must miss few."""
         few = max(tuning.SETTLED * self.largest_support(), 8)
-        scouting_pays = self._design.limits.small_steps or cache.solver is Solver.DESCENT
+        scouting_pays = self._design.limits.small_steps or cache.solver in DESCENDING
         return missing <= few or not scouting_pays
 
     def solve(
@@ -110,7 +110,7 @@ class PathState:
     def solve_on_all(self, cache: Cache) -> None:
         """A cache of all columns gives the true certificates, so this closes every goal."""
         assert cache.subproblem
-        slow = cache.solver in (Solver.NEWTON, Solver.DESCENT)
+        slow = cache.solver in (Solver.NEWTON, *DESCENDING)
         problem = replace(self.problem, note=self._relay) if slow else self.problem
         solved = self._solved(cache, cache.subproblem.solve, problem, self.open)
         self.estimates |= solved

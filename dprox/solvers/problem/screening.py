@@ -26,6 +26,17 @@ def is_level(fold: Fold, intercept_gradient: Array) -> bool:
     return bool(np.abs(intercept_gradient).max() <= _LEVEL * fold.residual_rms)
 
 
+def spares_anchors(problem: Problem, goal: Goal, estimate: Estimate) -> bool:
+    fold = problem.folds[goal.fold]
+    assert estimate.gradient is not None
+    simple = problem.penalty.convex and not fold.excess and fold.dominant is None
+    return (
+        simple
+        and not len(problem.penalty.free(problem.n_columns))
+        and is_level(fold, estimate.gradient[-1])
+    )
+
+
 def certify_screened(
     problem: Problem,
     goal: Goal,
@@ -39,9 +50,9 @@ def certify_screened(
         problem.folds[goal.fold],
         estimate.certificate and estimate.certificate.rounding,
     )
-    if is_level(fold, gradient[-1]) and problem.penalty.convex and not fold.excess:
+    if spares_anchors(problem, goal, estimate):
         gradient[-1] = 0.0
-        if gradient.size > _MANY_ENTRIES and goal.alpha > 0 and np.isfinite(scores).all():
+        if gradient.size > _MANY_ENTRIES and goal.alpha > 0:
             counts = scores >= 1
             counts[estimate.columns] = True
             columns = penalty.closure(np.flatnonzero(counts))
