@@ -45,7 +45,7 @@ def target(loss, margins, random):
 
 def tables(rows, levels, loss="logistic", seed=0):
     random = np.random.default_rng(seed + 1)
-    names = [pa.array([f"{k:05x}" for k in range(count)]) for count in level_counts(levels)]
+    names = [pa.array([f"v{k:05}" for k in range(count)]) for count in level_counts(levels)]
     for codes, margins in pieces(rows, levels, seed):
         columns = {
             f"c{c}": pa.DictionaryArray.from_arrays(own.astype(np.int32), names[c])
