@@ -65,7 +65,11 @@ def glum_path(frame, y, loss):
     ).fit(frame, y)
     # dprox gives the first of two levels no column, which changes no objective.
     coef, first = model.coef_path_[-1], model.coef_path_[-1][0]
-    return model._alphas[-1], np.append(coef[1] - first, coef[2:]), model.intercept_path_[-1] + first
+    return (
+        model._alphas[-1],
+        np.append(coef[1] - first, coef[2:]),
+        model.intercept_path_[-1] + first,
+    )
 
 
 def objective(frame, y, loss, alpha, coef, intercept):
@@ -143,7 +147,9 @@ def main():
     options = parser.parse_args()
     if options.job:
         name, *arguments = options.job
-        print(json.dumps({job.__name__: job for job in (cross_validate, fit_path)}[name](*arguments)))
+        print(
+            json.dumps({job.__name__: job for job in (cross_validate, fit_path)}[name](*arguments))
+        )
     elif "run" in options:
         options.run(options)
     else:

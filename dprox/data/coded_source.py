@@ -85,10 +85,6 @@ class CodedSource(CodedRows):
         self._matrix = matrix
 
     @classmethod
-    def of(cls, matrix: CodedMatrix) -> "CodedSource":
-        return cls(matrix)
-
-    @classmethod
     def joined(cls, batches: Iterable[CodedMatrix]) -> "CodedSource":
         return cls(join_rows(list(batches)))
 

@@ -22,7 +22,8 @@ from dprox.tiles.sparse import csr_tile
 # Set on `benchmarks/categorical.py` and on flights, where a goal takes 12, 10, 6 and 5 steps with
 # 2, 4, 8 and 16 rows for each column.
 _ROWS_PER_COLUMN = 8
-_SHARE = 1 / 32  # of the rows, at least: a step on the sketch still costs less than its gradient
+# A sketch may be twice as large, or have so many rows, if that is no more than this share of them.
+_CHEAP_ROWS, _SHARE = 2**15, 1 / 32
 _UNIFORM = 0.2  # the part of a sketch that is drawn by weight alone
 _RAKINGS = 3  # without them flights takes 13 steps for a goal
 # From so many rows, and so many times the sketch's, this beats coordinate descent on all rows.
@@ -65,7 +66,8 @@ def sketch_request(design: Design, problem: Problem) -> SketchRows:
     """Every column brings the same number of rows, by their shares of its sum of squares."""
     (n_rows, n_columns), standard = design.shape, problem.folds[0].standardization
     room = _most_rows(design.limits, problem.entries_per_row(np.arange(n_columns)), problem.width)
-    size = min(max(_SHARE * n_rows, _ROWS_PER_COLUMN * n_columns), room)
+    fewest = _ROWS_PER_COLUMN * n_columns
+    size = min(np.clip(_SHARE * n_rows, fewest, max(2 * fewest, _CHEAP_ROWS)), room)
     squares = (standard.magnitude * standard.scale) ** 2
     each = size / design.targets.part_weights.sum()
     factors = (standard.variance > 0) / np.where(squares > 0, squares, 1.0)
