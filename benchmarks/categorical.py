@@ -3,8 +3,8 @@
     python -m benchmarks.categorical cv [--rows N ...] [--levels N] [--memory SIZE] [--scratch DIR]
     python -m benchmarks.categorical paths --glum PYTHON [--rows N] [--levels N] [--loss NAME ...]
 
-Each fit runs in a new process, after one on a few rows that loads its code. Memory is the peak above
-the size at rest. Paths have 100 alphas, down to a thousandth, from a pandas frame of categories.
+Each fit runs in a new process, after a small one that loads its code. Memory is the peak above the
+size at rest. Paths have 100 alphas, down to a thousandth, from a pandas frame of categories.
 glum holds a dense Hessian of all the levels, so they are few by default. PYTHON is that of an
 environment with glum, pyarrow and psutil.
 """

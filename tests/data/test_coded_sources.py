@@ -70,3 +70,11 @@ def test_offsets_folds_and_groups_are_stored(tmp_path):
     found = dataset.vectors["offset"], dataset.folds, dataset.groups
     for vector, expected in zip(found, (-y, folds, groups), strict=True):
         np.testing.assert_array_equal(vector[0:200], expected)
+
+
+def test_a_cluster_gives_the_same_fit(tmp_path, client):
+    matrix, y = table((250, 1, 200, 30), rows=3000)
+    expected = Lasso(alpha=1e-2, tol=1e-12).fit(matrix.toarray().astype(float), y)
+    for X in (stored(tmp_path, matrix, y), CodedSource(matrix)):
+        model = dprox.Lasso(alpha=1e-2, tol=1e-10).fit(X, y)
+        np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-5)
