@@ -59,14 +59,22 @@ def latency():
 
 def growth(rows):
     """Each size in a process of its own, from Parquet, with one alpha and a budget of 200 MB."""
-    print(f"| Rows | Encode, s | Fit, s | Score, s | Peak, MB |\n{'|---' * 5}|")
+    _measured(rows // 10)  # so that no later process compiles a kernel
+    print(f"| Rows | Encode, s | Fit, s | Score, s | At the start, MB | Peak, MB |\n{'|---' * 6}|")
     for count in (rows // 10, rows):
-        with TemporaryDirectory() as folder:
-            path = Path(folder, "customers.parquet")
-            _write(path, count)
-            command = [sys.executable, "-m", "benchmarks.tables", "--measure", str(path)]
-            *seconds, peak = json.loads(subprocess.check_output(command))
-        print(f"| {count:,} | {' | '.join(f'{each:.1f}' for each in seconds)} | {peak:.0f} |")
+        print(f"| {count:,} | {' | '.join(f'{each:.1f}' for each in _measured(count))} |")
+
+
+def _measured(rows):
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "customers.parquet")
+        _write(path, rows)
+        command = [sys.executable, "-m", "benchmarks.tables", "--measure", str(path)]
+        return json.loads(subprocess.check_output(command))
+
+
+def _peak_megabytes():
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def _write(path, rows):
@@ -82,18 +90,16 @@ def _write(path, rows):
 
 
 def _measure(path):
-    model = dprox.SparseLogisticRegression(1e-3, standardize=False, memory=MEMORY)
+    model = dprox.SparseLogisticRegression(1e-3, memory=MEMORY)
     model.fit(customers(20_000), "y")  # loads the compiled kernels
-    times = [time.perf_counter()]
+    start, times = _peak_megabytes(), [time.perf_counter()]
     dataset = dprox.open_dataset(path, target="y", memory=MEMORY)
     times.append(time.perf_counter())
     model.fit(dataset)
     times.append(time.perf_counter())
     model.score(path)
     times.append(time.perf_counter())
-    status = Path("/proc/self/status").read_text()
-    peak = int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-    print(json.dumps([*np.diff(times).tolist(), peak]))
+    print(json.dumps([*np.diff(times).tolist(), start, _peak_megabytes()]))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """How a model reads new data: as the features themselves, or as a table that it must encode."""
 
 import weakref
+from functools import cached_property
 from typing import Any
 
 from dprox.arrays import Array
-from dprox.data.foreign import is_table
-from dprox.data.frames import feature_columns, holds_numbers, role_values
+from dprox.data.foreign import is_dask, is_table
+from dprox.data.frames import feature_columns, holds_numbers, open_frame, role_values
 from dprox.data.opening import is_raw, named_and_given
 from dprox.data.roles import Roles
 from dprox.data.source import Dataset
@@ -58,8 +59,8 @@ class NewData:
             return is_raw(self.X)
         encoding = table_encoding(self.model)
         if encoding is not None and not encoding.is_plain:
-            return not _is_encoded(self.X, encoding)
-        return self.rule != "refuse" or not holds_numbers(fitted_columns(self.X, self.names))
+            return not (_is_encoded(self.X, encoding) and holds_numbers(self._features))
+        return self.rule != "refuse" or not holds_numbers(self._features)
 
     def roles(self) -> tuple[Roles, Roles, dict[str, Any]]:
         """The columns that the table must have, those that it may have, and the given values."""
@@ -81,8 +82,15 @@ class NewData:
             raise lacks_offset("X", str(asked.offset))
         if sought.weight is not None and sought.weight in X.columns:
             values = role_values(X, sought) | values
-        features = X if self.names is not None else feature_columns(X, asked, Options())
-        return fitted_columns(features, self.names), values | role_values(X, asked)
+        # Dask's features are opened together with their vectors.
+        features = self._features if is_dask(X) else open_frame(self._features)
+        return features, values | role_values(X, asked)
+
+    @cached_property
+    def _features(self) -> Any:
+        if self.names is None:
+            return feature_columns(self.X, self.roles()[0], Options())
+        return fitted_columns(self.X, self.names)
 
 
 def lacks_offset(data: str, name: str) -> InputError:
@@ -103,6 +111,6 @@ def _is_encoded(frame: Any, encoding: Encoding) -> bool:
     """Whether a frame holds a table's indicators and products, rather than its columns."""
     labels = list(frame.columns)
     if not any(isinstance(label, str) for label in labels):
-        return not {*map(str, labels)}.issuperset(encoding.inputs) and holds_numbers(frame)
+        return not {*map(str, labels)}.issuperset(encoding.inputs)
     present = set(labels)
     return not present.issuperset(encoding.inputs) and present.issuperset(encoding.feature_names)

@@ -86,7 +86,7 @@ def test_convert_info_and_fit_a_store(dprox, houses):
     assert dprox("fit houses.zarr --alpha 0.3 --json").json["coef"] == from_file["coef"]
     assert "is 'price', not 'rooms'" in dprox("fit houses.zarr --target rooms").error
     assert "--drop is for raw tables" in dprox("fit houses.zarr --drop rooms").error
-    Path("houses.zarr/X/c.0.0").unlink()
+    min(Path("houses.zarr/X").rglob("c.0.0")).unlink()
     assert dprox("info houses.zarr --json").json["layout"]["absent_chunks"] == 1
     assert "c.0.0" in dprox("fit houses.zarr").error
 

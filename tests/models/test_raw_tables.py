@@ -330,7 +330,7 @@ def test_a_lazy_frame_that_reorders_takes_no_target_from_elsewhere():
     ("options", "message"),
     [
         ({"target": "price"}, "no column 'price'"),
-        ({"date_parts": "area"}, "holds dates, not 'area'"),
+        ({"date_parts": "area"}, "ISO dates, not 'area'"),
         ({"interact": "area:size"}, "two features as A:B"),
         ({"interact": "town:town"}, "with itself"),
         ({"min_count": 0}, "min_count"),

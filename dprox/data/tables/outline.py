@@ -97,7 +97,7 @@ def _features(table: Table, roles: Roles, options: Options, unused: Collection[s
 def _with_date_parts(encoding: Encoding, columns: list[str]) -> Encoding:
     for name in columns:
         if name not in encoding.in_days or name not in encoding.numeric:
-            raise InputError(f"--date-parts needs a feature that holds dates, not {name!r}.")
+            raise InputError(f"--date-parts needs a feature of ISO dates, not {name!r}.")
     parts = {name: list(DATE_PARTS) for name in columns}
     names = [part_name(name, part) for name in parts for part in DATE_PARTS]
     return replace(_with_texts(encoding, names), date_parts=parts)
