@@ -20,7 +20,7 @@ from scipy.special import expit
 
 import dprox
 from benchmarks.designs import Dense
-from benchmarks.measuring import bare_read, evict, stored_bytes, timed
+from benchmarks.measuring import PeakMemory, bare_read, evict, stored_bytes, timed
 from dprox.data.store import write_store
 from dprox.engine.execution.threads import core_count
 
@@ -100,9 +100,10 @@ def main() -> None:
         y = np.load(folder / "targets.npz")[loss]
         for call in options.calls:
             settle()
-            began = time.process_time()
+            began, peak = time.process_time(), PeakMemory()
             seconds, found = timed(partial(fit, call, store, y, loss, stored_bytes(store) // 4))
             clocks = {"seconds": round(seconds, 1), "cpu": round(time.process_time() - began, 1)}
+            found["peak_mb"] = round(peak.per_process()[0] / 1e6)
             print(json.dumps({"loss": loss, "call": call} | clocks | found), flush=True)
 
 

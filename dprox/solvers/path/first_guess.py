@@ -22,6 +22,8 @@ from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.requests import DrawRows
 from dprox.solvers.problem.task import Grid, Task, selects
 
+_AMPLE_ROWS = 100  # in a sample, for each coefficient (`benchmarks/tall.py --columns 400`)
+
 
 class Guess(NamedTuple):
     """What the first pass brought."""
@@ -42,7 +44,7 @@ class Guesser:
 
     def guess(self, start: Points | None, progress: Progress) -> Guess:
         design, route = self.selector.design, self.selector.route
-        if route.name == ALL_COLUMNS:
+        if route.name == ALL_COLUMNS or (route.name == ROW_SAMPLE and self._sample_serves_all()):
             return self._all_columns(start)
         if progress.scores is not None and not route.folds_apart:
             saved = (progress.claimed | progress.latest).values()
@@ -55,6 +57,15 @@ class Guesser:
             return self._by_deflated_gradient()
         pilot = fit_pilot(design, self.task, self.alphas) if route.name == ROW_SAMPLE else None
         return self._from_pilot(pilot) if pilot else self._by_gradient_at(None)
+
+    def _sample_serves_all(self) -> bool:
+        """Whether all columns take fewer passes than working sets would, where passes are dear."""
+        design, n_goals = self.selector.design, self.selector.n_goals
+        if design.limits.cheap_passes or not (draw := sample_request(design, self.task, n_goals)):
+            return False
+        n_rows, n_columns = design.shape
+        ample = draw.rate * n_rows >= _AMPLE_ROWS * n_columns * self.task.width
+        return ample and self.selector.solver(np.arange(n_columns)) is Solver.NEWTON
 
     def _by_deflated_gradient(self) -> Guess:
         if not (probes := shared_directions(self.selector.design, self.task, self.null_model)):
