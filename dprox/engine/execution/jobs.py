@@ -42,7 +42,11 @@ class Job(Protocol[Total]):
         """The total with this block added; `total` may be updated in place."""
 
     def merge(self, earlier: Total, later: Total) -> Total:
-        """Two totals of neighbouring runs of blocks as one; neither may be changed."""
+        """Two totals of neighbouring runs of blocks as one; neither may be changed.
+
+        A cluster may merge the same totals twice. Threads never do, so they use the job's `absorb`
+        if it has one, which does the same but may change `earlier`.
+        """
 
 
 @dataclass

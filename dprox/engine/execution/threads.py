@@ -102,7 +102,7 @@ class ThreadExecutor:
                 self._readers = []
                 for reader in readers:
                     self.usage.add(reader.usage)
-        return reduce(job.merge, [future.result() for future in futures])
+        return reduce(getattr(job, "absorb", job.merge), [future.result() for future in futures])
 
 
 def usable_threads(source: Source, memory: int, cores: int) -> int:

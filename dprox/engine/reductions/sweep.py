@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -82,6 +83,11 @@ class Sweep:
     def merge(self, earlier: list[Totals], later: list[Totals]) -> list[Totals]:
         with np.errstate(all="ignore"):
             return [merged(*pair) for pair in zip(earlier, later, strict=True)]
+
+    def absorb(self, earlier: list[Totals], later: list[Totals]) -> list[Totals]:
+        """`merge`, into the earlier arrays: fresh ones of a wide sweep cost more than the sum."""
+        with np.errstate(all="ignore"):
+            return [tuple(map(iadd, *pair)) for pair in zip(earlier, later, strict=True)]
 
     def _tiles(self, block: Block) -> Iterator[Tile]:
         if self.view is None:
