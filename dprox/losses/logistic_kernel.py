@@ -30,7 +30,7 @@ def _series(c: tuple[float, ...], x: float) -> float:
 
 
 @_inlined
-def _exp_of_minus(size: float) -> float:
+def exp_of_minus(size: float) -> float:
     """`2^k * exp(r)`, with `|r| <= log(2) / 2`."""
     x = -min(size, _UNDERFLOW)
     rounded = np.float64(x * (1 / _LOG2_HIGH) + _ROUNDER)
@@ -46,7 +46,7 @@ def logistic(value: Array, slope: Array) -> None:
     for i in range(len(value)):
         sign = 1.0 - 2.0 * slope[i]
         error = sign * value[i]  # positive on the wrong side; this form has no cancellation
-        odds = _exp_of_minus(abs(error))
+        odds = exp_of_minus(abs(error))
         ratio = odds / (2.0 + odds)  # log(1 + odds) is twice its inverse hyperbolic tangent
         value[i] = 2.0 * ratio * _series(_ATANH, ratio * ratio) + (0.0 if error < 0 else error)
         slope[i] = sign * (1.0 if error > 0 else odds) / (1.0 + odds)

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from dprox.arrays import Array
-from dprox.losses.logistic_kernel import _exp_of_minus
+from dprox.losses.logistic_kernel import exp_of_minus
 
 _ROWS = 512  # at a time, so that all classes' margins stay in cache
 
@@ -25,12 +25,12 @@ def multinomial(target: Array, slope: Array, value: Array) -> None:
                 line = slope[model, k, first : first + _ROWS]
                 for i in range(len(line)):
                     below = largest[i] - line[i]
-                    line[i] = odds = _exp_of_minus(below) + 0.0 * below  # NaN must show
+                    line[i] = odds = exp_of_minus(below) + 0.0 * below  # NaN must show
                     own[i] = below if labels[i] == k else own[i]
                     others[i] += 0.0 if labels[i] == k else odds
             for i in range(len(labels)):
                 # The total less one, which is exact for a row that is near certain.
-                excess = (_exp_of_minus(own[i]) - 1.0) + others[i]
+                excess = (exp_of_minus(own[i]) - 1.0) + others[i]
                 value[model, first + i], largest[i] = np.log1p(excess) + own[i], 1 / (1 + excess)
             for k in range(slope.shape[1]):
                 line = slope[model, k, first : first + _ROWS]
