@@ -42,6 +42,7 @@ def from_sample(monkeypatch):
         return proof
 
     monkeypatch.setattr(sampled_path, "sample_bound", recording)
+    monkeypatch.setattr("dprox.solvers.path.tuning.SMALL_BESIDE_PASS", 0)
     for name, value in {
         "_FEWEST_ROWS": 0,
         "_ROWS_PER_COEFFICIENT": 0,

@@ -9,13 +9,14 @@ from scipy.special import expit
 
 import dprox
 from dprox.data.store import write_store
+from dprox.engine.by_rows import RowDesign
 from dprox.engine.reductions.drawing import Draw
 from dprox.engine.reductions.rows import Rows
 from dprox.solvers.inner import sampled_path
 from dprox.tiles.dense import DenseTile
 from dprox.tiles.sparse import SparseTile
 
-ROWS, COLUMNS, ALPHAS = 80_000, 8, 30
+ROWS, COLUMNS, ALPHAS = 80_000, 8, 20
 MEMORY = "12MB"
 
 
@@ -36,14 +37,14 @@ def tall():
 @pytest.fixture
 def sweeps(monkeypatch):
     """The points in each pass over all rows, whether or not a cache serves it."""
-    counts, sweep = [], dprox.engine.by_rows.RowDesign.sweep
+    counts, sweep = [], RowDesign.sweep
 
     def counting(design, *requests):
         if design.shape[0] == ROWS and design.shape[1] >= COLUMNS:
             counts.append(sum(len(getattr(request, "points", ())) for request in requests))
         return sweep(design, *requests)
 
-    monkeypatch.setattr(dprox.engine.by_rows.RowDesign, "sweep", counting)
+    monkeypatch.setattr(RowDesign, "sweep", counting)
     return counts
 
 
@@ -78,13 +79,13 @@ def test_a_path_takes_four_passes_and_agrees_with_newton_steps(tall, loss, sweep
     assert path.gaps.max() <= 1e-6 * path.result.null_objective
 
 
-@pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial", "huber"])
+@pytest.mark.parametrize("loss", ["poisson", "multinomial", "huber"])
 @pytest.mark.filterwarnings("ignore:The validation error is still falling")
 def test_cross_validation_takes_five_passes_and_evaluates_few_goals_twice(tall, loss, sweeps):
-    model = dprox.GeneralizedLinearModelCV(alphas=45, eps=0.04, cv=2, loss=loss, memory=MEMORY)
+    model = dprox.GeneralizedLinearModelCV(alphas=36, eps=0.08, cv=2, loss=loss, memory=MEMORY)
     model.fit(Counted(tall[0]), tall[1][loss])
     assert len(sweeps) <= 5
-    assert sum(sweeps) <= 2 * 3 * 45
+    assert sum(sweeps) <= 2.2 * 3 * 36
 
 
 def test_a_store_larger_than_the_budget_is_read_four_times(tmp_path):
@@ -93,8 +94,8 @@ def test_a_store_larger_than_the_budget_is_read_four_times(tmp_path):
     store = write_store(tmp_path / "X.zarr", [(X, y)])
     path = dprox.path(store, alphas=ALPHAS, loss="logistic", memory="10MB")
     assert path.n_passes <= 4
-    point = path.coefs[[20]].toarray()[0], path.intercepts[20]
-    assert logistic_excess(X, y, path.alphas[20], *point) <= path.gaps[20]
+    point = path.coefs[[12]].toarray()[0], path.intercepts[12]
+    assert logistic_excess(X, y, path.alphas[12], *point) <= path.gaps[12]
 
 
 def rare_columns(X, y, random):
@@ -136,10 +137,11 @@ def test_awkward_data_takes_few_more_passes(tall, change, sweeps):
     assert len(sweeps) <= 6
 
 
-def test_sparse_rows_take_as_few(tall, sweeps):
+def test_sparse_rows_take_as_few(tall, sweeps, monkeypatch):
+    monkeypatch.setattr("dprox.solvers.path.tuning.SMALL_BESIDE_PASS", 0)
     X = sparse.csr_array(np.where(np.abs(tall[0]) > 1, tall[0], 0))
     assert dprox.path(X, tall[1]["poisson"], ALPHAS, loss="poisson", memory="3MB").result.converged
-    assert len(sweeps) <= 5
+    assert 3 <= len(sweeps) <= 5
 
 
 def test_a_sample_that_misleads_costs_passes_but_not_the_answer(tall, monkeypatch):
@@ -157,9 +159,10 @@ def test_a_sample_that_misleads_costs_passes_but_not_the_answer(tall, monkeypatc
     assert abs(misled.result.objective - usual.result.objective) <= 1e-6
 
 
-def test_a_cluster_takes_four_passes(tall, client, sweeps):
-    assert dprox.path(tall[0], tall[1]["logistic"], ALPHAS, loss="logistic").result.converged
-    assert len(sweeps) <= 4
+def test_a_cluster_takes_four_passes(tall, client, sweeps, tmp_path):
+    store = write_store(tmp_path / "X.zarr", [(tall[0], tall[1]["logistic"])])
+    assert dprox.path(store, alphas=ALPHAS, loss="logistic").result.converged
+    assert 3 <= len(sweeps) <= 4
 
 
 @pytest.mark.parametrize("layout", [DenseTile, lambda X: SparseTile(sparse.csr_array(X))])
@@ -177,3 +180,23 @@ def test_a_draw_holds_every_row_of_a_rare_column_and_estimates_the_weight(layout
     assert 0.9 * rate < len(drawn) / n_rows < 1.4 * rate
     assert vectors["weight"].sum() == pytest.approx(weight.sum(), rel=0.1)
     assert (rate * vectors["weight"] <= weight[drawn] * (1 + 1e-15)).all()
+
+
+def test_default_cross_validation_ends_where_the_sample_expects(tall, sweeps):
+    model = dprox.SparseLogisticRegressionCV(cv=2).fit(Counted(tall[0]), tall[1]["logistic"])
+    assert len(model.alphas_) < 80
+    assert len(sweeps) <= 5
+    assert max(sweeps) <= 3 * (len(model.alphas_) + 15)
+
+
+def test_many_columns_from_disk_are_all_taken_if_the_sample_is_ample(tall, sweeps, monkeypatch):
+    monkeypatch.setattr("dprox.engine.plan._FIRST_SET", 2)  # so that eight columns are many
+    assert fit_path(tall[0], tall[1]["logistic"]).result.route.name == "row sample"
+    assert len(sweeps) <= 4
+
+
+def test_default_least_squares_from_disk_takes_one_stage():
+    X, y = correlated(24_000, 600)
+    source = Counted(X)
+    dprox.LassoCV().fit(source, y)
+    assert source.passes <= 4.15

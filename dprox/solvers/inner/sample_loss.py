@@ -25,7 +25,7 @@ from dprox.solvers.smooth import Evaluation
 OnSample = Generator[Array, Evaluation, Answer]
 
 _FORCING = 1e-3  # how far each quadratic is solved, relative to its start
-_EPOCHS = 60
+_EPOCHS = 1000  # enough for descent to hand near-duplicate columns to its Newton step
 _STEPS = 12
 _TRIALS = 6  # of a line search
 
