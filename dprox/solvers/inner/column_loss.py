@@ -160,7 +160,7 @@ class ColumnLoss:
     def gradient(
         self, subset: Subset, rows: RowLosses, real: type = np.float64, moving: Array = lines.ALL
     ) -> Array:
-        derivative = rows.derivative.astype(real, copy=False)
+        derivative: Array = rows.derivative.astype(real, copy=False)
         raw = lines.products(self.arrays, subset.lines, subset.shift, derivative, moving)
         varies = self._fold.standardization.intercept_varies
         return column_kernels.centred_gradient(

@@ -58,7 +58,7 @@ def by_working_sets(
     ordinary = replace(problem, escalates=has_precise_solver and not null_model.unbounded)
     state = PathState(design, ordinary, [], starts, scores, progress)
     selector = Selector(design, route, ordinary, n_goals)
-    stride = stage_stride(design.limits, route, cache and cache.solver)
+    stride = stage_stride(design.limits, route, cache.solver if cache else None)
     try:
         if ordinary.escalates and (cancelling or null_model.needs_precision):
             raise Imprecise

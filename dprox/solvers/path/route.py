@@ -107,7 +107,15 @@ def choose_solver(
     if fetchable and size > limits.first_set * (not limits.packed):
         # Each epoch also goes over a dozen vectors that are as long as a column.
         matrix_over_columns = 8 * side**2 / (nbytes + 8 * 12 * n_rows)
-        if side > limits.gram_columns() or _descends(limits, objective, matrix_over_columns):
+        # Folds that share a set of wide data each use few of its columns.
+        shared = (
+            n_parts > 1 and limits.wide and limits.cheap_passes and n_rows >= tuning.SHARED_ROWS
+        )
+        if (
+            shared
+            or side > limits.gram_columns()
+            or _descends(limits, objective, matrix_over_columns)
+        ):
             return Solver.DESCENT
     tall = limits.cheap_passes and limits.density == 1 and n_rows >= 32 * size
     few_goals = n_goals <= tuning.FEW_GOALS and tall and size > tuning.NEWTON_ABOVE

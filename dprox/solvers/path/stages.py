@@ -25,7 +25,7 @@ def stages(
     while done < len(alphas):
         end = len(alphas)
         if ending is not None:
-            end = min(np.count_nonzero(alphas > min(lowest, ending.not_above)) + 1, end)
+            end = min(int((alphas > min(lowest, ending.not_above)).sum()) + 1, end)
         own = list(dict.fromkeys(alphas[done:end].tolist()))
         goals = (Goal(fold, alpha) for fold in folds for alpha in own)
         if wanted := [goal for goal in goals if goal not in progress.closed]:

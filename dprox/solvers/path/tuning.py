@@ -37,7 +37,10 @@ WORTH_A_PILOT = 1024  # rows in a sample that is only to give Newton steps a sta
 FEW_GOALS = 4  # too few to pay for the exact Gram matrix of a large set (tall-eps, one alpha)
 NEWTON_ABOVE = 768  # columns, for so few goals on tall data in memory (the same)
 NARROWED_FROM = 128  # kept columns, among which Newton steps seek a smaller set (tall-logistic, CV)
-APART_ROWS = 512  # from which folds get their own sets; sharing is quicker on riboflavin, CV
+# The folds of wide data share a Gram matrix (riboflavin, CV). From so many rows they share columns
+# for descent (mice, default CV), and from so many each has its own Gram matrix (wide, CV).
+SHARED_ROWS = 512
+APART_ROWS = 2048
 # Coordinate descent on the columns takes over once the matrix is so many times their size.
 GRAM_OVER_COLUMNS = 1.0  # sparse, path
 HESSIAN_OVER_COLUMNS = 0.03  # wide-logistic, one alpha

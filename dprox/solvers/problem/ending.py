@@ -74,7 +74,7 @@ class Ending:
 def _has_ended(trend: Trend, last: int) -> bool:
     alphas, errors = trend.alphas[: last + 1], trend.validation[: last + 1]
     mean = np.nan_to_num(errors.sum(axis=1) / errors.shape[1], nan=np.inf)
-    best, twice = int(mean.argmin()), np.count_nonzero(alphas >= 1.999 * alphas[-1]) - 1
+    best, twice = int(mean.argmin()), int((alphas >= 1.999 * alphas[-1]).sum()) - 1
     negligible = min(WORTHWHILE * abs(mean[best]), _OF_ALL_GAINS * (mean[0] - mean[best]))
     if last - best >= 2 and alphas[best] >= PATIENCE * alphas[-1]:
         # Taken split by split, the rise is free of how hard each split happens to be.
