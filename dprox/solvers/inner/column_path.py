@@ -18,7 +18,7 @@ from dprox.solvers.problem.standardization import WithIntercept
 
 REPORTED_SCORE = 0.9  # Columns above this KKT score are returned with their gradient.
 # Columns whose forecast score is above this take part in the Newton steps. On genotypes, text and
-# dense columns, times differ by under 15% from 0.7 to 0.93. In tight linkage (mice), more is better.
+# dense columns, times differ by under 15% from 0.7 to 0.93. On mice, more is better.
 _ACTIVE_SCORE = 0.96
 # While a column outside the support scores this high, the set at most triples in a round, and each
 # round takes the violation down by only so much: its solution will not last.
