@@ -144,6 +144,12 @@ def test_a_large_table_goes_through_a_store_that_is_removed(monkeypatch, tmp_pat
     assert_allclose(values(dataset), dummies(table))
     assert_array_equal(dataset.groups[:], table.rooms)
     assert_allclose(dataset.encoding["means"], dummies(table).mean()[:3])
+    # A checkpoint must know the same table again, and tell it from another.
+    first, again, other = (
+        dprox.open_dataset(each, target="y", memory="64KiB").matrix.fingerprint()
+        for each in (table, table, table.assign(area=table.area + 1))
+    )
+    assert first == again != other
     del dataset
     assert not list(tmp_path.iterdir())
 
