@@ -75,3 +75,73 @@ def test_a_fixed_grid_that_ends_too_soon_is_kept_and_warned_of(grid, l1_ratio):
 
 def test_a_fixed_grid_that_is_long_enough_is_not_warned_of():
     assert len(dprox.LassoCV(eps=1e-3).fit(*linear()).alphas_) == 100
+
+
+def wide(seed=0, loss="squared"):
+    random = np.random.default_rng(seed)
+    X = random.binomial(2, 0.3, (240, 600)).astype(float)
+    y = X[:, :8].sum(axis=1) + 1.5 * random.normal(size=240)
+    return X, y if loss == "squared" else y > np.median(y)
+
+
+ONE_SPLIT = [(np.arange(180), np.arange(180, 240))]
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [
+        ("squared", {}),
+        ("squared", {"cv": ONE_SPLIT}),
+        ("squared", {"solver": "fista", "cv": 2, "tol": 1e-4}),
+        ("squared", {"memory": "1MB", "cv": 3}),
+        ("logistic", {"cv": 3}),
+    ],
+    ids=["five folds", "one split", "fista", "small budget", "logistic"],
+)
+def test_the_path_ends_soon_after_the_alpha_that_a_longer_grid_chooses(loss, options):
+    X, y = wide(loss=loss)
+    model = dprox.GeneralizedLinearModelCV(loss=loss, alphas=60, **options).fit(X, y)
+    longer = model.alphas_[0] * np.geomspace(1, 1e-3, 60)[:32]
+    whole = dprox.GeneralizedLinearModelCV(loss=loss, alphas=longer, **options).fit(X, y)
+    assert model.alpha_ == pytest.approx(whole.alpha_)
+    assert model.curve_.best + 3 <= len(model.alphas_) <= model.curve_.best + 8
+    errors = whole.curve_.errors[: len(model.alphas_)]
+    np.testing.assert_allclose(model.curve_.errors, errors, rtol=2e-2)
+
+
+def test_the_end_does_not_depend_on_the_route():
+    X, y = wide(1)
+    options = [(X, None), (np.asfortranarray(X), "1MB"), (sparse.csr_array(X), None)]
+    assert len({len(dprox.LassoCV(memory=m).fit(own, y).alphas_) for own, m in options}) == 1
+
+
+def test_splits_beyond_the_first_batch_count_for_the_end():
+    X, y = (part[:70] for part in linear(3))
+    model = dprox.LassoCV(alphas=30, cv=np.arange(70)).fit(X, y)
+    whole = dprox.LassoCV(alphas=30, cv=np.arange(70), stop_early=False).fit(X, y)
+    assert model.curve_.errors.shape[1] == 70
+    assert model.curve_.mean.min() <= 1.002 * whole.curve_.mean.min()
+
+
+def test_the_path_crosses_the_level_stretch_between_a_strong_column_and_many_weak_ones():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(30_000, 200))
+    y = 30 * X[:, 0] + 0.02 * X[:, 1:].sum(axis=1) + random.normal(size=len(X))
+    model = dprox.LassoCV().fit(X, y)
+    assert model.curve_.mean.min() < 1.02  # the strong column alone leaves 1.08
+
+
+@pytest.mark.parametrize("solver", ["auto", "fista"])
+def test_max_features_ends_a_path_before_the_first_alpha_with_more(solver):
+    X, y = wide()
+    whole = dprox.path(X, y, alphas=30, eps=0.1)
+    short = dprox.path(X, y, alphas=30, eps=0.1, max_features=12, solver=solver)
+    assert len(short.alphas) == np.argmax(np.diff(whole.coefs.indptr) > 12) > 3
+
+
+def test_max_features_bounds_the_model_that_cross_validation_chooses():
+    X, y = wide()
+    model = dprox.LassoCV(max_features=6).fit(X, y)
+    assert 4 <= np.count_nonzero(model.coef_) <= np.diff(model.path_.coefs.indptr).max() <= 6
+    with pytest.raises(ValueError, match="more than max_features=6"):
+        dprox.Lasso(0.05, max_features=6).fit(X, y)
