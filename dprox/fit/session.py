@@ -117,25 +117,7 @@ class Session(ExitStack):
             _require_no_negative_loss(solution, loss)
             more = signal_at(posed, solution) if looks_ahead else np.inf
             fit = self._assemble(solution, design.targets.part_weights, history)
-            return replace(fit, signal_at=more)
-
-    def score(
-        self,
-        fit: Fit,
-        function: Callable[[Array, Array], Array],
-        labels: Labels | None = None,
-        folds: Folds = _ALL_ROWS,
-    ) -> Array:
-        """The weighted sums of `function(target, margin)`, as folds x alphas x parts."""
-        n_folds, n_alphas, width = fit.intercepts.shape
-        columns = np.unique(np.concatenate([coefs.indices for coefs in fit.coefs]) // width)
-        entries = (columns[:, None] * width + np.arange(width)).ravel()
-        coefs = np.concatenate([coefs[:, entries].toarray() for coefs in fit.coefs])
-        shape, numbers = (n_folds * n_alphas, len(columns), width), np.arange(n_folds)
-        intercepts = fit.intercepts.reshape(-1, width)
-        points = Points(columns, coefs.reshape(shape), intercepts, numbers.repeat(n_alphas))
-        with self._design(width, None, labels, folds) as design:
-            return design.sum_rows(function, points).reshape(n_folds, n_alphas, -1)
+            return replace(fit, ended=progress.ended, signal_at=more)
 
     def validation_errors(
         self, fit: Fit, new: Callable[[], Tally], labels: Labels | None, folds: Folds, parts: Array

@@ -123,6 +123,11 @@ class Curve:
         return int(np.argmax(self.mean <= ceiling))
 
     @property
+    def exact(self) -> bool:
+        """Whether next to nothing is left of the first error."""
+        return bool(self.mean[-1] <= _EXACT * self.mean[0])
+
+    @property
     def still_falling(self) -> bool:
         """Whether a smaller alpha promises a clearly lower error.
 
@@ -134,8 +139,7 @@ class Curve:
             return False
         first, middle, last = self.mean[[max(earlier, 0), later, -1]]
         speeding_up = 0 <= earlier < later and middle - last > 1.5 * (first - middle) > 0
-        exact = last <= _EXACT * self.mean[0]
-        return bool(not exact and (middle - last > _CLEAR_GAIN * last or speeding_up))
+        return bool(not self.exact and (middle - last > _CLEAR_GAIN * last or speeding_up))
 
 
 def dense_row(matrix: csr_array, index: int) -> Array:

@@ -1,7 +1,6 @@
 """One call of `fit` or `path`: the sessions that it opens, and what they add up to."""
 
 import os
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -104,10 +103,6 @@ class Run(ExitStack):
             fold = fit.failure.fold and fit.failure.fold + self.splits_before
             self._status, self._failure = fit.status, fit.failure._replace(fold=fold)
         return fit
-
-    def score(self, fit: Fit, function: Callable[[Array, Array], Array], folds: Folds) -> Array:
-        """Weighted sums of `function(target, margin)`: folds x alphas x parts."""
-        return self.session.score(fit, function, self.labels, folds)
 
     def finish(self, fit: Fit, chosen: int = -1) -> Path:
         """The solutions on all rows, with the outcome at the chosen alpha."""

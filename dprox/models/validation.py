@@ -18,6 +18,7 @@ from dprox.solvers.problem.ending import PATIENCE, WORTHWHILE, Ending, TooManyFe
 
 FIRST_EPS = 1e-3  # where an automatic grid ends, unless it is extended
 _LAST_EPS = 1e-30
+_FEWEST_ALPHAS = 8  # among which a fit has room to find the path's end
 
 
 class Trial(NamedTuple):
@@ -44,20 +45,25 @@ class Validation(NamedTuple):
         while the chosen score, over all splits, or a column's gradient promises more.
         """
         self.run.settings.activity.start_path(self.metric.loss_scale)
-        trial = self._stretch(penalty, alphas, None, np.inf)
-        while self.run.converged:
-            if not len(further := self._further(trial, alphas)):
-                break
+        held_out = self.batches[0].validation if self.stops_early else None
+        ending = Ending(held_out, self.run.settings.max_features)
+        trial = self._stretch(penalty, alphas, None, ending)
+        ending = ending.after(trial.fit.part_losses[:, 0], trial.fit.part_weights)
+        while self.run.converged and len(further := self._further(trial, alphas)):
             not_above = min(trial.fit.signal_at, trial.fit.alphas[-1] / PATIENCE)
-            if (later := self._continued(penalty, further, trial, not_above)) is None:
+            start, ending = solution(trial.fit, -1), replace(ending, not_above=not_above)
+            try:
+                trial = _joined(trial, self._stretch(penalty, further, start, ending))
+            except TooManyFeatures:
                 break
-            trial = _joined(trial, later)
         return trial
 
     def _further(self, trial: Trial, grid: Array | Grid) -> Array:
         """The alphas to try next, at the first ones' spacing."""
         fitted, count = trial.fit.alphas, grid.count if isinstance(grid, Grid) else len(grid)
-        falling = _gained_lately(trial.curve) if len(fitted) < count else trial.curve.still_falling
+        falling = trial.curve.still_falling
+        if self.stops_early and count >= _FEWEST_ALPHAS:
+            falling = not trial.curve.exact and (not trial.fit.ended or _gained_lately(trial.curve))
         if not (falling or np.isfinite(trial.fit.signal_at)) or count == 1:
             return np.empty(0)
         if not isinstance(grid, Grid):
@@ -67,21 +73,10 @@ class Validation(NamedTuple):
             left = count if self.stops_early else min(max(-left, count // 3, 1), count)
         return fitted[-1] * grid.eps ** (np.arange(1, left + 1) / (count - 1))
 
-    def _continued(
-        self, penalty: Penalty, alphas: Array, trial: Trial, not_above: float
-    ) -> Trial | None:
-        """None if the very next alpha has too many features."""
-        try:
-            return self._stretch(penalty, alphas, solution(trial.fit, -1), not_above)
-        except TooManyFeatures:
-            return None
-
     def _stretch(
-        self, penalty: Penalty, alphas: Array | Grid, start: Start | None, not_above: float
+        self, penalty: Penalty, alphas: Array | Grid, start: Start | None, ending: Ending
     ) -> Trial:
         first, *others = self.batches
-        held_out = first.validation if self.stops_early else None
-        ending = Ending(held_out, self.run.settings.max_features, not_above)
         fit = self._fit(first, penalty, alphas, start, ending)
         errors = [self.metric.errors(self.run, fit, first)]
         for batch in others:

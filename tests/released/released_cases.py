@@ -42,7 +42,8 @@ def command_predictions(name):
     scores = json.loads(command(f"predict {name}.model {COMMAND_MODELS[name]} --out {out} --json"))
     values = np.loadtxt(out, delimiter=",", skiprows=1, usecols=-1)
     Path(out).unlink()
-    return {"values": values, "scores": [scores[key] for key in sorted(scores)]}
+    released = sorted(set(scores) - {"roc_auc", "average_precision"})  # which came after 0.1
+    return {"values": values, "scores": [scores[key] for key in released]}
 
 
 def python_predictions(model):
@@ -83,7 +84,7 @@ def _on_store(**options):
 _ALPHAS = [1.0, 0.5, 0.25, 0.12, 0.06]
 FINISHED = {
     "finished_cv": _estimator(dprox.LassoCV, alphas=_ALPHAS, cv=3),
-    "finished_automatic_grid": _estimator(dprox.LassoCV, alphas=8, cv=2),
+    "finished_automatic_grid": _estimator(dprox.LassoCV, alphas=8, cv=2, stop_early=False),
     "finished_store": _on_store,
 }
 INTERRUPTED = {

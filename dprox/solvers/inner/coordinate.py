@@ -18,6 +18,7 @@ from dprox.solvers.smooth import Evaluation
 _NEWTON_OVERHEAD = 3e5
 _CHOLESKY_SPEEDUP = 8
 _POLISHED = 512  # coefficients, up to which a last Newton step costs next to nothing
+_FEW_EPOCHS = 20  # on a small model, whose sweeps may never cost as much as a Newton step
 _MOST_SOLVES = 12
 _EASY_SOLVES = 2
 _DAMPED_FROM = 100  # coordinates; with fewer, dropping one at a time is cheap
@@ -122,7 +123,8 @@ def _epochs(
         factoring = max(active**3 - factored**3, 0) / (6 * _CHOLESKY_SPEEDUP)
         dear = epoch > 0 and work > step / 2 and work + credit > step + factoring
         factor_ready = epoch > 0 and factoring < step and step > 4 * _NEWTON_OVERHEAD
-        if worst <= threshold or epoch >= max_epochs or dear or factor_ready or epoch == 50 + size:
+        crawls = epoch == (_FEW_EPOCHS if factoring < step else 50 + size)
+        if worst <= threshold or epoch >= max_epochs or dear or factor_ready or crawls:
             return epoch, threshold, worst <= threshold, credit + max(work - 4 * step, 0.0)
         for j in range(size):
             best = _best(x[j], gradient[j], diagonal[j], l1[j], l2[j], lower[j], upper[j])

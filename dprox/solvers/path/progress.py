@@ -26,6 +26,7 @@ class Progress:
     lowest_loss: float = np.inf  # on the validation rows, so far
     grid: Array | None = None
     alphas: Array | None = None  # the grid, or its head once the path has ended early
+    ended: bool = False
     inertia: dict[Goal, Array] = field(default_factory=dict)  # a method's state besides its point
 
     def note(self, goal: Goal, estimate: Estimate) -> None:

@@ -42,7 +42,7 @@ def stages(
                 f"more than max_features={ending.max_features}."
             )
         if length is not None:
-            progress.alphas = alphas[:length]
+            progress.alphas, progress.ended = alphas[:length], True
             return
         done, lowest = end, min(_earliest_end(ending, trend), alphas[end - 1] / stride)
 

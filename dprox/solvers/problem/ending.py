@@ -1,7 +1,7 @@
 """Where a path may end before its last alpha. It depends on the solutions alone, not the route."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,10 +38,22 @@ class Ending:
     held_out: Array | None = None
     max_features: int | None = None
     not_above: float = np.inf  # an alpha that the validation error cannot end the path above
+    first_loss: float = -np.inf  # on the validation rows, if the path began in an earlier fit
 
     @property
     def applies(self) -> bool:
         return self.held_out is not None or self.max_features is not None
+
+    def after(self, part_losses: Array, part_weights: Array) -> "Ending":
+        """For the rest of a path whose first alpha had these losses, as folds x parts."""
+        if self.held_out is None:
+            return self
+        return replace(self, first_loss=self._validation(part_losses[:, None], part_weights).mean())
+
+    def _validation(self, part_losses: Array, part_weights: Array) -> Array:
+        assert self.held_out is not None
+        totals = np.where(self.held_out[:, None, :] > 0, part_losses[1:], 0).sum(axis=2)
+        return totals.T / (self.held_out @ part_weights)
 
     def trend(
         self,
@@ -54,11 +66,9 @@ class Ending:
         selected = np.array([len(estimate.support) for estimate in paths[0]])
         if self.held_out is None:
             return Trend(alphas, np.empty((len(alphas), 0)), np.empty(0), selected, shape)
-        losses = np.array([[estimate.part_losses for estimate in path] for path in paths[1:]])
-        totals = np.where(self.held_out[:, None, :] > 0, losses, 0).sum(axis=2)
+        losses = np.array([[estimate.part_losses for estimate in path] for path in paths])
         training = np.mean([[estimate.value for estimate in path] for path in paths[1:]], axis=0)
-        validation = totals.T / (self.held_out @ part_weights)
-        return Trend(alphas, validation, training, selected, shape)
+        return Trend(alphas, self._validation(losses, part_weights), training, selected, shape)
 
     def length(self, trend: Trend, known: int = 0) -> int | None:
         """How many alphas the path has, or None if it goes on. The first `known` do not end it."""
@@ -66,16 +76,17 @@ class Ending:
             if self.max_features is not None and trend.selected[last] > self.max_features:
                 return last
             may_end = self.held_out is not None and trend.alphas[last] <= self.not_above
-            if may_end and _has_ended(trend, last):
+            if may_end and _has_ended(trend, last, self.first_loss):
                 return last + 1
         return None
 
 
-def _has_ended(trend: Trend, last: int) -> bool:
+def _has_ended(trend: Trend, last: int, first_loss: float) -> bool:
     alphas, errors = trend.alphas[: last + 1], trend.validation[: last + 1]
     mean = np.nan_to_num(errors.sum(axis=1) / errors.shape[1], nan=np.inf)
     best, twice = int(mean.argmin()), int((alphas >= 1.999 * alphas[-1]).sum()) - 1
-    negligible = min(WORTHWHILE * abs(mean[best]), _OF_ALL_GAINS * (mean[0] - mean[best]))
+    gained = max(mean[0], first_loss) - mean[best]
+    negligible = min(WORTHWHILE * abs(mean[best]), _OF_ALL_GAINS * gained)
     if last - best >= 2 and alphas[best] >= PATIENCE * alphas[-1]:
         # Taken split by split, the rise is free of how hard each split happens to be.
         rises = errors[-1] - errors[best]
