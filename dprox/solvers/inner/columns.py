@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from itertools import takewhile
+from math import prod
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from dprox.solvers.problem.problem import Problem
 from dprox.tiles.base import Tile
 
 _MOST_CHAINS = 4  # that take a fold's alphas in turn; each one more makes all starts worse
+# With fewer entries, threads mostly wait for Python's lock: two take three times as long as one on
+# churn. A sparse entry costs about as much as a dense one for each of its bytes.
+_THREADED_ENTRIES = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,9 @@ class LocalColumns:
         """
         paths, solved = by_fold(goals), Starts()
         lock, failed = threading.Lock(), threading.Event()
-        stride = min(-(-self.threads // max(len(paths), 1)), _MOST_CHAINS)
+        entries = self.tile.nbytes if self.tile.sparse else prod(self.tile.shape)
+        threads = self.threads if entries * problem.width >= _THREADED_ENTRIES else 1
+        stride = min(-(-threads // max(len(paths), 1)), _MOST_CHAINS)
 
         @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in a status
         def walk(chain: Sequence[Goal]) -> None:
@@ -66,11 +72,11 @@ class LocalColumns:
                     problem.note(goal, found)
 
         chains = [path[k::stride] for path in paths.values() for k in range(min(stride, len(path)))]
-        if self.threads == 1 or len(chains) <= 1:
+        if threads == 1 or len(chains) <= 1:
             for chain in chains:
                 walk(chain)
             return solved
-        with ThreadPoolExecutor(self.threads) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             try:
                 for future in as_completed([pool.submit(walk, chain) for chain in chains]):
                     future.result()
