@@ -74,7 +74,8 @@ def reply(
 
 def largest_model(n_rows: int, objective: Objective) -> float:
     """The coefficients from which FISTA is quicker on the columns than on a matrix made of them."""
-    return np.inf if has_coordinate_form(objective) else max(n_rows / 2, 1024)
+    by_blocks = objective.loss.quadratic and type(objective.penalty).block_form is not Penalty.block_form
+    return np.inf if has_coordinate_form(objective) or by_blocks else max(n_rows / 2, 1024)
 
 
 class Newton:

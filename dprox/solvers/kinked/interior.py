@@ -20,6 +20,7 @@ _MOST_STEPS = 60
 _LEAST_GAP = 0.01  # at the start, relative to the objective's scale
 _TO_THE_EDGE = 0.995
 _DAMPING = 1e-14  # of the diagonal: makes a singular system, as of duplicated columns, solvable
+_RESOLVED = 1e-11  # the least share of a column's square that a Gram matrix keeps enough of
 _SIDES = np.array([[1.0], [-1.0]])
 _Solve = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -58,13 +59,19 @@ class Program:
         return (self._by_columns if len(give) >= len(diagonal) else self._by_rows)(give, diagonal)
 
     def _by_columns(self, give: Array, diagonal: Array) -> _Solve | None:
-        factor = _cholesky(_gram(self.matrix.T, 1 / give), diagonal)
+        gram = _gram(self.matrix.T, 1 / give)
+        squares = np.diagonal(gram) + diagonal
+        factor = _cholesky(gram, diagonal)
+        if factor is None or (np.diagonal(factor) ** 2 < _RESOLVED * squares).any():
+            # The Gram matrix has lost the difference between some columns, which QR keeps.
+            roots = np.diag(np.sqrt(diagonal + _DAMPING**2 * squares))
+            factor = np.linalg.qr(np.vstack([self.matrix / np.sqrt(give)[:, None], roots]), "r")
 
         def solve(pull: Array, lag: Array) -> tuple[Array, Array]:
             dx = dpotrs(factor, pull - (lag / give) @ self.matrix)[0]
             return dx, (self.matrix @ dx + lag) / give
 
-        return None if factor is None else solve
+        return solve
 
     def _by_rows(self, give: Array, diagonal: Array) -> _Solve | None:
         steady, kernel, varying = self._steady
@@ -82,7 +89,10 @@ class Program:
         """The columns with a ridge term alone, their constant share of a system, and the others."""
         steady = self.ridge > 0
         steady[self.axes] = False
-        kernel = _gram(self.matrix.compress(steady, axis=1), 1 / self.ridge[steady])
+        if np.count_nonzero(steady) > 0.9 * len(steady):  # then not worth a copy of their own
+            kernel = _gram(self.matrix, steady / np.where(steady, self.ridge, 1.0))
+        else:
+            kernel = _gram(self.matrix.compress(steady, axis=1), 1 / self.ridge[steady])
         return steady, kernel, self.matrix.compress(~steady, axis=1)
 
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm, Penalty
@@ -68,9 +69,11 @@ class KinkProgram:
     def _matrix(self, moving: Array) -> Array:
         """The margins' derivatives along these rows of x."""
         standard, tile = self._fold.standardization, self.fetched.tile
-        columns, matrix = moving[moving < tile.shape[1]], np.ones((tile.shape[0], len(moving)))
-        centred = tile[:, columns] - standard.mean[columns]
-        np.divide(centred, standard.scale[columns], out=matrix[:, : len(columns)])
+        columns, matrix = moving[moving < tile.shape[1]], np.empty((tile.shape[0], len(moving)))
+        chosen = tile if len(columns) == tile.shape[1] else tile[:, columns]
+        own, matrix[:, len(columns) :] = matrix[:, : len(columns)], 1.0
+        np.subtract(chosen.toarray() if issparse(chosen) else chosen, standard.mean[columns], own)
+        own /= standard.scale[columns]
         return matrix
 
     def _tilted(self, plane: Evaluation, slopes: Array) -> Evaluation:
