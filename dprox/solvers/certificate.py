@@ -76,10 +76,10 @@ def _level_plane(
 ) -> tuple[float, Array]:
     """The height at zero and the slope of a plane below F that is level along the free coordinates.
 
-    Along the dominant ones, its slope is within their thresholds.
+    Along the dominant ones, its slope is one that the penalty balances.
     """
     held, rows = _held_at_bound(point, penalty, free), np.append(free, dominant)
-    allowed = _within_thresholds(point.gradient, penalty, dominant)
+    allowed = _balanced(point, penalty, dominant)
     tilt = np.concatenate(
         [np.where(held, 0.0, point.gradient[free]), point.gradient[dominant] - allowed]
     )
@@ -89,17 +89,22 @@ def _level_plane(
     return height, slope
 
 
-def _within_thresholds(gradient: Array, penalty: Penalty, columns: Array) -> Array:
-    """These columns' gradients, shrunk until the penalty holds them.
-
-    One that shares a group with other columns leaves all of the threshold to those.
-    """
-    if not len(columns) or (scores := penalty.entry_strength(-gradient)) is None:
-        return np.zeros_like(gradient[columns])
-    shares = 1 / np.maximum(scores[columns], 1.0)
-    others = np.setdiff1d(penalty.closure(columns), columns)
-    shares[np.isin(columns, penalty.closure(others))] = 0.0
-    return gradient[columns] * shares[:, None]
+def _balanced(point: Evaluation, penalty: Penalty, columns: Array) -> Array:
+    """The gradient that the penalty balances at x, on these columns; at zero, the nearest one."""
+    x, gradient = point.x[columns], point.gradient[columns]
+    if not len(columns):
+        return gradient
+    scores = penalty.entry_strength(-point.gradient)
+    at_zero = 0.0 if scores is None else gradient / np.maximum(scores[columns, None], 1.0)
+    if form := penalty.coordinate_form(len(point.x)):
+        slopes = form.l1[columns, None] * np.sign(x) + form.l2[columns, None] * x
+        return np.where(x != 0, -slopes, at_zero)
+    if (blocks := penalty.block_form(len(point.x))) and blocks.groups is not None:
+        squares = np.bincount(blocks.groups, np.square(point.x).sum(axis=1))
+        norms = np.sqrt(squares[blocks.groups[columns], None])
+        slopes = blocks.slopes[columns, None] * x / np.where(norms > 0, norms, 1.0)
+        return np.where(norms > 0, -slopes, at_zero)
+    return at_zero + np.zeros_like(x)
 
 
 def _held_at_bound(point: Evaluation, penalty: Penalty, free: Array) -> Array:

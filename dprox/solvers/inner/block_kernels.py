@@ -10,6 +10,7 @@ from dprox.solvers.inner.quadratic import LEAST_UNIT
 _NEWTON_OVERHEAD = 5e5
 _CHOLESKY_SPEEDUP = 4
 _BLOCK_OVERHEAD = 60
+_FEW_EPOCHS = 50  # on a small model, which may never cost as much as a Newton step
 _LARGEST_SYSTEM = 1024  # or the Hessian's own size, for which there is room
 
 
@@ -79,7 +80,8 @@ def epochs(
             threshold = max(threshold, relative * np.sqrt(worst))
         epoch, work, system = epoch + 1, work + _BLOCK_OVERHEAD * size, float(active * width)
         step = _NEWTON_OVERHEAD + 8 * system**2 + system**3 / (6 * _CHOLESKY_SPEEDUP)
-        dear = epoch > 1 and work > patience * step and system <= max(size, _LARGEST_SYSTEM)
+        crawls = work > patience * step or epoch > patience * (_FEW_EPOCHS + size)
+        dear = epoch > 1 and crawls and system <= max(size, _LARGEST_SYSTEM)
         if not np.sqrt(worst) > threshold or epoch >= max_epochs or dear:
             return epoch, threshold, not np.sqrt(worst) > threshold
 

@@ -18,23 +18,31 @@ from dprox.solvers.inner.quadratic import Quadratic, add_product
 from dprox.solvers.smooth import Evaluation
 
 _DAMPINGS = 1e-12, 1e-7  # of the diagonal: they make a singular system solvable
+_POLISHED = 512  # coefficients, up to which a last Newton step costs little
 _TRIALS = 8  # of a Newton step's length
 
 
 def descend_blocks(
-    model: Quadratic, form: BlockForm, start: Evaluation, accuracy: Accuracy, max_epochs: int
+    model: Quadratic,
+    form: BlockForm,
+    start: Evaluation,
+    accuracy: Accuracy,
+    max_epochs: int,
+    polish: bool = False,
 ) -> tuple[Evaluation, int]:
-    """The point reached, and the epochs taken. `form` has an entry for each row of x."""
+    """The point reached, and the epochs taken. `polish` ends on a Newton step if one is cheap."""
     xs, gradients = model.as_vectors(start.x), model.as_vectors(start.gradient)
     blocks = _Blocks(model.hessian, form)
     # A group spans all tasks. Without groups, each task is a problem of its own.
     tasks = [np.s_[k : k + 1] for k in range(len(xs))] if form.groups is None else [np.s_[:]]
     epochs = max(blocks.descend(xs[own], gradients[own], accuracy, max_epochs) for own in tasks)
+    for own in tasks if polish and np.count_nonzero(xs) <= _POLISHED else []:
+        blocks.newton_step(xs[own], gradients[own])
     return model.at(model.from_vectors(xs), model.from_vectors(gradients)), epochs
 
 
 def downhill_minimiser(
-    model: Quadratic, form: BlockForm, accuracy: Accuracy, max_epochs: int
+    model: Quadratic, form: BlockForm, accuracy: Accuracy, max_epochs: int, polish: bool
 ) -> Array:
     """For a line search: the objective falls as soon as it leaves the centre towards this point.
 
@@ -43,7 +51,7 @@ def downhill_minimiser(
     penalized likelihood models").
     """
     start, _, gradient = centre = model.centre
-    x = descend_blocks(model, form, centre, accuracy, max_epochs)[0].x
+    x = descend_blocks(model, form, centre, accuracy, max_epochs, polish)[0].x
     if not form.taper:
         return x
     weights = _slopes_at(form, form.slopes[:, None], np.abs(start))
@@ -84,9 +92,9 @@ class _Blocks:
             if done or epochs >= max_epochs:
                 return epochs
             # After a whole step, a sweep or two show whether the support was right.
-            patience = 0.1 if self._newton_step(x, gradient) else max(2 * patience, 1.0)
+            patience = 0.1 if self.newton_step(x, gradient) else max(2 * patience, 1.0)
 
-    def _newton_step(self, x: Array, gradient: Array) -> bool:
+    def newton_step(self, x: Array, gradient: Array) -> bool:
         """On the blocks that are not zero. True if it went the whole way."""
         form, numbers = self._form, np.repeat(np.arange(len(self._slopes)), np.diff(self._starts))
         norms = np.sqrt(np.bincount(numbers, np.square(x[:, self._order]).sum(axis=0)))

@@ -110,11 +110,14 @@ class LeastSquares:
 
     def _descent(self, penalty: Penalty) -> _Descent | None:
         """Descent by coordinates or by blocks, if the penalty has a form for it."""
-        size = self._problem.n_columns + 1
+        size, polish = (
+            self._problem.n_columns + 1,
+            self._problem.folds[self._path[0].fold].may_cancel,
+        )
         if form := penalty.coordinate_form(size):
             return partial(descend, self._model, form, polish=len(self._path) <= _FEW_GOALS)
         blocks = penalty.block_form(size)
-        return blocks and partial(descend_blocks, self._model, blocks)
+        return blocks and partial(descend_blocks, self._model, blocks, polish=polish)
 
     def _approached(self, goal: Goal, x: Array, max_iter: int) -> Array:
         """From a start for a far larger alpha, solve roughly for some alphas in between.

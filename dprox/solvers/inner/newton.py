@@ -44,6 +44,7 @@ _MODEL_EPOCHS = 60
 _SMALL_MODEL_EPOCHS = 1000  # enough for a descent that crawls to turn to Newton steps
 _MODEL_ITERATIONS = 1000
 _MANY_STEPS = 20
+_HOPELESS_STEPS = 200  # for Cox, which has no precise solver to turn to; a hard fit takes 25
 
 
 class Question(NamedTuple):
@@ -74,7 +75,9 @@ def reply(
 
 def largest_model(n_rows: int, objective: Objective) -> float:
     """The coefficients from which FISTA is quicker on the columns than on a matrix made of them."""
-    by_blocks = objective.loss.quadratic and type(objective.penalty).block_form is not Penalty.block_form
+    by_blocks = (
+        objective.loss.quadratic and type(objective.penalty).block_form is not Penalty.block_form
+    )
     return np.inf if has_coordinate_form(objective) or by_blocks else max(n_rows / 2, 1024)
 
 
@@ -110,6 +113,10 @@ class Newton:
                 break
             if steps == _MANY_STEPS:
                 problem.suspect_rounding(self._fold, penalty)
+            crawls = steps >= _HOPELESS_STEPS and not problem.loss.rowwise
+            if crawls and len(problem.stiff_columns(self._fold, penalty)) > 1:
+                status = Status.IMPRECISE
+                break
             needed, scores = self._needed(penalty, point)
             if len(needed) * x.shape[1] > self._largest or not has_model:
                 found = by_fista(problem, goal.fold, self._smooth)(goal, point.x, max_iter - steps)
@@ -215,7 +222,7 @@ class Newton:
         x = point.x.copy()
         small = model.centre.x.size <= _SMALL_MODEL
         accuracy = Accuracy(self._fold.null_objective or 1.0, 1e-14, _FORCING ** (1 + 2 * small))
-        effort = accuracy, _SMALL_MODEL_EPOCHS if small else _MODEL_EPOCHS
+        effort = accuracy, _SMALL_MODEL_EPOCHS if small else _MODEL_EPOCHS, self._fold.may_cancel
         if form := penalty.coordinate_form(len(rows)):
             x[rows] = descend(model, form, model.centre, *effort)[0].x
         elif blocks := penalty.block_form(len(rows)):

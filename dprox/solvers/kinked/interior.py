@@ -21,6 +21,7 @@ _LEAST_GAP = 0.01  # at the start, relative to the objective's scale
 _TO_THE_EDGE = 0.995
 _DAMPING = 1e-14  # of the diagonal: makes a singular system, as of duplicated columns, solvable
 _RESOLVED = 1e-11  # the least share of a column's square that a Gram matrix keeps enough of
+_REFINED = 1e-6  # and the share below which one solve leaves too much of the gradient
 _SIDES = np.array([[1.0], [-1.0]])
 _Solve = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -62,14 +63,19 @@ class Program:
         gram = _gram(self.matrix.T, 1 / give)
         squares = np.diagonal(gram) + diagonal
         factor = _cholesky(gram, diagonal)
-        if factor is None or (np.diagonal(factor) ** 2 < _RESOLVED * squares).any():
+        least = 0.0 if factor is None else (np.diagonal(factor) ** 2 / squares).min()
+        if least < _RESOLVED:
             # The Gram matrix has lost the difference between some columns, which QR keeps.
             roots = np.diag(np.sqrt(diagonal + _DAMPING**2 * squares))
             factor = np.linalg.qr(np.vstack([self.matrix / np.sqrt(give)[:, None], roots]), "r")
 
         def solve(pull: Array, lag: Array) -> tuple[Array, Array]:
             dx = dpotrs(factor, pull - (lag / give) @ self.matrix)[0]
-            return dx, (self.matrix @ dx + lag) / give
+            du = (self.matrix @ dx + lag) / give
+            for _ in range(2 * (least < _REFINED)):  # iterative refinement
+                correction = dpotrs(factor, pull - diagonal * dx - du @ self.matrix)[0]
+                dx, du = dx + correction, du + self.matrix @ correction / give
+            return dx, du
 
         return solve
 

@@ -12,6 +12,8 @@ from dprox.solvers.problem.design import Sums
 from dprox.solvers.problem.fold import Fold
 from dprox.solvers.smooth import Evaluation
 
+_CANCELLING = 1e4  # how much further columns may move that can cancel each other, as two times can
+
 
 class Fetched(NamedTuple):
     """Some rows. Their share of a plane is `weights @ (slopes * past)`."""
@@ -50,7 +52,11 @@ class KinkProgram:
         x = self._far.x.copy()
         x[moving, 0], shares, steps = interior.solve(program, x[moving, 0], self._scale, tol, most)
         left, right = self.fetched.left, self.fetched.right
-        self.plane = self._tilted(self._far, left + (right - left) * shares[: len(left)])
+        slopes = left + (right - left) * shares[: len(left)]
+        self.plane = self._tilted(self._far, slopes)
+        # The program's columns are centred, so their sums round less.
+        pulls = self.fetched.weights * slopes
+        self.plane.gradient[moving, 0] = program.linear + pulls @ program.matrix
         self.x = self._snapped(x, form)
         return max(steps, 1)
 
@@ -63,6 +69,8 @@ class KinkProgram:
         of_rows = at, rows.weights * rows.left, rows.weights * rows.right
         at, left, right = map(np.concatenate, zip(of_rows, own, strict=True))
         sizes = np.sqrt(fold.scaling[moving] / fold.null_objective) * self._scale
+        if fold.dominant is not None and fold.may_cancel:
+            sizes[np.append(fold.dominant, False)[moving]] *= _CANCELLING
         linear = self._far.gradient[moving, 0]
         return interior.Program(matrix, axes, at, left, right, linear, form.l2, sizes)
 

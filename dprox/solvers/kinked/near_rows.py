@@ -27,6 +27,7 @@ from dprox.solvers.smooth import Evaluation
 _FEWEST_ROWS = 2048
 _ROWS_PER_COLUMN = 5  # in use; about one of them ends on its kink
 _FEWEST_COLUMNS = 64
+_SAFE_MOVE = 0.5  # a quarter of the farthest fetched distance, if the distances are spread evenly
 _LIKELY = 0.6  # the KKT score from which a column is worth its place in a program
 _VECTORS = 8  # as long as the data, which the driver holds meanwhile
 _FARTHEST = (
@@ -75,6 +76,7 @@ class NearRows:
         assert isinstance(loss, Kinked)
         self._kink = np.broadcast_arrays(*loss.kink(self._target[:, 0] - centre))
         self._last_gradient: Array | None = None
+        self._residual_size = 0.0  # the median distance of a row from its kink
         self._outgrown = False  # once a program has needed too many columns, later ones will
 
     @staticmethod
@@ -87,8 +89,10 @@ class NearRows:
             and _VECTORS * design.shape[0] <= design.limits.hessian_entries
         )
 
-    def takes_all(self, penalty: Penalty, x: Array) -> bool:
-        return self._count(penalty, x) == len(self._rows)
+    def reach(self, penalty: Penalty, x: Array) -> float:
+        """How far the margins may typically move from x before rows that are not fetched cross."""
+        share = self._count(penalty, x) / len(self._rows)
+        return np.inf if share == 1 else _SAFE_MOVE * share * self._residual_size
 
     def states(
         self, penalty: Penalty, plane: Evaluation, width: float, budget: Iterations
@@ -98,6 +102,7 @@ class NearRows:
             return
         kinks, left, right = self._kink
         past = self._margins(plane.x) - kinks
+        self._residual_size = float(np.median(np.abs(past)))
         slopes = np.clip(past / width, left, right)
         rounded = int(np.count_nonzero((left < slopes) & (slopes < right)))
         if count < min(2 * rounded, len(past)):

@@ -35,6 +35,7 @@ from dprox.solvers.smooth import Evaluation
 _BASELINE_WIDTH = 0.01  # of a typical residual, as are the next two
 _FIRST_WIDTH = 0.3
 _LAST_WIDTH = 1e-13
+_WARM_WIDTH = 1e-6  # for a start whose rows are on the right side of their kinks
 _TOO_SHARP = 1e4  # for the Huber loss: a typical deviation of the targets, over delta
 _FIRST_TOL = 1e-2
 _PATIENCE = 50
@@ -88,12 +89,15 @@ class Smoothing:
         self._near_rows = near_rows
         self._scale = self._fold.margin_scale / (self._fold.residual_rms or 1.0)
         self._first_stage = _FIRST_WIDTH * self._scale, _FIRST_TOL
+        self._last_miss = np.inf  # how far the last goal's margins were from their start
 
     def __call__(self, goal: Goal, x: Array, max_iter: int) -> Estimate:
         budget = Iterations(max_iter)
         states = partial(self._improving, goal, budget)
         solve = data_solver(self._problem, self._exact, states, self._report)
-        return solve(goal, x, max_iter)._replace(iterations=max_iter - budget.left)
+        found, variance = solve(goal, x, max_iter), self._fold.standardization.variance
+        self._last_miss = float(np.sqrt(np.append(variance, 1.0) @ np.square(found.x - x)).max())
+        return found._replace(iterations=max_iter - budget.left)
 
     def _improving(
         self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array
@@ -113,9 +117,10 @@ class Smoothing:
     def _at_once(
         self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array
     ) -> Iterator[State]:
-        """With few rows, all of them are near enough."""
-        if self._near_rows and self._near_rows.takes_all(penalty, x):
-            width = _BASELINE_WIDTH * self._scale
+        """No smoothing is needed if all rows can be fetched, or all that a path's start misses."""
+        reach = self._near_rows.reach(penalty, x) if self._near_rows else 0.0
+        if self._near_rows and (reach == np.inf or reach > self._last_miss):
+            width = (_BASELINE_WIDTH if reach == np.inf else _WARM_WIDTH) * self._scale
             stage = replace(self._problem, loss=smoothed(self._problem.loss, width))
             plane = _plane(DataSmooth(self._design, stage, goal.fold), x, width)
             yield from self._near_rows.states(penalty, plane, width, budget)

@@ -22,6 +22,7 @@ from dprox.solvers.problem.task import Task, has_coordinate_form
 _OVER_THRESHOLD = 1e5
 _OVER_OTHERS = 1e4  # times the lower quartile of all columns
 _MOST_COLUMNS = 32
+_MOST_STEPS = 200  # where the columns cancel: a solver that has not finished by then never will
 
 
 def with_dominant_anchors(
@@ -43,8 +44,11 @@ def with_dominant_anchors(
     fit = free.fit(Zero())
     if view is not design:
         view.close()
-    if fit.needs_precision or fit.unbounded:
-        return problem, fit.needs_precision
+    if fit.needs_precision:
+        most = problem.max_iter if problem.loss.quadratic else min(problem.max_iter, _MOST_STEPS)
+        return replace(problem, max_iter=most, cancelling=dominant), True
+    if fit.unbounded:
+        return problem, False
     places = free.anchors(fit.points).renumbered(columns)
     mask = np.isin(np.arange(problem.n_columns), dominant)
     folds = [replace(fold, anchors=(), dominant=mask) for fold in problem.folds]

@@ -24,7 +24,7 @@ TOL = 1e-10
 _PRECISE_TOL, _PRECISE_STEPS = 1e-6, 25
 _RUNAWAY = 3.0  # how far those steps must move a margin, for no gain, to show that there is none
 _ANCHOR_DISTANCE = 0.1  # of a fold's margin scale: near enough for gradients to be almost linear
-_DEPENDENT = 1e-12  # an eigenvalue of the columns' correlations that is taken for zero
+_DEPENDENT = 1e-14  # an eigenvalue of the columns' correlations that is taken for zero
 
 
 class FreeFit(NamedTuple):

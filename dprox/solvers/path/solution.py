@@ -73,6 +73,8 @@ def solution(
     def estimate(goal: Goal) -> Estimate:
         closed = progress.closed[goal]
         failure = Status.UNBOUNDED if goal.fold in null_model.unbounded else imprecise
+        if problem.cancelling is not None and closed.status in (Status.MAX_ITER, Status.STALLED):
+            closed = closed._replace(status=Status.IMPRECISE)
         if not (failure and closed.certificate):
             return closed
         proof = closed.certificate._replace(converged=False)
@@ -83,7 +85,8 @@ def solution(
 
     estimates = [[estimate(Goal(fold, alpha)) for alpha in alphas] for fold in folds]
     if not len(lost) and any(e.status is Status.IMPRECISE for path in estimates for e in path):
-        lost = _largest_columns(problem, alphas[-1])
+        known = problem.cancelling
+        lost = _largest_columns(problem, alphas[-1]) if known is None else known
     doubtful = null_model.separating if len(null_model.separating) else lost
     return Solution(problem, progress.alphas, estimates, doubtful, route)
 

@@ -42,6 +42,11 @@ class Fold:
             self.residual_rms / self.margin_scale if self.null_objective > self.gap_floor else 0.0
         ) or 1.0
 
+    @property
+    def may_cancel(self) -> bool:
+        """Whether two columns are dominant. Sweeps cannot see what their difference would gain."""
+        return self.dominant is not None and np.count_nonzero(self.dominant) > 1
+
     @cached_property
     def scaling(self) -> Array:
         """A guess at 1/curvature for each row of x."""

@@ -36,6 +36,7 @@ class Problem:
     note: Callable[[Goal, Estimate], None] = field(default=lambda goal, estimate: None)
     escalates: bool = False  # whether to raise `Imprecise` where rounding is in the way
     precise: bool = False  # whether that has happened
+    cancelling: Array | None = None  # columns whose difference ordinary solvers cannot resolve
 
     @property
     def n_columns(self) -> int:
