@@ -92,17 +92,18 @@ class _Blocks:
             if done or epochs >= max_epochs:
                 return epochs
             # After a whole step, a sweep or two show whether the support was right.
-            patience = 0.1 if self.newton_step(x, gradient) else max(2 * patience, 1.0)
+            length = self.newton_step(x, gradient)
+            patience = 0.1 if length == 1 else 0.5 if length else max(2 * patience, 1.0)
 
-    def newton_step(self, x: Array, gradient: Array) -> bool:
-        """On the blocks that are not zero. True if it went the whole way."""
+    def newton_step(self, x: Array, gradient: Array) -> float:
+        """On the blocks that are not zero. Returns the share of the step that was taken."""
         form, numbers = self._form, np.repeat(np.arange(len(self._slopes)), np.diff(self._starts))
         norms = np.sqrt(np.bincount(numbers, np.square(x[:, self._order]).sum(axis=0)))
         moving = ((norms > 0) | (self._slopes == 0))[numbers]
         moving &= np.diagonal(self._hessian)[self._order] > 0
         rows, numbers = self._order[moving], numbers[moving]
         if not len(rows):
-            return False
+            return 0.0
         slopes = _slopes_at(form, self._slopes[numbers], norms[numbers])
         radii = np.where(slopes > 0, norms[numbers], 1.0)
         outward = x[:, rows] / radii * (slopes > 0)
@@ -115,8 +116,8 @@ class _Blocks:
             block_kernels.add_curvature(system, numbers, outward, slopes / radii, radial)
             _, step, failed = dposv(system.T, pull.ravel(), lower=True, overwrite_a=True)
             if not failed:
-                return self._search(x, gradient, rows, numbers, step.reshape(pull.shape)) == 1
-        return False
+                return self._search(x, gradient, rows, numbers, step.reshape(pull.shape))
+        return 0.0
 
     def _system(self, rows: Array, n_vectors: int, damping: float) -> Array:
         system = np.empty((len(rows), len(rows)))

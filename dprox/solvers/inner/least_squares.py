@@ -53,8 +53,13 @@ class LeastSquares:
         return followed | dict(descended)
 
     def _require_independent_free_columns(self) -> None:
-        """No penalty limits what the matrix may have lost of the differences between them."""
+        """No penalty limits what the matrix may have lost of the differences between them.
+
+        Those that are free at every alpha were examined with the null model.
+        """
         problem, hessian = self._problem, self._model.hessian
+        if self._path[-1].alpha and getattr(problem.penalty, "strength", 1):
+            return
         free = problem.penalty_at(self._path[-1].alpha).free(len(hessian))
         free = free[np.diagonal(hessian)[free] > 0]
         few = 1 < len(free) < self._n_rows / 2

@@ -11,6 +11,7 @@ moves any margin. The plane lies half the step's squared length below the point.
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import numpy as np
 
@@ -30,10 +31,17 @@ from dprox.solvers.smooth import Evaluation
 
 _MOST_STEPS = 150  # a row at 1e9 can take thirty to leave the curved part of a logistic loss
 _SMALL_MOVE = 0.01  # of a typical residual: no margin moves further in the certificate's step
+_WEAK = 1e-5  # a singular value of unit columns, whose square a Gram matrix hardly resolves
 _VAST = 1e12  # beside values this large, unpenalised columns may only seem to be dependent
 
 # A solver yields a fold and a point, and is sent the sums there and the curvature's factor.
 Steps = Generator[tuple[int, Array], tuple[Sums, Array], Answer]
+
+
+class Cancellation(Enum):
+    BY_DESIGN = auto()  # exactly, as all levels of a category do, which is harmless
+    NEAR = auto()
+    UNKNOWN = auto()  # to the last digits of vast values, which may yet differ
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,22 @@ class PreciseColumns:
         factored = not problem.loss.quadratic
         solved = together(steps, lambda asked: self._evaluate(problem, asked, factored))
         return {goal: estimate for own in solved for goal, estimate in own.items()}
+
+    def cancellation(self, problem: Problem) -> Cancellation:
+        """Of columns whose Gram matrix is singular, in fold 0. Takes a pass."""
+        fold, width = problem.folds[0], problem.width
+        standard, squared = fold.standardization, replace(problem, loss=Squared())
+        ((_, factor),) = self._evaluate(squared, [(0, fold.origin)], factored=True)
+        live = np.append(standard.variance > 0, standard.centred)
+        factor = factor[:, ::width][:, live]
+        norms = np.linalg.norm(factor, axis=0)
+        _, sizes, axes = np.linalg.svd(factor / norms, full_matrices=False)
+        magnitudes = np.append(standard.magnitude * standard.scale, 1.0)[live]
+        weak = sizes < _WEAK
+        if (sizes > DEPENDENT * (np.abs(axes) @ (magnitudes / norms)))[weak].any():
+            return Cancellation.NEAR
+        vast = (np.abs(axes[weak]) @ (magnitudes >= _VAST) > _WEAK).any()
+        return Cancellation.UNKNOWN if vast else Cancellation.BY_DESIGN
 
     def _evaluate(
         self, problem: Problem, asked: Sequence[tuple[int, Array]], factored: bool

@@ -46,14 +46,14 @@ def with_dominant_anchors(
         view.close()
     if fit.needs_precision:
         most = problem.max_iter if problem.loss.quadratic else min(problem.max_iter, _MOST_STEPS)
-        return replace(problem, max_iter=most, cancelling=dominant), True
+        problem = replace(problem, max_iter=most, cancelling=dominant)
     if fit.unbounded:
-        return problem, False
+        return problem, fit.needs_precision
     places = free.anchors(fit.points).renumbered(columns)
     mask = np.isin(np.arange(problem.n_columns), dominant)
     folds = [replace(fold, anchors=(), dominant=mask) for fold in problem.folds]
     folds = anchored(folds, places, design.evaluate(problem.loss, places))
-    return replace(problem, folds=folds), fit.dependent
+    return replace(problem, folds=folds), fit.needs_precision
 
 
 def _dominant_columns(design: Design, problem: Problem, alphas: Array) -> Array:

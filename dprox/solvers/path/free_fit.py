@@ -8,7 +8,7 @@ import numpy as np
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.penalties.base import Penalty
 from dprox.solvers.inner.kept import KeptColumns
-from dprox.solvers.inner.precise import PreciseColumns
+from dprox.solvers.inner.precise import Cancellation, PreciseColumns
 from dprox.solvers.outcome import Status
 from dprox.solvers.path.cancellation import correlations
 from dprox.solvers.problem.design import Design
@@ -30,7 +30,6 @@ _DEPENDENT = 1e-14  # an eigenvalue of the columns' correlations that is taken f
 class FreeFit(NamedTuple):
     points: Points  # one for each fold
     needs_precision: bool  # only the precise solver can fit these columns
-    dependent: bool  # some of them cancel, by design or nearly
     unbounded: tuple[int, ...]  # the folds in which no minimum exists
     separating: Array  # the columns whose coefficients then grow without end
 
@@ -52,25 +51,28 @@ class FreeColumns:
         goals = [Goal(index, 0.0) for index in range(len(self._folds))]
         found = KeptColumns(design).solve(problem, goals, {})
         unbounded = [goal for goal in goals if found[goal].status is Status.UNBOUNDED]
-        dependent = self._correlations is not None and nearly_singular(self._correlations)
-        needs_precision, separating = False, NO_COLUMNS
-        examinable = len(columns) and self._few and problem.loss.rowwise
+        precise, cancellation = PreciseColumns(design), Cancellation.BY_DESIGN
+        examinable = self._few and problem.loss.rowwise and has_coordinate_form(problem)
+        if examinable and self._correlations is not None and nearly_singular(self._correlations):
+            cancellation = precise.cancellation(problem)
         # The loss only seems to be level along the difference of columns that nearly cancel, and
         # along a column whose spread is mostly a code in a few rows.
-        if examinable and has_coordinate_form(problem) and (dependent or unbounded):
-            doubted = goals if dependent else unbounded
+        doubted = unbounded if cancellation is Cancellation.BY_DESIGN else goals
+        needs_precision, separating = False, NO_COLUMNS
+        if examinable and doubted and len(columns):
             brief = replace(problem, tol=_PRECISE_TOL, max_iter=_PRECISE_STEPS)
-            for goal, closer in PreciseColumns(design).solve(brief, doubted, found).items():
+            for goal, closer in precise.solve(brief, doubted, found).items():
                 fold = self._folds[goal.fold]
                 gained = closer.value < found[goal].value - _PRECISE_TOL * fold.null_objective
                 running = NO_COLUMNS if gained else self._running(fold, found[goal], closer)
+                better = gained or cancellation is Cancellation.NEAR
                 if goal in unbounded and len(running):
                     separating = np.union1d(separating, running)
-                elif goal in unbounded or (gained and closer.iterations < _PRECISE_STEPS):
+                elif goal in unbounded or (better and closer.iterations < _PRECISE_STEPS):
                     found[goal], needs_precision = closer._replace(status=None), True
         folds = tuple(goal.fold for goal in unbounded if found[goal].status is Status.UNBOUNDED)
         points = problem.points(goals, [found[goal] for goal in goals]).on(columns)
-        return FreeFit(points, needs_precision, dependent, folds, separating)
+        return FreeFit(points, needs_precision, folds, separating)
 
     def anchors(self, centres: Points, skipped: tuple[int, ...] = ()) -> Points:
         """A small step to each side of each fold's optimum, along uncorrelated directions.

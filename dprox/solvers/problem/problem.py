@@ -97,7 +97,8 @@ class Problem:
             return self._by_stationarity(fold, penalty, point, slack, objective, rounding)
         if anchors and fold.dominant is not None and gap > self.allowed_gap(fold, objective) / 2:
             dominant = np.flatnonzero(fold.dominant)
-            gap = min(gap, duality_gap(point, penalty, anchors=anchors, dominant=dominant) or gap)
+            levelled = duality_gap(point, penalty, anchors=anchors, dominant=dominant)
+            gap = gap if levelled is None else min(gap, levelled)
         if fold.excess:
             return self._with_excess(fold, penalty, point, slack, objective, gap + slack, rounding)
         rounding += 4 * EPSILON * abs(objective)
