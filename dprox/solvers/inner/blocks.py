@@ -19,6 +19,7 @@ from dprox.solvers.smooth import Evaluation
 
 _DAMPINGS = 1e-12, 1e-7  # of the diagonal: they make a singular system solvable
 _POLISHED = 512  # coefficients, up to which a last Newton step costs little
+_REPEATED = 2000  # over the coefficients: how many Newton steps may follow each other
 _TRIALS = 8  # of a Newton step's length
 
 
@@ -92,7 +93,10 @@ class _Blocks:
             if done or epochs >= max_epochs:
                 return epochs
             # After a whole step, a sweep or two show whether the support was right.
-            length = self.newton_step(x, gradient)
+            # A sweep after a short step would bring back the block that the step has just dropped.
+            for _ in range(1 + _REPEATED // x.size):
+                if (length := self.newton_step(x, gradient)) in (0, 1):
+                    break
             patience = 0.1 if length == 1 else 0.5 if length else max(2 * patience, 1.0)
 
     def newton_step(self, x: Array, gradient: Array) -> float:
