@@ -146,7 +146,7 @@ def test_a_code_in_two_rows_of_an_unpenalised_column_does_not_separate(code, sig
     X, y, marked = rare_indicator()
     X[marked, 0] = sign * code
     model = fit(X, y, "logistic", L1(factors=[0, 1, 1, 1, 1]))
-    # Those rows either lose nothing, or hold the coefficient at zero where they lose next to nothing.
+    # Those rows lose nothing or, by holding the coefficient at zero, next to nothing.
     factors = [0 if sign > 0 else np.inf, 1, 1, 1, 1]
     rest = fit(
         np.delete(X, marked, 0), np.delete(y, marked), "logistic", L1(factors=factors), 3 / 298
