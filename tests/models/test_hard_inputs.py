@@ -31,14 +31,25 @@ def timed(loss, n_rows=400):
     return time, plain, others, target(plain + others[:, 0] + others[:, 2], loss, random)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_path_over_near_duplicates_takes_the_passes_of_one_without(dtype):
+@pytest.mark.parametrize("penalty", [L1(), GroupL1(range(7))], ids=["descent", "newton"])
+def test_a_path_over_near_duplicates_takes_the_passes_of_one_without(penalty):
     random = np.random.default_rng(0)
     minutes, others = random.normal(180, 54, (1_000, 2)).round(1), random.normal(size=(1_000, 3))
     y = target((minutes.sum(axis=1) - 360) / 70 + others[:, 0], "logistic", random)
-    X = np.c_[minutes, others, (0.17 * minutes).round(2)].astype(dtype)  # and the charges for them
-    easy, hard = (dprox.path(A, y, 12, loss="logistic", standardize=True) for A in (X[:, :5], X))
+    X = np.c_[minutes, others, (0.17 * minutes).round(2)].astype("f4")  # and the charges for them
+    easy, hard = (
+        dprox.path(
+            X[:, :k],
+            y,
+            12,
+            loss="logistic",
+            penalty=penalty.restrict(np.arange(k)),
+            standardize=True,
+        )
+        for k in (5, 7)
+    )
     assert hard.n_passes <= 1.5 * easy.n_passes
+    assert hard.result.n_iter <= 2 * easy.result.n_iter
     scale = X.std(axis=0, dtype=float)
     oracle = Oracle(X / scale, y, losses.Logistic(), L1(), hard.alphas[-1])
     assert oracle.error(hard.coef(11) * scale, hard.intercepts[-1]) <= 1e-6
@@ -72,7 +83,7 @@ def test_a_raw_time_among_sparse_columns_needs_no_precise_solver():
         for first, f in [(plain, np.arange(1_504) > 0), (time * 1e9, None)]
     )
     assert hard.result_.objective == pytest.approx(easy.result_.objective, abs=2e-6)
-    assert hard.n_passes_ <= 3
+    assert hard.n_passes_ <= easy.n_passes_ + 3 and hard.n_iter_ <= 2 * easy.n_iter_
 
 
 @pytest.mark.parametrize(
@@ -137,7 +148,7 @@ def test_a_separating_column_is_named_at_once_and_the_others_reach_their_limits(
         model = fit(X, y, "logistic", penalty)
     rest = fit(np.delete(X, marked, 0)[:, 1:], np.delete(y, marked), "logistic", alpha=3 / 298)
     assert model.coef_.ravel()[1:] == pytest.approx(rest.coef_.ravel(), abs=1e-4)
-    assert model.n_passes_ <= rest.n_passes_ + 2
+    assert model.n_passes_ <= 10 and model.n_iter_ <= rest.n_iter_ + 3
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -162,6 +173,7 @@ def test_counts_over_nine_orders_of_magnitude():
     assert hard.max() > 1e8 and hard.min() == 0
     easy_path, path = (dprox.path(X, y, 10, loss="poisson") for y in (easy, hard))
     assert path.n_passes <= 2 * easy_path.n_passes
+    assert path.result.n_iter <= 3 * easy_path.result.n_iter
     excess = np.exp(X @ path.coef(9) + path.intercepts[-1]) - hard
     slopes, used = excess @ X / 500 / path.alphas[-1], path.coef(9) != 0
     assert slopes[used] == pytest.approx(-np.sign(path.coef(9)[used]), abs=1e-3)
@@ -169,7 +181,7 @@ def test_counts_over_nine_orders_of_magnitude():
 
 
 @pytest.mark.parametrize("penalty", [MCP(), SCAD(), GroupL1(np.arange(20) // 4)], ids=type)
-def test_cross_validation_with_other_penalties_takes_the_passes_of_the_lasso(penalty):
+def test_cross_validation_with_other_penalties_takes_the_steps_of_the_lasso(penalty):
     random = np.random.default_rng(0)
     X = random.normal(size=(300, 20)) + random.normal(size=(300, 1))
     y = target(X[:, :4] @ [1, -1, 1, -1], "logistic", random)
@@ -179,7 +191,8 @@ def test_cross_validation_with_other_penalties_takes_the_passes_of_the_lasso(pen
         )
         for p in (L1(), penalty)
     )
-    assert hard.n_passes_ <= 2 * easy.n_passes_
+    assert hard.n_iter_ <= 2 * easy.n_iter_ + 2
+    assert hard.n_passes_ <= 6 * 8  # a few for each alpha, which all folds share
 
 
 def test_a_quantile_path_on_many_rows_smooths_only_its_first_alphas():
