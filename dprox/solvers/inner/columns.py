@@ -26,9 +26,6 @@ from dprox.solvers.problem.problem import Problem
 from dprox.tiles.base import Tile
 
 _MOST_CHAINS = 4  # that take a fold's alphas in turn; each one more makes all starts worse
-# With fewer entries, threads mostly wait for Python's lock: two take three times as long as one on
-# churn. A sparse entry costs about as much as a dense one for each of its bytes.
-_THREADED_ENTRIES = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +43,7 @@ class LocalColumns:
     shares: Array  # folds x parts: what a unit of weight in that part counts in the fold's mean
     threads: int = 1
     room: int = 0  # float64 values that each thread may hold for a Hessian
+    threaded_from: int = 0  # dense entries, each of which costs as much as a byte of a sparse one
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         """Certify the goals on these columns. `iterations` counts Newton steps.
@@ -56,7 +54,7 @@ class LocalColumns:
         paths, solved = by_fold(goals), Starts()
         lock, failed = threading.Lock(), threading.Event()
         entries = self.tile.nbytes if self.tile.sparse else prod(self.tile.shape)
-        threads = self.threads if entries * problem.width >= _THREADED_ENTRIES else 1
+        threads = self.threads if entries * problem.width >= self.threaded_from else 1
         stride = min(-(-threads // max(len(paths), 1)), _MOST_CHAINS)
 
         @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in a status

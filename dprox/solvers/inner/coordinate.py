@@ -105,10 +105,15 @@ def _epochs(
     """
     size = len(x)
     diagonal, units = np.empty(size), np.empty(size)
+    share = 1.0
     for j in range(size):
         diagonal[j] = hessian[j, j]
         natural = np.sqrt((diagonal[j] + l2[j]) * objective)
         units[j] = min(max(l1[j], LEAST_UNIT * natural), natural) if l1[j] > 0 else natural
+        share = min(share, units[j] / natural) if natural > 0 else share
+    # What is left of an unpenalised coordinate's gradient comes back in all that correlate with it.
+    for j in range(size):
+        units[j] *= share if l1[j] == 0 else 1.0
     epoch, work = 0, 0.0
     while True:
         worst, active = 0.0, 0

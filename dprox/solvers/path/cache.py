@@ -13,6 +13,7 @@ from dprox.solvers.inner.kept import KeptColumns
 from dprox.solvers.inner.precise import PreciseColumns
 from dprox.solvers.inner.sketched import SketchedColumns
 from dprox.solvers.inner.subproblem import Subproblem
+from dprox.solvers.path import tuning
 from dprox.solvers.path.route import Solver
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.requests import FetchColumns, KeepColumns, Request
@@ -86,5 +87,5 @@ def _of_tile(design: Design, columns: Array, tile: Any) -> Cache:
     vectors = rows["target"], rows["weight"], rows["part"], rows.get("offset")
     threads = design.limits.descent_threads
     room = design.limits.matrix_entries // (4 * threads)
-    local = LocalColumns(tile, *vectors, design.shares, threads, room)
+    local = LocalColumns(tile, *vectors, design.shares, threads, room, tuning.THREADED_FROM)
     return Cache(columns, Solver.DESCENT, local)

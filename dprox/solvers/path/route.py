@@ -71,7 +71,11 @@ def choose_route(
 ) -> Route:
     """`selects` says that the penalty holds columns at zero, at every alpha."""
     n_columns, capacity = shape[1], min(limits.cache_columns, shape[1])
-    few = n_columns <= min(1.5 * limits.first_set, limits.gram_columns(min(n_folds, 2)))
+    # Keeping half of the columns costs as much as ten passes in memory save (family.py, tall).
+    by_newton = n_folds == 1 and limits.cheap_passes and not objective.loss.quadratic
+    few = n_columns <= min(
+        (2 if by_newton else 1.5) * limits.first_set, limits.gram_columns(min(n_folds, 2))
+    )
     if few or not selects or _taken_whole(shape, limits, objective):
         return Route(ALL_COLUMNS, False, capacity)
     if limits.candidates and not objective.precise:
@@ -108,14 +112,9 @@ def choose_solver(
         # Each epoch also goes over a dozen vectors that are as long as a column.
         matrix_over_columns = 8 * side**2 / (nbytes + 8 * 12 * n_rows)
         # Folds that share a set of wide data each use few of its columns.
-        shared = (
-            n_parts > 1 and limits.wide and limits.cheap_passes and n_rows >= tuning.SHARED_ROWS
-        )
-        if (
-            shared
-            or side > limits.gram_columns()
-            or _descends(limits, objective, matrix_over_columns)
-        ):
+        shared = n_parts > 1 and limits.wide and limits.cheap_passes
+        too_large = side > limits.gram_columns() or (shared and n_rows >= tuning.SHARED_ROWS)
+        if too_large or _descends(limits, objective, matrix_over_columns):
             return Solver.DESCENT
     tall = limits.cheap_passes and limits.density == 1 and n_rows >= 32 * size
     few_goals = n_goals <= tuning.FEW_GOALS and tall and size > tuning.NEWTON_ABOVE
@@ -168,9 +167,8 @@ def _descends(limits: Limits, objective: Objective, matrix_over_columns: float) 
         return True
     if objective.loss.quadratic:
         return limits.density < 1 and matrix_over_columns > tuning.GRAM_OVER_COLUMNS
-    by_columns = (
-        limits.wide or limits.density < 1 or (objective.loss.coupled and limits.cheap_passes)
-    )
+    many_classes = objective.loss.coupled and limits.cheap_passes
+    by_columns = limits.wide or limits.density < 1 or many_classes
     return by_columns and matrix_over_columns > tuning.HESSIAN_OVER_COLUMNS
 
 
