@@ -80,13 +80,16 @@ class DrawRows(NamedTuple):
 
 
 class SketchRows(NamedTuple):
-    """Some rows on the driver: a `Tile` whose lines are their columns, and their vectors.
+    """Some rows as a `Tile` of columns, their vectors, and the Hessian's diagonal for each part.
 
-    A row's chance is `weight * (base + row**2 @ factors)`, and its weight is divided by that.
+    A row's chance is `weight * curvature * (base + row**2 @ factors)`, and its weight is divided by
+    that. The curvature is the loss's at the point plus the floor, or 1 without them.
     """
 
     base: float
     factors: Array
+    at: tuple[Loss, Points, float] | None = None
+    n_parts: int = 1
 
 
 Request = (
