@@ -29,6 +29,10 @@ class Fold:
     exposure: Exposure = field(default_factory=Exposure)
     dominant: Array | None = None  # a mask of the penalised columns that have anchors too
 
+    def __post_init__(self) -> None:
+        if self.anchors:  # so that all certificates share one factorisation
+            object.__setattr__(self, "anchors", Anchors.of(self.anchors))
+
     @property
     def margin_scale(self) -> float:
         """A typical distance between a margin and its best value."""
