@@ -3,7 +3,7 @@
     python -m benchmarks.categorical cv [--rows N ...] [--levels N] [--memory SIZE] [--scratch DIR]
     python -m benchmarks.categorical paths --glum PYTHON [--rows N] [--levels N] [--loss NAME ...]
 
-Each fit runs in a new process, after a small one that loads its code. Memory is the peak above the
+Each fit runs in a new process, after small ones that load its code. Memory is the peak above the
 size at rest. Paths have 100 alphas, down to a thousandth, from a pandas frame of categories.
 glum holds a dense Hessian of all the levels, so they are few by default. PYTHON is that of an
 environment with glum, pyarrow and psutil.
@@ -24,15 +24,14 @@ from benchmarks import clicks
 from benchmarks.measuring import PeakMemory, timed
 
 LOSSES = "logistic", "poisson", "tweedie"
-WARMING = 140_000, 500  # rows and levels
+WARMING = {"tall": (140_000, 500), "short": (5000, 5000)}  # rows and levels, for each solver
 
 
 def cross_validate(path, memory):
     import dprox
 
-    dprox.SparseLogisticRegressionCV(alphas=3, eps=0.1, stop_early=False).fit(
-        Path(path).with_name("few.parquet"), "y"
-    )
+    dprox.path(Path(path).with_name("tall.parquet"), "y", alphas=3, eps=0.01, loss="logistic")
+    dprox.SparseLogisticRegressionCV().fit(Path(path).with_name("short.parquet"), "y")
     peak, began = PeakMemory(), time.process_time()
     seconds, model = timed(lambda: dprox.SparseLogisticRegressionCV(memory=memory).fit(path, "y"))
     return {
@@ -89,7 +88,8 @@ def objective(frame, y, loss, alpha, coef, intercept):
 
 def fit_path(tool, loss, rows, levels):
     fit = {"dprox": dprox_path, "glum": glum_path}[tool]
-    for size in [WARMING if tool == "dprox" else (2000, 100), (int(rows), int(levels))]:
+    warming = WARMING.values() if tool == "dprox" else [(2000, 100)]
+    for size in [*warming, (int(rows), int(levels))]:
         frame = pa.concat_tables(clicks.tables(*size, loss)).to_pandas()
         y = frame.pop("y").to_numpy()
         frame = frame.apply(lambda column: column.cat.remove_unused_categories())
@@ -111,7 +111,8 @@ def in_new_process(python, job, *arguments):
 
 def compare_sizes(options):
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
-        clicks.write_parquet(Path(folder, "few.parquet"), *WARMING)
+        for name, size in WARMING.items():
+            clicks.write_parquet(Path(folder, f"{name}.parquet"), *size)
         for rows in options.rows:
             clicks.write_parquet(path := Path(folder, "clicks.parquet"), rows, options.levels)
             found = in_new_process(sys.executable, cross_validate, path, options.memory)

@@ -1,33 +1,50 @@
 """Drawing the rows of a sketch during a pass. See `requests.SketchRows`."""
 
-from functools import partial
-
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.engine.reductions.collecting import Collect, join_vectors
+from dprox.engine.reductions.collecting import join_vectors
+from dprox.engine.reductions.gradients import Margins, by_row
 from dprox.engine.reductions.rows import Rows
-from dprox.engine.reductions.sweep import Totals
+from dprox.engine.reductions.sweep import Reduction, Totals, in_order
 from dprox.solvers.problem.requests import SketchRows
 from dprox.tiles.base import Tile
 
-_ROWS = 8192  # that are squared at a time, in a sparse copy
 
+class Sketching(Reduction):
+    """The diagonal is parts x columns, and ends with the intercept's entry."""
 
-class Sketching(Collect):
+    row_bytes = 512  # for the squares of a row's entries, which no tile holds
+
     def __init__(self, request: SketchRows) -> None:
-        super().__init__(partial(_drawn, request))
+        self._request = request
+        self._margins = request.at and Margins(request.at[1], len(request.factors))
 
-    def finish(self, totals: Totals) -> list:
-        tiles, vectors = zip(*super().finish(totals), strict=True)
-        return [Tile.stack(tiles).transposed(), join_vectors(list(vectors))]
+    def start(self) -> Totals:
+        return [], np.zeros((self._request.n_parts, len(self._request.factors) + 1))
 
+    def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
+        (pieces, diagonal), request = totals, self._request
+        squares, curvature = tile.as_matrix().astype(np.float64), self._curvature(tile, rows)
+        squares.data **= 2
+        weight = np.where(rows.weight > 0, rows.weight * curvature, 0.0)
+        for part, sums in enumerate(diagonal):
+            own = weight * (rows.part == part)
+            sums += np.append(own @ squares, own.sum())
+        chance = np.fmin(weight * (request.base + squares @ request.factors), 1)
+        drawn = np.flatnonzero(np.random.default_rng(rows.start).random(len(chance)) < chance)
+        vectors = {name: vector[drawn] for name, vector in rows.vectors().items()}
+        vectors |= {"weight": vectors["weight"] / chance[drawn], "curvature": curvature[drawn]}
+        pieces.append((rows.start, (tile.take(drawn), vectors)))
 
-def _drawn(request: SketchRows, tile: Tile, rows: Rows) -> tuple[Tile, dict[str, Array]]:
-    squares = (piece.as_matrix().astype(np.float64) ** 2 for piece in tile.split(_ROWS))
-    shares = np.concatenate([own @ request.factors for own in squares])
-    chance = np.fmin(rows.weight * (request.base + shares), 1)
-    drawn = np.flatnonzero(np.random.default_rng(rows.start).random(len(chance)) < chance)
-    vectors = {name: vector[drawn] for name, vector in rows.vectors().items()}
-    vectors["weight"] /= chance[drawn]
-    return tile.take(drawn), vectors
+    def finish(self, totals: Totals) -> tuple[Tile, dict[str, Array], Array]:
+        tiles, vectors = zip(*in_order(totals[0]), strict=True)
+        return Tile.stack(tiles).transposed(), join_vectors(list(vectors)), totals[1]
+
+    def _curvature(self, tile: Tile, rows: Rows) -> Array:
+        if not (self._request.at and self._margins):
+            return np.ones(tile.shape[0])
+        loss, _, floor = self._request.at
+        bends = np.asarray(by_row(loss.curvature, rows, self._margins(tile, rows)))[:, 0]
+        bends = np.einsum("ikk->ik", bends) if loss.coupled else bends
+        return np.asarray(np.abs(bends).mean(axis=1) + floor)

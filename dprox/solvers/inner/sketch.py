@@ -7,7 +7,6 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.solvers.inner.column_loss import ColumnLoss
 from dprox.solvers.problem.design import Design
-from dprox.solvers.problem.fold import Fold
 from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import SketchRows
@@ -29,15 +28,18 @@ _RAKINGS = 3  # without them flights takes 13 steps for a goal
 # From so many rows, and so many times the sketch's, this beats coordinate descent on all rows.
 _FEWEST_ROWS, _TALL = 2**17, 6
 _FORCING, _EPOCHS = 0.1, 30  # how far each model is solved; steps are as few from 0.005 to 0.2
-_LEAST_DAMPING = 1e-5
-_MISSED = 0.2  # a column with less of its mean square than this in the sketch
+_USUAL_STEPS, _MOST_EPOCHS = 8, 200
+_LEAST_DAMPING = 1e-4  # of the usual curvature, for each row
+_LEAST_CURVATURE = 0.01  # of the usual: a row that is flat when it is drawn may not stay so
+_MISSED = 0.2  # a column with less of its curvature than this in the sketch
 _ACTIVE_SCORE, _FIRST_COLUMNS = 0.95, 256
 _ROW_BYTES = 160  # of the vectors that the folds and a step hold for each row of a sketch
 
 
 class Sketch(NamedTuple):
     tile: Tile  # whose lines are the columns
-    vectors: dict[str, Array]
+    vectors: dict[str, Array]  # with the "curvature" by which each row was drawn
+    diagonal: Array  # of the Hessian there, over all rows: see `Sketching`
 
 
 def sketch_suits(
@@ -62,34 +64,39 @@ def _most_rows(limits: Limits, entries_per_row: float, width: int) -> float:
     return limits.cache_bytes / (16 * entries_per_row + _ROW_BYTES * width)
 
 
-def sketch_request(design: Design, problem: Problem) -> SketchRows:
-    """Every column brings the same number of rows, by their shares of its sum of squares."""
-    (n_rows, n_columns), standard = design.shape, problem.folds[0].standardization
+def draw_sketch(design: Design, problem: Problem, fold: int, x: Array) -> Sketch:
+    """Every column brings the same number of rows, by their shares of its curvature at x.
+
+    That takes two passes, of which the first draws nothing.
+    """
+    (n_rows, n_columns), own = design.shape, problem.folds[fold]
     room = _most_rows(design.limits, problem.entries_per_row(np.arange(n_columns)), problem.width)
     fewest = _ROWS_PER_COLUMN * n_columns
     size = min(np.clip(_SHARE * n_rows, fewest, max(2 * fewest, _CHEAP_ROWS)), room)
-    squares = (standard.magnitude * standard.scale) ** 2
-    each = size / design.targets.part_weights.sum()
-    factors = (standard.variance > 0) / np.where(squares > 0, squares, 1.0)
-    return SketchRows(each * _UNIFORM, factors * each * (1 - _UNIFORM) / n_columns)
+    at = problem.loss, own.standardization.decode(x[None], fold), _LEAST_CURVATURE * own.curvature
+    request = SketchRows(0.0, np.zeros(n_columns), at, design.shares.shape[1])
+    diagonal = design.sweep(request)[0][2].sum(axis=0)
+    each = size / np.where(diagonal > 0, diagonal, np.inf)
+    factors = each[:-1] * (1 - _UNIFORM) / n_columns
+    return Sketch(*design.sweep(request._replace(base=each[-1] * _UNIFORM, factors=factors))[0])
 
 
-def _calibrated(tile: Tile, weight: Array, fold: Fold) -> tuple[Array, Array]:
-    """Row weights that give each column about its true mean square, and the columns without a row.
+def _calibrated(sketch: Sketch, shares: Array) -> tuple[Array, Array]:
+    """A fold's row weights, which give about the true diagonal; and the diagonal that is missed.
 
     This is the raking of survey sampling. Columns that had bad luck would otherwise set the pace.
     """
-    standard, matrix = fold.standardization, tile.as_matrix()
-    true = (standard.magnitude * standard.scale) ** 2
-    shares = np.square(matrix.data, dtype=np.float64)
-    shares /= np.repeat(np.where(true > 0, true, 1.0), np.diff(matrix.indptr))
-    shares = csr_tile(shares, matrix.indices, matrix.indptr, len(weight))
-    totals = shares.sum(axis=0) + 1.0  # the intercept is one more column
+    rows, matrix, true = sketch.vectors, sketch.tile.as_matrix(), shares @ sketch.diagonal
+    weight = rows["weight"] * shares[rows["part"]] * rows["curvature"]
+    sizes = np.square(matrix.data, dtype=np.float64)
+    sizes /= np.repeat(np.where(true > 0, true, 1.0)[:-1], np.diff(matrix.indptr))
+    squares = csr_tile(sizes, matrix.indices, matrix.indptr, len(weight))
+    totals = squares.sum(axis=0) + 1 / true[-1]  # the intercept is one more column
     for _ in range(_RAKINGS):
-        found = shares @ weight
+        found = squares @ weight
         wanting = 1 / np.where(found > 0, found, 1.0)
-        weight = weight * (wanting @ shares + 1 / (weight.sum() or 1.0)) / totals
-    return weight, shares @ weight < _MISSED
+        weight = weight * (wanting @ squares + 1 / (weight.sum() or 1.0)) / totals
+    return weight / rows["curvature"], true[:-1] * (squares @ weight < _MISSED)
 
 
 class SketchModel:
@@ -97,17 +104,16 @@ class SketchModel:
 
     def __init__(self, sketch: Sketch, problem: Problem, fold: int, shares: Array) -> None:
         rows, self._fold = sketch.vectors, problem.folds[fold]
-        weight, missed = _calibrated(sketch.tile, rows["weight"] * shares[rows["part"]], self._fold)
+        weight, missed = _calibrated(sketch, shares)
         given = rows["target"], weight, rows.get("offset")
         self._loss = loss = ColumnLoss(sketch.tile, problem.loss, self._fold, *given)
         loss.quadratic = False  # which would take the columns' moments to be those of all rows
-        self._lacking = np.append(missed, False) / self._fold.scaling
-        self._damping = _LEAST_DAMPING
+        self._lacking = np.append(missed / self._fold.standardization.scale**2, 0.0)
+        self.sketch = sketch
 
-    def adapt(self, succeeded: bool) -> None:
-        self._damping = max(self._damping * (0.25 if succeeded else 4), _LEAST_DAMPING)
-
-    def step(self, x: Array, gradient: Array, penalty: WithIntercept) -> Array:
+    def step(
+        self, x: Array, gradient: Array, penalty: WithIntercept, damping: float, steps: int
+    ) -> Array:
         """About the minimiser of the penalty plus the model that has this gradient at x."""
         loss, scores = self._loss, penalty.entry_strength(-gradient)
         columns = np.arange(len(x) - 1)
@@ -119,17 +125,19 @@ class SketchModel:
         form = np.array(penalty.coordinate_form(len(x))).take(places, 1)
         real = np.float32 if loss.single_is_safe else np.float64
         rows = loss.at(loss.margins(subset, own))
-        curvature = loss.curvature(rows, self._damping, real)
+        curvature = loss.curvature(rows, _LEAST_DAMPING, real)
         typical = 1 / self._fold.scaling[places]
         model, lift = loss.model(subset, slope, curvature, form, np.sqrt(typical))
-        # Damping is a ridge about x. A column that the sketch missed gets its usual curvature.
-        ridge = self._damping * model.diagonal.max(axis=0) + self._lacking[places]
+        # Damping is a ridge about x. A column that the sketch missed gets its true diagonal.
+        ridge = damping * typical + self._lacking[places]
         ridge[-1] = 0.0
         form[1] += ridge
         model.gradient[:] -= ridge * own
         first = worst_violation(own, model.gradient, typical, form, model.unit)
         proposal = own.copy()
-        descent.descend(loss.arrays, model, curvature, proposal, _FORCING * first, _EPOCHS)
+        care = 1 + (steps / _USUAL_STEPS) ** 4  # a narrow valley looks solved long before it is
+        threshold, epochs = _FORCING / care * first, int(min(_EPOCHS * care, _MOST_EPOCHS))
+        descent.descend(loss.arrays, model, curvature, proposal, threshold, epochs)
         proposal[:, -1] += (lift * (proposal - own)[:, :-1]).sum(axis=1)
         stepped = np.zeros_like(x)
         stepped[places] = proposal.T

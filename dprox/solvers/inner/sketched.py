@@ -9,7 +9,7 @@ Xu, Yang, Roosta-Khorasani, Ré and Mahoney (2016), "Sub-sampled Newton methods 
 sampling".
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from itertools import count, pairwise
 from typing import NamedTuple
 
@@ -19,9 +19,12 @@ from dprox.arrays import Array
 from dprox.penalties.base import Penalty
 from dprox.solvers.inner import line_search, secant
 from dprox.solvers.inner.column_path import REPORTED_SCORE
+from dprox.solvers.inner.columns import LocalColumns
 from dprox.solvers.inner.continuation import feasible, nearest_start, with_recession
+from dprox.solvers.inner.kept import KeptColumns
 from dprox.solvers.inner.lockstep import together
-from dprox.solvers.inner.sketch import Sketch, SketchModel, sketch_request
+from dprox.solvers.inner.sketch import Sketch, SketchModel, draw_sketch
+from dprox.solvers.inner.subproblem import Subproblem
 from dprox.solvers.loop import Watch
 from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.problem.data_smooth import DataSmooth
@@ -29,13 +32,15 @@ from dprox.solvers.problem.design import Design, Sums
 from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
+from dprox.solvers.problem.requests import FetchColumns
 from dprox.solvers.smooth import Evaluation
 from dprox.tiles.intrinsics import LANES
 
 _REMEMBERED = 10  # points that `secant` combines
 _SHORTEST_SEGMENT = 8  # goals, which pay for the cold start of the first
+_STEPS_OF_A_SKETCH = 12  # twice the usual for a goal; a new sketch costs about four
+_MANY_STEPS = 50  # for one goal; a cold start takes 10 to 25
 _PATIENCE = 30
-_MANY_STEPS = 50
 _MOST_SLACK = 1e-4
 
 
@@ -45,20 +50,56 @@ class _Known(NamedTuple):
 
 
 class SketchedColumns:
+    """Holds the sketch that all folds use.
+
+    Where a few rows hold all the curvature, as when classes are nearly separable, a sketch is a
+    poor guide. A solver with the true Hessian then takes over, if one has room.
+    """
+
     def __init__(self, design: Design) -> None:
-        self._design = design
+        self.design = design
         self._sketch: Sketch | None = None
+        self._age = 0  # passes since the sketch was drawn
+        self._exact: Subproblem | None = None
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
-        design = self._design
-        if self._sketch is None:
-            self._sketch = Sketch(*design.sweep(sketch_request(design, problem))[0])
+        if self._exact:
+            return self._exact.solve(problem, goals, starts)
+
+        def evaluate(asked: list[Points]) -> Iterator[Sums]:
+            self._age += 1
+            return self.design.evaluate(problem.loss, Points.joined(*asked))
+
+        limits, size = self.design.limits, self.design.shape[1]
+        fetchable = size * limits.column_bytes <= limits.fetch_bytes
+        replaceable = fetchable or size * problem.width <= limits.gram_columns()
         walks = [
-            _Path(design, self._sketch, problem, own[0].fold).walk(own, starts)
+            _Path(self, problem, own[0].fold, _MANY_STEPS if replaceable else np.inf).walk(
+                own, starts
+            )
             for own in _segments(goals, problem.width)
         ]
-        solved = together(walks, lambda asked: design.evaluate(problem.loss, Points.joined(*asked)))
-        return {goal: estimate for own in solved for goal, estimate in own.items()}
+        solved = {goal: found for own in together(walks, evaluate) for goal, found in own.items()}
+        if left := [goal for goal in goals if not (goal in solved and solved[goal].status)]:
+            self._sketch = None
+            self._exact = _fetched(self.design) if fetchable else KeptColumns(self.design)
+            solved |= self._exact.solve(problem, left, starts | solved)
+        return {goal: solved[goal] for goal in goals}
+
+    def sketch_near(self, problem: Problem, fold: int, x: Array, steps: int) -> Sketch:
+        """A new one is drawn for a goal that has taken many steps with the present one."""
+        if self._sketch is None or min(steps, self._age) >= _STEPS_OF_A_SKETCH:
+            self._sketch = None  # makes room
+            self._sketch, self._age = draw_sketch(self.design, problem, fold, x), 0
+        return self._sketch
+
+
+def _fetched(design: Design) -> LocalColumns:
+    (tile,), rows = design.sweep(FetchColumns(np.arange(design.shape[1]))), design.vectors
+    given = rows["target"], rows["weight"], rows["part"], rows.get("offset"), design.shares
+    return LocalColumns(
+        tile, *given, design.limits.descent_threads, design.limits.hessian_entries // 2
+    )
 
 
 def _objective(point: Evaluation, penalty: Penalty) -> float:
@@ -79,10 +120,13 @@ def _segments(goals: Sequence[Goal], width: int) -> list[list[Goal]]:
 class _Path:
     """Solves the goals of one fold, in order. It yields the points that it needs evaluated."""
 
-    def __init__(self, design: Design, sketch: Sketch, problem: Problem, fold: int) -> None:
+    def __init__(
+        self, columns: SketchedColumns, problem: Problem, fold: int, most_steps: float
+    ) -> None:
         self._problem, self._fold = problem, problem.folds[fold]
-        self._smooth = DataSmooth(design, problem, fold)
-        self._model = SketchModel(sketch, problem, fold, design.shares[fold])
+        self._smooth = DataSmooth(columns.design, problem, fold)
+        self._columns, self._most_steps, self._damping = columns, most_steps, 0.0
+        self._model: SketchModel | None = None
         self._solutions: list[_Known] = []  # the last two, whose span holds the path's tangent
 
     def walk(self, goals: Sequence[Goal], starts: Starts) -> Generator[Points, Sums, Starts]:
@@ -91,6 +135,8 @@ class _Path:
             start = starts.get(goal) if solved else nearest_start(goal, starts)
             solved[goal] = yield from self._solve(goal, start)
             self._problem.note(goal, solved[goal])
+            if not solved[goal].status:
+                break
         return solved
 
     def _solve(self, goal: Goal, start: Estimate | None) -> Generator[Points, Sums, Estimate]:
@@ -110,10 +156,11 @@ class _Path:
         for steps in count():
             proof = problem.certify(goal, penalty, latest.point)
             exhausted = steps >= max(problem.max_iter - spent, 1)
-            if status := watch.verdict(proof, Status.MAX_ITER if exhausted else None):
+            status = watch.verdict(proof, Status.MAX_ITER if exhausted else None)
+            if status is Status.STALLED and self._most_steps < np.inf:
+                status = None
+            if status or steps >= self._most_steps:
                 break
-            if steps == _MANY_STEPS:
-                problem.suspect_rounding(self._fold, penalty)
             aimed = problem.penalty_at(goal.alpha * (1 - self._slack(proof, latest)), goal.fold)
             form = aimed.coordinate_form(problem.n_columns + 1)
             assert form
@@ -125,15 +172,19 @@ class _Path:
             ] + [latest]
             x, gradient = secant.combine([known.point for known in recent], form)
             before = latest.point.x
-            trial = yield from self._at(goal, self._model.step(x, gradient, aimed))
-            if fell := objective(trial) <= objective(best) + noise:
-                best = trial
-            self._model.adapt(fell)
+            model = self._model_near(goal.fold, best.point.x, steps)
+            trial = yield from self._at(goal, model.step(x, gradient, aimed, self._damping, steps))
             # A step that overshot still tells the curvature, unless it left the quadratic range.
-            if fell or secant.nearly_quadratic(best.point, trial.point, noise):
-                recent.append(latest := trial)
-            else:
-                latest = best
+            overshot, length = objective(trial) > objective(best) + noise, 1.0
+            if overshot and not (
+                latest is best and secant.nearly_quadratic(best.point, trial.point, noise)
+            ):
+                trial, length = yield from self._search(goal, aimed, best, trial)
+                recent = [best] * (trial is not best)
+            failed = length <= line_search.SHORT
+            self._damping = max(10 * self._damping, 1e-4) if failed else self._damping / 4
+            best = trial if objective(trial) <= objective(best) + noise else best
+            recent.append(latest := trial)
         if status is not Status.CONVERGED and latest is not best:
             latest, proof = best, problem.certify(goal, penalty, best.point)
         self._solutions = [*(s for s in self._solutions[-1:] if s is not latest), latest]
@@ -145,6 +196,29 @@ class _Path:
         kept = np.flatnonzero(near | x[:-1].any(axis=1))
         rows = np.append(kept, -1)
         return whole._replace(columns=kept, x=x[rows], gradient=gradient[rows])
+
+    def _model_near(self, fold: int, x: Array, steps: int) -> SketchModel:
+        sketch = self._columns.sketch_near(self._problem, fold, x, steps)
+        if self._model is None or self._model.sketch is not sketch:
+            self._model = SketchModel(
+                sketch, self._problem, fold, self._columns.design.shares[fold]
+            )
+        return self._model
+
+    def _search(
+        self, goal: Goal, penalty: Penalty, start: _Known, end: _Known
+    ) -> Generator[Points, Sums, tuple[_Known, float]]:
+        """The first point back from the end that is enough of a descent, and how far it is."""
+        (x, _, gradient), move, length = start.point, end.point.x - start.point.x, 1.0
+        slope = float(np.vdot(gradient, move)) + penalty.value(end.point.x) - penalty.value(x)
+        before = _objective(start.point, penalty)
+        while -np.inf < slope < 0 and length > line_search.SHORTEST:
+            rise = _objective(end.point, penalty) - before
+            if line_search.descends_enough(rise, length, slope, self._noise(before)):
+                return end, length
+            length = line_search.shortened(rise, length, slope)
+            end = yield from self._at(goal, x + length * move)
+        return start, 0.0
 
     def _at(self, goal: Goal, x: Array) -> Generator[Points, Sums, _Known]:
         x = feasible(self._problem, goal, self._problem.penalty_at(goal.alpha, goal.fold), x)
