@@ -129,7 +129,7 @@ ROWS = np.arange(120)
         (SparseLogisticRegression(class_weight="even"), "class_weight"),
         (SparseLogisticRegression(class_weight={"1": 2}), "'1', which is not a class"),
         (SparseLogisticRegression(class_weight={1: -2}), r"class_weight\[1\]"),
-        (GeneralizedLinearModel(loss="gamma"), "loss.*poisson"),
+        (GeneralizedLinearModel(loss="cauchy"), "loss.*poisson"),
         (GeneralizedLinearModel(penalty="l0"), "penalty.*l1"),
         (GeneralizedLinearModel(class_weight="balanced"), "class_weight"),
         (GeneralizedLinearModel(penalty=GroupL1(ROWS[:8]), positive=True), "positive.*GroupL1"),
