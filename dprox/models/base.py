@@ -76,6 +76,8 @@ class LinearModel(Options, Fitted, ABC):
         self.encoding_, self.result_ = run.dataset.encoding, path.result
         if path.deviations is not None:
             self.deviations_ = path.deviations
+        if path.means is not None:
+            self.means_ = path.means
         self._keep_variant_means(run.dataset, path.selected)
         self.dual_gap_ = path.result.gap
         self.n_iter_, self.n_passes_ = path.result.n_iter, path.result.n_passes

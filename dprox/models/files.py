@@ -110,15 +110,15 @@ def _rebuild(
 def _is_consistent(model: Fitted) -> bool:
     predictor = Predictor(model)
     coef, intercept, names = predictor.coef, predictor.intercept, predictor.names
-    (n_columns, width), means = coef.shape, predictor.means
+    n_columns, width = coef.shape
+    statistics = predictor.means, predictor.variant_means, getattr(model, "deviations_", None)
     return bool(
         isinstance(model.loss_, Loss)
         and isinstance(model.result_, Result)
         and coef.dtype == intercept.dtype == np.float64
         and (model.n_features_in_, intercept.shape) == (n_columns, (width,))
         and (names is None or names.shape == (n_columns,))
-        and (means is None or (means.shape, means.dtype.kind) == ((n_columns,), "f"))
-        and np.shape(getattr(model, "deviations_", coef[:, 0])) == (n_columns,)
+        and all(s is None or (s.shape, s.dtype.kind) == ((n_columns,), "f") for s in statistics)
         and model.loss_.classifies == hasattr(model, "classes_")
         and (not model.loss_.classifies or model.classes_.shape == (max(width, 2),))
     )

@@ -48,6 +48,7 @@ class Fitted:
     path_: Path  # after cross-validation
     curve_: Curve  # after cross-validation
     deviations_: Array  # of the columns that the path selects, else NaN; not from release 0.1
+    means_: Array  # likewise, if there is an intercept
     variant_means_: Array  # after a fit on genotypes; NaN for a variant that was not selected
     format_version_: int  # if the model was fitted by a release that wrote an earlier format
 
@@ -66,7 +67,8 @@ class Predictor:
         self._title = "the model" if type(model) is Fitted else type(model).__name__
         self._model, self._memory = model, memory
         self.origin: dict[str, Any] = getattr(model, "encoding_", None) or {}
-        self.means: Array | None = getattr(model, "variant_means_", None)
+        self.means: Array | None = getattr(model, "means_", None)
+        self.variant_means: Array | None = getattr(model, "variant_means_", None)
         self.from_first_release = getattr(model, "format_version_", None) == 1
 
     @property
@@ -83,7 +85,9 @@ class Predictor:
         """One of the `Outputs` for every row. Lazy for a Dask array."""
         data = NewData(self._model, X, {"offset": offset}, missing)
         if data.needs_encoding():
-            with explaining_options(" --missing", "In Python, pass missing='drop' or 'mean'."):
+            with explaining_options(
+                "with --missing drop", "In Python, pass missing='drop' or 'mean'."
+            ):
                 batches = list(self.on_tables(data.X, *data.roles(), data.rule))
             return _for_all_rows(partial(output, self.outputs), batches)
         X, values = data.in_place()
@@ -146,7 +150,8 @@ class Predictor:
         used = np.flatnonzero(coef.any(axis=1))
         if not len(used):  # any one variant gives the rows, and its calls do not matter
             return with_training_means(dataset, np.arange(1), np.zeros(1)), coef[:1]
-        means = np.full(len(self.coef), np.nan) if self.means is None else self.means
+        means = self.variant_means
+        means = np.full(len(self.coef), np.nan) if means is None else means
         means = align(means[:, None], self.names, dataset, self._title)[used, 0]
         return with_training_means(dataset, used, means), coef[used]
 

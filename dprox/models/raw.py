@@ -48,7 +48,10 @@ class TableMargins:
         self.encoding = model.encoding or self._of_names()
         self.missing = missing or self.encoding.missing
         if self.missing == "mean" and self.encoding.means is None:
-            raise InputError("The model has no means to fill in. Fit it with the rule 'mean' too.")
+            raise InputError(
+                "The model has no means to fill in. Fit it with --missing mean, "
+                "or in Python on dprox.open_dataset(X, missing='mean')."
+            )
         self._unseen: Counter[str] = Counter()
         self._vocabularies = Vocabularies()
 
@@ -97,7 +100,9 @@ class TableMargins:
 
     def _of_names(self) -> Encoding:
         names = range(len(self.model.coef)) if self.model.names is None else self.model.names
-        return Encoding([str(name) for name in names])
+        # A column without a mean has no coefficient either, so any number can fill its gaps.
+        means = None if self.model.means is None else np.nan_to_num(self.model.means).tolist()
+        return Encoding([str(name) for name in names], means=means)
 
     def _reading(self, table: Table) -> Encoding:
         """The encoding, with the roles that this table's columns have."""

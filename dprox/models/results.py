@@ -73,12 +73,14 @@ class Path:
     objectives: Array | None = None
     stationarities: Array | None = None  # NaN where a gap exists
     deviations: Array | None = None  # the standard deviations of the `selected` columns; else NaN
+    means: Array | None = None  # likewise; a fit without an intercept has none
 
     def __post_init__(self) -> None:
-        if self.deviations is not None:  # those of millions of unused columns would swell a file
-            kept = np.full(len(self.deviations), np.nan)
-            kept[self.selected] = self.deviations[self.selected]
-            object.__setattr__(self, "deviations", kept)
+        for name in "deviations", "means":  # those of millions of unused columns would swell a file
+            if (values := getattr(self, name)) is not None:
+                kept = np.full(len(values), np.nan)
+                kept[self.selected] = values[self.selected]
+                object.__setattr__(self, name, kept)
 
     @cached_property
     def selected(self) -> Array:
