@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
-from typing import Any, NamedTuple, Self
+from types import ModuleType
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -24,7 +25,7 @@ class CodedTile(LaneTile):
     with the number of columns. Statistics, which few passes take, come from a sparse copy.
     """
 
-    kernels = coded_kernels
+    kernels: ClassVar[ModuleType] = coded_kernels
 
     def __init__(self, numbers: Array, codes: Array, starts: Array) -> None:
         self.numbers, self.codes, self.starts = numbers, codes, starts

@@ -125,7 +125,12 @@ def test_least_squares_in_a_budget_without_room_for_a_gram_matrix(table, steps):
     model = dprox.ElasticNet(1e-5, memory="2MB", tol=1e-8).fit(source, y)
 
     exact = dprox.ElasticNet(1e-5, tol=1e-10).fit(X, y)
-    np.testing.assert_allclose(model.coef_, exact.coef_, atol=1e-3)
+
+    def objective(fit):
+        penalty = np.abs(fit.coef_).sum() / 2 + fit.coef_ @ fit.coef_ / 4
+        return np.mean((X @ fit.coef_ + fit.intercept_ - y) ** 2) / 2 + 1e-5 * penalty
+
+    assert objective(model) - objective(exact) <= model.dual_gap_ <= 1e-8 * y.var() / 2
     assert 0 < len(steps) < 200
 
 

@@ -31,6 +31,7 @@ _FORCING, _EPOCHS = 0.1, 30  # how far each model is solved; steps are as few fr
 _USUAL_STEPS, _MOST_EPOCHS = 8, 200
 _LEAST_DAMPING = 1e-4  # of the usual curvature, for each row
 _LEAST_CURVATURE = 0.01  # of the usual: a row that is flat when it is drawn may not stay so
+_UNSEEN = 0.3  # of a row; steps are as few from 0 to 1
 _MISSED = 0.2  # a column with less of its curvature than this in the sketch
 _ACTIVE_SCORE, _FIRST_COLUMNS = 0.95, 256
 _ROW_BYTES = 160  # of the vectors that the folds and a step hold for each row of a sketch
@@ -109,6 +110,10 @@ class SketchModel:
         self._loss = loss = ColumnLoss(sketch.tile, problem.loss, self._fold, *given)
         loss.quadratic = False  # which would take the columns' moments to be those of all rows
         self._lacking = np.append(missed / self._fold.standardization.scale**2, 0.0)
+        # Columns that cancel in the sketch may differ in the other rows, by about a row's worth.
+        self._unseen = np.append(
+            _UNSEEN / np.maximum(np.diff(sketch.tile.as_matrix().indptr), 1), 0
+        )
         self.sketch = sketch
 
     def step(
@@ -130,6 +135,7 @@ class SketchModel:
         model, lift = loss.model(subset, slope, curvature, form, np.sqrt(typical))
         # Damping is a ridge about x. A column that the sketch missed gets its true diagonal.
         ridge = damping * typical + self._lacking[places]
+        ridge += self._unseen[places] * model.diagonal.max(axis=0)
         ridge[-1] = 0.0
         form[1] += ridge
         model.gradient[:] -= ridge * own
