@@ -69,6 +69,7 @@ class Fit:
     route: Route
     failure: Failure | None  # where it first did not converge
     deviations: Array  # the standard deviation of each column, on all rows
+    means: Array | None  # likewise, if there is an intercept
     ended: bool = False  # by its `Ending`, and not for want of alphas
     signal_at: float = (
         np.inf

@@ -245,6 +245,7 @@ class Session(ExitStack):
             route=route,
             failure=first_failure(solution),
             deviations=whole.deviation,
+            means=whole.mean if whole.centred else None,
         )
 
 

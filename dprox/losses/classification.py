@@ -49,6 +49,10 @@ class Multinomial(JointLoss):
     valid_targets = "class numbers 0, 1, ..."
 
     def value_and_derivative(self, target: Array, margin: Array) -> tuple[Array, Array]:
+        if np.ndim(target) == np.ndim(margin) == 3 and margin.strides[0] < margin.strides[1]:
+            # A pass gives rows x models x classes with the rows adjacent: keep them so.
+            value, slope = self.value_and_derivative(target.swapaxes(0, 1), margin.swapaxes(0, 1))
+            return value.swapaxes(0, 1), slope.swapaxes(0, 1)
         *leading, width = np.broadcast_shapes(np.shape(target), np.shape(margin))
         shape = leading or [1]
         slope, labels = np.empty((*shape[:-1], width, shape[-1])), np.empty(shape)

@@ -117,6 +117,7 @@ class Run(ExitStack):
             objectives=np.array([proof.objective for proof in fit.certificates[0]]),
             stationarities=np.array([p.stationarity for p in fit.certificates[0]], np.float64),
             deviations=fit.deviations,
+            means=fit.means,
             result=self._result(fit, chosen),
             feature_names=self.dataset.feature_names,
             classes=None if self.labels is None else self.labels.classes,
