@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 import dprox
 from dprox import losses
 from dprox.penalties import L1, MCP, SCAD, GroupL1
+from dprox.solvers.inner.curvature import Curvature
 from dprox.solvers.outcome import Status
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -193,6 +194,20 @@ def test_cross_validation_with_other_penalties_takes_the_steps_of_the_lasso(pena
     )
     assert hard.n_iter_ <= 2 * easy.n_iter_ + 2
     assert hard.n_passes_ <= 6 * 8  # a few for each alpha, which all folds share
+
+
+def test_a_hundred_classes_take_few_steps_and_no_hessian(monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1_500, 8))
+    y = (X @ random.normal(size=(8, 100)) / 2 + random.gumbel(size=(1_500, 100))).argmax(axis=1)
+    monkeypatch.delattr(Curvature, "request")
+    model = dprox.SparseLogisticRegression(1e-3).fit(X, y)
+    assert model.n_iter_ <= 15
+    slopes = (model.predict_proba(X) - (y[:, None] == model.classes_)).T @ X / 1_500
+    assert np.abs(slopes).max() <= 1.01e-3
+    assert slopes[model.coef_ != 0] == pytest.approx(
+        -1e-3 * np.sign(model.coef_[model.coef_ != 0]), rel=0.01
+    )
 
 
 def test_a_quantile_path_on_many_rows_smooths_only_its_first_alphas():

@@ -25,6 +25,7 @@ from dprox.solvers.problem.scores import count_outside, grow
 from dprox.solvers.smooth import Evaluation
 
 _FEWEST_ROWS = 2048
+_FEWEST_WARM_ROWS = 256
 _ROWS_PER_COLUMN = 5  # in use; about one of them ends on its kink
 _FEWEST_COLUMNS = 64
 _SAFE_MOVE = 0.5  # a quarter of the farthest fetched distance, if the distances are spread evenly
@@ -95,11 +96,24 @@ class NearRows:
         return np.inf if share == 1 else _SAFE_MOVE * share * self._residual_size
 
     def states(
-        self, penalty: Penalty, plane: Evaluation, width: float, budget: Iterations
+        self,
+        penalty: Penalty,
+        plane: Evaluation,
+        width: float,
+        budget: Iterations,
+        move: float = np.inf,
     ) -> Iterator[State]:
-        """From the plane of the loss smoothed to this width; none if too many rows are in doubt."""
+        """From the plane of the loss smoothed to this width; none if too many rows are in doubt.
+
+        If the margins are expected to `move` little, fewer rows are tried first.
+        """
         if not (count := self._count(penalty, plane.x)):
             return
+        first = count
+        if move < self.reach(penalty, plane.x) and self._residual_size:
+            crossing = len(self._rows) * move / (_SAFE_MOVE * self._residual_size)
+            used = _ROWS_PER_COLUMN * np.count_nonzero(plane.x)
+            first = int(min(max(2 * crossing, 2 * used, _FEWEST_WARM_ROWS), count))
         kinks, left, right = self._kink
         past = self._margins(plane.x) - kinks
         self._residual_size = float(np.median(np.abs(past)))
@@ -108,7 +122,8 @@ class NearRows:
         if count < min(2 * rounded, len(past)):
             return
         nearest = np.sort(np.argpartition(np.abs(past), count - 1)[:count])
-        near = nearest[np.abs(past[nearest]) < _FARTHEST * self._fold.margin_scale]
+        near = np.sort(np.argpartition(np.abs(past), first - 1)[:first])
+        near = near[np.abs(past[near]) < _FARTHEST * self._fold.margin_scale]
         while len(near) and budget.left > 0:
             vectors = (values[near] for values in (self._weights, left, right, past, slopes))
             fetched = Fetched(self._access.take(self._rows[near]), *vectors)

@@ -123,7 +123,7 @@ class Smoothing:
             width = (_BASELINE_WIDTH if reach == np.inf else _WARM_WIDTH) * self._scale
             stage = replace(self._problem, loss=smoothed(self._problem.loss, width))
             plane = _plane(DataSmooth(self._design, stage, goal.fold), x, width)
-            yield from self._near_rows.states(penalty, plane, width, budget)
+            yield from self._near_rows.states(penalty, plane, width, budget, self._last_miss)
 
     def _stages(
         self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array

@@ -113,14 +113,22 @@ def _first_guess(rows: Design, task: Task) -> Points:
         return Points(NO_COLUMNS, np.empty((len(folds), 0, task.width)), intercepts, folds)
 
     zeros = np.zeros((n_folds, task.width))
-    if not (task.fit_intercept and task.loss.rowwise) or task.loss.coupled:
+    if not (task.fit_intercept and task.loss.rowwise):
         return at(zeros)
+
+    def best(*guesses: Array) -> Points:
+        values = [sums.value for sums in rows.evaluate(task.loss, at(np.concatenate(guesses)))]
+        chosen = np.nan_to_num(np.reshape(values, (-1, n_folds)), nan=np.inf).argmin(axis=0)
+        return at(np.stack(guesses)[chosen, np.arange(n_folds)])
+
+    if task.loss.coupled:  # without offsets, the gradient at zero gives the classes' shares
+        slopes = [sums.intercept_gradient for sums in rows.evaluate(task.loss, at(zeros))]
+        shares = 1 / task.width - np.array(slopes)
+        logs = np.log(np.where((shares > TOL).all(axis=1, keepdims=True), shares, 1.0))
+        return best(logs - logs.mean(axis=1, keepdims=True), zeros)
     means = zeros + rows.targets.means(rows.shares)
     if task.loss.quadratic:
         return at(means)
     if task.loss.classifies:
         return at(np.where((means > 0) & (means < 1), logit(means), 0.0))
-    guesses = np.stack([zeros, means, np.log(np.where(means > 0, means, 1.0))])
-    values = [sums.value for sums in rows.evaluate(task.loss, at(np.concatenate(guesses)))]
-    chosen = np.nan_to_num(np.reshape(values, (3, n_folds)), nan=np.inf).argmin(axis=0)
-    return at(guesses[chosen, np.arange(n_folds)])
+    return best(zeros, means, np.log(np.where(means > 0, means, 1.0)))

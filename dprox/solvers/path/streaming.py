@@ -1,7 +1,7 @@
 """From a design to certified solutions, by a method that reads all the data in each iteration."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
 
 from dprox.arrays import Array
 from dprox.solvers.inner.continuation import GoalSolver, along_paths
@@ -20,6 +20,8 @@ from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.task import Grid, Task
 from dprox.solvers.smooth import Evaluation
+
+_SOLVER_VECTORS = 8
 
 
 def by_streaming(
@@ -42,7 +44,9 @@ def by_streaming(
         problem, _ = with_dominant_anchors(design, task, problem, first.alphas)
     if true_loss and progress.claimed:
         _prove_claims(design, problem, progress)
-    solvers = cache(partial(solver_for, problem))
+    # A fold's solver learns from one stage for the next, but may hold vectors as long as the data.
+    room = design.limits.hessian_entries // (_SOLVER_VECTORS * design.shape[0])
+    solvers = lru_cache(max(room, 1))(partial(solver_for, problem))
     for goals in stages(design, task.ending, progress, tuning.SHORT_STAGE):
         for goal, estimate in along_paths(problem, goals, starts, solvers, progress.closed):
             progress.close(goal, estimate)
