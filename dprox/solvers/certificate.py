@@ -49,7 +49,7 @@ def duality_gap(
     if conjugate is None:
         return None
     bound = shrink * height - conjugate
-    if chi_square is not None:
+    if chi_square is not None and shrink < 1:  # it is infinite if a row's chance rounds to zero
         bound += max((1 - shrink) * (value - (1 - shrink) * chi_square), 0.0)
     return float(value + penalty.value(x) - bound)
 

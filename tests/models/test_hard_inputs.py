@@ -5,10 +5,11 @@ import pytest
 from convex_oracle import Oracle
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 
 import dprox
 from dprox import losses
-from dprox.penalties import L1, MCP, SCAD, GroupL1
+from dprox.penalties import L1, MCP, SCAD, GroupL1, Ridge
 from dprox.solvers.inner.curvature import Curvature
 from dprox.solvers.outcome import Status
 
@@ -165,6 +166,16 @@ def test_a_code_in_two_rows_of_an_unpenalised_column_does_not_separate(code, sig
     )
     assert model.result_.objective == pytest.approx(rest.result_.objective * 298 / 300, abs=3e-6)
     assert model.n_passes_ <= 50
+
+
+def test_an_outlying_row_with_the_wrong_label_leaves_the_gap_finite():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(4_000, 3))
+    y = target(3 * X[:, 0], "logistic", random)
+    X[0, 0], y[0] = 100.0, 0.0  # its chance of that label rounds to zero
+    model = fit(X, y, "logistic", Ridge(), 1e-3)
+    expected = LogisticRegression(C=1 / 4, tol=1e-10).fit(X, y)
+    assert model.coef_.ravel() == pytest.approx(expected.coef_.ravel(), abs=0.01)
 
 
 def test_counts_over_nine_orders_of_magnitude():

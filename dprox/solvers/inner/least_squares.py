@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -100,6 +100,7 @@ class LeastSquares:
         if self._unit is None and self._last_alpha > 10 * goal.alpha:
             x = self._approached(goal, x, max_iter)
         self._last_alpha = goal.alpha
+        states: Iterator[State]
         if descent := self._descent(penalty):
             states = self._descents(goal, penalty, self._model([x])[0], descent, max_iter)
         else:

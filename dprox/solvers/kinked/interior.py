@@ -67,7 +67,8 @@ class Program:
         if least < _RESOLVED:
             # The Gram matrix has lost the difference between some columns, which QR keeps.
             roots = np.diag(np.sqrt(diagonal + _DAMPING**2 * squares))
-            factor = np.linalg.qr(np.vstack([self.matrix / np.sqrt(give)[:, None], roots]), "r")
+            weighted = np.vstack([self.matrix / np.sqrt(give)[:, None], roots])
+            factor = np.asarray(np.linalg.qr(weighted, mode="r"))
 
         def solve(pull: Array, lag: Array) -> tuple[Array, Array]:
             dx = dpotrs(factor, pull - (lag / give) @ self.matrix)[0]

@@ -112,7 +112,7 @@ class NearRows:
         first = count
         if move < self.reach(penalty, plane.x) and self._residual_size:
             crossing = len(self._rows) * move / (_SAFE_MOVE * self._residual_size)
-            used = _ROWS_PER_COLUMN * np.count_nonzero(plane.x)
+            used = _ROWS_PER_COLUMN * int(np.count_nonzero(plane.x))
             first = int(min(max(2 * crossing, 2 * used, _FEWEST_WARM_ROWS), count))
         kinks, left, right = self._kink
         past = self._margins(plane.x) - kinks

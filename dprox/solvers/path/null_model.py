@@ -11,7 +11,6 @@ from scipy.special import logit
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.penalties import Zero
 from dprox.solvers.anchors import Anchors
-from dprox.solvers.outcome import Status
 from dprox.solvers.path.free_fit import TOL, FreeColumns
 from dprox.solvers.problem.design import Design, Moments, Sums
 from dprox.solvers.problem.fold import Fold
@@ -31,10 +30,6 @@ class NullModel(NamedTuple):
     needs_precision: bool = False  # these three are as in `FreeFit`
     unbounded: tuple[int, ...] = ()
     separating: Array = NO_COLUMNS
-
-    @property
-    def status(self) -> Status:
-        return Status.IMPRECISE if self.needs_precision else Status.CONVERGED
 
 
 def fit_null_model(design: Design, task: Task) -> NullModel:

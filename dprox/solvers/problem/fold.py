@@ -49,7 +49,7 @@ class Fold:
     @property
     def may_cancel(self) -> bool:
         """Whether two columns are dominant. Sweeps cannot see what their difference would gain."""
-        return self.dominant is not None and np.count_nonzero(self.dominant) > 1
+        return self.dominant is not None and int(self.dominant.sum()) > 1
 
     @cached_property
     def scaling(self) -> Array:

@@ -43,7 +43,8 @@ def over_thresholds(penalty: Penalty, sizes: Array, width: int, objective: float
         return entry_ratio(sizes * np.sqrt(width), blocks.slopes[:-1])  # not its whole group's
     slopes = np.repeat(np.append(sizes, 0.0)[:, None], width, axis=1)
     if (ratios := penalty.entry_strength(slopes)) is not None:
-        return np.maximum(ratios, penalty.entry_strength(-slopes))
+        opposite = penalty.entry_strength(-slopes)
+        return ratios if opposite is None else np.maximum(ratios, opposite)
     if (form := penalty.coordinate_form(len(slopes))) is None:
         return np.zeros(len(sizes))
     # Under a ridge term, this gradient would gain about the whole objective.
