@@ -19,6 +19,9 @@ from dprox.tiles.operands import Columns, Vectors
 Result = TypeVar("Result")
 BLAS_ROWS = 512
 SINGLE_ROUNDING = 2.0**-24
+# A loss takes this many margins at a time. Larger temporary arrays get fresh pages from the system
+# for every tile, which takes longer than all the arithmetic (benchmarks/tall.py, huber, CV).
+_LOSS_ENTRIES, _FEWEST_POINTS = 2**15, 16
 _CACHED_SUMS = 2**21  # entries; beyond this, adding to float64 sums costs more than the product
 
 
@@ -54,7 +57,17 @@ def by_point(values: Array) -> Array:
 
 
 def weighted_slopes(loss: Loss, margins: Array, rows: Rows, shares: Array, sums: Array) -> Array:
-    """The rows' derivatives, weighted for each point's fold; `sums` gains what `weigh` returns."""
+    """The rows' derivatives, weighted for each point's fold; `sums` gains what `weigh` returns.
+
+    The margins may be overwritten.
+    """
+    size = max(_LOSS_ENTRIES // margins[0].size, _FEWEST_POINTS)
+    if len(margins) > size:
+        for first in range(0, len(margins), size):
+            own = slice(first, first + size)
+            slopes = weighted_slopes(loss, margins[own], rows, shares[own], sums[own])
+            margins[own] = slopes.reshape(-1, *margins.shape[1:])
+        return margins.reshape(-1, margins.shape[2])
     values, slopes = map(by_point, by_row(loss.value_and_derivative, rows, margins))
     sums += weigh(values, slopes, rows.weight, rows.part, shares)
     return slopes.reshape(-1, slopes.shape[2])
@@ -97,6 +110,8 @@ class GradientSums(Reduction):
         self._single = single
         self._fused = loss.quadratic and self._n_vectors == 1 and n_columns > 0
         self.tile_rows = BLAS_ROWS if single or self._n_vectors > KERNEL_VECTORS else 0
+        if self._n_vectors > 8 * n_columns:  # the margins then outweigh the tile
+            self.tile_rows //= 4
         self.row_bytes = 8 * (
             5 * self._n_vectors + len(self._margins.columns) * (not tile_type.sparse)
         )

@@ -35,7 +35,7 @@ from dprox.solvers.smooth import Evaluation
 
 # Set on `benchmarks/tall.py`.
 _COARSE = 2.0  # the ratio between the alphas of the first pass
-_FINE = 24  # steps of about equal length along the path, for the next ones
+_FINE = 32  # steps of about equal length along the path, for the next ones
 _UNCHECKED = 10  # times the error that can be certified: the gain of a step that needs no check
 _SLOW = 8  # times p / m: a pass that leaves this share of the error calls for new Hessians
 _PROGRESS = 1 / 4  # if it leaves this much even with those, the sample is no guide
