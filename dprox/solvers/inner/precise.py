@@ -103,7 +103,7 @@ def _with_free_intercept(problem: Problem) -> Problem:
     folds = []
     for fold in problem.folds:
         standard = replace(fold.standardization, intercept_varies=fold.standardization.centred)
-        folds.append(replace(fold, standardization=standard, anchors=()))
+        folds.append(replace(fold, standardization=standard, dominant=None))
     return replace(problem, folds=folds)
 
 
@@ -168,6 +168,8 @@ class _Newton:
             damping = damping / 100 if length > 0.01 else max(100 * damping, 1e-4)
         rounding = gain + noise + self._hidden_gain(goal, x, sums, weighted)
         point = Evaluation(x, sums.value, slope if local else fold.standardization.gradient(sums))
+        if local:  # anchors, which are sums in float64, serve only a solve that was cut short
+            problem = replace(problem, folds=[replace(fold, anchors=())] * len(problem.folds))
         proof = problem.certify(goal, penalty, point, rounding=rounding)
         failure = Status.MAX_ITER if count >= problem.max_iter else Status.IMPRECISE
         status = Status.CONVERGED if proof.converged else failure
