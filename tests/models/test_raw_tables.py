@@ -377,3 +377,27 @@ def test_a_frame_and_its_files_are_encoded_alike(cells, min_count):
     )
     for other in others:
         pd.testing.assert_frame_equal(other, first)
+
+
+@pytest.mark.parametrize("name", ["pandas", "polars", "parquet"])
+def test_strings_that_are_codes_stay_text(name, caplog):
+    def opened(**columns):
+        return dprox.open_dataset(FORMS[name](pd.DataFrame(columns), "t"), target="y")
+
+    for codes in (["01234", "99501", "10001"], ["1", "2", "3"], ["10", "1e5", "ff"]):
+        expected = [f"k={code}" for code in sorted(codes)]
+        assert opened(k=codes * 2, y=range(6)).feature_names.tolist() == expected
+    untyped = opened(k=["01", "02"] * 2, n=["1", "2"] * 2, y=["00", "01"] * 2)
+    assert untyped.feature_names.tolist() == ["n", "k=02"]
+    assert untyped.vectors["target"].tolist() == ["00", "01"] * 2
+    assert values(opened(k=["1.5", "2"], y=[0, 1])).tolist() == [[1.5], [2]]
+    assert "The text in 'k' is read as numbers" in caplog.text
+    with pytest.raises(InputError, match="column 'k': the value is missing"):
+        opened(k=["130", "?", "95"], y=range(3))
+
+
+def test_strings_that_only_begin_as_codes_are_refused(monkeypatch):
+    monkeypatch.setattr(base, "BATCH_CELLS", 16)
+    table = pd.DataFrame({"k": ["130", "95"] * 20 + ["?"], "y": range(41)})
+    with pytest.raises(InputError, match=r"column 'k': '\?' is not a plain number"):
+        lasso().fit(table, "y")

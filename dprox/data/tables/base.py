@@ -95,7 +95,7 @@ class Table(ABC):
         return []
 
     def strings(self, names: Sequence[str]) -> list[str]:
-        """Those of these columns to which a frame gives the type of text."""
+        """Those of these columns whose type is text. The cells of a text file have no type."""
         return []
 
     def exact_type(self, name: str) -> np.dtype[Any] | None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.tables.arrow_cells import distinct
 from dprox.data.tables.base import MISSING_MARKS, Numbers, Table
 from dprox.data.tables.days import count_days
 from dprox.data.tables.encoding import OTHER
@@ -27,6 +28,8 @@ logger = logging.getLogger(__name__)
 MAX_LEVELS = 1_000_000
 
 _FORMATTED_NUMBER = re.compile(r"[-+\u2212($€£¥\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£¥)\s]*")
+_CODE = re.compile(r"[a-fA-F]+|(?=.*\d)\w+")  # 01234, E880, or a hexadecimal name
+_COUNT = re.compile(r"0|[1-9]\d*")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 _LOCAL_DATE = re.compile(
@@ -75,6 +78,22 @@ def _decide(table: Table, names: list[str], kinds: Kinds) -> list[str]:
     return list(compress(names, undecided))
 
 
+def find_codes(table: Table, names: list[str], has_types: bool) -> set[str]:
+    """Of columns whose type is text, but which read as numbers, those that begin with codes only.
+
+    Where a table `has_types` besides text, its author chose text for these. Where it has not,
+    whole numbers are what they seem, unless they have a leading zero or a letter among them.
+    """
+    codes = set()
+    first = next(table.scan([], table.positions(names))).texts if names else []
+    for name, cells in zip(names, first, strict=True):
+        values = list(filter(None, distinct(cells)[0]))
+        is_meant = has_types or not all(map(_COUNT.fullmatch, values))
+        if is_meant and values and all(map(_CODE.fullmatch, values)):
+            codes.add(name)
+    return codes
+
+
 def _essence(level: str) -> str:
     """A level without its case, letter width, spacing, control characters and final full stop."""
     text = unicodedata.normalize("NFKC", level).casefold()
@@ -82,10 +101,14 @@ def _essence(level: str) -> str:
 
 
 class Levels:
-    """The levels of one text column. A `declared` column is categorical whatever it holds."""
+    """The levels of one text column. A `declared` column is categorical whatever it holds.
 
-    def __init__(self, name: str, declared: bool, min_count: int = 1) -> None:
+    One that `is_string` has the type of text, and so may hold codes that look like numbers.
+    """
+
+    def __init__(self, name: str, declared: bool, is_string: bool, min_count: int = 1) -> None:
         self.name, self.declared, self.min_count = name, declared, min_count
+        self.is_string = is_string
         self._numbers: dict[str, int] = {}
         self._counts: Array = np.zeros(0, np.int64)  # 0 for a level of dropped rows only
         self._first_text: tuple[str, str] | None = None
@@ -144,13 +167,15 @@ class Levels:
                 "2024-01-31 or 2024-01-31T09:30:00Z, --drop the column, or name it with "
                 "--categorical."
             )
-        if self._first_text and mostly(_FORMATTED_NUMBER):
-            raise InputError(stray_text(*self._first_text))
+        if (stray := self._stray(source)) and mostly(_FORMATTED_NUMBER):
+            raise InputError(stray_text(*stray))
         if len(present) > max(2, rows / 2) and self.min_count == 1:
             raise InputError(
                 f"{source}: text column {self.name!r} has {len(present):,} different values in "
                 f"{rows:,} rows, like an identifier; --drop it, name it with --categorical, "
                 "or pool its rare levels with --min-count."
+                + " If it holds amounts, give it a numeric type."
+                * self.is_string
             )
         if self._alike:
             logger.warning(
@@ -159,6 +184,15 @@ class Levels:
                 self.name,
                 *self._alike,
             )
+
+    def _stray(self, source: str) -> tuple[str, str] | None:
+        """The place and the text that would be a fault, if this were a column of numbers."""
+        if not self.is_string:
+            return self._first_text
+        for level in self._occurring():
+            if level and not _CODE.fullmatch(level):
+                return self._first_text or (f"{source}, column {self.name!r}", level)
+        return None
 
     def _number(self, level: str) -> int:
         return self._numbers.setdefault(level, len(self._numbers))

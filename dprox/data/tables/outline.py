@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dprox.data.roles import Roles
 from dprox.data.tables.base import Table, listing, tidy
-from dprox.data.tables.columns import find_kinds
+from dprox.data.tables.columns import find_codes, find_kinds
 from dprox.data.tables.derived import DATE_PARTS
 from dprox.data.tables.encoding import Encoding, pair_name, part_name
 from dprox.data.tables.options import Options
@@ -19,13 +19,16 @@ from dprox.errors import InputError
 logger = logging.getLogger(__name__)
 
 
+class Outline(NamedTuple):
+    encoding: Encoding
+    declared: set[str]  # the columns that are categorical whatever they hold
+    strings: list[str]  # those whose type is text
+
+
 def outline(
     first: Table, tables: Iterable[Table], roles: Roles, options: Options, unused: Collection[str]
-) -> tuple[Encoding, set[str]]:
-    """The encoding, and the columns that are categorical whatever they hold.
-
-    `tables` begin with `first`. The `unused` columns are no features unless they are asked for.
-    """
+) -> Outline:
+    """`tables` begin with `first`. `unused` columns are no features unless they are asked for."""
     _require_columns(first, roles, options)
     roles = Roles.of({role: _spelled(first, name) for role, name in roles.by_role.items()})
     dates, asked = (_spelled(first, names) for names in (options.date_parts, options.categorical))
@@ -42,9 +45,12 @@ def outline(
     features = [name for name in features if name not in kinds.empty]
     if not features:
         raise InputError(f"{first.path} has no column left to use as a feature.")
-    text = declared | kinds.text
-    not_numbers = text | kinds.in_days
-    if digits := first.strings([name for name in features if name not in not_numbers]):
+    candidates = features if roles.more_targets else [*features, *roles.targets]
+    strings = first.strings([name for name in candidates if name not in declared])
+    not_numbers = kinds.text | kinds.in_days
+    digits = [name for name in strings if name not in not_numbers]
+    text = declared | kinds.text | find_codes(first, digits, len(strings) < len(candidates))
+    if digits := [name for name in digits if name not in text and name != roles.target]:
         message = "The text in %s is read as numbers. If it holds codes, make it a category."
         logger.warning(message, listing(digits))
     # Of several targets none can be text, so true and false are numbers there.
@@ -63,7 +69,7 @@ def outline(
         decimal_comma=first.notation.decimal_comma,
     )
     encoding = _with_interactions(_with_date_parts(encoding, dates), options.interact, first)
-    return encoding, declared | encoding.levels.keys() - encoding.texts
+    return Outline(encoding, declared | encoding.levels.keys() - encoding.texts, strings)
 
 
 def _spelled(table: Table, names: str | Sequence[str]) -> Any:

@@ -1,6 +1,7 @@
 """Parquet files."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -39,6 +40,10 @@ class ParquetTable(DuckTable):
 
     def categories(self) -> list[str]:
         return self._categories
+
+    def strings(self, names: Sequence[str]) -> list[str]:
+        own = (name for name in names if name not in self.folder_columns)
+        return [name for name in own if self.types[self.names[name]] == "VARCHAR"]
 
     def _source(self) -> str:
         return f"FROM {_READER}"

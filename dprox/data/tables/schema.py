@@ -58,14 +58,16 @@ class TableSchema:
         self.wanted = roles.role_columns or [*options.columns, *options.drop]
         self.problems, self._checked = Problems(), False
         self.first = open_table(sources[0], self.wanted, memory)
-        self.outline, declared = outline(
+        self.outline, declared, strings = outline(
             self.first, self._tables(), roles, options, self._shared_folders()
         )
         self.levels = {
-            name: Levels(name, name in declared, options.min_count) for name in self.outline.levels
+            name: Levels(name, name in declared, name in strings, options.min_count)
+            for name in self.outline.levels
         }
-        target = str(self.outline.target)
-        self.classes = Levels(target, target in declared) if self.outline.text_target else None
+        target, self.classes = str(self.outline.target), None
+        if self.outline.text_target:
+            self.classes = Levels(target, target in declared, target in strings)
         self.dtype, self.rows, self.dropped = INT8, 0, 0
         self.sums, self.counts = np.zeros((2, len(self.outline.numeric)))
         self.kept: list[Array] | None = None  # a list is given each batch's mask of kept rows
