@@ -70,7 +70,8 @@ def convert(
     target, weight, offset : column names. For a .npy matrix, a column's number or another .npy
         file. LIBSVM files hold their own target.
     event : the column that says whether the target, a time, ended in an event.
-    folds : the column of fold labels. Rows labelled "train", False or -1 are never validated on.
+    folds : the column of fold labels. Rows labelled "train" or -1 are never validated on. Of
+        booleans the true ones are held out, unless the column has a name such as "is_train".
     groups : the column whose labels each stay within one fold.
     memory : the budget for reading, as in "2GB". By default, half of what is free.
 

@@ -136,7 +136,7 @@ def _table_options(parser: ArgumentParser) -> None:
         ("--event", "events, if the target is a survival time"),
         ("--weight", "row weights"),
         ("--offset", "offsets, such as the logarithm of exposure"),
-        ("--folds", "fold labels; rows labelled train, false or -1 are never validated on"),
+        ("--folds", "fold labels; rows labelled train or -1 are never validated on"),
         ("--groups", "groups, each of which stays within one fold"),
     ]:
         add(option, metavar="NAME", help=f"the column of {purpose}")

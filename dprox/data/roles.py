@@ -1,10 +1,12 @@
 """The columns of a table that are no features."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-_TRAINING_LABELS = ("train", "training", "false", "-1", "-1.0")
+_TRAINING_LABELS = ("train", "training", "-1", "-1.0")
+_NAMED_FOR_TRAINING = re.compile(r"(?!no[nt])(.*[^a-z])?(is|in)?train", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +62,10 @@ class Targets(tuple[str, ...]):
     """The names of several targets, which a plain list of class labels cannot be taken for."""
 
 
-def only_trains(label: Any) -> bool:
-    """Whether rows with this label in a column of folds are never validated on."""
-    return str(label).casefold() in _TRAINING_LABELS
+def only_trains(label: Any, column: str | None) -> bool:
+    """Whether rows with this label in a column of folds are never validated on.
+
+    True marks the held-out rows, except in a column with a name such as `train` or `is_training`.
+    """
+    trains = "true" if _NAMED_FOR_TRAINING.match(column or "") else "false"
+    return str(label).casefold() in (*_TRAINING_LABELS, trains)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.roles import only_trains
+from dprox.data.roles import Roles, only_trains
 from dprox.data.source import Dataset, Vector
 from dprox.data.vectors import open_vector
 from dprox.errors import InputError
@@ -70,7 +70,7 @@ def _batches(cv: Any, strata: Strata, seed: int) -> Iterable[Batch]:
     if strata.dataset.fold_labels is not None:
         return _from_labels(strata.dataset.fold_labels)
     if strata.dataset.folds is not None and (cv is None or isinstance(cv, str)):
-        return _from_column(strata.dataset.folds)
+        return _from_column(strata.dataset.folds, Roles.recorded(strata.dataset.encoding).folds)
     if cv is None or np.isscalar(cv):
         return _from_count(FOLDS if cv is None else cv, strata, seed)
     if hasattr(cv, "split"):
@@ -132,10 +132,10 @@ def _from_labels(labels: Vector) -> Iterable[Batch]:
     return _leave_each_out(labels, len(distinct), len(distinct))
 
 
-def _from_column(labels: Vector) -> Iterable[Batch]:
+def _from_column(labels: Vector, name: str | None) -> Iterable[Batch]:
     """As fold labels, except that a label such as "train" has no split of its own."""
     distinct = _distinct(labels, "The column of folds")
-    validates = np.array([not only_trains(label) for label in distinct.tolist()])
+    validates = np.array([not only_trains(label, name) for label in distinct.tolist()])
     if len(distinct) < 2 or not (n_splits := int(validates.sum())):
         raise InputError(
             "The column of folds needs rows to train on and rows to validate on, but it holds "

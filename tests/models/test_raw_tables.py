@@ -291,6 +291,9 @@ def test_folds_groups_and_a_validation_split_come_from_columns(features, capsys)
     split = errors(table, "y", [(number[:150], number[150:])])
     for column in (number >= 150, np.where(number < 150, "train", "valid")):
         assert_allclose(errors(table.assign(k=column), "y", "k"), split)
+    for name, column in [("train", number < 150), ("isTraining", number < 150)]:
+        assert_allclose(errors(table.assign(**{name: column}), "y", name), split)
+    assert_allclose(errors(table.assign(new_strain=number >= 150), "y", "new_strain"), split)
     grouped = table.assign(k=[f"person {row // 4}" for row in number])
     from_file = dprox.open_dataset(saved(grouped, "t.csv"), target="y", groups="k")
     assert len(np.unique(from_file.groups[:])) == 50
