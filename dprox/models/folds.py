@@ -118,7 +118,13 @@ def _from_count(count: Any, strata: Strata, seed: int) -> Iterable[Batch]:
 def _from_groups(groups: Vector, count: int, strata: Strata, seed: int) -> Iterable[Batch]:
     distinct = _distinct(groups, "groups")
     numbers = _numbered(groups, distinct, np.arange(len(distinct)))
-    folds = deal_groups(strata.tabulate(numbers, len(distinct)), count, seed)
+    # In the order of their first rows, since a table holds hashes in place of text labels.
+    first_rows = np.full(len(distinct), len(numbers))
+    for rows in row_slices(len(numbers)):
+        np.minimum.at(first_rows, numbers[rows], np.arange(rows.start, rows.stop))
+    order = np.argsort(first_rows)
+    dealt = deal_groups(strata.tabulate(numbers, len(distinct))[order], count, seed)
+    folds = dealt[np.argsort(order)]
     return _leave_each_out(folds[numbers], count, count)
 
 

@@ -298,6 +298,7 @@ def test_folds_groups_and_a_validation_split_come_from_columns(features, capsys)
     from_file = dprox.open_dataset(saved(grouped, "t.csv"), target="y", groups="k")
     assert len(np.unique(from_file.groups[:])) == 50
     assert_allclose(errors(grouped, "y", groups="k"), errors(from_file))
+    assert_allclose(errors(table, "y", groups=grouped.k), errors(from_file))
     saved(table.assign(k=number >= 150), "t.csv")
     assert main(["fit", "t.csv", "--target=y", "--folds=k", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["cv"]["folds"] == 1
