@@ -58,9 +58,6 @@ def _margins(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator
     first = (dataset.encoding or {}).get("first_index")
     if first is not None and first != (model.encoding_ or {}).get("first_index", first):
         raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
-    offset = Roles.recorded(model.encoding_).offset
-    if offset is not None and "offset" not in dataset.vectors:
-        raise InputError(f"The model has the offset {offset!r}, but {arguments.data[0]} has none.")
     return Predictor(model).stream(dataset)
 
 

@@ -95,6 +95,7 @@ class Predictor:
         if library(X) == "dask" and hasattr(type(X), "chunks") and X.ndim == 2:
             from dprox.models.lazy import predict_lazily
 
+            self._require_offset(offset)
             check_column_count(X.shape[1], len(self.coef), self._title)
             finish = partial(output, self.outputs)
             return predict_lazily(X, self.coef, self.intercept, offset, finish)
@@ -138,9 +139,17 @@ class Predictor:
     def stream(self, dataset: Dataset) -> Iterator[Margins]:
         return stream_margins(*self._aligned(dataset), self.intercept, self._memory)
 
+    def _require_offset(self, offset: Any) -> None:
+        if offset is None and (name := Roles.recorded(self.origin).offset) is not None:
+            raise InputError(
+                f"The model has the offset {name!r}, but the data has none. "
+                "Convert it with --offset, or in Python pass offset=, which may be 0."
+            )
+
     def _aligned(self, dataset: Dataset) -> tuple[Dataset, Array]:
         """The data as the model reads it, and a row of coefficients for each of its columns."""
         require_same_pools(self.origin, dataset)
+        self._require_offset(dataset.vectors.get("offset"))
         genotypes = isinstance(dataset.matrix, GenotypeSource)
         if genotypes and self.from_first_release:
             dataset = in_first_coding(dataset)

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.foreign import is_dask, library
 from dprox.data.opening import open_dataset
+from dprox.data.roles import Roles
 from dprox.data.source import Dataset
 from dprox.data.traits import FAM, TRAIT, without_trait_name
 from dprox.engine.execution.memory import budget
@@ -52,6 +54,8 @@ def open_labelled(
         raise InputError(NO_TARGET)
     if y is not None and not isinstance(y, str):
         dataset = without_trait_name(dataset)
+    if not isinstance(offset, str | None) and Roles.recorded(dataset.encoding).offset:
+        dataset = replace(dataset, encoding={**(dataset.encoding or {}), "offset": None})
     if classifies:
         _require_one_label_per_row(y, dataset.vectors["target"].shape)
     return dataset

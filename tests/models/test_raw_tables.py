@@ -405,3 +405,16 @@ def test_strings_that_only_begin_as_codes_are_refused(monkeypatch):
     table = pd.DataFrame({"k": ["130", "95"] * 20 + ["?"], "y": range(41)})
     with pytest.raises(InputError, match=r"column 'k': '\?' is not a plain number"):
         lasso().fit(table, "y")
+
+
+def test_an_offset_is_neither_lost_nor_added_behind_the_users_back():
+    table = TRAIN[["area", "town", "rooms", "y"]]
+    store = dprox.convert(table, "with.zarr", "y", offset="rooms")
+    model, without = lasso().fit(store), dprox.convert(table, "without.zarr", "y", drop="rooms")
+    for X in (without, np.ones((2, model.n_features_in_))):
+        with pytest.raises(InputError, match="has the offset 'rooms', but the data has none"):
+            model.predict(X)
+    assert_allclose(model.predict(without, offset=table.rooms), model.predict(table))
+    assert_allclose(
+        lasso().fit(store, offset=0).predict(table), lasso().fit(without).predict(table)
+    )
