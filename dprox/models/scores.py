@@ -68,6 +68,8 @@ class Scores:
 
     def _hits(self, y: Array, margins: Array, weights: Array) -> dict[str, Array]:
         classes = np.asarray(self.outputs.classes)
+        if _is_text(y) or _is_text(classes):  # A file's booleans are text, and a frame's are not.
+            y, classes = (v.astype(str) if v.dtype == bool else v for v in (y, classes))
         if _is_text(y) != _is_text(classes):
             raise InputError("The data's target is not of the kind that the model predicts.")
         truth = y[:, None] == classes

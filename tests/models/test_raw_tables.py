@@ -418,3 +418,8 @@ def test_an_offset_is_neither_lost_nor_added_behind_the_users_back():
     assert_allclose(
         lasso().fit(store, offset=0).predict(table), lasso().fit(without).predict(table)
     )
+
+
+def test_a_files_boolean_classes_are_scored_against_booleans():
+    model = dprox.SparseLogisticRegression().fit(saved(TRAIN, "t.csv"), "new")
+    assert model.score(TRAIN, TRAIN.new) == np.mean(model.predict(TRAIN) == TRAIN.new.astype(str))
