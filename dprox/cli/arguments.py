@@ -105,7 +105,7 @@ def _predict(parser: ArgumentParser) -> None:
     _model_argument(parser)
     parser.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
     add = parser.add_argument
-    add("--target", metavar="NAME", help="score against this column")
+    add("--target", action="append", metavar="NAME", help="score against this column; repeatable")
     add("--offset", metavar="NAME", help="the column of offsets, if not that of the fit")
     add("--id", action="append", default=[], metavar="NAME", help="a column to copy to the output")
     _missing_option(parser, "as in the fit")
@@ -131,7 +131,7 @@ def _export(parser: ArgumentParser) -> None:
 
 def _table_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--target", metavar="NAME", help="the column to predict")
+    add("--target", action="append", metavar="NAME", help="the column to predict; repeatable")
     for option, purpose in [
         ("--event", "events, if the target is a survival time"),
         ("--weight", "row weights"),

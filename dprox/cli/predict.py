@@ -12,7 +12,7 @@ import pyarrow.csv
 
 from dprox.arrays import Array
 from dprox.atomic import replacing
-from dprox.cli.data import raw_files
+from dprox.cli.data import raw_files, target
 from dprox.cli.models import read_model_at
 from dprox.cli.output import check_out, inert, print_fields, print_json
 from dprox.cli.progress import logger, note
@@ -22,6 +22,7 @@ from dprox.data.roles import Roles
 from dprox.data.source import Dataset
 from dprox.data.traits import FAM, TRAIT
 from dprox.errors import InputError
+from dprox.models.coefficients import task_labels
 from dprox.models.fitted import Fitted, Predictor
 from dprox.models.inputs import open_as_coded, open_with_trait
 from dprox.models.margins import Margins
@@ -46,7 +47,7 @@ def _margins(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator
     if files:
         fitted = Roles.recorded(model.encoding_)
         sought = replace(fitted, offset=None, folds=None, groups=None)
-        asked = Roles(target=arguments.target, offset=arguments.offset or fitted.offset)
+        asked = Roles.of({"target": target(arguments), "offset": arguments.offset or fitted.offset})
         return Predictor(model).on_tables(files, asked, sought, {}, arguments.missing, arguments.id)
     for option in ("offset", "missing", "id"):
         if getattr(arguments, option):
@@ -54,7 +55,7 @@ def _margins(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator
     if arguments.target is None:
         dataset = _with_fitted_target(model, arguments.data[0])
     else:
-        dataset = open_as_coded(arguments.data[0], arguments.target, model.encoding_)
+        dataset = open_as_coded(arguments.data[0], target(arguments, False), model.encoding_)
     first = (dataset.encoding or {}).get("first_index")
     if first is not None and first != (model.encoding_ or {}).get("first_index", first):
         raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
@@ -106,7 +107,7 @@ class _Columns:
     """The output's columns. It has a row for each row of the data, predicted or not."""
 
     def __init__(self, model: Fitted, outputs: Outputs, ids: list[str]) -> None:
-        self.outputs, self.ids = outputs, ids
+        self.outputs, self.ids, self.tasks = outputs, ids, task_labels(model)
         self.labels = [] if outputs.classes is None else class_labels(model)
         as_text = any(isinstance(label, str | bool) for label in self.labels)
         self.cells = pa.array([inert(label) if as_text else label for label in self.labels])
@@ -133,7 +134,8 @@ class _Columns:
         values = self.outputs.predictions(margins)
         if self.outputs.flat:
             return {"prediction": values}
-        return {f"prediction_{task}": column for task, column in enumerate(values.T)}
+        pairs = zip(self.tasks, values.T, strict=True)
+        return {f"prediction_{task}": column for task, column in pairs}
 
     def _confidence(self, margins: Array) -> dict[str, Array]:
         if not has_link(self.outputs.loss):

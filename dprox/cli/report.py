@@ -60,18 +60,23 @@ def render(model: Fitted) -> str:
     environment = Environment(loader=PackageLoader("dprox.cli", ""), autoescape=True)
     environment.filters["text"] = lambda value: printable(as_text(value))
     summary, labels = summarize(model), output_labels(model)
+    target = (model.encoding_ or {}).get("target")
     return environment.get_template("report.html").render(
-        target=(model.encoding_ or {}).get("target"),
+        target=", ".join(map(str, summary.get("tasks", [target]))) if target else None,
         facts=headline(summary),
         problem=None if summary["converged"] else model.result_.message,
         plots=list(_plots(model)),
-        headings=labels if hasattr(model, "classes_") else [f"Task {task}" for task in labels],
+        headings=labels if hasattr(model, "classes_") else list(map(_heading, labels)),
         groups=_groups(model),
         has_effects=hasattr(model, "deviations_"),
         favoured=summary["classes"][1] if "classes" in summary and not labels else None,
         unlisted=max(len(summary["coef"]) - LISTED, 0),
         version=__version__,
     )
+
+
+def _heading(task: int | str) -> str:
+    return task if isinstance(task, str) else f"Task {task}"
 
 
 def _groups(model: Fitted) -> list[Group]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.cli.output import print_fields, print_table
-from dprox.models.coefficients import Selected, selected
+from dprox.models.coefficients import Selected, selected, task_labels
 from dprox.models.fitted import Fitted
 
 SHOWN = 20
@@ -21,9 +21,9 @@ def class_labels(model: Fitted) -> list[Any]:
 
 def output_labels(model: Fitted) -> list[Any]:
     """The classes or tasks that have coefficients of their own; none if there is only one set."""
-    if (width := np.size(model.intercept_)) == 1:
+    if np.size(model.intercept_) == 1:
         return []
-    return class_labels(model) if hasattr(model, "classes_") else list(range(width))
+    return class_labels(model) if hasattr(model, "classes_") else task_labels(model)
 
 
 def _by_name(chosen: Selected, table: Array) -> dict[str, Any]:
@@ -57,6 +57,8 @@ def summarize(model: Fitted) -> dict[str, Any]:
     }
     if hasattr(model, "classes_"):
         summary["classes"] = class_labels(model)
+    elif tasks := output_labels(model):
+        summary["tasks"] = tasks
     if hasattr(model, "curve_"):
         summary["cv"] = _validation(model)
     return summary
@@ -67,7 +69,7 @@ def headline(summary: dict[str, Any]) -> dict[str, Any]:
     fields = {
         "data": f"{summary['n_samples']:,} rows, {summary['n_features']:,} features",
         "loss": summary["loss"],
-        **({"classes": summary["classes"]} if "classes" in summary else {}),
+        **{key: summary[key] for key in ("classes", "tasks") if key in summary},
         "alpha": f"{summary['alpha']:.6g}" + " (on standardised columns)" * summary["standardize"],
     }
     if cv := summary.get("cv"):

@@ -1,10 +1,11 @@
 """A model's selected features, ranked by what one standard deviation of each does to the margin."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.roles import Roles
 from dprox.models.fitted import Fitted
 
 
@@ -35,12 +36,20 @@ def feature_name(model: Fitted, column: int) -> str:
     return f"x{column}" if first is None else str(column + first)
 
 
+def task_labels(model: Fitted) -> list[Any]:
+    """The targets' names, if they were columns of a table; otherwise their numbers."""
+    names, count = Roles.recorded(model.encoding_).targets, np.size(model.intercept_)
+    return names if len(names) == count else list(range(count))
+
+
 def coefficient_table(model: Fitted) -> dict[str, Array]:
     """A row for each coefficient that is not zero, as columns that data frames accept."""
     _, names, values, effects = selected(model)
     rows, outputs = np.nonzero(values)
     table = {"name": np.array(names, dtype=str)[rows]}
     if values.shape[1] > 1:
-        classes = getattr(model, "classes_", None)
-        table |= {"task": outputs} if classes is None else {"class": classes[outputs]}
+        if hasattr(model, "classes_"):
+            table["class"] = model.classes_[outputs]
+        else:
+            table["task"] = np.array(task_labels(model))[outputs]
     return table | {"value": values[rows, outputs], "effect": effects[rows, outputs]}

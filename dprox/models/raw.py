@@ -142,7 +142,8 @@ class TableMargins:
         if offset is not None and offset == self.encoding.offset and not table.find(offset):
             raise lacks_offset(str(table.path), offset)
         roles = Roles.of(named | self.asked.by_role)
-        if roles.target is not None and not roles.more_targets:  # another time, the same event
+        if roles.target is not None and not (roles.more_targets or self.model.outputs.loss.rowwise):
+            # Cox: another time goes with the fit's event.
             roles = replace(roles, more_targets=self.sought.more_targets)
         return roles
 

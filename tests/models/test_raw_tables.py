@@ -423,3 +423,16 @@ def test_an_offset_is_neither_lost_nor_added_behind_the_users_back():
 def test_a_files_boolean_classes_are_scored_against_booleans():
     model = dprox.SparseLogisticRegression().fit(saved(TRAIN, "t.csv"), "new")
     assert model.score(TRAIN, TRAIN.new) == np.mean(model.predict(TRAIN) == TRAIN.new.astype(str))
+
+
+def test_a_repeated_target_is_several_tasks(capsys):
+    table, both = saved(TRAIN, "t.csv"), ["--target=y", "--target=rooms"]
+    assert main(["fit", table, *both, "--alpha=0.02", "--no-standardize", "--out=m", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["tasks"] == ["y", "rooms"]
+    X = dummies(TRAIN).drop(columns="rooms")
+    expected = Lasso(0.02, tol=1e-10).fit(X, TRAIN[["y", "rooms"]]).predict(X)
+    assert main(["predict", "m", table, *both, "--out=p.csv"]) == 0
+    assert_allclose(pd.read_csv("p.csv")[["prediction_y", "prediction_rooms"]], expected, atol=0.02)
+    assert set(dprox.load("m").coefficients()["task"]) == {"y", "rooms"}
+    assert main(["predict", "m", table, "--target=rooms", "--out=q.csv"]) == 1
+    assert main(["fit", str(dprox.convert(TRAIN, "s.zarr", "y")), *both]) == 1
