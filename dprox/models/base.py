@@ -6,16 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from dprox.data.foreign import is_table
 from dprox.errors import InputError
 from dprox.losses import Squared
 from dprox.losses.base import Loss
 from dprox.models.codec import refuse_stand_ins
 from dprox.models.fitted import Fitted
-from dprox.models.inputs import open_labelled
+from dprox.models.inputs import adding_hint, open_labelled
 from dprox.models.options import Options
 from dprox.models.results import Path
 from dprox.models.runs import Run, warn_unless_converged
 from dprox.penalties.base import Penalty
+
+_GAPS_HINT = "Fit dprox.open_dataset(X, target=y, missing='drop'), or missing='mean'."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -43,7 +46,8 @@ class LinearModel(Options, Fitted, ABC):
             raise InputError("groups is for cross-validation, and this model is given its alpha.")
         loss, settings = self._loss(), self._settings()
         folds = {"cv": self.cv, "groups": groups, "read_apart": True} if hasattr(self, "cv") else {}
-        with self._progress(settings):
+        hint = _GAPS_HINT if is_table(X) else None
+        with self._progress(settings), adding_hint("X contains NaN", hint):
             dataset = open_labelled(
                 X, y, sample_weight, offset, loss.classifies, self.memory, **folds
             )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.foreign import library
+from dprox.data.foreign import is_table, library
 from dprox.data.genotypes.panels import GenotypeSource
 from dprox.data.genotypes.scoring import in_first_coding, variant_means, with_training_means
 from dprox.data.opening import open_features
@@ -21,7 +21,7 @@ from dprox.models.inputs import (
     NO_TARGET,
     align,
     check_column_count,
-    explaining_options,
+    adding_hint,
     open_labelled,
     open_with_trait,
 )
@@ -30,6 +30,8 @@ from dprox.models.new_data import NewData, require_same_pools, table_encoding
 from dprox.models.outputs import Outputs
 from dprox.models.results import Curve, Path, Result
 from dprox.models.scores import require_targets
+
+_GAPS_HINT = "In Python, pass missing='drop' or 'mean'."
 
 
 class Fitted:
@@ -85,9 +87,7 @@ class Predictor:
         """One of the `Outputs` for every row. Lazy for a Dask array."""
         data = NewData(self._model, X, {"offset": offset}, missing)
         if data.needs_encoding():
-            with explaining_options(
-                "with --missing drop", "In Python, pass missing='drop' or 'mean'."
-            ):
+            with adding_hint("with --missing drop", _GAPS_HINT):
                 batches = list(self.on_tables(data.X, *data.roles(), data.rule))
             return _for_all_rows(partial(output, self.outputs), batches)
         X, values = data.in_place()
@@ -100,7 +100,8 @@ class Predictor:
             finish = partial(output, self.outputs)
             return predict_lazily(X, self.coef, self.intercept, offset, finish)
         dataset = open_features(X, offset, self.budget)
-        margins = all_margins(*self._aligned(dataset), self.intercept, self._memory)
+        with adding_hint("X contains NaN", _GAPS_HINT if is_table(data.X) else None):
+            margins = all_margins(*self._aligned(dataset), self.intercept, self._memory)
         return output(self.outputs, margins)
 
     def labelled(

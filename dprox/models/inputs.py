@@ -38,7 +38,7 @@ def open_labelled(
 
     Fold labels that Dask computes are opened here too, so that they stay with their rows.
     """
-    with explaining_options(" --", "In Python, these are keywords of dprox.open_dataset."):
+    with adding_hint(" --", "In Python, these are keywords of dprox.open_dataset."):
         dataset = open_dataset(
             X,
             y,
@@ -62,13 +62,13 @@ def open_labelled(
 
 
 @contextmanager
-def explaining_options(mark: str, hint: str) -> Iterator[None]:
-    """The readers of tables name a remedy by its option on the command line."""
+def adding_hint(mark: str, hint: str | None) -> Iterator[None]:
+    """Completes an error that holds `mark` with a remedy that only the caller knows."""
     try:
         yield
     except InputError as error:
-        if mark in str(error):
-            error.args = (f"{error} {hint}",)
+        if hint and mark in str(error):
+            error.args = (f"{str(error).removesuffix('.')}. {hint}",)
         raise
 
 

@@ -436,3 +436,17 @@ def test_a_repeated_target_is_several_tasks(capsys):
     assert set(dprox.load("m").coefficients()["task"]) == {"y", "rooms"}
     assert main(["predict", "m", table, "--target=rooms", "--out=q.csv"]) == 1
     assert main(["fit", str(dprox.convert(TRAIN, "s.zarr", "y")), *both]) == 1
+
+
+def test_a_numeric_frames_gaps_are_refused_with_a_remedy_or_filled():
+    table = TRAIN[["area", "rooms", "new", "y"]]
+    model, gaps = lasso().fit(table, "y"), table.assign(area=np.nan, rooms=np.nan)
+    with pytest.raises(InputError, match=r"NaN.*open_dataset"):
+        lasso().fit(gaps, "y")
+    with pytest.raises(InputError, match=r"NaN.*missing='drop'"):
+        model.predict(gaps)
+    model.save("model")
+    expected = model.predict(table.assign(area=table.area.mean(), rooms=table.rooms.mean()))
+    assert_allclose(dprox.load("model").predict(gaps, missing="mean"), expected)
+    with pytest.raises(InputError, match="no means"):
+        dprox.Lasso(fit_intercept=False).fit(table, "y").predict(gaps, missing="mean")
