@@ -66,10 +66,11 @@ def summarize(model: Fitted) -> dict[str, Any]:
 
 def headline(summary: dict[str, Any]) -> dict[str, Any]:
     """What a person wants to know first."""
+    outputs: dict[str, Any] = {key: summary[key] for key in ("classes", "tasks") if key in summary}
     fields = {
         "data": f"{summary['n_samples']:,} rows, {summary['n_features']:,} features",
         "loss": summary["loss"],
-        **{key: summary[key] for key in ("classes", "tasks") if key in summary},
+        **outputs,
         "alpha": f"{summary['alpha']:.6g}" + " (on standardised columns)" * summary["standardize"],
     }
     if cv := summary.get("cv"):
