@@ -450,3 +450,10 @@ def test_a_numeric_frames_gaps_are_refused_with_a_remedy_or_filled():
     assert_allclose(dprox.load("model").predict(gaps, missing="mean"), expected)
     with pytest.raises(InputError, match="no means"):
         dprox.Lasso(fit_intercept=False).fit(table, "y").predict(gaps, missing="mean")
+
+
+def test_codes_that_lost_their_leading_zeros_find_their_level():
+    table = pd.DataFrame({"k": ["001", "020", "07", "007"] * 2, "y": [1.0, 2, 3, 5] * 2})
+    model = lasso().fit(table, "y")
+    expected = model.predict(pd.DataFrame({"k": ["001", "020", "new"]}))
+    assert_array_equal(model.predict(pd.DataFrame({"k": [1, 20, 7]})), expected)

@@ -1,5 +1,6 @@
 """How the columns of a raw table become the columns of X. Stores and models carry this."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -17,7 +18,8 @@ from dprox.data.tables.vocabulary import Coded
 VERSION = 2
 OTHER = "(other)"  # the level that rare ones are pooled in
 UNSEEN, GAP = -1, -2  # the codes of a new level, and of a missing value that has no level
-_AS_BOOLEAN = {"0": "False", "1": "True"}
+_WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0)?")
+_BOOLEANS = {"False": "0", "True": "1"}
 
 
 def part_name(column: str, part: str) -> str:
@@ -47,12 +49,24 @@ class _Factor:
         """The number of the level's indicator from 1, or 0 if it has none, or `UNSEEN` or `GAP`."""
         if level in self._codes or self._exact:
             return self._codes.get(level, UNSEEN)
-        # One gap turns a frame's integers into floats, and booleans are often saved as numbers.
-        whole = level.removesuffix(".0")
-        for spelling in (whole, f"{whole}.0", _AS_BOOLEAN.get(whole)):
-            if spelling in self._codes and whole.lstrip("-").isdigit():
-                return self._codes[spelling]
+        if (number := _as_whole_number(level)) is not None:
+            return self._by_number.get(number, self._rest)
         return self._rest if level else GAP
+
+    @cached_property
+    def _by_number(self) -> dict[str, int]:
+        """The codes of the levels that spell a whole number, unless another spells it too."""
+        codes: dict[str, int] = {}
+        for level, code in self._codes.items():
+            if (number := _as_whole_number(level)) is not None:
+                codes[number] = self._rest if number in codes else code
+        return codes
+
+
+def _as_whole_number(level: str) -> str | None:
+    """On the way through a file or a frame, 007 becomes 7, 7 becomes 7.0, and True becomes 1."""
+    found = _WHOLE_NUMBER.fullmatch(_BOOLEANS.get(level, level))
+    return None if found is None else found[1] + found[2]
 
 
 @dataclass(frozen=True)
