@@ -19,9 +19,9 @@ from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.models.inputs import (
     NO_TARGET,
+    adding_hint,
     align,
     check_column_count,
-    adding_hint,
     open_labelled,
     open_with_trait,
 )

@@ -18,7 +18,7 @@ from dprox.data.tables.vocabulary import Coded
 VERSION = 2
 OTHER = "(other)"  # the level that rare ones are pooled in
 UNSEEN, GAP = -1, -2  # the codes of a new level, and of a missing value that has no level
-_WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0)?")
+_WHOLE_NUMBER = re.compile(r"(-?)0*(0|[1-9]\d*)(?:\.0)?")
 _BOOLEANS = {"False": "0", "True": "1"}
 
 
