@@ -145,3 +145,16 @@ def test_max_features_bounds_the_model_that_cross_validation_chooses():
     assert 4 <= np.count_nonzero(model.coef_) <= np.diff(model.path_.coefs.indptr).max() <= 6
     with pytest.raises(ValueError, match="more than max_features=6"):
         dprox.Lasso(0.05, max_features=6).fit(X, y)
+
+
+@pytest.mark.parametrize("memory", [None, "200kB"])
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_the_path_crosses_the_level_stretch_before_correlated_columns_part(loss, memory):
+    random = np.random.default_rng(0)
+    x = random.uniform(1, 2, (3000, 4))
+    X, margins = np.hstack([x, x**2, x**3]), 10 * (x[:, 0] - 1.5) ** 2
+    y = margins + random.normal(size=3000) if loss == "squared" else random.poisson(np.exp(margins))
+    options = {"loss": loss, "alphas": 30, "cv": 3}
+    model = dprox.GeneralizedLinearModelCV(memory=memory, **options).fit(X, y)
+    whole = dprox.GeneralizedLinearModelCV(eps=1e-7, stop_early=True, **options).fit(X, y)
+    assert model.curve_.mean.min() < 1.01 * whole.curve_.mean.min() < 0.8 * whole.curve_.mean[0]

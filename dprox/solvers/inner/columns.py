@@ -21,6 +21,7 @@ from dprox.solvers.inner.column_kernels import sum_by_part
 from dprox.solvers.inner.column_loss import ColumnLoss
 from dprox.solvers.inner.column_path import ColumnPath
 from dprox.solvers.inner.continuation import nearest_start
+from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Goal, Starts, by_fold, solved_before
 from dprox.solvers.problem.problem import Problem
 from dprox.tiles.base import Tile
@@ -44,6 +45,14 @@ class LocalColumns:
     threads: int = 1
     room: int = 0  # float64 values that each thread may hold for a Hessian
     threaded_from: int = 0  # dense entries, each of which costs as much as a byte of a sparse one
+
+    @classmethod
+    def of(cls, design: Design, tile: Tile, threaded_from: int = 0) -> "LocalColumns":
+        """For columns that were fetched from this design."""
+        rows, threads = design.vectors, design.limits.descent_threads
+        vectors = rows["target"], rows["weight"], rows["part"], rows.get("offset")
+        room = design.limits.matrix_entries // (4 * threads)
+        return cls(tile, *vectors, design.shares, threads, room, threaded_from)
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         """Certify the goals on these columns. `iterations` counts Newton steps.

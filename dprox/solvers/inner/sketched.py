@@ -95,11 +95,7 @@ class SketchedColumns:
 
 
 def _fetched(design: Design) -> LocalColumns:
-    (tile,), rows = design.sweep(FetchColumns(np.arange(design.shape[1]))), design.vectors
-    given = rows["target"], rows["weight"], rows["part"], rows.get("offset"), design.shares
-    return LocalColumns(
-        tile, *given, design.limits.descent_threads, design.limits.hessian_entries // 2
-    )
+    return LocalColumns.of(design, *design.sweep(FetchColumns(np.arange(design.shape[1]))))
 
 
 def _objective(point: Evaluation, penalty: Penalty) -> float:

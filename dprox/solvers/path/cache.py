@@ -83,9 +83,4 @@ def _of_gram(gram: Gram) -> Cache:
 
 
 def _of_tile(design: Design, columns: Array, tile: Any) -> Cache:
-    rows = design.vectors
-    vectors = rows["target"], rows["weight"], rows["part"], rows.get("offset")
-    threads = design.limits.descent_threads
-    room = design.limits.matrix_entries // (4 * threads)
-    local = LocalColumns(tile, *vectors, design.shares, threads, room, tuning.THREADED_FROM)
-    return Cache(columns, Solver.DESCENT, local)
+    return Cache(columns, Solver.DESCENT, LocalColumns.of(design, tile, tuning.THREADED_FROM))

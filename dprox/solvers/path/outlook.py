@@ -1,23 +1,29 @@
 """Whether a path has ended too soon, in a way that its validation errors do not show.
 
 After columns of a large scale are fitted, the error can stay level over many decades of alpha
-before those of a small scale enter. A score test on the last solution sees them coming.
+before those of a small scale enter. The same goes for the difference of correlated columns, such as
+x and its square. A score test on the last solution sees them coming.
 """
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.certificate import gradient_mapping
+from dprox.solvers.inner.curvature import Curvature
 from dprox.solvers.metric import Metric
+from dprox.solvers.path.route import ALL_COLUMNS
 from dprox.solvers.path.solution import Solution
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.ending import WORTHWHILE
 from dprox.solvers.problem.fold import Fold
 from dprox.solvers.problem.goals import Goal
 from dprox.solvers.problem.problem import Problem
+from dprox.solvers.problem.requests import Gradients
 
 _CHANCE = 12  # with 2 log(columns), the squared z-score that noise seldom reaches
 _EXACT = 1e-10  # of the null objective: a model this good leaves nothing to gain
+_MOST_COEFFICIENTS = 1024  # that are tested together, by a Hessian
+_FLAT = 1e-10  # an eigenvalue of its correlations that may be rounding error
 
 
 def signal_at(design: Design, solution: Solution) -> float:
@@ -34,19 +40,53 @@ def signal_at(design: Design, solution: Solution) -> float:
     if not loss > _EXACT * fold.null_objective + fold.gap_floor:
         return np.inf
     enough = loss * max(WORTHWHILE, (2 * np.log(n_columns) + _CHANCE) / n_rows)
-    x = last[0].padded(n_columns)
-    if form := problem.penalty_at(alpha).coordinate_form(len(x)):
+    x, together = last[0].padded(n_columns), _tests_together(design, solution)
+    if not together and (form := problem.penalty_at(alpha).coordinate_form(len(x))):
         # Under a strong ridge term, a gradient may be well off its optimum within the gap.
         inexact = np.sqrt(2 * form.l2 * problem.allowed_gap(fold))
         slopes = (form.l1 + form.l2 * np.abs(x).max(axis=1) + inexact) * (form.lower < form.upper)
         if _gains(fold, slopes[:, None]).max() <= enough:
             return np.inf
-    (sums,) = design.evaluate(problem.loss, problem.points([Goal(0, alpha)], last[:1]))
+    curvature = Curvature(design, problem, 0)
+    hessian = curvature.request(x, np.arange(n_columns * together))._replace(double=True)
+    gradients = Gradients(problem.loss, problem.points([Goal(0, alpha)], last[:1]))
+    (sums,), answers = design.evaluate_with(gradients, [hessian] * together)
     gradient = fold.standardization.gradient(sums)
-    promising = _gains(fold, _unblocked(problem, alpha, x, gradient)) > enough
-    if not promising.any():
+    slopes = _unblocked(problem, alpha, x, gradient)
+    if (promising := _gains(fold, slopes) > enough).any():
+        return alpha * min(problem.scores(alpha, gradient)[promising].max(), 1.0) / 4
+    if not together:
         return np.inf
-    return alpha * min(problem.scores(alpha, gradient)[promising].max(), 1.0) / 4
+    curvature.install(hessian, *answers)
+    assert curvature.factor
+    if (gains := _joint_gains(curvature.factor.hessian, slopes.ravel())).sum() <= WORTHWHILE * loss:
+        return np.inf
+    # A log-likelihood's noise does not grow with its value.
+    noise = (0.5 if problem.loss.classifies or not problem.loss.rowwise else loss) / n_rows
+    squares, count = gains / noise, len(gains)
+    one, many = 2 * np.log(count) + _CHANCE, count + 3 * np.sqrt(2 * count)
+    return alpha / 4 if squares.max() > one or squares.sum() > many else np.inf
+
+
+def _tests_together(design: Design, solution: Solution) -> bool:
+    """Least squares on all columns needs no test, since it solves the whole grid at once."""
+    problem, limits = solution.problem, design.limits
+    whole = problem.loss.quadratic and solution.route.name == ALL_COLUMNS and limits.density == 1
+    most = min(_MOST_COEFFICIENTS, limits.gram_columns(), design.shape[0] / 2)
+    return not whole and problem.folds[0].origin.size <= most
+
+
+def _joint_gains(hessian: Array, slopes: Array) -> Array:
+    """What a Newton step gains along each principal axis of the coordinates that may move."""
+    moving = np.append(np.flatnonzero(slopes[:-1]), -1)
+    hessian, slopes = hessian[np.ix_(moving, moving)], slopes[moving]
+    if not (np.isfinite(hessian).all() and np.isfinite(slopes).all()):
+        return np.zeros(1)
+    roots = np.sqrt(np.diagonal(hessian))
+    roots[roots == 0] = 1.0
+    sizes, axes = np.linalg.eigh(hessian / np.outer(roots, roots))
+    along = (slopes / roots) @ axes
+    return along**2 / np.maximum(sizes, _FLAT) / 2
 
 
 def _gains(fold: Fold, slopes: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Where a path may end before its last alpha. It depends on the solutions alone, not the route."""
+"""Where a path may end before its last alpha, judged by the solutions so far."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -76,9 +76,17 @@ class Ending:
             if self.max_features is not None and trend.selected[last] > self.max_features:
                 return last
             may_end = self.held_out is not None and trend.alphas[last] <= self.not_above
-            if may_end and _has_ended(trend, last, self.first_loss):
+            ended = may_end and _has_ended(trend, last, self.first_loss)
+            if ended and not self._falls_later(trend, last):
                 return last + 1
         return None
+
+    def _falls_later(self, trend: Trend, last: int) -> bool:
+        """Whether a smaller alpha that is solved already has a clearly lower error."""
+        crowded = np.maximum.accumulate(trend.selected) > (self.max_features or np.inf)
+        mean = np.nan_to_num(trend.validation.mean(axis=1), nan=np.inf)
+        lowest = mean[: last + 1].min()
+        return bool(lowest - mean[~crowded].min() > WORTHWHILE * abs(lowest))
 
 
 def _has_ended(trend: Trend, last: int, first_loss: float) -> bool:

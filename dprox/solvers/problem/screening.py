@@ -53,7 +53,7 @@ def certify_screened(
     if spares_anchors(problem, goal, estimate):
         gradient[-1] = 0.0
         if gradient.size > _MANY_ENTRIES and goal.alpha > 0:
-            counts = scores >= 1
+            counts = ~(scores < 1)
             counts[estimate.columns] = True
             columns = penalty.closure(np.flatnonzero(counts))
             own = replace(fold, anchors=()).restrict(columns)
