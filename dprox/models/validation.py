@@ -61,8 +61,11 @@ class Validation(NamedTuple):
     def _further(self, trial: Trial, grid: Array | Grid) -> Array:
         """The alphas to try next, at the first ones' spacing."""
         fitted, count = trial.fit.alphas, grid.count if isinstance(grid, Grid) else len(grid)
-        falling = trial.curve.still_falling
-        if self.stops_early and count >= _FEWEST_ALPHAS:
+        falling, ends_itself = (
+            trial.curve.still_falling,
+            self.stops_early and count >= _FEWEST_ALPHAS,
+        )
+        if ends_itself:
             falling = not trial.curve.exact and (not trial.fit.ended or _gained_lately(trial.curve))
         if not (falling or np.isfinite(trial.fit.signal_at)) or count == 1:
             return np.empty(0)
@@ -70,7 +73,7 @@ class Validation(NamedTuple):
             return grid[len(fitted) :]
         left = count - len(fitted)
         if self.extends and fitted[-1] > _LAST_EPS * fitted[0]:
-            left = count if self.stops_early else min(max(-left, count // 3, 1), count)
+            left = count if ends_itself else min(max(-left, count // 3, 1), count)
         return fitted[-1] * grid.eps ** (np.arange(1, left + 1) / (count - 1))
 
     def _stretch(

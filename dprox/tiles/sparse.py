@@ -1,7 +1,8 @@
 """Tiles that store their nonzero entries, line after line (CSR)."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from types import ModuleType
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -20,7 +21,7 @@ INT32_MAX = np.iinfo(np.int32).max
 class SparseTile(LaneTile):
     """A CSR array without duplicate entries. The indices within a line need not be sorted."""
 
-    kernels = kernels
+    kernels: ClassVar[ModuleType] = kernels
 
     def __init__(self, matrix: csr_array) -> None:
         self.matrix = matrix
