@@ -10,6 +10,8 @@ from dprox.arrays import Array
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.problem.goals import Estimate, Goal
 
+_FEW_ENTRIES = 32
+
 
 @dataclass
 class Progress:
@@ -103,9 +105,9 @@ class Progress:
 
 def _compact(estimate: Estimate) -> Estimate:
     """Without its gradient and, if they are worth a copy, its zeros."""
-    used = np.append(estimate.x[:-1].any(axis=1), True)
-    if 4 * np.count_nonzero(used) > 3 * len(used):
+    if estimate.x.size < max(_FEW_ENTRIES, 1.3 * np.count_nonzero(estimate.x)):
         return estimate._replace(gradient=None)
+    used = np.append(estimate.x[:-1].any(axis=1), True)
     columns, x = estimate.columns[used[:-1]], estimate.x[used]
     proof = estimate.part_losses, estimate.certificate, estimate.status, estimate.iterations
     return Estimate(columns, x, estimate.value, None, *proof)

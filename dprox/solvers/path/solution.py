@@ -20,6 +20,7 @@ from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.rounding import over_thresholds
 from dprox.solvers.problem.standardization import CANCELLED, UNDERFLOW, Standardization
 from dprox.solvers.problem.task import Task
+from dprox.tiles.sparse import csr_tile
 
 
 class Solution(NamedTuple):
@@ -123,16 +124,17 @@ def on_data_scale(standard: Standardization, path: list[Estimate]) -> tuple[csr_
     """The coefficients, with a row for each estimate, and the intercepts. Nothing is made dense."""
     width, intercepts = path[0].x.shape[1], np.array([estimate.x[-1] for estimate in path])
     shape = len(path), len(standard.mean) * width
-    ends = np.cumsum([0, *(width * len(estimate.columns) for estimate in path)])
-    index = np.int32 if max(shape[1], ends[-1]) < 2**31 else np.int64
-    data, indices = np.empty((ends[-1] // width, width)), np.empty(ends[-1] // width, index)
-    for estimate, intercept, start in zip(path, intercepts, ends // width, strict=False):
-        columns, own = estimate.columns, slice(start, start + len(estimate.columns))
-        data[own], indices[own] = estimate.x[:-1] / standard.scale[columns, None], columns
-        intercept -= standard.mean[columns] @ data[own]
+    ends = np.cumsum([0, *(len(estimate.columns) for estimate in path)])
+    index = np.int32 if max(shape[1], width * ends[-1]) < 2**31 else np.int64
+    columns = np.concatenate([estimate.columns for estimate in path], dtype=index, casting="unsafe")
+    data, ends = np.concatenate([estimate.x[:-1] for estimate in path]), ends.astype(index)
+    data /= standard.scale[columns, None]
+    for k in range(width):
+        own = csr_tile(data[:, k], columns, ends, len(standard.mean))
+        intercepts[:, k] -= own @ standard.mean
     if width > 1:
-        indices = (indices[:, None] * width + np.arange(width, dtype=index)).ravel()
-    coefs = csr_array((data.ravel(), indices, ends.astype(index)), shape=shape)
+        columns = (columns[:, None] * width + np.arange(width, dtype=index)).ravel()
+    coefs = csr_array((data.ravel(), columns, width * ends), shape=shape)
     coefs.eliminate_zeros()
     coefs.sort_indices()
     return coefs, intercepts

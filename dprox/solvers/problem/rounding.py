@@ -13,6 +13,7 @@ and not its worst case.
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 from scipy.linalg.lapack import dpotrf
 
 from dprox.arrays import Array
@@ -66,7 +67,11 @@ def nearly_singular(gram: Array) -> bool:
     return bool(failed or (np.diagonal(lower) ** 2 < _DEPENDENT * np.diagonal(gram)).any())
 
 
+@njit(cache=True, nogil=True)
 def mass(sizes: Array, x: Array) -> float:
     """The size that a margin would have if its terms did not cancel."""
-    terms = sizes[:, None] * x[:-1]
-    return float(np.sqrt(np.vdot(terms, terms)))
+    total = 0.0
+    for j in range(len(sizes)):
+        for k in range(x.shape[1]):
+            total += (sizes[j] * x[j, k]) ** 2
+    return np.sqrt(total)
