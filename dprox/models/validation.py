@@ -14,7 +14,7 @@ from dprox.models.metrics import Metric
 from dprox.models.results import Curve
 from dprox.models.runs import Run, Start, solution
 from dprox.penalties.base import Penalty
-from dprox.solvers.problem.ending import PATIENCE, WORTHWHILE, Ending, TooManyFeatures
+from dprox.solvers.problem.ending import HALVING, PATIENCE, WORTHWHILE, Ending, TooManyFeatures
 
 FIRST_EPS = 1e-3  # where an automatic grid ends, unless it is extended
 _LAST_EPS = 1e-30
@@ -107,7 +107,7 @@ class Validation(NamedTuple):
 def _gained_lately(curve: Curve) -> bool:
     """Whether the best alpha is among the last few, and clearly better than twice that alpha."""
     alphas, lowest = curve.alphas, curve.mean[curve.best]
-    before = curve.mean[alphas >= 1.999 * alphas[-1]].min(initial=np.inf)
+    before = curve.mean[alphas >= HALVING * alphas[-1]].min(initial=np.inf)
     recent = alphas[curve.best] < PATIENCE * alphas[-1]
     return bool(recent and before - lowest > WORTHWHILE * abs(lowest))
 

@@ -158,3 +158,11 @@ def test_the_path_crosses_the_level_stretch_before_correlated_columns_part(loss,
     model = dprox.GeneralizedLinearModelCV(memory=memory, **options).fit(X, y)
     whole = dprox.GeneralizedLinearModelCV(eps=1e-7, stop_early=True, **options).fit(X, y)
     assert model.curve_.mean.min() < 1.01 * whole.curve_.mean.min() < 0.8 * whole.curve_.mean[0]
+
+
+def test_rounding_selects_no_group_at_the_first_alpha():
+    random = np.random.default_rng(0)
+    X, penalty = random.normal(size=(100, 1500)), dprox.penalties.GroupL1(np.arange(1500) // 5)
+    for first in range(8):
+        y = X[:, first : first + 5].sum(axis=1) + random.normal(size=100)
+        assert not dprox.path(X, y, 12, eps=0.5, penalty=penalty).coef(0).any()

@@ -69,7 +69,7 @@ def solve_by_sample(
     problem, folds = replace(problem, escalates=False), by_fold(goals)
     size = problem.folds[0].origin.size
     n_hessians = max(design.limits.matrix_entries // (3 * (len(folds) + 1) * size**2), 2)
-    paths = [_Path(design, sample, problem, path, n_hessians) for path in folds.values()]
+    paths = [_SampledPath(design, sample, problem, path, n_hessians) for path in folds.values()]
     for path in paths:
         path.begin(starts, paths[0])
 
@@ -81,7 +81,7 @@ def solve_by_sample(
     return {goal: estimate for own in solved for goal, estimate in own.items()}
 
 
-class _Path:
+class _SampledPath:
     """The goals of one fold. Its dictionaries are by alpha."""
 
     def __init__(
@@ -102,7 +102,7 @@ class _Path:
         self._tilts: dict[float, Array] = {}  # the exact gradient there, less the sample's
         self._found: Starts = {}
 
-    def begin(self, starts: Starts, first: "_Path") -> None:
+    def begin(self, starts: Starts, first: "_SampledPath") -> None:
         """From saved points if every goal has one, or else from the first fold's sample path."""
         problem, goals = self._problem, [Goal(self._number, alpha) for alpha in self._open]
         if all(goal in starts for goal in goals):

@@ -74,7 +74,7 @@ class SketchedColumns:
         fetchable = size * limits.column_bytes <= limits.fetch_bytes
         replaceable = fetchable or size * problem.width <= limits.gram_columns()
         walks = [
-            _Path(self, problem, own[0].fold, _MANY_STEPS if replaceable else np.inf).walk(
+            _SketchedPath(self, problem, own[0].fold, _MANY_STEPS if replaceable else np.inf).walk(
                 own, starts
             )
             for own in _segments(goals, problem.width)
@@ -89,7 +89,6 @@ class SketchedColumns:
     def sketch_near(self, problem: Problem, fold: int, x: Array, steps: int) -> Sketch:
         """A new one is drawn for a goal that has taken many steps with the present one."""
         if self._sketch is None or min(steps, self._age) >= _STEPS_OF_A_SKETCH:
-            self._sketch = None  # makes room
             self._sketch, self._age = draw_sketch(self.design, problem, fold, x), 0
         return self._sketch
 
@@ -113,7 +112,7 @@ def _segments(goals: Sequence[Goal], width: int) -> list[list[Goal]]:
     return segments
 
 
-class _Path:
+class _SketchedPath:
     """Solves the goals of one fold, in order. It yields the points that it needs evaluated."""
 
     def __init__(

@@ -64,6 +64,7 @@ class PathState:
         for fold, path in by_fold(self.open).items():
             starts = {goal: self.estimates[goal] for goal in path if goal in self.estimates}
             own = PathState(self._design, self.problem, path, starts, self.scores, self._progress)
+            own._before = self._before
             yield fold, own
             self.estimates |= own.estimates
             scores.append(own.scores)
@@ -140,7 +141,7 @@ class PathState:
         self, cache: Cache, solve: Solve, problem: Problem, goals: Sequence[Goal]
     ) -> Starts:
         firsts = [path[0] for path in by_fold(goals).values() if path[0] not in self.estimates]
-        near = {goal: start for goal in firsts if (start := nearest_start(goal, self.estimates))}
+        near = {goal: start for goal in firsts if (start := nearest_start(goal, self._before))}
         own = {goal: self.estimates[goal] for goal in goals if goal in self.estimates}
         solved = solve_on(cache.columns, solve, problem, goals, self._before | near | own)
         for goal, found in solved.items():

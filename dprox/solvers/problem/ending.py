@@ -12,6 +12,7 @@ from dprox.errors import InputError
 from dprox.solvers.problem.goals import Estimate
 
 PATIENCE = 1.4  # how far alpha falls after the best one before a rise counts: 5 default alphas
+HALVING = 1.999  # a grid's own factor of two may round below 2
 WORTHWHILE = 2e-3  # of the validation error, gained while alpha halves
 _OF_ALL_GAINS = 1e-2  # the same, of what the whole path has gained: the stricter for weak signals
 _CLEAR_RISE = 1e-2  # of the error of a single split, which has no standard error
@@ -92,7 +93,7 @@ class Ending:
 def _has_ended(trend: Trend, last: int, first_loss: float) -> bool:
     alphas, errors = trend.alphas[: last + 1], trend.validation[: last + 1]
     mean = np.nan_to_num(errors.sum(axis=1) / errors.shape[1], nan=np.inf)
-    best, twice = int(mean.argmin()), int((alphas >= 1.999 * alphas[-1]).sum()) - 1
+    best, twice = int(mean.argmin()), int((alphas >= HALVING * alphas[-1]).sum()) - 1
     gained = max(mean[0], first_loss) - mean[best]
     negligible = min(WORTHWHILE * abs(mean[best]), _OF_ALL_GAINS * gained)
     if last - best >= 2 and alphas[best] >= PATIENCE * alphas[-1]:
