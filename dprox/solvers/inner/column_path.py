@@ -24,6 +24,8 @@ _ACTIVE_SCORE = 0.96
 # round takes the violation down by only so much: its solution will not last.
 _FAR_SCORE, _FAR_FORCING, _FIRST_COLUMNS = 2.0, 0.03, 256
 _MANY_STEPS = 50  # for one goal: three or four are usual, and a dozen from a cold start
+# A lone small fit goes well beyond the tolerance, since that takes a step or two.
+_POLISHED, _POLISHED_GAP = 400, 1e-10
 _GAP_SHARE = 0.9  # of the allowed gap to aim for; nine alphas in ten then need a single round
 
 
@@ -37,8 +39,11 @@ class _Solved(NamedTuple):
 class ColumnPath:
     """Solves goals of one fold, in order. Points are transposed, as `ColumnLoss` takes them."""
 
-    def __init__(self, problem: Problem, fold: int, loss: ColumnLoss, room: int) -> None:
+    def __init__(
+        self, problem: Problem, fold: int, loss: ColumnLoss, room: int, polishes: bool
+    ) -> None:
         self._problem, self._fold, self._loss = problem, problem.folds[fold], loss
+        self._polishes = polishes
         self._models = ModelSolver(loss, room, self._fold.null_objective)
         self._solved: list[_Solved] = []  # the last two
 
@@ -175,6 +180,8 @@ class ColumnPath:
             objective - self._loss.tight_gap * newton.rows.value, 1e-3 * self._fold.null_objective
         )
         allowed = _GAP_SHARE * self._problem.allowed_gap(self._fold, objective)
+        if self._polishes and np.count_nonzero(newton.at.moving) <= _POLISHED:
+            allowed = min(allowed, _POLISHED_GAP * self._fold.null_objective)
         return min(allowed / cost, 0.01) if cost > 0 else 0.01
 
 

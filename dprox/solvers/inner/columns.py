@@ -27,6 +27,7 @@ from dprox.solvers.problem.problem import Problem
 from dprox.tiles.base import Tile
 
 _MOST_CHAINS = 4  # that take a fold's alphas in turn; each one more makes all starts worse
+_ORDINARY_TOL = 1e-6  # a looser one asks for a rough answer
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,7 @@ class LocalColumns:
         folds or, where those are too few, a fold's alphas in turn.
         """
         paths, solved = by_fold(goals), Starts()
+        polishes = len(goals) == 1 and problem.tol <= _ORDINARY_TOL
         lock, failed = threading.Lock(), threading.Event()
         entries = self.tile.nbytes if self.tile.sparse else prod(self.tile.shape)
         threads = self.threads if entries * problem.width >= self.threaded_from else 1
@@ -68,7 +70,8 @@ class LocalColumns:
 
         @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in a status
         def walk(chain: Sequence[Goal]) -> None:
-            path = ColumnPath(problem, chain[0].fold, self._loss(problem, chain[0].fold), self.room)
+            loss = self._loss(problem, chain[0].fold)
+            path = ColumnPath(problem, chain[0].fold, loss, self.room, polishes)
             path.resume(solved_before(chain[0], starts) if stride == 1 else {})
             for goal in takewhile(lambda goal: not failed.is_set(), chain):
                 start = nearest_start(goal, starts) if goal is chain[0] else starts.get(goal)
