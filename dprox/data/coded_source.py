@@ -22,30 +22,23 @@ from dprox.data.source import Source
 from dprox.errors import InputError
 from dprox.tiles.base import Tile
 from dprox.tiles.coded import CodedTile
-from dprox.tiles.dense import DenseTile
-
-_DENSE_UP_TO = 4  # columns for each stored value, up to which dense products are quicker
 
 
 class CodedRows(Source):
-    """Read as coded tiles or, where the levels are few, as dense arrays."""
+    """Rows that are read as coded tiles."""
 
     def __init__(self, rows: int, first: CodedMatrix, granule: int = 1) -> None:
         """`first` shows the columns and their types, and needs no rows."""
         self.shape = checked_shape((rows, first.shape[1]))
         self.dtype, self.granule = tile_dtype(first.dtype), granule
         self._sizes, self._n_numeric = first.sizes, first.numbers.shape[1]
-        entries = rows * (self._n_numeric + len(first.sizes))
-        self.sparse = _DENSE_UP_TO * entries < rows * self.shape[1]
-        coded = self._n_numeric * self.dtype.itemsize + len(first.sizes) * first.codes.itemsize
-        self.nbytes = rows * (coded if self.sparse else self.shape[1] * self.dtype.itemsize)
-        if self.sparse:
-            self.growth = wrap(first[:0]).growth
+        each = self._n_numeric * self.dtype.itemsize + len(first.sizes) * first.codes.itemsize
+        self.sparse, self.nbytes, self.growth = True, rows * each, wrap(first[:0]).growth
         self.bounds = even_bounds(rows, self.nbytes, granule)
 
     @property
     def tile_type(self) -> type[Tile]:
-        return CodedTile if self.sparse else DenseTile
+        return CodedTile
 
     @abstractmethod
     def read(self, start: int, stop: int) -> CodedMatrix:
@@ -55,23 +48,20 @@ class CodedRows(Source):
         for first, last in aligned_spans(start, stop, self._slab(size)):
             slab = self.read(first, last)
             for top, bottom in spans(0, last - first, size):
-                yield self._as_lines(slab[top:bottom])
+                yield wrap(slab[top:bottom])
 
     def take(self, lines: Array) -> Tile | Array:
         picked = [
             self.read(first, last)[lines[slice(*np.searchsorted(lines, (first, last)))] - first]
             for first, last in covering_spans(lines, self.granule, self._slab(len(lines)))
         ]
-        return self._as_lines(join_rows(picked or [self.read(0, 0)]))
+        return wrap(join_rows(picked or [self.read(0, 0)]))
 
     def describe(self) -> dict[str, Any]:
         return {"layout": "numbers and level codes", "categorical_columns": len(self._sizes)}
 
     def _slab(self, asked: int) -> int:
         return self.granule * max(asked // self.granule, 1)
-
-    def _as_lines(self, rows: CodedMatrix) -> Tile | Array:
-        return wrap(rows) if self.sparse else wrap(rows).dense().values
 
 
 class CodedSource(CodedRows):
@@ -92,7 +82,7 @@ class CodedSource(CodedRows):
         return self._matrix[start:stop]
 
     def take(self, lines: Array) -> Tile | Array:
-        return self._as_lines(self._matrix[lines])
+        return wrap(self._matrix[lines])
 
     def describe(self) -> dict[str, Any]:
         return {"format": "table", "stored_dtype": str(self._matrix.dtype), **super().describe()}

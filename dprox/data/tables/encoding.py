@@ -153,16 +153,18 @@ class Encoding(Roles):
             return numbers
         sizes = self._sizes
         codes = np.maximum(codes, 0).astype(code_dtype(sizes), order="C")
+        # Codes and sparse rows are slower per value, so they pay only where most values are zero.
+        mostly_zeros = 4 * (numbers.shape[1] + len(sizes)) < numbers.shape[1] + sum(sizes)
         if self._factors[-1].slope is None:
-            return CodedMatrix(numbers, codes, sizes)
+            coded = CodedMatrix(numbers, codes, sizes)
+            return coded if mostly_zeros else coded.toarray()
         blocks = [sparse.csr_array(numbers)]
         for factor, size, column in zip(self._factors, sizes, codes.T, strict=True):
             rows = np.flatnonzero(column)
             entries = self._values(factor, numbers)[rows], (rows, column[rows] - 1)
             blocks.append(sparse.csr_array(entries, shape=(len(numbers), size)))
         matrix = sparse.hstack(blocks, format="csr")
-        # Sparse rows are slower per value, so they pay only where most values are zero.
-        return matrix if 4 * (numbers.shape[1] + len(sizes)) < matrix.shape[1] else matrix.toarray()
+        return matrix if mostly_zeros else matrix.toarray()
 
     def product(self, numbers: Array, codes: Array, coef: Array) -> Array:
         """`X @ coef`, where missing text that has no level takes its indicators' means."""
