@@ -113,7 +113,7 @@ def test_an_encoding_of_version_1_reads_as_it_did(tmp_path):
         table = open_table(tmp_path / name, ["n"], 10**9, encoding.version)
         [rows] = read_rows(table, encoding, Vocabularies())
         matrix = encoding.matrix(rows.numbers, encoding.codes(rows.texts, 1))
-        assert matrix.toarray().tolist() == [[10, 1, 1]]
+        assert matrix.tolist() == [[10, 1, 1]]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from dprox.solvers.inner.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
 from dprox.tiles.quadratic_model import RowCurvature
 
-_EPOCHS = 60
+_EPOCHS = 600  # a singular model needs several Cholesky steps, each with its own damping
 _DAMPING = 1e-12
 
 

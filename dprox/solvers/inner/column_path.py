@@ -26,6 +26,7 @@ _FAR_SCORE, _FAR_FORCING, _FIRST_COLUMNS = 2.0, 0.03, 256
 _MANY_STEPS = 50  # for one goal: three or four are usual, and a dozen from a cold start
 # A lone small fit goes well beyond the tolerance, since that takes a step or two.
 _POLISHED, _POLISHED_GAP = 400, 1e-10
+_MOST_SEARCHING = 150
 _GAP_SHARE = 0.9  # of the allowed gap to aim for; nine alphas in ten then need a single round
 
 
@@ -85,13 +86,14 @@ class ColumnPath:
     ) -> tuple[Estimate, Array]:
         """Solve on the columns that are likely to matter, look at all, and repeat if need be."""
         problem, scores = self._problem, self._scores(penalty, gradient)
-        wanted, progress = np.inf, StallWatch()
+        wanted, progress, searching = np.inf, StallWatch(), 0
         while True:
             columns, far = _choose_columns(newton.point(), scores, penalty)
             newton.work_on(columns, _choose_margins(newton.point(), gradient, form, columns))
             wanted = min(wanted, self._enough_violation(newton))
             aim = max(wanted, _FAR_FORCING * newton.violation) if far else wanted
-            newton.run(aim, min(limit, newton.steps + _MANY_STEPS))
+            before = newton.steps
+            newton.run(aim, min(limit, before + _MANY_STEPS))
             gradient = self._whole_gradient(newton, penalty)
             scores = self._scores(penalty, gradient)
             found = self._estimate(newton, gradient, scores)
@@ -100,13 +102,16 @@ class ColumnPath:
             if error is None:
                 error, allowed = proof.stationarity or 0.0, problem.tol
             status = _verdict(proof, exhausted=newton.steps >= limit)
-            if not status and newton.steps > _MANY_STEPS:
+            growing = not status and (far or _left_out(newton, gradient, form, scores))
+            # Steps that find the support from a far start say nothing of rounding.
+            searching += min(newton.steps - before, _MANY_STEPS // 2) * growing
+            if not status and newton.steps - min(searching, _MOST_SEARCHING) > _MANY_STEPS:
                 problem.suspect_rounding(self._fold, penalty)
             if not status and (progress.has_stalled(error, proof.objective) or not error > 0):
                 status = Status.STALLED
             if status:
                 return found._replace(certificate=proof, status=status), gradient
-            if not far and not _left_out(newton, gradient, form, scores):
+            if not growing:
                 wanted = min(wanted, newton.violation) * min(max(0.5 * allowed / error, 0.01), 0.5)
 
     def _estimate(self, newton: ColumnNewton, gradient: Array, scores: Array) -> Estimate:

@@ -111,14 +111,15 @@ def _sloping(design: Design, problem: Problem, number: int, places: Points) -> F
     centre = sum(
         (fold.standardization.encode(places, index) / len(own) for index in own), np.zeros(())
     )
+    moved = False
     for k, index in enumerate(own):
         step = fold.standardization.encode(places, index) - centre
         for _ in range(0 if fold.gap_floor else _MOST_STRETCHES):
             if abs(np.vdot(anchors[k].gradient, step)) >= 1e-9 * fold.null_objective:
                 break
-            step *= 3
+            step, moved = 3 * step, True
             (anchors[k],) = smooth([centre + step])
-    return replace(fold, anchors=tuple(anchors))
+    return replace(fold, anchors=tuple(anchors)) if moved else fold
 
 
 def largest_alpha(problem: Problem, gradient: Array) -> float:
