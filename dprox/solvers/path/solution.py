@@ -126,7 +126,7 @@ def on_data_scale(standard: Standardization, path: list[Estimate]) -> tuple[csr_
     shape = len(path), len(standard.mean) * width
     ends = np.cumsum([0, *(len(estimate.columns) for estimate in path)])
     index = np.int32 if max(shape[1], width * ends[-1]) < 2**31 else np.int64
-    columns = np.concatenate([estimate.columns for estimate in path], dtype=index, casting="unsafe")
+    columns: Array = np.concatenate([estimate.columns for estimate in path]).astype(index)
     data, ends = np.concatenate([estimate.x[:-1] for estimate in path]), ends.astype(index)
     data /= standard.scale[columns, None]
     for k in range(width):
