@@ -19,8 +19,10 @@ ROWS, SIZES = 16_000, (3, 25, 250)
 def steps(monkeypatch):
     """Lets the solver take few rows, and counts the points that it evaluates."""
     monkeypatch.setattr(sketch, "_FEWEST_ROWS", 0)
-    evaluated, at = [], sketched._Path._at
-    monkeypatch.setattr(sketched._Path, "_at", lambda *given: evaluated.append(1) or at(*given))
+    evaluated, at = [], sketched._SketchedPath._at
+    monkeypatch.setattr(
+        sketched._SketchedPath, "_at", lambda *given: evaluated.append(1) or at(*given)
+    )
     return evaluated
 
 
