@@ -268,9 +268,9 @@ def test_the_published_mouse_set(real_data, tmp_path):
         packed = real_data(f"mouse_hs1940.{suffix}.gz")
         (tmp_path / f"mouse.{suffix}").write_bytes(gzip.decompress(packed.read_bytes()))
     dataset = open_dataset(tmp_path / "mouse.bed", target="6")
-    assert np.array_equal(
-        read_all(dataset.matrix), mean_filled(open_bed(tmp_path / "mouse.bed").read())
-    )
+    bed = open_bed(tmp_path / "mouse.bed")
+    placed = bed.bp_position >= 0  # PLINK leaves the others out
+    assert np.array_equal(read_all(dataset.matrix), mean_filled(bed.read()[:, placed]))
     assert dataset.feature_names[0] == "rs3683945_A"
     sixth = np.genfromtxt(tmp_path / "mouse.pheno.txt")[:, 5]
     np.testing.assert_array_equal(np.array(trait(dataset), float), sixth)
