@@ -15,9 +15,9 @@ from scipy import sparse
 from source_checks import check_source, read_all, write_anndata, write_sparse
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
+from dprox.data import stored_sparse
 from dprox.data.files import retrying
 from dprox.data.opening import open_dataset, open_matrix
-from dprox.data.zarr import sparse as zarr_sparse
 from dprox.data.zarr.arrays import open_zarr
 from dprox.data.zarr.stored import StoredArray
 from dprox.errors import InputError
@@ -210,7 +210,7 @@ def test_sparse_groups_read_as_themselves(
     group = zarr.open_group(tmp_path_factory.mktemp("sparse"))
     write_sparse(group, kind(values), chunk, index, **FORMS[form])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(zarr_sparse, "_BATCH", 16)
+        patch.setattr(stored_sparse, "_BATCH", 16)
         check_source(open_matrix(group), values, 3)
 
 
