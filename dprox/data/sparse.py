@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.data.layout import block_count, checked_shape, digest, spans, tile_dtype
 from dprox.data.source import Source
 from dprox.errors import InputError

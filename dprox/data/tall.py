@@ -10,10 +10,10 @@ from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.data.layout import SMALL_BYTES, aligned_spans, even_bounds, is_wide
 from dprox.data.scratch import Parked, ScratchFile, has_room
 from dprox.data.source import Source

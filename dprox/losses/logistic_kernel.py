@@ -3,9 +3,9 @@
 from math import factorial, log
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 
 _EXP = tuple(1 / factorial(k) for k in range(16))
 _ATANH = tuple(1 / (2 * k + 1) for k in range(16))

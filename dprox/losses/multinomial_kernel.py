@@ -1,9 +1,9 @@
 """The multinomial loss in loops that run along the rows, and so in vector instructions."""
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.losses.logistic_kernel import exp_of_minus
 
 _ROWS = 512  # at a time, so that all classes' margins stay in cache

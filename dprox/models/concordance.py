@@ -7,9 +7,9 @@ censored at that very time is. Its weight is the product of theirs, and equal ma
 from dataclasses import dataclass, field
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.errors import InputError
 from dprox.losses import Cox
 

@@ -3,9 +3,9 @@
 from typing import Any, Self
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.errors import InputError
 from dprox.parts import require_number
 from dprox.penalties.base import Penalty

@@ -1,9 +1,9 @@
 """Copying into a tile from an array of any type, order and strides."""
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 
 _BAND = 512  # rows, whose cache lines stay at hand until all their columns have been written
 _WORTH_COMPILING = 1 << 16  # entries

@@ -8,9 +8,9 @@ conversion of each entry.
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.tiles.intrinsics import kernel
 
 Four: TypeAlias = tuple[Array, Array, Array, Array]

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 
 # Sums may be reordered, which vectorises them, but NaN and infinity must still show.
 kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")

@@ -1,9 +1,9 @@
 """Making and counting PLINK's two-bit codes: both alleles A1, missing, one A1, none."""
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 
 
 @njit(cache=True, nogil=True)

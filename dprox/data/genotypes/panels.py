@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.data.source import Lines, Source
 from dprox.tiles.packed import PackedTile
 from dprox.tiles.packing import count_calls, pack

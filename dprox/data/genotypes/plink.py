@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.data.files.mapped import FileSource
 from dprox.data.genotypes.panels import MISSING, PackedGenotypes, variant_names
 from dprox.data.genotypes.phenotypes import parse_trait, read_fields, with_table_trait

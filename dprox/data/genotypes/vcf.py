@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import zarr
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.data.genotypes.panels import MISSING, GenotypeSource, PackedGenotypes, variant_names
 from dprox.data.genotypes.phenotypes import with_table_trait
 from dprox.data.genotypes.samples import MISSING_WORDS

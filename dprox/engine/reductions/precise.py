@@ -7,9 +7,9 @@ product".
 from collections.abc import Iterator
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.engine.reductions.gradients import BLAS_ROWS, by_row, point_sums, weighted_slopes
 from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.sweep import Reduction, Totals

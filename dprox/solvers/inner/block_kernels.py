@@ -1,9 +1,9 @@
 """The compiled loops of `blocks`. Block b has the rows `order[starts[b] : starts[b + 1]]`."""
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.solvers.inner.quadratic import LEAST_UNIT
 
 # Costs are counted in the multiply-adds of a sweep.

@@ -1,10 +1,10 @@
 """A Cholesky factor that follows a support as it changes, at less cost than factoring it anew."""
 
 import numpy as np
-from numba import njit
 from scipy.linalg.lapack import dposv, dpotrf, dtrtrs
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 
 _LEAST_DAMPING = 1e-13  # makes a singular system, as of duplicated columns, solvable
 _MOST_DAMPING = 0.1

@@ -4,9 +4,9 @@ Arrays have a row for each margin. None of these loops depends on the columns' l
 """
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.tiles.intrinsics import kernel
 
 

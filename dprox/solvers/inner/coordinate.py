@@ -7,9 +7,9 @@ for generalized linear models via coordinate descent".
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.penalties.base import CoordinateForm
 from dprox.solvers.inner.quadratic import LEAST_UNIT, Quadratic, add_product
 from dprox.solvers.smooth import Evaluation

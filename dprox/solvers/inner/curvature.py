@@ -4,9 +4,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.solvers.inner.cholesky import Cholesky
 from dprox.solvers.inner.quadratic import add_product
 from dprox.solvers.problem.design import Design

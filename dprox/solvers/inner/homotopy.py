@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.penalties.base import CoordinateForm
 from dprox.solvers.inner.quadratic import Quadratic
 

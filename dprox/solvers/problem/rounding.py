@@ -13,10 +13,10 @@ and not its worst case.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.linalg.lapack import dpotrf
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.penalties.base import Penalty
 from dprox.penalties.common import entry_ratio
 

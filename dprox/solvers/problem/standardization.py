@@ -7,9 +7,9 @@ A point x has a row for each column and a last row for the intercept. The margin
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.penalties.base import BlockForm, CoordinateForm, Penalty
 from dprox.solvers.problem.design import Moments, Sums
 from dprox.solvers.problem.points import Points
