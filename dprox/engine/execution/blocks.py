@@ -12,12 +12,9 @@ from dprox.arrays import Array
 from dprox.data.pieces import wrap
 from dprox.data.source import Dataset, Source
 from dprox.engine.execution.cache import Cache
+from dprox.engine.execution.calls import Stopped
 from dprox.engine.execution.jobs import Usage
 from dprox.tiles.base import Tile
-
-
-class Stopped(Exception):
-    """The pass was abandoned while this thread was still at work."""
 
 
 @dataclass

@@ -32,8 +32,11 @@ def open_executor(dataset: Dataset, memory: int | str | None) -> Executor:
     if dask_parts(dataset):
         from dprox.engine.execution.dask_threads import DaskThreadExecutor
 
-        return DaskThreadExecutor(dataset, nbytes, threads)
-    return ThreadExecutor(dataset, nbytes, threads)
+        executor: ThreadExecutor = DaskThreadExecutor(dataset, nbytes, threads)
+    else:
+        executor = ThreadExecutor(dataset, nbytes, threads)
+    executor.slots = core_count()  # calls read no blocks, so few or large ones do not limit them
+    return executor
 
 
 def capacity(source: Source, memory: int | str | None) -> Capacity:

@@ -1,10 +1,11 @@
 """The contract between what a pass computes (a job) and where it runs (an executor)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from dprox.arrays import Array
+from dprox.engine.execution.calls import Shared
 from dprox.tiles.base import Tile
 
 Total = TypeVar("Total")
@@ -58,6 +59,7 @@ class Usage:
     tasks: int = 0
     reading_seconds: float = 0.0
     computing_seconds: float = 0.0
+    worker_cpu_seconds: float = 0.0  # of a cluster's worker processes, up to their latest tasks
 
     def add(self, more: "Usage") -> None:
         for name, amount in vars(more).items():
@@ -70,11 +72,26 @@ class Executor(Protocol):
     usage: Usage
     processes: int  # that hold blocks
     threads: int  # that run jobs at once in each of them
+    slots: int  # the calls of `map` that can run at once, in all
     memory: int  # the bytes that dprox may hold in each of them; half of it goes to the cache
     cache_blocks: bool  # whether `Block.tiles` fills the cache; off until many passes are expected
 
     def run(self, job: Job[Total], blocks: Sequence[int] | None = None) -> Total:
         """Reduce the job over these blocks (by default all), merging totals in block order."""
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        items: Iterable[Any],
+        shared: Sequence[Shared] = (),
+        at_once: int | None = None,
+    ) -> Generator[tuple[int, Any], None, None]:
+        """The position and result of `function(*shared_values, item)`, as the calls complete.
+
+        A generator function gives a result for each value that it yields. Calls begin in order,
+        at most `at_once` in a process. One may run twice if a worker is lost, and none may change
+        its arguments. An error, or closing the iterator, cancels the rest at their next `yield`.
+        """
 
     def lines_under_way(self) -> int:
         """About how many lines the running job has read. Any thread may ask; it never waits."""

@@ -2,9 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from functools import reduce
+from functools import partial, reduce
+from itertools import repeat
+from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Any
 
@@ -12,8 +14,9 @@ import numpy as np
 
 from dprox.data.source import Dataset, Source
 from dprox.engine.execution.blas import single_threaded_blas
-from dprox.engine.execution.blocks import CachedBlock, Reader, Stopped, expected_bytes
+from dprox.engine.execution.blocks import CachedBlock, Reader, expected_bytes
 from dprox.engine.execution.cache import Cache
+from dprox.engine.execution.calls import Shared, Stopped, results_of
 from dprox.engine.execution.jobs import Job, Total, Usage
 from dprox.engine.execution.memory import format_size
 from dprox.errors import InputError
@@ -33,9 +36,10 @@ class ThreadExecutor:
     ) -> None:
         self.usage = Usage()
         self.memory = memory
-        self.threads = threads
+        self.threads = self.slots = threads
         self.cache_blocks = False
         self.dataset = dataset
+        self.shared: dict[str, Any] = {}  # prepared values, by name
         self._readers: list[Reader] = []  # of the running job
         source = dataset.matrix
         ahead = 2 * threads * _largest_block(source) if source.remote else 0
@@ -64,16 +68,32 @@ class ThreadExecutor:
             self._readers = []
             self.usage.add(reader.usage)
 
+    def map(
+        self,
+        function: Callable[..., Any],
+        items: Iterable[Any],
+        shared: Sequence[Shared] = (),
+        at_once: int | None = None,
+    ) -> Generator[tuple[int, Any], None, None]:
+        for one in shared:
+            if one.name not in self.shared:
+                self.shared[one.name] = one.prepared()
+                one.on_close.add(self.drop)
+        call = partial(function, *(self.shared[one.name] for one in shared))
+        return map_on_threads(call, list(items), min(at_once or self.slots, self.slots))
+
     def lines_under_way(self) -> int:
         return sum(reader.usage.lines_read for reader in self._readers)
 
     def drop(self, name: str) -> None:
         self.cache.drop(name)
+        self.shared.pop(name, None)
 
     def close(self) -> None:
         for pool in filter(None, (self._pool, self._fetcher)):
             pool.shutdown(wait=False, cancel_futures=True)
         self.cache.clear()
+        self.shared.clear()
 
     def _reader(self, stopped: Callable[[], bool]) -> Reader:
         source = self.dataset.matrix
@@ -103,6 +123,41 @@ class ThreadExecutor:
                 for reader in readers:
                     self.usage.add(reader.usage)
         return reduce(getattr(job, "absorb", job.merge), [future.result() for future in futures])
+
+
+def map_on_threads(
+    function: Callable[[Any], Any], items: Sequence[Any], threads: int
+) -> Generator[tuple[int, Any], None, None]:
+    """See `Executor.map`."""
+    cancelled = threading.Event()
+    if min(threads, len(items)) <= 1:
+        for position, item in enumerate(items):
+            yield from zip(repeat(position), results_of(function(item), cancelled.is_set))
+        return
+    news: SimpleQueue[tuple[int, Any] | Future[None]] = SimpleQueue()  # results, and ended calls
+
+    def call(position: int) -> None:
+        for result in results_of(function(items[position]), cancelled.is_set):
+            news.put((position, result))
+
+    pool, unfinished = ThreadPoolExecutor(threads, "dprox-map"), len(items)
+    with single_threaded_blas():
+        try:
+            for position in range(len(items)):
+                pool.submit(call, position).add_done_callback(news.put)
+            while unfinished:
+                try:
+                    latest = news.get(timeout=_POLL_SECONDS)
+                except Empty:
+                    continue
+                if isinstance(latest, Future):
+                    latest.result()
+                    unfinished -= 1
+                else:
+                    yield latest
+        finally:
+            cancelled.set()
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def usable_threads(source: Source, memory: int, cores: int) -> int:

@@ -2,9 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Sequence
 from dataclasses import dataclass
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, cast
 
 import cloudpickle
@@ -12,6 +12,7 @@ from distributed import Client, Future
 
 from dprox.data.source import Dataset
 from dprox.engine.execution.block_store import Lost
+from dprox.engine.execution.calls import Shared
 from dprox.engine.execution.cluster.connection import DISRUPTIONS, linger
 from dprox.engine.execution.cluster.meter import PassMeter
 from dprox.engine.execution.cluster.placement import Placement
@@ -61,6 +62,7 @@ class ClusterExecutor:
         self._placement: Placement[Member] = Placement(dataset.matrix.bounds)
         self._connection = self._pool.connection
         self._spent: list[Future] = []
+        self._shared: set[tuple[Member, str]] = set()
         try:
             offers = self._pool.start()
         except BaseException:
@@ -68,6 +70,7 @@ class ClusterExecutor:
             raise
         self.processes = min(len(offers), len(self._placement.owners))
         self.threads = max(offer.threads for offer in offers)
+        self.slots = sum(offer.slots for offer in offers)
         # The driver sizes its own matrices by this too, and may be on a smaller machine.
         self.memory = min(budget(memory), *(offer.memory for offer in offers))
 
@@ -84,6 +87,60 @@ class ClusterExecutor:
             self._release_spent()
             raise
         return cast(Total, report.total)
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        items: Iterable[Any],
+        shared: Sequence[Shared] = (),
+        at_once: int | None = None,
+    ) -> Generator[tuple[int, Any], None, None]:
+        unfinished = dict(enumerate(items))
+        running: dict[int, tuple[Member, Future]] = {}
+        losses: Counter[int] = Counter()
+        try:
+            while unfinished:
+                try:
+                    members = self._pool.engage()
+                    for at, (member, future) in list(running.items()):
+                        if member not in members or not _is_viable(future):
+                            running.pop(at)[1].release()
+                            losses[at] += 1
+                    for at in [at for at in unfinished if at not in running]:
+                        load = Counter(member for member, _ in running.values())
+                        member = min(members, key=load.__getitem__)
+                        if load[member] >= (at_once or self.slots):
+                            break
+                        running[at] = member, self._call(member, function, unfinished[at], shared)
+                    done = [at for at, (_, future) in running.items() if future.done()]
+                    for at in done:
+                        [(result, usage)] = self._connection.gather([running[at][1]])
+                        running.pop(at)[1].release()
+                        del unfinished[at]
+                        self.usage.add(usage)
+                        yield from ((at, value) for value in result)
+                    sleep(0 if done else 0.005)
+                except DISRUPTIONS as cause:
+                    self._recover(cause, [])
+                if max(losses.values(), default=0) >= MOST_LOSSES:
+                    raise _gave_up(Lost())
+        finally:
+            for _, future in running.values():
+                future.release()
+
+    def _call(self, member: Member, function: Any, item: Any, shared: Sequence[Shared]) -> Future:
+        def submit(task: str, name: Any, value: Any) -> list[Future]:
+            batch = Batch(self._client)
+            sent = self._connection.send(cloudpickle.dumps(value), member.address)
+            return batch.submit([batch.add(member.address, task, member.ticket, name, sent)])
+
+        for one in shared:
+            if (member, one.name) not in self._shared:
+                one.on_close.add(self.drop)
+                value = one.value, one.nbytes, one.prepare
+                self._connection.gather(submit("share", one.name, value))
+                self._shared.add((member, one.name))
+        return submit("call", [one.name for one in shared], (function, item))[0]
 
     def lines_under_way(self) -> int:
         return meter.read() if (meter := self._meter) else 0

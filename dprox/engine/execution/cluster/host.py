@@ -7,7 +7,8 @@ dies, the scheduler forgets it, and the worker frees the state.
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from time import process_time
 from typing import Any, NamedTuple
 
 from distributed import get_worker
@@ -18,7 +19,7 @@ from dprox.engine.execution.allocator import (
     reuse_freed_memory,
 )
 from dprox.engine.execution.block_store import BlockStore, Lost
-from dprox.engine.execution.blocks import Stopped
+from dprox.engine.execution.calls import Stopped
 from dprox.engine.execution.memory import SMALLEST_BUDGET, budget, resident_bytes
 from dprox.engine.execution.threads import ThreadExecutor
 
@@ -43,6 +44,7 @@ class WorkerFit:
     executor: ThreadExecutor
     store: BlockStore
     closed: bool = False
+    cpu_seen: float = field(default_factory=process_time)
     _chores_done: int = 0
 
     def do_chores(self, chores: Chores) -> None:
@@ -55,6 +57,11 @@ class WorkerFit:
                 self.executor.cache.forget(chore)
                 self.store.forget(chore)
             self._chores_done = serial
+
+    def cpu_seconds(self) -> float:
+        """What this process has used since it was last asked."""
+        before, self.cpu_seen = self.cpu_seen, process_time()
+        return self.cpu_seen - before
 
     def close(self) -> None:
         self.closed = True

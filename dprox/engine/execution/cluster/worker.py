@@ -16,6 +16,7 @@ from dprox.data.layout import digest
 from dprox.data.pieces import wrap
 from dprox.data.source import Dataset
 from dprox.engine.execution.block_store import BlockStore, BlockStoreSource, BlockStoreVector
+from dprox.engine.execution.calls import Shared, results_of
 from dprox.engine.execution.cluster.host import Ticket, WorkerFit, host_of
 from dprox.engine.execution.jobs import Usage
 from dprox.engine.execution.threads import ThreadExecutor, usable_threads
@@ -25,6 +26,7 @@ from dprox.errors import ClusterError
 class Offer(NamedTuple):
     threads: int
     memory: int
+    slots: int
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def open_fit(version: str, setup: bytes, memory: int | None, neighbours: int) ->
     executor = ThreadExecutor(dataset, nbytes, threads, host.worker.local_directory)
     store.cache = executor.cache
     host.admit(WorkerFit(executor, store))
-    return Offer(threads, nbytes)
+    return Offer(threads, nbytes, host.worker.state.nthreads)
 
 
 def close_fit(lease: str) -> None:
@@ -80,7 +82,24 @@ def sweep(ticket: Ticket, job: bytes, blocks: Any, cache_blocks: bool) -> Report
         total = executor.run(pickle.loads(job), blocks, lambda: fit.closed or cancelled())
         lines = int(np.diff(executor.dataset.matrix.bounds)[blocks].sum())
         effort = (ticket.lease, lines, perf_counter() - began)
-        return Report(total, replace(executor.usage, tasks=1), [effort])
+        usage = replace(executor.usage, tasks=1, worker_cpu_seconds=fit.cpu_seconds())
+        return Report(total, usage, [effort])
+
+
+def share(ticket: Ticket, name: str, payload: bytes) -> None:
+    with host_of().turn(ticket) as fit:
+        fit.executor.shared[name] = Shared(*pickle.loads(payload)).prepared()
+
+
+def call(ticket: Ticket, names: list[str], payload: bytes) -> tuple[Any, Usage]:
+    """One call of `Executor.map`."""
+    with host_of().turn(ticket) as fit:
+        shared = [fit.executor.shared[name] for name in names]
+    function, item = pickle.loads(payload)
+    began = perf_counter()
+    result = list(results_of(function(*shared, item), _cancellation()))
+    seconds = perf_counter() - began
+    return result, Usage(tasks=1, computing_seconds=seconds, worker_cpu_seconds=fit.cpu_seconds())
 
 
 def lines_swept(leases: list[str], dask_worker: Any) -> int:

@@ -1,0 +1,61 @@
+"""The contract of `Executor.map`, on threads and on a cluster."""
+
+import os
+import time
+from contextlib import closing
+from uuid import uuid4
+
+import numpy as np
+import pytest
+from faults import eventually
+
+from dprox.data.opening import open_dataset
+from dprox.engine.execution.calls import Shared
+from dprox.engine.execution.executors import open_executor
+
+X = np.random.default_rng(0).normal(size=(400, 200))
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def executor(request):
+    if request.param == "cluster":
+        request.getfixturevalue("client")
+    with closing(open_executor(open_dataset(X), None)) as executor:
+        yield executor
+
+
+def test_each_result_comes_with_its_position(executor):
+    assert dict(executor.map(lambda item: item**2, [3, 4, 5])) == {0: 9, 1: 16, 2: 25}
+    assert not list(executor.map(abs, []))
+
+
+def test_a_shared_value_is_prepared_once_in_each_process(executor):
+    def column_sum(prepared, column):
+        values, mark = prepared
+        return values[:, column].sum(), (os.getpid(), mark)
+
+    with Shared(X, prepare=lambda values: (values, uuid4())) as shared:
+        rounds = [dict(executor.map(column_sum, range(6), [shared])) for _ in range(2)]
+    np.testing.assert_allclose([rounds[1][at][0] for at in range(6)], X[:, :6].sum(axis=0))
+    marks = {mark for results in rounds for _, mark in results.values()}
+    assert len(marks) == len(dict(marks))
+    assert (executor.usage.worker_cpu_seconds > 0) == (os.getpid() not in dict(marks))
+
+
+def test_an_error_cancels_the_other_calls(executor, tmp_path):
+    def work(item):
+        while item == 0 and not (tmp_path / "began").exists():
+            time.sleep(0.01)
+        if item == 0:
+            raise ZeroDivisionError("in a call")
+        (tmp_path / "began").touch()
+        try:
+            while True:
+                yield
+                time.sleep(0.01)
+        finally:
+            (tmp_path / "stopped").touch()
+
+    with pytest.raises(ZeroDivisionError, match="in a call"):
+        list(executor.map(work, range(2)))
+    eventually((tmp_path / "stopped").exists)
