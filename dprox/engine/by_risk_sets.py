@@ -7,7 +7,7 @@ derivatives, and one pass multiplies the data with those.
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,20 @@ from dprox.arrays import Array
 from dprox.engine.by_columns import ColumnDesign
 from dprox.engine.by_rows import RowDesign
 from dprox.engine.reductions.collecting import Collect
-from dprox.engine.reductions.gradients import Margins, point_sums
+from dprox.engine.reductions.gradients import Margins
 from dprox.engine.reductions.risks import CoxHessian, Products
-from dprox.engine.reductions.weighing import weigh
 from dprox.errors import InputError
-from dprox.losses.cox import RiskSets
+from dprox.losses.cox import FoldRiskSets
+from dprox.losses.risk_kernels import differences
 from dprox.solvers.problem import requests
 from dprox.solvers.problem.design import Design, Sums, Targets
 from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.points import Points
+from dprox.tiles.base import each_sum
 from dprox.tiles.dense import FEW_VECTORS
 from dprox.tiles.operands import Columns
 
-_RISK_SET_BYTES = 48  # for each row
+_RISK_SET_BYTES = 16  # for each row
 _POINT_BYTES = 32  # for each row: its margins, their pieces and derivatives
 _THREADED_ROWS = 30_000  # below this, NumPy's calls are too short to gain from threads
 # In a Hessian, for each dense column. On the wide case of benchmarks/survival.py, a quarter as many
@@ -38,69 +39,38 @@ _PERIODS, _FEWEST_PERIODS, _MOST_PERIODS = 0.25, 8, 2048
 Step = tuple[Any, Callable[[Any], Any]]
 
 
-class FoldLosses:
-    """The loss of any parts of the rows. A fit's designs share it."""
-
-    def __init__(self, design: RowDesign | ColumnDesign) -> None:
-        self.vectors, self.shares = design.vectors, design.shares
-        self._part_weights = design.targets.part_weights
-        (time, event), weight = self.vectors["target"].T, self.vectors["weight"]
-        if not event @ weight:
-            raise InputError("y has no event in a row with weight: every time is censored.")
-        if self.vectors.get("offset", weight).size > len(weight):
-            raise InputError("For the Cox loss, offset must have one column.")
-        self._order = np.argsort(-time, kind="stable")
-        self._order = self._order[weight[self._order] > 0]
-        room = design.plan.working_bytes // 2 // (_RISK_SET_BYTES * len(time))
-        self._of_parts = lru_cache(max(room, 2))(partial(_risk_sets, self.vectors, self._order))
-
-    def of_fold(self, fold: int) -> RiskSets:
-        return self._of_parts(tuple(self.shares[fold] > 0))
-
-    def spread(self, fold: int, value: float) -> Array:
-        """A fold's loss, shared among its training parts by their weights."""
-        return value * self.shares[fold] * self._part_weights
-
-    def with_held_out(self, fold: int, margins: Array, spread: Array) -> Array:
-        """The loss of a held-out part is what it adds to that of the training rows.
-
-        Unlike the loss of the part alone, this needs no more than one row in it: see Verweij and
-        van Houwelingen (1993), "Cross-validation in survival analysis".
-        """
-        trains, losses = self.shares[fold] > 0, spread.copy()
-        for part in np.flatnonzero(~trains & (self._part_weights > 0)):
-            both = self._of_parts(tuple(trains | (np.arange(len(trains)) == part)))
-            losses[part] = both.value(margins) - spread.sum()
-        return losses
-
-
-def _risk_sets(vectors: dict[str, Array], order: Array, parts: tuple[bool, ...]) -> RiskSets:
-    rows = order[np.array(parts)[vectors["part"][order]]]
-    return RiskSets(vectors["target"], vectors["weight"], rows)
+def _risk_sets(design: RowDesign | ColumnDesign) -> FoldRiskSets:
+    target, weight, part = (design.vectors[name] for name in ("target", "weight", "part"))
+    if not target[:, 1] @ weight:
+        raise InputError("y has no event in a row with weight: every time is censored.")
+    if design.vectors.get("offset", weight).size > len(weight):
+        raise InputError("For the Cox loss, offset must have one column.")
+    room = design.plan.working_bytes // 8 // (_RISK_SET_BYTES * len(weight))
+    return FoldRiskSets(target, weight, part, design.shares, max(room, 2))
 
 
 class _Sums(Sums):
     """A held-out part costs an evaluation, so it waits until a solution's losses are read."""
 
-    with_held_out: Callable[[Array], Array]
+    of_parts: Callable[[], Array]
 
     @cached_property
     def part_losses(self) -> Array:  # type: ignore[override]
-        return self.with_held_out(self[0])
+        return self.of_parts()
 
 
 class CoxDesign(Design):
     """Answers for the loss itself, and leaves all else to the design that it wraps."""
 
-    def __init__(self, base: Design, losses: FoldLosses | None = None) -> None:
+    def __init__(self, base: Design, losses: FoldRiskSets | None = None) -> None:
         assert isinstance(base, RowDesign | ColumnDesign)
-        self.shape, self._base, self._losses = base.shape, base, losses or FoldLosses(base)
+        self.shape, self._base, self._losses = base.shape, base, losses or _risk_sets(base)
         self._kept: list[tuple[Array, CoxDesign]] = []
         self._closed = False
 
     @cached_property
     def limits(self) -> Limits:
-        """A sample of the rows has other risk sets, and descent needs a sum over rows."""
+        """A sample of the rows has other risk sets."""
         limits = self._base.limits
         points = min(limits.points, self._most_points)
         return limits._replace(pilot_rows=0, fetch_bytes=0, points=points)
@@ -187,21 +157,22 @@ class CoxDesign(Design):
         return np.concatenate(pieces, axis=2)[:, 0]
 
     def _gradients(self, request: requests.Gradients, margins: Array) -> Step:
-        losses, folds, rows = self._losses, request.points.folds, self.vectors
-        shares, slopes = self.shares[folds], np.zeros((len(folds), 1, self.shape[0]))
-        sums = np.empty((len(folds), shares.shape[1] + 3))
+        losses, folds = self._losses, request.points.folds
+        slopes, sums = np.empty_like(margins), np.empty((len(folds), 4))
 
         @np.errstate(all="ignore")
         def differentiate(k: int) -> None:
-            value = losses.of_fold(folds[k]).value_and_derivative(margins[k], slopes[k, 0])
-            own, no_values = slice(k, k + 1), np.empty((1, 0, self.shape[0]))
-            sums[own] = weigh(no_values, slopes[own], rows["weight"], rows["part"], shares[own])
-            sums[k, :-3] = losses.spread(folds[k], value)
+            sets = losses.of_fold(folds[k])
+            risks = sets.at(margins[k])
+            moments = differences(risks.expected, sets.event_weight, sets.weight, slopes[k])
+            sums[k] = risks.value, *moments
 
         def finish(reply: tuple[Array, float]) -> Iterator[Sums]:
-            for k, plain in enumerate(point_sums(sums, reply[0], shares, reply[1])):
-                own = _Sums(*plain)
-                own.with_held_out = partial(losses.with_held_out, folds[k], margins[k])
+            for k, gradient in enumerate(each_sum(reply[0])[: len(folds)]):
+                value, total, rms, norm16 = sums[k].tolist()
+                given = gradient[:, None], np.array([total]), rms, reply[1] * rms, norm16
+                own = _Sums(np.empty(0), value, *given)
+                own.of_parts = partial(losses.part_losses, folds[k], value, margins[k])
                 yield own
 
         if self.shape[0] < _THREADED_ROWS or len(folds) == 1:
@@ -212,9 +183,7 @@ class CoxDesign(Design):
         if not self.shape[1]:
             return None, lambda _: finish((np.empty((len(folds), 0)), 0.0))
         source, single = self._base.plan.source, request.rough and len(folds) > FEW_VECTORS
-        return Products(
-            slopes[:, 0], request.columns, self.shape[1], source.tile_type, single
-        ), finish
+        return Products(slopes, request.columns, self.shape[1], source.tile_type, single), finish
 
     def _hessian(self, request: requests.Hessian, margins: Array) -> Step:
         base, point, columns = self._base, request.point, request.columns
@@ -223,7 +192,6 @@ class CoxDesign(Design):
         hazards = self._losses.of_fold(point.folds[0]).hazards(
             margins, n_periods, min(max(room, 1), _MOST_PERIODS)
         )
-        hazards.expected[:] *= self.shares[point.folds[0]].max()
 
         def reduction(rows: RowDesign, columns: Array) -> CoxHessian:
             along = Columns(columns, rows.shape[1]), rows.shift[columns], request.stride

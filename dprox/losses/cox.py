@@ -1,16 +1,16 @@
 """Cox's partial likelihood, with Breslow's rule for tied times."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import xlogy
 
 from dprox.arrays import Array
 from dprox.errors import InputError
 from dprox.losses.base import JointLoss, is_binary
+from dprox.losses.risk_kernels import expected_events, lower, sum_risk_sets
 
-_SMALLEST_SUM = 1e-250  # below this, the sums of exponentials are taken in logarithms
 _LOG_RISE = 2.0  # within a period; it overstates the curvature along the margins by about a third
 
 
@@ -44,86 +44,99 @@ class Cox(JointLoss):
         return np.exp(margin)
 
 
+class Risks(NamedTuple):
+    """The loss at some margins, and what its derivatives are made of.
+
+    A period runs from one time with an event to the next, and period 0 comes before the first. Its
+    risk set is the rows that last into it. A row's risk is its weight times `exp(margin)`.
+    """
+
+    margins: Array
+    value: float
+    expected: Array  # for each row, its weight times its cumulative hazard
+    share: Array  # for each row, of the risk in the last set that it belongs to
+    lasting: Array  # for each period, the share of its risk that the next one still holds
+    tops: Array  # for each period, the largest margin in its risk set
+    sums: Array  # for each period, its risk over `exp(top)`
+
+
 class Hazards(NamedTuple):
     """The curvature at some margins. The vectors have an entry for every row."""
 
-    expected: Array  # a row's weight times its cumulative hazard: the events expected of it
+    expected: Array  # see `Risks`
     log_baseline: Array  # the cumulative hazard at its time, of a row with a fixed margin
     period_ends: Array  # rising values of that, from -inf to the last
 
 
 class RiskSets:
-    """The loss of some rows: a weighted sum, as a function of the margins of all rows."""
+    """The loss of the rows that have weight: a weighted sum, as a function of all margins."""
 
-    def __init__(self, target: Array, weight: Array, rows: Array) -> None:
-        """`rows` have weight, and come from the latest time to the earliest."""
-        time, self._event, self._weight = target[rows, 0], target[rows, 1] > 0, weight[rows]
-        self._rows, self._events = rows, np.flatnonzero(self._event)
-        self._event_weight = self._weight[self._events]
-        last = np.diff(time, append=-np.inf) != 0  # of the rows with its time
-        ties = np.cumsum(last) - last
-        event_ties = ties[self._events]
-        self._last_at_risk = np.flatnonzero(last)[event_ties]
-        counts = np.bincount(event_ties, minlength=int(last.sum()))
-        self._events_so_far = np.cumsum(counts[::-1])[::-1][ties]
-        totals = np.bincount(event_ties, self._event_weight)
-        self._least = float(xlogy(totals, totals).sum())
+    def __init__(self, period: Array, event: Array, weight: Array) -> None:
+        self.period, self.weight, self.event_weight = period, weight, weight * event
+        self.events = np.bincount(period, self.event_weight)  # for each period
+        self._divisor = np.where(self.events > 0, self.events, 1.0)
 
-    def value(self, margins: Array) -> float:
-        own = self._shifted(margins)
-        return self._value(self._evaluate(own, False)[0], own)
+    def at(self, margins: Array) -> Risks:
+        period, weight = self.period, self.weight
+        risks, tops, observed = lower(margins, weight, self.event_weight, period, len(self.events))
+        sums, lasting = sum_risk_sets(np.exp(risks, out=risks), weight, period, tops)
+        value = float((self.events * np.log(sums / self._divisor) - observed).sum())
+        expected = expected_events(risks, period, sums, lasting, self.events)
+        return Risks(margins, value, expected, risks, lasting, tops, sums)
 
-    def value_and_derivative(self, margins: Array, out: Array) -> float:
-        """Each of these rows' derivatives, over its weight, goes into `out`."""
-        own = self._shifted(margins)
-        log_sums, cumulative = self._evaluate(own, True)
-        cumulative -= self._event
-        out[self._rows] = cumulative
-        return self._value(log_sums, own)
+    def chi_square(self, risks: Risks) -> float:
+        """A bound on Pearson's statistic, each period's events being a draw from its risk set."""
+        rows, odds = self._event_rows
+        with np.errstate(divide="ignore", over="ignore"):
+            return float(odds @ (1 / risks.share.take(rows)))
 
     def hazards(self, margins: Array, n_periods: int, most_periods: int) -> Hazards:
-        """So many periods share the events evenly, and up to `most_periods` more divide those.
+        """So many spans of periods share the events evenly, and up to `most_periods` divide those.
 
-        Within a period the baseline should rise by a small factor only. Where it rises steeply, as
+        Within each the baseline should rise by a small factor only. Where it rises steeply, as
         after an outlier or under a strong predictor, different rows outweigh the others in turn.
         """
-        own = self._shifted(margins)
-        log_sums, cumulative = self._evaluate(own, True)
-        steps = self._log_baseline(log_sums)
+        risks, used = self.at(margins), np.flatnonzero(self.events)
+        jumps = np.log(self.events[used] / risks.sums[used]) - risks.tops[used]
+        steps = np.logaddexp.accumulate(np.append(-np.inf, jumps))
         rises = np.flatnonzero(np.diff(np.floor(steps / _LOG_RISE)))
         rises = rises[:: len(rises) // most_periods + 1]
-        even = np.linspace(0, len(log_sums), n_periods + 1).astype(np.intp)
-        expected, log_baseline = np.zeros((2, len(margins)))
-        expected[self._rows] = cumulative * self._weight
-        log_baseline[self._rows] = steps.take(self._events_so_far)
-        return Hazards(expected, log_baseline, steps[np.union1d(even, rises)])
+        so_far = np.append(0.0, np.cumsum(self.events[used]))
+        even = so_far.searchsorted(np.linspace(0, so_far[-1], n_periods + 1))
+        log_baseline = steps[np.cumsum(self.events > 0)].take(self.period)
+        return Hazards(risks.expected, log_baseline, steps[np.union1d(even, rises)])
 
-    def _shifted(self, margins: Array) -> Array:
-        own = margins.take(self._rows)
-        own -= own.max()
-        return own
+    @cached_property
+    def _event_rows(self) -> tuple[Array, Array]:
+        rows = np.flatnonzero(self.event_weight)
+        return rows, self.event_weight[rows] ** 2 / self.events[self.period[rows]]
 
-    def _evaluate(self, margins: Array, with_hazards: bool) -> tuple[Array, Array]:
-        """The logarithm of each event's sum, and perhaps each row's cumulative hazard."""
-        risks = np.exp(margins)
-        sums = np.cumsum(risks * self._weight).take(self._last_at_risk)
-        if len(sums) and sums[0] < _SMALLEST_SUM:
-            return self._in_logarithms(margins)
-        if with_hazards:
-            baseline = np.zeros(len(sums) + 1)
-            np.cumsum((self._event_weight / sums)[::-1], out=baseline[1:])
-            risks *= baseline.take(self._events_so_far)
-        return np.log(sums), risks
 
-    def _in_logarithms(self, margins: Array) -> tuple[Array, Array]:
-        """Several times slower, but right even if an outlier has a margin in the thousands."""
-        log_sums = np.logaddexp.accumulate(margins + np.log(self._weight))[self._last_at_risk]
-        return log_sums, np.exp(margins + self._log_baseline(log_sums)[self._events_so_far])
+class FoldRiskSets:
+    """The `RiskSets` of each fold, whose values are means. So many are kept for further use."""
 
-    def _log_baseline(self, log_sums: Array) -> Array:
-        """The cumulative hazard after 0, 1, 2, ... events."""
-        jumps = (np.log(self._event_weight) - log_sums)[::-1]
-        return np.logaddexp.accumulate(np.append(-np.inf, jumps))
+    def __init__(
+        self, target: Array, weight: Array, part: Array, shares: Array, kept: int = 2
+    ) -> None:
+        time, event = target[:, 0], target[:, 1] > 0
+        period = np.unique(time[event]).searchsorted(time, "right").astype(np.uint32)
+        self._shares, self._part_weights = shares, np.bincount(part, weight, shares.shape[1])
+        self._weighted = lru_cache(kept)(
+            lambda factors: RiskSets(period, event, weight * np.take(factors, part))
+        )
 
-    def _value(self, log_sums: Array, margins: Array) -> float:
-        return float(self._event_weight @ (log_sums - margins.take(self._events))) - self._least
+    def of_fold(self, fold: int) -> RiskSets:
+        return self._weighted(tuple(self._shares[fold]))
+
+    def part_losses(self, fold: int, value: float, margins: Array) -> Array:
+        """The fold's loss is shared among its training parts by their weights.
+
+        That of a held-out part is what it adds to theirs. Unlike the loss of the part alone, this
+        needs no more than one row in it: see Verweij and van Houwelingen (1993), "Cross-validation
+        in survival analysis".
+        """
+        shares, losses = self._shares[fold], value * self._part_weights
+        for part in np.flatnonzero((shares == 0) & (self._part_weights > 0)):
+            both = np.where(np.arange(len(shares)) == part, shares.max(), shares)
+            losses[part] = (self._weighted(tuple(both)).at(margins).value - value) / shares.max()
+        return losses

@@ -5,7 +5,7 @@ Their last entries are the intercept's.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dposv
@@ -31,9 +31,9 @@ class RowLosses(NamedTuple):
     """The loss at some margins."""
 
     margins: Array  # margins x rows, without the offset
-    losses: Array  # of each row, unweighted
+    losses: Any  # of each row, unweighted; or, where rows have none, the Cox model's `Risks`
     value: float
-    slopes: Array  # like `margins`
+    slopes: Array  # like `margins`; only log losses need them
     derivative: Array  # the slopes times the rows' weights in the fold
     totals: Array  # of the derivative: the intercept's gradient
 
@@ -50,6 +50,8 @@ class Subset(NamedTuple):
 
 class ColumnLoss:
     """`target` and `offset` are rows x margins, and `weight` sums to one over the fold's rows."""
+
+    couples_rows = False  # as the Cox loss does
 
     def __init__(
         self, tile: Tile, loss: Loss, fold: Fold, target: Array, weight: Array, offset: Array | None
@@ -124,6 +126,10 @@ class ColumnLoss:
         value, derivative, totals = column_kernels.weigh(losses, slopes, self._weight)
         return RowLosses(margins, losses, value, slopes, derivative, totals)
 
+    def part_losses(self, losses: Any, weight: Array, part: Array, n_parts: int) -> Array:
+        """The weighted sum over each part of the rows, whether the fold trains on it or not."""
+        return column_kernels.sum_by_part(losses, weight, part, n_parts)
+
     def chi_square(self, rows: RowLosses) -> float | None:
         """See `duality_gap`."""
         return (
@@ -176,7 +182,7 @@ class ColumnLoss:
             found.weight[:] = self._weight
         elif self._log_loss:
             column_kernels.log_loss_curvature(
-                rows.slopes, self._target[:, 0], self._weight, floor, *found
+                rows.slopes, self._target[:, 0], self._weight, floor, *found[:2]
             )
         else:
             diagonal = self._loss.curvature(self._target, self._whole(rows.margins))
@@ -209,10 +215,12 @@ class ColumnLoss:
             if varies:
                 diagonal[:, -1] = weight.sum(axis=1, dtype=np.float64)
                 centre = first / diagonal[:, -1:]
+            elif self.couples_rows:  # which no constant changes, so any centre will do
+                centre = first / weight.sum(dtype=np.float64)
             # The floor is above the rounding error of the difference.
             squares = np.maximum(second - centre * first, 100 * np.finfo(weight.dtype).eps * second)
             diagonal[:, :-1] = squares * subset.factor**2
-        lift = (subset.centre - centre) * subset.factor
+        lift = (subset.centre - centre) * (subset.factor * varies)
         if len(moving):
             lift *= moving[:, :-1]
             diagonal[:, :-1] *= moving[:, :-1]
