@@ -26,16 +26,24 @@ def check_output(path: str | os.PathLike[str], overwrite: bool) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str], overwrite: bool) -> Iterator[Path]:
-    """A temporary name beside `path`. What the block writes there becomes `path` if it succeeds."""
+    """`staged`, for a file that the user has named."""
     check_output(path, overwrite)
-    partial = Path(path).with_name(f".dprox-{token_hex(8)}.partial")
+    try:
+        with staged(path) as partial:
+            yield partial
+            check_output(path, overwrite)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def staged(path: str | os.PathLike[str], prefix: str = ".dprox-") -> Iterator[Path]:
+    """A temporary name beside `path`. What the block writes there becomes `path` if it succeeds."""
+    partial = Path(path).with_name(f"{prefix}{token_hex(8)}.partial")
     try:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        check_output(path, overwrite)
         os.replace(partial, path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)

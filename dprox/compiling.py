@@ -28,6 +28,7 @@ from numba.core.compiler import CompileResult
 from numba.extending import is_jitted
 
 from dprox import __version__
+from dprox.atomic import staged
 
 
 def njit(*, cache: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -106,11 +107,9 @@ class _KernelCache(NullCache):
         if file is None or cres.library.has_dynamic_globals:  # addresses within this process
             return
         # A folder that is full or read-only still serves the kernels that it has.
-        with suppress(OSError), tempfile.TemporaryDirectory(dir=file.parent) as staging:
-            written = Path(staging, file.name)
-            written.write_bytes(serialize.dumps(cres._reduce()))
-            written.chmod(0o644)
-            written.replace(file)
+        with suppress(OSError), staged(file) as partial:
+            partial.touch(0o644)  # whatever the umask, no other user may write it
+            partial.write_bytes(serialize.dumps(cres._reduce()))
 
 
 def _describe(value: Any, package: str, seen: set[Any]) -> Iterator[str]:

@@ -5,7 +5,8 @@ from types import ModuleType
 
 from dprox.errors import InputError
 
-EXTRAS = {"h5py": "h5ad", "pgenlib": "pgen", "s3fs": "s3"}  # by the module that each installs
+# By the module that each installs.
+EXTRAS = {"aiohttp": "http", "h5py": "h5ad", "pgenlib": "pgen", "s3fs": "s3"}
 
 
 def import_extra(module: str) -> ModuleType:

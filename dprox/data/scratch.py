@@ -11,15 +11,52 @@ import shutil
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from dprox.errors import DproxError
+
 DISK_RESERVE = 2**30  # left free for everything else on the machine
+_REMEDY = "free some disk, or choose another folder with TMPDIR (--local-directory on a worker)"
+
+
+class ScratchError(DproxError, OSError):
+    """The scratch folder is full, or cannot be written."""
+
+
+@contextmanager
+def writing_scratch(directory: str | None = None) -> Iterator[str]:
+    """The scratch folder, for a block whose failures to write should name it."""
+    try:
+        yield (directory := directory or tempfile.gettempdir())
+    except ScratchError:
+        raise
+    except OSError as error:
+        raise _failure(directory, error.strerror or str(error)) from error
+
+
+def no_room(what: str, directory: str | None = None) -> DproxError:
+    """The error for data that could be kept neither in memory nor in scratch."""
+    with writing_scratch(directory) as folder:
+        return DproxError(
+            f"{what} fits neither in memory nor in the scratch folder {folder}, which is full or "
+            f"cannot be written: {_REMEDY}. A Zarr store needs no scratch"
+        )
+
+
+def _failure(directory: str | None, cause: str) -> ScratchError:
+    place = f"the scratch folder {directory}" if directory else "any scratch folder"
+    return ScratchError(f"cannot write to {place} ({cause}): {_REMEDY}")
 
 
 def free_bytes(directory: str | None = None) -> int:
-    """What scratch may still take."""
-    return shutil.disk_usage(directory or tempfile.gettempdir()).free - DISK_RESERVE
+    """What scratch may still take: nothing, if there is no such folder."""
+    try:
+        return shutil.disk_usage(directory or tempfile.gettempdir()).free - DISK_RESERVE
+    except OSError:
+        return 0
 
 
 def has_room(nbytes: int, directory: str | None = None) -> bool:
@@ -30,15 +67,17 @@ class ScratchFile:
     """An append-only file that several threads may use at once."""
 
     def __init__(self, directory: str | None = None) -> None:
-        self._directory = directory or tempfile.gettempdir()
-        with tempfile.TemporaryFile(prefix="dprox-", dir=self._directory) as file:
+        with (
+            writing_scratch(directory) as self._directory,
+            tempfile.TemporaryFile(prefix="dprox-", dir=self._directory) as file,
+        ):
             self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
         self._end = 0
         self._lock = threading.Lock()
 
     def park(self, value: Any) -> "Parked":
-        """Write the value's arrays out. Raises `OSError` if the disk has no room."""
+        """Write the value's arrays out. Raises `ScratchError` if the disk has no room."""
         buffers: list[pickle.PickleBuffer] = []
         outline = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
         views = [buffer.raw() for buffer in buffers]
@@ -52,13 +91,14 @@ class ScratchFile:
 
     def _append(self, view: memoryview) -> int:
         if not has_room(len(view), self._directory):
-            raise OSError(f"no room for scratch in {self._directory}")
+            raise _failure(self._directory, "no room")
         with self._lock:
             offset = self._end
             self._end += len(view) + -len(view) % mmap.ALLOCATIONGRANULARITY
         written = 0
-        while written < len(view):
-            written += os.pwrite(self._descriptor, view[written:], offset + written)
+        with writing_scratch(self._directory):
+            while written < len(view):
+                written += os.pwrite(self._descriptor, view[written:], offset + written)
         return offset
 
 

@@ -3,40 +3,70 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 
 class _BlasLimit:
-    """Holds BLAS to one thread while any pass runs on several; passes of two fits may overlap."""
+    """Holds BLAS to one thread, and leaves its limit as it was even if fits overlap.
+
+    A limit for the whole process is set by the first fit to start, and restored by the last to
+    end. With MKL or OpenMP each thread has a limit of its own, which it sets and restores.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._passes = 0
-        self._controller: ThreadpoolController | None = None
+        self._users = 0
         self._limit: Any = None
 
     @contextmanager
     def single_threaded(self) -> Iterator[None]:
         with self._lock:
-            if self._passes == 0:
-                self._limit = self._libraries().limit(limits=1, user_api="blas")
-            self._passes += 1
+            if self._users == 0:
+                self._limit = self._per_process.limit(limits=1)
+                self._release()
+            self._users += 1
         try:
-            yield
+            with self._per_thread.limit(limits=1):
+                yield
         finally:
             with self._lock:
-                self._passes -= 1
-                if self._passes == 0:
+                self._users -= 1
+                if self._users == 0:
                     self._limit.restore_original_limits()
+                    self._release()
 
-    def _libraries(self) -> ThreadpoolController:
-        if self._controller is None:  # finding them takes many milliseconds
-            import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
+    def limit_this_thread(self) -> None:
+        """For the threads of our own pools, whose limits need not be restored."""
+        self._per_thread.limit(limits=1)
 
-            self._controller = ThreadpoolController()
-        return self._controller
+    def _release(self) -> None:
+        """Once a thread has set OpenBLAS's limit, others are ignored until it leaves a `with`."""
+        with self._per_process.limit():
+            pass
+
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:  # finding them takes many milliseconds
+        import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
+
+        return ThreadpoolController().select(user_api="blas")
+
+    @cached_property
+    def _per_process(self) -> ThreadpoolController:
+        files = [one["filepath"] for one in self._libraries.info() if not _is_per_thread(one)]
+        return self._libraries.select(filepath=files)
+
+    @cached_property
+    def _per_thread(self) -> ThreadpoolController:
+        files = [one["filepath"] for one in self._libraries.info() if _is_per_thread(one)]
+        return self._libraries.select(filepath=files)
 
 
-single_threaded_blas = _BlasLimit().single_threaded
+def _is_per_thread(library: dict[str, Any]) -> bool:
+    return library["internal_api"] == "mkl" or library.get("threading_layer") == "openmp"
+
+
+_LIMIT = _BlasLimit()
+single_threaded_blas, limit_this_thread = _LIMIT.single_threaded, _LIMIT.limit_this_thread
