@@ -50,7 +50,7 @@ def blas_threads():
 
 
 def overlap(limit, observe):
-    """What each of two threads sees during its fit, and after both. The first to start ends first."""
+    """What two threads see during their fits, and after both. The first to start ends first."""
     fits = [limit.single_threaded(), limit.single_threaded()]
     with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
         pairs = list(zip((first, second), fits, strict=True))

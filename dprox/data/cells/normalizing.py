@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.compiling import njit
 from dprox.data.layout import SMALL_BYTES, digest
 from dprox.data.source import Dataset, Matrix, Source
 from dprox.errors import InputError

@@ -1,0 +1,33 @@
+"""The types of public arguments. Importing this loads none of the libraries that it names."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from dprox.data.source import Dataset
+
+
+class Shaped(Protocol):
+    """An array or a frame of another library, such as SciPy, Dask, Zarr, pandas or Polars."""
+
+    @property
+    def shape(self) -> tuple[Any, ...]: ...
+
+
+class Splitter(Protocol):
+    """One of scikit-learn's, such as `KFold`."""
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterable[tuple[Any, Any]]: ...
+
+
+Location: TypeAlias = str | PathLike[str]  # a path or a URL
+Size: TypeAlias = int | str  # bytes, or text such as "2GB"
+Data: TypeAlias = "ArrayLike | Shaped | Location | Sequence[Shaped | Location] | Dataset"
+Vector: TypeAlias = ArrayLike | Shaped | Location  # a value for each row, or a column's name
+PerColumn: TypeAlias = ArrayLike | Mapping[str, float]  # in order, or by name
+Bounds: TypeAlias = tuple[PerColumn | None, PerColumn | None]
+ClassWeight: TypeAlias = str | Mapping[Any, float]
+Folds: TypeAlias = int | Vector | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
