@@ -1,6 +1,6 @@
 """A block as a job sees it: read from the cache or the source, and counted."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -25,10 +25,12 @@ class Reader:
     cache: Cache
     fills_cache: bool
     stopped: Callable[[], bool]
-    fetcher: ThreadPoolExecutor | None  # reads the upcoming block while this one is used
+    fetcher: ThreadPoolExecutor | None  # reads the upcoming blocks while this one is used
+    depth: int  # how many of them
     ahead: dict[int, Future[list[Tile]]] = field(default_factory=dict)
+    vectors_ahead: dict[int, Future[dict[str, Array]]] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
-    upcoming: int | None = None  # the block after the current one
+    upcoming: Sequence[int] = ()  # the next few blocks after the current one
 
 
 class CachedBlock:
@@ -56,8 +58,12 @@ class CachedBlock:
         return tile
 
     def vectors(self) -> dict[str, Array]:
-        rows = slice(self.start, self.stop)
-        return {name: np.asarray(v[rows]) for name, v in self._reader.dataset.vectors.items()}
+        reader = self._reader
+        ahead = reader.vectors_ahead.pop(self._index, None)
+        for index in reader.upcoming:
+            if reader.fetcher is not None and index not in reader.vectors_ahead:
+                reader.vectors_ahead[index] = reader.fetcher.submit(_vectors, reader.dataset, index)
+        return ahead.result() if ahead else _vectors(reader.dataset, self._index)
 
     def put(self, name: str, value: Any, nbytes: int) -> None:
         self._cache.put(self._index, name, value, nbytes)
@@ -85,15 +91,15 @@ class CachedBlock:
         return (tile for piece in pieces for tile in piece.split(size))
 
     def _prefetch_upcoming(self, size: int) -> None:
-        reader, index = self._reader, self._reader.upcoming
-        if index is None or index in reader.ahead or self._cache.block(index) is not None:
-            return
-        start, stop = self._source.bounds[index : index + 2].tolist()
-        self._source.prefetch(start, stop)
-        if reader.fetcher is not None:
-            reader.ahead = {
-                index: reader.fetcher.submit(read_whole, self._source, start, stop, size)
-            }
+        reader, source = self._reader, self._source
+        reader.ahead = {at: read for at, read in reader.ahead.items() if at in reader.upcoming}
+        for index in reader.upcoming:
+            if index in reader.ahead or self._cache.block(index) is not None:
+                continue
+            start, stop = source.bounds[index : index + 2].tolist()
+            source.prefetch(start, stop)
+            if reader.fetcher is not None:
+                reader.ahead[index] = reader.fetcher.submit(read_whole, source, start, stop, size)
 
     def _read_if_cacheable(self, size: int) -> list[Tile] | None:
         expected = expected_bytes(self._source, self.stop - self.start)
@@ -107,6 +113,11 @@ class CachedBlock:
     def _keep(self, pieces: list[Tile] | None) -> None:
         if pieces is not None and self._reader.fills_cache:
             self._cache.keep_block(self._index, pieces, sum(piece.nbytes for piece in pieces))
+
+
+def _vectors(dataset: Dataset, index: int) -> dict[str, Array]:
+    rows = slice(*dataset.matrix.bounds[index : index + 2].tolist())
+    return {name: np.asarray(vector[rows]) for name, vector in dataset.vectors.items()}
 
 
 def expected_bytes(source: Source, lines: int) -> int:

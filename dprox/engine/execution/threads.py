@@ -22,6 +22,7 @@ from dprox.engine.execution.memory import format_size
 from dprox.errors import InputError
 
 THREAD_BYTES = 2**23  # the least working memory that makes one more thread useful
+_MOST_AHEAD = 6  # remote blocks that a thread has under way; see benchmarks/object_store.py
 _POLL_SECONDS = 0.1
 GRACE_SECONDS = 1.0  # after an error, for earlier blocks to find one that comes before it
 
@@ -42,12 +43,14 @@ class ThreadExecutor:
         self.shared: dict[str, Any] = {}  # prepared values, by name
         self._readers: list[Reader] = []  # of the running job
         source = dataset.matrix
-        ahead = 2 * threads * _largest_block(source) if source.remote else 0
+        self._depth = _read_ahead_depth(source, memory // 4 // threads)
+        ahead = (1 + self._depth) * threads * _largest_block(source) if source.remote else 0
         reads_ahead = 0 < ahead <= memory // 2
         # Reading may use a quarter of the memory; what it needs beyond that, the cache gives up.
         reading = threads * source.read_bytes + ahead * reads_ahead
         self.cache = Cache(memory // 2 - max(0, reading - memory // 4), scratch)
-        self._fetcher = ThreadPoolExecutor(threads, "dprox-read") if reads_ahead else None
+        fetchers = 2 * self._depth * threads  # for blocks, and for their vectors
+        self._fetcher = ThreadPoolExecutor(fetchers, "dprox-read") if reads_ahead else None
         self._pool = ThreadPoolExecutor(threads, "dprox") if threads > 1 else None
 
     def run(
@@ -98,7 +101,7 @@ class ThreadExecutor:
     def _reader(self, stopped: Callable[[], bool]) -> Reader:
         source = self.dataset.matrix
         fills_cache = self.cache_blocks and (source.turned or not source.resident)
-        return Reader(self.dataset, self.cache, fills_cache, stopped, self._fetcher)
+        return Reader(self.dataset, self.cache, fills_cache, stopped, self._fetcher, self._depth)
 
     def _run_together(
         self,
@@ -184,6 +187,12 @@ def split_evenly(source: Source, blocks: Sequence[int], count: int) -> list[list
     return [run.tolist() for run in np.split(indices, cuts) if len(run)]
 
 
+def _read_ahead_depth(source: Source, memory: int) -> int:
+    """Only many requests at once hide a network's latency. `memory` is one thread's."""
+    affordable = memory // max(_largest_block(source) + source.read_bytes, 1) - 1
+    return min(max(affordable, 1), _MOST_AHEAD) if source.remote else 1
+
+
 def _largest_block(source: Source) -> int:
     return expected_bytes(source, int(np.diff(source.bounds).max()))
 
@@ -194,7 +203,7 @@ def _add_blocks(job: Job[Total], reader: Reader, blocks: Sequence[int]) -> Total
     for position, index in enumerate(blocks):
         if reader.stopped():
             raise Stopped
-        reader.upcoming = blocks[position + 1] if position + 1 < len(blocks) else None
+        reader.upcoming = blocks[position + 1 : position + 1 + reader.depth]
         total = job.add(total, CachedBlock(reader, index))
     reader.usage.tasks += 1
     reader.usage.computing_seconds += perf_counter() - began - reader.usage.reading_seconds
