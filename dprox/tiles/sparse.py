@@ -142,8 +142,7 @@ def csr_tile(data: Array, indices: Array, indptr: Array, width: int) -> csr_arra
     SciPy's constructor would check them, and copy any that is a small view of a large array.
     """
     index = np.int32 if max(width, len(data)) <= INT32_MAX else np.int64
-    tile = csr_array.__new__(csr_array)
-    tile._shape, tile.maxprint = (len(indptr) - 1, width), 50
+    tile = csr_array((len(indptr) - 1, width))
     tile.data = np.ascontiguousarray(data)
     tile.indices = np.ascontiguousarray(indices, index)
     tile.indptr = np.ascontiguousarray(indptr, index)

@@ -18,6 +18,7 @@ from dprox.data.stored_sparse import StoredSparseSource, is_sparse_group, member
 from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.text import as_text
 from dprox.errors import InputError
+from dprox.extras import import_extra
 
 
 def split_h5ad(location: str) -> tuple[str, str] | None:
@@ -47,12 +48,7 @@ class _File:
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
-        try:
-            import h5py
-        except ImportError:
-            raise InputError(
-                f'Reading {self.path} needs h5py: run `pip install ".[h5ad]"` in the dprox checkout'
-            ) from None
+        h5py = import_extra("h5py")
         try:
             status = os.stat(self.path)
             self.version = self.version or (status.st_size, status.st_mtime_ns)

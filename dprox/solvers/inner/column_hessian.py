@@ -31,6 +31,7 @@ class ColumnHessian:
         self._margins = np.empty(0, np.intp)
         self._columns = np.empty((0, curvature.weight.shape[1]))
         self._matrix = np.empty((0, 0))
+        self._factor, self._factored = Cholesky(self._matrix), self._margins
 
     def size_with(self, coordinates: Array) -> int:
         return len(self._matrix) + int(np.count_nonzero(self._positions[coordinates] < 0))
@@ -44,11 +45,14 @@ class ColumnHessian:
         accuracy: coordinate.Accuracy,
     ) -> Array:
         """Of the model about x, plus the penalty. All have an entry for each coordinate."""
-        if len(new := coordinates[self._positions[coordinates] < 0]):
-            self._extend(new)
-        own = self._positions[coordinates]
+        if not np.array_equal(coordinates, self._factored):  # else the last step's factor serves
+            del self._factor
+            if len(new := coordinates[self._positions[coordinates] < 0]):
+                self._extend(new)
+            own, self._factored = self._positions[coordinates], coordinates
+            self._factor = Cholesky(submatrix(self._matrix, own, own))
         centre = Evaluation(x[:, None], 0.0, gradient[:, None])
-        model = Quadratic(centre, Cholesky(submatrix(self._matrix, own, own)))
+        model = Quadratic(centre, self._factor)
         found, _ = coordinate.descend(model, CoordinateForm(*form), centre, accuracy, _EPOCHS)
         return found.x[:, 0]
 
@@ -61,9 +65,9 @@ class ColumnHessian:
             spacious = np.empty((size + size // 4, self._columns.shape[1]))
             spacious[:known], self._columns = self._columns[:known], spacious
         added = self._loss.written_out(columns, self._columns[known:size])
-        (weight, coupling), grown = self._curvature, np.empty((size, size))
+        (weight, coupling), grown = self._curvature[:2], np.empty((size, size))
         if len(weight) == 1:
-            added *= np.sqrt(weight[0])
+            self._loss.apply_root(self._curvature, added)
             border = added @ self._columns[:size].T
         else:
             border = np.zeros((len(new), size))
