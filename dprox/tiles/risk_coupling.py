@@ -45,11 +45,21 @@ def subtract_coupling(risks: RiskCoupling, vector: Array, out: Array) -> None:
 
 
 @kernel
-def times_hessian(weight: Array, risks: RiskCoupling, vectors: Array) -> Array:
-    """Each of the vectors times the Hessian, whose diagonal part is `weight`."""
-    out = np.empty(vectors.shape)
-    for j in range(len(vectors)):
-        for i in range(len(weight)):
-            out[j, i] = weight[i] * vectors[j, i]
-        subtract_coupling(risks, vectors[j], out[j])
-    return out
+def centre_on_risk_sets(risks: RiskCoupling, vectors: Array) -> None:
+    """Shift each period's entries in place, so that the diagonal part alone gives the Hessian.
+
+    The variance over a risk set is that within the period's own rows, plus a term for how far their
+    mean is from that of the later rows, plus a share of the later rows' variance.
+    """
+    period, share, _, lasting, centres = risks
+    roots = np.sqrt(lasting)
+    for vector in vectors:
+        centres[:], later = 0.0, 0.0
+        for i in range(len(period)):
+            centres[period[i]] += share[i] * vector[i]
+        for k in range(len(centres) - 1, -1, -1):
+            own = centres[k]
+            centres[k] = own / (1 + roots[k]) + roots[k] * later
+            later = own + lasting[k] * later
+        for i in range(len(period)):
+            vector[i] -= centres[period[i]]

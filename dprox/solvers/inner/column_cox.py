@@ -13,7 +13,7 @@ from dprox.arrays import Array
 from dprox.losses.cox import FoldRiskSets, Risks
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
 from dprox.tiles.quadratic_model import RowCurvature
-from dprox.tiles.risk_coupling import RiskCoupling
+from dprox.tiles.risk_coupling import RiskCoupling, centre_on_risk_sets
 
 _NO_TOTAL = np.zeros(1)  # A constant in the margins changes nothing.
 
@@ -43,3 +43,7 @@ class CoxColumnLoss(ColumnLoss):
         scratch = np.empty(len(sets.events))
         coupling = RiskCoupling(sets.period, risks.share, sets.events, risks.lasting, scratch)
         return RowCurvature(diagonal.astype(real)[None], np.empty((0, 0), real), coupling)
+
+    def apply_root(self, curvature: RowCurvature, columns: Array) -> None:
+        centre_on_risk_sets(curvature.risks, columns)
+        super().apply_root(curvature, columns)

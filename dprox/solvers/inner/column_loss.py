@@ -191,6 +191,10 @@ class ColumnLoss:
             found.weight[:] = np.where(self._weight > 0, weighted, 0.0)
         return found
 
+    def apply_root(self, curvature: RowCurvature, columns: Array) -> None:
+        """For one margin: change these columns so that their inner products are the Hessian."""
+        columns *= np.sqrt(curvature.weight[0])
+
     def model(
         self,
         subset: Subset,
