@@ -69,6 +69,21 @@ def test_overlapping_fits_leave_blas_as_they_found_it():
     assert overlap(blas._BlasLimit(), blas_threads) == ([{1}, {1}], [before, before])
 
 
+@pytest.mark.skipif(blas_threads() <= {1}, reason="BLAS has one thread anyway")
+def test_a_fit_can_give_blas_its_threads_for_a_while():
+    limit, before, seen = blas._BlasLimit(), blas_threads(), []
+    with limit.single_threaded():
+        with limit.threaded():
+            seen.append(blas_threads())
+            with limit.single_threaded():
+                seen.append(blas_threads())
+            seen.append(blas_threads())
+        seen.append(blas_threads())
+    with limit.threaded():
+        seen.append(blas_threads())
+    assert [*seen, blas_threads()] == [before, {1}, before, {1}, before, before]
+
+
 def test_after_a_fit_another_thread_can_limit_blas():
     def limited():
         with threadpool_limits(1):

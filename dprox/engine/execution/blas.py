@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -18,24 +18,37 @@ class _BlasLimit:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users = 0
-        self._limit: Any = None
+        self._process_limit: Any = None
+        self._thread_limits: dict[int, Any] = {}  # for each thread that holds BLAS to one
+
+    def single_threaded(self) -> AbstractContextManager[None]:
+        return self._holding(True)
+
+    def threaded(self) -> AbstractContextManager[None]:
+        """Within a fit, for a large factorisation: the user's limit, unless another fit runs."""
+        return self._holding(False)
 
     @contextmanager
-    def single_threaded(self) -> Iterator[None]:
-        with self._lock:
-            if self._users == 0:
-                self._limit = self._per_process.limit(limits=1)
-                self._release()
-            self._users += 1
+    def _holding(self, wanted: bool) -> Iterator[None]:
+        before = threading.get_ident() in self._thread_limits
+        self._hold(wanted)
         try:
-            with self._per_thread.limit(limits=1):
-                yield
+            yield
         finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limit.restore_original_limits()
+            self._hold(before)
+
+    def _hold(self, wanted: bool) -> None:
+        thread, holders = threading.get_ident(), self._thread_limits
+        with self._lock:
+            if wanted and thread not in holders:
+                if not holders:
+                    self._process_limit = self._per_process.limit(limits=1)
+                    self._release()
+                holders[thread] = self._per_thread.limit(limits=1)
+            elif not wanted and thread in holders:
+                holders.pop(thread).restore_original_limits()
+                if not holders:
+                    self._process_limit.restore_original_limits()
                     self._release()
 
     def limit_this_thread(self) -> None:
@@ -69,4 +82,6 @@ def _is_per_thread(library: dict[str, Any]) -> bool:
 
 
 _LIMIT = _BlasLimit()
-single_threaded_blas, limit_this_thread = _LIMIT.single_threaded, _LIMIT.limit_this_thread
+single_threaded_blas = _LIMIT.single_threaded
+threaded_blas = _LIMIT.threaded
+limit_this_thread = _LIMIT.limit_this_thread
