@@ -12,6 +12,7 @@ from dprox.losses.base import Loss
 from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.requests import Gradients, KeepColumns, Request
+from dprox.solvers.problem.workers import Workers
 
 
 class Sums(NamedTuple):
@@ -96,6 +97,11 @@ class Design(ABC):
     @abstractmethod
     def target_shift(self) -> Array: ...
 
+    @property
+    def workers(self) -> Workers:
+        """Where to solve the subproblems on this design's columns."""
+        return Workers()
+
     @abstractmethod
     def sweep(self, *requests: Request) -> list[Any]:
         """The answer to each request. One call reads the data once, or not at all."""
@@ -118,6 +124,10 @@ class Design(ABC):
         With them come the columns that they hold enough of to tell anything about.
         """
         return None
+
+    def recipe(self) -> "Callable[[], Design]":
+        """For a `Sample`'s design: what makes a copy of it in another process, on one thread."""
+        raise NotImplementedError
 
     def drawable_share(self) -> float:
         """The most of the rows that `DrawRows` has room for; 0 unless this is all the data."""

@@ -23,6 +23,7 @@ class Limits(NamedTuple):
     threads: int  # that sum a pass, in each process
     driver_threads: int
     descent_threads: int  # each holds vectors as long as a column
+    processes: int = 1  # that sum a pass
 
     def gram_columns(self, n_matrices: int = 1) -> int:
         """The side of so many matrices, as threads' totals, or beside a fold's and its factor."""

@@ -1,7 +1,7 @@
 """One fitting problem: a loss, a penalty, and what is known about each fold."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,10 @@ _ORDINARY_ROUNDING = 1e-11  # of the null objective: a smaller `tol` gives way t
 _STIFF = 1e3  # a column's largest gradient over its threshold, from which its conditioning matters
 
 
+def _ignore(goal: Goal, estimate: Estimate) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Problem:
     loss: Loss
@@ -33,7 +37,7 @@ class Problem:
     tol: float
     max_iter: int
     # Told of each goal's progress, so that it can be saved.
-    note: Callable[[Goal, Estimate], None] = field(default=lambda goal, estimate: None)
+    note: Callable[[Goal, Estimate], None] = _ignore
     escalates: bool = False  # whether to raise `Imprecise` where rounding is in the way
     precise: bool = False  # whether that has happened
     cancelling: Array | None = None  # columns whose difference ordinary solvers cannot resolve
@@ -66,6 +70,10 @@ class Problem:
             folds=[fold.restrict(columns) for fold in self.folds],
             note=lambda goal, estimate: self.note(goal, estimate.renumbered(columns)),
         )
+
+    def detached(self) -> "Problem":
+        """For other threads and processes, whose progress the caller notes."""
+        return replace(self, note=_ignore)
 
     def allowed_gap(self, fold: Fold, objective: float = np.inf) -> float:
         """Where a model fits almost exactly, the null objective is too coarse a measure."""
