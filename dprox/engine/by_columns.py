@@ -35,10 +35,12 @@ from dprox.engine.reductions.risks import Products
 from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.statistics import require_finite
 from dprox.engine.reductions.tallies import Tallies
+from dprox.engine.workers import workers_of
 from dprox.solvers.problem import requests
 from dprox.solvers.problem.design import Design, Moments, Targets
 from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.workers import Workers
 from dprox.tiles.base import Tile, each_sum
 from dprox.tiles.dense import KERNEL_VECTORS, STRIP, DenseTile
 from dprox.tiles.operands import Columns, Vectors
@@ -72,6 +74,10 @@ class ColumnDesign(Design):
     @property
     def limits(self) -> Limits:
         return self.plan.limits
+
+    @property
+    def workers(self) -> Workers:
+        return workers_of(self.executor, self.plan)
 
     @property
     def targets(self) -> Targets:

@@ -21,7 +21,7 @@ class Held(Source):
     resident = True
 
     def __init__(self, tile: Tile, threads: int, transposed: bool = False) -> None:
-        self._tile, self._tile_type = tile, type(tile)
+        self.tile, self._tile_type = tile, type(tile)
         self.shape = (tile.shape[1], tile.shape[0]) if transposed else tile.shape
         self.dtype, self.nbytes = tile.dtype, tile.nbytes
         self.sparse, self.transposed = tile.sparse, transposed
@@ -34,14 +34,14 @@ class Held(Source):
         return self._tile_type
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Tile]:
-        return self._tile.split(size, start, stop)
+        return self.tile.split(size, start, stop)
 
     def take(self, lines: Array) -> Tile:
-        return self._tile.take(lines)
+        return self.tile.take(lines)
 
     def release(self) -> None:
         """Free the tile now, whoever still refers to this source."""
-        self._tile = self._tile.view(0, 0).copy()
+        self.tile = self.tile.view(0, 0).copy()
 
     def describe(self) -> dict[str, Any]:
         return {"format": "fetched tile"}

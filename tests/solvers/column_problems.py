@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dprox.engine import workers
 from dprox.solvers.inner.columns import LocalColumns
 from dprox.solvers.problem.design import Moments
 from dprox.solvers.problem.fold import Fold
@@ -10,6 +11,11 @@ from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.standardization import Standardization
 from dprox.solvers.smooth import Evaluation
 from dprox.tiles.packed import PackedTile
+
+
+class Threads(workers.Threads):
+    def suited_to(self, load):
+        return self
 
 
 def packed(calls):
@@ -71,7 +77,7 @@ def set_up(
             gradient = gradient_at(tile, frame, slopes)
             anchors.append(Evaluation(np.zeros_like(x), value - np.vdot(gradient, x), gradient))
         folds.append(Fold(frame, origin, null, spread, anchors=tuple(anchors), whole_null=null))
-    solver = LocalColumns(tile, target, weight, part, offset, shares, threads)
+    solver = LocalColumns(tile, target, weight, part, offset, shares, Threads(threads), threads)
     return solver, Problem(loss, penalty, folds, tol, max_iter)
 
 

@@ -7,27 +7,39 @@ The scheme is that of Friedman, Hastie and Tibshirani (2010), "Regularization pa
 linear models via coordinate descent", with a line search and a duality gap.
 """
 
-import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
-from itertools import takewhile
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.solvers.inner.column_kernels import sum_by_part
+from dprox.losses.cox import FoldRiskSets
+from dprox.solvers.inner.column_cox import CoxColumnLoss
 from dprox.solvers.inner.column_loss import ColumnLoss
 from dprox.solvers.inner.column_path import ColumnPath
 from dprox.solvers.inner.continuation import nearest_start
 from dprox.solvers.problem.design import Design
-from dprox.solvers.problem.goals import Goal, Starts, by_fold, solved_before
+from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold, solved_before
 from dprox.solvers.problem.problem import Problem
+from dprox.solvers.problem.workers import Load, Reused, Workers
 from dprox.tiles.base import Tile
 
 _MOST_CHAINS = 4  # that take a fold's alphas in turn; each one more makes all starts worse
 _ORDINARY_TOL = 1e-6  # a looser one asks for a rough answer
+
+
+class _Chain(NamedTuple):
+    """Goals of one fold that one call solves in order."""
+
+    goals: Sequence[Goal]
+    starts: Starts
+    before: Starts  # the solutions that lead up to the first goal, if the chain skips no alpha
+    room: int  # float64 values that it may hold for a Hessian
+    polishes: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,62 +55,78 @@ class LocalColumns:
     part: Array
     offset: Array | None
     shares: Array  # folds x parts: what a unit of weight in that part counts in the fold's mean
-    threads: int = 1
-    room: int = 0  # float64 values that each thread may hold for a Hessian
-    threaded_from: int = 0  # dense entries, each of which costs as much as a byte of a sparse one
+    workers: Workers = field(default_factory=Workers)
+    at_once: int = 1  # chains whose vectors have room in one process
+    room: int = 0  # float64 values for the Hessians of all of them
 
     @classmethod
-    def of(cls, design: Design, tile: Tile, threaded_from: int = 0) -> "LocalColumns":
+    def of(cls, design: Design, tile: Tile) -> "LocalColumns":
         """For columns that were fetched from this design."""
-        rows, threads = design.vectors, design.limits.descent_threads
+        rows, limits = design.vectors, design.limits
         vectors = rows["target"], rows["weight"], rows["part"], rows.get("offset")
-        room = design.limits.matrix_entries // (4 * threads)
-        return cls(tile, *vectors, design.shares, threads, room, threaded_from)
+        budget = limits.descent_threads, limits.matrix_entries // 4
+        return cls(tile, *vectors, design.shares, design.workers, *budget)
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         """Certify the goals on these columns. `iterations` counts Newton steps.
 
-        An estimate lists only its support and the columns near it in KKT score. Threads take
+        An estimate lists only its support and the columns near it in KKT score. Workers take
         folds or, where those are too few, a fold's alphas in turn.
         """
-        paths, solved = by_fold(goals), Starts()
-        polishes = len(goals) == 1 and problem.tol <= _ORDINARY_TOL
-        lock, failed = threading.Lock(), threading.Event()
         entries = self.tile.nbytes if self.tile.sparse else prod(self.tile.shape)
-        threads = self.threads if entries * problem.width >= self.threaded_from else 1
-        stride = min(-(-threads // max(len(paths), 1)), _MOST_CHAINS)
-
-        @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in a status
-        def walk(chain: Sequence[Goal]) -> None:
-            loss = self._loss(problem, chain[0].fold)
-            path = ColumnPath(problem, chain[0].fold, loss, self.room, polishes)
-            path.resume(solved_before(chain[0], starts) if stride == 1 else {})
-            for goal in takewhile(lambda goal: not failed.is_set(), chain):
-                start = nearest_start(goal, starts) if goal is chain[0] else starts.get(goal)
-                found, losses = path.solve(goal, start)
-                found = found._replace(part_losses=self._part_losses(losses))
-                with lock:
-                    solved[goal] = found
-                    problem.note(goal, found)
-
-        chains = [path[k::stride] for path in paths.values() for k in range(min(stride, len(path)))]
-        if threads == 1 or len(chains) <= 1:
-            for chain in chains:
-                walk(chain)
-            return solved
-        with ThreadPoolExecutor(threads) as pool:
-            try:
-                for future in as_completed([pool.submit(walk, chain) for chain in chains]):
-                    future.result()
-            finally:
-                failed.set()  # any other thread stops at its next goal
+        load = Load(entries * problem.width, len(goals), self.tile.nbytes, problem.penalty)
+        workers, solved = self.workers.suited_to(load), Starts()
+        at_once = min(self.at_once, workers.threads)
+        slots = max(workers.slots * at_once // workers.threads, 1)
+        polishes = len(goals) == 1 and problem.tol <= _ORDINARY_TOL
+        chains = [
+            _Chain(*own, self.room // at_once, polishes) for own in _chains(goals, starts, slots)
+        ]
+        reused = self._reused, Reused(problem.detached())
+        with closing(workers.map(LocalColumns._walk, chains, reused, at_once)) as results:
+            for goal, found in results:
+                solved[goal] = found
+                problem.note(goal, found)
         return {goal: solved[goal] for goal in goals}
+
+    @cached_property
+    def _reused(self) -> Reused:
+        return Reused(replace(self, workers=Workers()), self.tile.nbytes)
+
+    def _walk(
+        self, problem: Problem, chain: _Chain
+    ) -> Generator[tuple[Goal, Estimate], None, None]:
+        fold, parts = chain.goals[0].fold, (self.weight, self.part, self.shares.shape[1])
+        with np.errstate(all="ignore"):  # an overflow ends in a rejected step, or in a status
+            loss = self._loss(problem, fold)
+            path = ColumnPath(problem, fold, loss, chain.room, chain.polishes)
+            path.resume(chain.before)
+        for goal in chain.goals:
+            with np.errstate(all="ignore"):
+                found, losses = path.solve(goal, chain.starts.get(goal))
+                found = found._replace(part_losses=loss.part_losses(losses, *parts))
+            yield goal, found
 
     def _loss(self, problem: Problem, fold: int) -> ColumnLoss:
         n_rows = len(self.weight)
         target, weight = self.target.reshape(n_rows, -1), self.weight * self.shares[fold][self.part]
         offset = None if self.offset is None else self.offset.reshape(n_rows, -1)
-        return ColumnLoss(self.tile, problem.loss, problem.folds[fold], target, weight, offset)
+        given = self.tile, problem.loss, problem.folds[fold], target, weight, offset
+        if problem.loss.rowwise:
+            return ColumnLoss(*given)
+        risk_sets = FoldRiskSets(target, self.weight, self.part, self.shares)
+        return CoxColumnLoss(risk_sets, fold, *given)
 
-    def _part_losses(self, losses: Array) -> Array:
-        return sum_by_part(losses, self.weight, self.part, self.shares.shape[1])
+
+def _chains(
+    goals: Sequence[Goal], starts: Starts, slots: int
+) -> Generator[tuple[Sequence[Goal], Starts, Starts], None, None]:
+    """The first three fields of each `_Chain`, for so many workers."""
+    paths = by_fold(goals).values()
+    stride = min(-(-slots // max(len(paths), 1)), _MOST_CHAINS)
+    for path in paths:
+        for first, *rest in (path[k::stride] for k in range(min(stride, len(path)))):
+            own = {goal: starts[goal] for goal in rest if goal in starts}
+            if start := nearest_start(first, starts):
+                own[first] = start
+            yield [first, *rest], own, solved_before(first, starts) if stride == 1 else {}

@@ -1,32 +1,32 @@
 """Least squares on a working set, from its Gram matrix alone."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.solvers.inner.cholesky import Cholesky, copy_submatrix
-from dprox.solvers.inner.least_squares import LeastSquares
-from dprox.solvers.inner.quadratic import Quadratic
+from dprox.solvers.inner.cholesky import copy_submatrix
+from dprox.solvers.inner.gram_parts import GramParts
 from dprox.solvers.problem.design import Design, Moments, Sums
-from dprox.solvers.problem.goals import Goal, Starts, by_fold
+from dprox.solvers.problem.goals import Goal, Starts, by_fold, of_fold
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import GramMatrices
-from dprox.solvers.problem.standardization import Standardization
-from dprox.solvers.smooth import Evaluation
+from dprox.solvers.problem.workers import Load, Reused, Workers
+
+_FOLD_MATRICES = 3  # that a fold holds while it is solved: its own, a factor and a tableau
 
 
-@dataclass(frozen=True)
 class Gram:
-    """For each group of parts, the products of `[1, target, columns - shift]` with themselves."""
+    """Some columns of a design, as a Gram matrix for each group of its parts."""
 
-    design: Design
-    columns: Array
-    groups: Array  # groups x parts, 0 or 1
-    matrices: Array
+    def __init__(self, design: Design, columns: Array, groups: Array, matrices: Array) -> None:
+        self.design, self.columns = design, columns
+        self.parts = GramParts.of(design, columns, groups, matrices)
+        self._reused = Reused(self.parts, matrices.nbytes)
 
     @classmethod
     def extending(
@@ -38,88 +38,37 @@ class Gram:
         """
         if old is None:
             return GramMatrices(columns, 0, groups), partial(cls, design, columns, groups)
-        staying = np.flatnonzero(np.isin(old.columns, columns))
+        staying, known = np.flatnonzero(np.isin(old.columns, columns)), old.parts
         ordered = np.append(old.columns[staying], np.setdiff1d(columns, old.columns))
-        rows = np.append(np.arange(old.lead), old.lead + staying)
+        rows = np.append(np.arange(known.lead), known.lead + staying)
 
         def extended(border: Array) -> "Gram":
-            return cls(design, ordered, groups, _bordered(old.matrices, rows, border))
+            return cls(design, ordered, groups, _bordered(known.matrices, rows, border))
 
         return GramMatrices(ordered, len(rows), groups), extended
 
-    @property
-    def lead(self) -> int:
-        return self.matrices.shape[1] - len(self.columns)
-
-    @property
-    def shift(self) -> Array:
-        return self.design.shift[self.columns]
-
     def moments(self) -> Moments:
-        squares = np.diagonal(self.matrices, axis1=1, axis2=2)
-        return Moments(self.shift, self.matrices[:, 0, self.lead :], squares[:, self.lead :])
+        return self.parts.moments()
 
     def evaluate(self, points: Points) -> Iterator[Sums]:
-        """Like the design's, for points numbered within these columns."""
-        for fold, mix in zip(points.folds, self._mixes(points), strict=True):
-            products, shares = self.matrices @ mix, self._shares(fold)
-            losses = np.einsum("pkm,km->p", products, mix) / 2
-            sums, value = np.tensordot(shares, products, 1), float(shares @ losses)
-            gradient = sums[self.lead :] + self.shift[:, None] * sums[0]
-            yield Sums(losses, value, gradient, sums[0], np.sqrt(2 * abs(value)))
-
-    def products(self, standard: Standardization, fold: int) -> Array:
-        """The fold's Gram matrix of these columns and the intercept, in its own coordinates."""
-        out = np.empty((len(self.columns) + 1,) * 2)
-        standard.products(self.matrices, self._shares(fold), self.shift, out)
-        return out
+        return self.parts.evaluate(points)
 
     def solve(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
-        solved: Starts = {}
-        for fold, path in by_fold(goals).items():
-            solver = LeastSquares(self._model(problem, fold), problem, path, self.design.shape[0])
-            own = solver.solve(starts, self._n_rows(fold), self.design.limits.driver_threads)
-            del solver  # the next fold's matrices take its place
-            if len(self.groups) == self.groups.shape[1]:  # each part has its own matrix
-                xs = np.stack([estimate.x for estimate in own.values()])
-                losses = self._part_losses(problem.folds[fold].standardization.decode(xs, fold))
-                own = {
-                    g: e._replace(part_losses=v)
-                    for (g, e), v in zip(own.items(), losses, strict=True)
-                }
-            solved |= own
+        """Workers take a fold each. One fold alone stays here, with all of the driver's cores."""
+        tasks = [(path, of_fold(starts, fold)) for fold, path in by_fold(goals).items()]
+        matrices, limits, workers = self.parts.matrices, self.design.limits, self.design.workers
+        own = _FOLD_MATRICES * matrices[0].size
+        at_once = max((limits.matrix_entries - matrices.size) // own, 1)
+        load = Load(own, len(goals), matrices.nbytes, problem.penalty)
+        takers = workers.suited_to(load) if len(tasks) > 1 else Workers()
+        alone = not takers.remote and min(takers.slots, at_once) == 1
+        solve = partial(GramParts.solve_fold, threads=limits.driver_threads if alone else 1)
+        results = takers.map(solve, tasks, [self._reused, Reused(problem.detached())], at_once)
+        solved = Starts()
+        with workers.factoring(len(self.columns)) if alone else nullcontext(), closing(results):
+            for found in results:
+                solved |= found
         return solved
-
-    def _n_rows(self, fold: int) -> float:
-        """About how many the fold trains on."""
-        return self.design.shape[0] * float(np.mean(self.design.shares[fold] > 0))
-
-    def _shares(self, fold: int) -> Array:
-        return self.design.shares[fold, self.groups.argmax(axis=1)]
-
-    def _mixes(self, points: Points) -> Array:
-        """For each point, the combination of the matrices' columns that gives its residuals."""
-        width = self.lead - 1
-        mixes = np.zeros((len(points), self.matrices.shape[1], width))
-        shifted = self.shift[points.columns] @ points.coefs
-        mixes[:, 0] = points.intercepts + shifted - self.design.target_shift
-        mixes[:, 1 : self.lead] = -np.eye(width)
-        mixes[:, self.lead + points.columns] = points.coefs
-        return mixes
-
-    def _part_losses(self, points: Points) -> Array:
-        mixes = self._mixes(points).transpose(0, 2, 1)
-        vectors = mixes.reshape(-1, mixes.shape[2])
-        squares = [np.einsum("vk,vk->v", vectors @ part, vectors) for part in self.matrices]
-        # A loss can come out below zero by as much as rounding, which the gap allows for.
-        return np.abs(np.reshape(squares, (-1, *mixes.shape[:2])).sum(axis=2).T / 2)
-
-    def _model(self, problem: Problem, index: int) -> Quadratic:
-        fold = problem.folds[index]
-        hessian = self.products(fold.standardization, index)
-        (sums,) = self.evaluate(fold.standardization.decode(fold.origin[None], index))
-        centre = Evaluation(fold.origin, sums.value, fold.standardization.gradient(sums))
-        return Quadratic(centre, Cholesky(hessian))
 
 
 @dataclass(frozen=True)

@@ -12,25 +12,26 @@ The step is that of Jordan, Lee and Yang (2019), "Communication-efficient distri
 inference", with the sample in the place of one machine's rows.
 """
 
+import operator
 from collections.abc import Generator, Sequence
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.inner.continuation import feasible, nearest_start
-from dprox.solvers.inner.lockstep import together
 from dprox.solvers.inner.sample_bound import sample_bound
 from dprox.solvers.inner.sample_loss import SampleLoss, interpolated
 from dprox.solvers.outcome import Status
-from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design, Sample, Sums
 from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import DrawRows
 from dprox.solvers.problem.task import Objective, has_coordinate_form
+from dprox.solvers.problem.workers import Load, Reused, Workers
 from dprox.solvers.smooth import Evaluation
 
 # Set on `benchmarks/tall.py`.
@@ -65,109 +66,158 @@ def sample_request(design: Design, objective: Objective, n_goals: int) -> DrawRo
 def solve_by_sample(
     design: Design, sample: Sample, problem: Problem, goals: Sequence[Goal], starts: Starts
 ) -> Starts:
-    """Estimates that have converged and, where the sample was no guide, starts without a status."""
-    problem, folds = replace(problem, escalates=False), by_fold(goals)
+    """Estimates that have converged and, where the sample was no guide, starts without a status.
+
+    Between passes, a cluster's workers take a fold each. Threads share each sweep of the sample.
+    """
+    posed, folds = replace(problem.detached(), escalates=False), by_fold(goals)
     size = problem.folds[0].origin.size
     n_hessians = max(design.limits.matrix_entries // (3 * (len(folds) + 1) * size**2), 2)
-    paths = [_SampledPath(design, sample, problem, path, n_hessians) for path in folds.values()]
-    for path in paths:
-        path.begin(starts, paths[0])
-
-    def evaluate(asked: list[Points]) -> list[list[Sums]]:
+    states = {
+        fold: _State.of(path, sample.share(design, fold), n_hessians)
+        for fold, path in folds.items()
+    }
+    for state in states.values():
+        _SampledPath(sample.design, posed, state).begin(starts, next(iter(states.values())))
+    workers, rows = _workers_for(design, sample.design, posed, goals)
+    reused = rows, Reused(posed)
+    while active := [state for state in states.values() if state.next]:
+        asked = [state.models(posed, list(state.next.values())) for state in active]
         sums = design.evaluate(problem.loss, Points.joined(*asked))
-        return [list(islice(sums, len(points))) for points in asked]
+        tasks = [(state, list(islice(sums, len(state.next)))) for state in active]
+        with closing(workers.map(_after_pass, tasks, reused)) as results:
+            for state in results:
+                states[state.fold] = state
+                for goal, found in state.found.items():
+                    if found.iterations == state.passes:
+                        problem.note(goal, found)
+    return {goal: found for state in states.values() for goal, found in state.found.items()}
 
-    solved = together([path.solve() for path in paths], evaluate)
-    return {goal: estimate for own in solved for goal, estimate in own.items()}
+
+def _workers_for(
+    design: Design, sample: Design, problem: Problem, goals: Sequence[Goal]
+) -> tuple[Workers, Reused]:
+    """Who takes the folds between passes, and the sample as they get it."""
+    nbytes = int(sample.shape[1] * sample.limits.column_bytes)
+    workers = design.workers.suited_to(Load(nbytes, len(goals), nbytes, problem.penalty))
+    if workers.remote and goals[0].fold != goals[-1].fold:
+        return workers, Reused(sample.recipe(workers.threads), nbytes, operator.call)
+    return Workers(), Reused(sample)
+
+
+def _after_pass(
+    sample: Design, problem: Problem, task: tuple["_State", list[Sums]]
+) -> Generator["_State", None, None]:
+    state, sums = task  # a call that is repeated on a cluster gets a fresh copy
+    _SampledPath(sample, problem, state).after_pass(sums)
+    yield state
+
+
+@dataclass
+class _State:
+    """Where the goals of one fold stand between two passes. Its dictionaries are by alpha."""
+
+    fold: int
+    share: float  # see `Sample.share`
+    path: list[float]
+    open: list[float]
+    n_hessians: int
+    hessians: dict[float, Array] = field(default_factory=dict)
+    next: dict[float, Array] = field(default_factory=dict)  # the points for the next pass, if any
+    points: dict[float, Array] = field(default_factory=dict)  # the latest at each alpha
+    tilts: dict[float, Array] = field(default_factory=dict)  # exact less sampled gradients there
+    errors: dict[float, float] = field(default_factory=dict)  # at the points of the last pass
+    fine: set[float] = field(default_factory=set)  # the alphas to visit until all are
+    found: Starts = field(default_factory=dict)
+    passes: int = 0
+    slow: bool = False
+
+    @classmethod
+    def of(cls, goals: Sequence[Goal], share: float, n_hessians: int) -> "_State":
+        path = [goal.alpha for goal in goals]
+        n_hessians = min(n_hessians, len(_spaced(path, _COARSE)))
+        return cls(goals[0].fold, share, path, list(path), n_hessians)
+
+    def models(self, problem: Problem, xs: list[Array]) -> Points:
+        return problem.folds[self.fold].standardization.decode(np.stack(xs), self.fold)
 
 
 class _SampledPath:
-    """The goals of one fold. Its dictionaries are by alpha."""
+    """Moves a fold's state on, with the help of the sample alone."""
 
-    def __init__(
-        self, design: Design, sample: Sample, problem: Problem, goals: list[Goal], n_hessians: int
-    ) -> None:
-        self._problem, self._number = problem, goals[0].fold
-        self._fold = problem.folds[self._number]
-        self._exact = DataSmooth(design, problem, self._number)
-        self._loss = SampleLoss(sample.design, problem, self._number)
-        self._share = sample.share(design, self._number)
-        self._contraction = self._fold.origin.size / sample.design.shape[0]
-        self._certifiable = self._share * problem.allowed_gap(self._fold)
-        self._open = [goal.alpha for goal in goals]
-        self._coarse = _spaced(self._open, _COARSE)
-        self._n_hessians = min(n_hessians, len(self._coarse))
-        self._next: dict[float, Array] = {}  # the points for the next pass
-        self._points: dict[float, Array] = {}  # the latest, at every alpha that has had one
-        self._tilts: dict[float, Array] = {}  # the exact gradient there, less the sample's
-        self._found: Starts = {}
+    def __init__(self, sample: Design, problem: Problem, state: _State) -> None:
+        self._problem, self._state, self._number = problem, state, state.fold
+        self._fold = problem.folds[state.fold]
+        self._loss = SampleLoss(sample, problem, state.fold)
+        self._loss.hessians = state.hessians
+        self._contraction = self._fold.origin.size / sample.shape[0]
+        self._certifiable = state.share * problem.allowed_gap(self._fold)
 
-    def begin(self, starts: Starts, first: "_SampledPath") -> None:
+    def begin(self, starts: Starts, first: _State) -> None:
         """From saved points if every goal has one, or else from the first fold's sample path."""
-        problem, goals = self._problem, [Goal(self._number, alpha) for alpha in self._open]
+        problem, state, coarse = self._problem, self._state, _spaced(self._state.path, _COARSE)
+        goals = [Goal(self._number, alpha) for alpha in state.open]
         if all(goal in starts for goal in goals):
-            self._points = {goal.alpha: starts[goal].padded(problem.n_columns) for goal in goals}
-            self._renew_hessians(self._open)
-        elif first is self:
+            state.points = {goal.alpha: starts[goal].padded(problem.n_columns) for goal in goals}
+            self._renew_hessians(state.open)
+        elif first is state:
             start = nearest_start(goals[0], starts)
             x = start.padded(problem.n_columns) if start else self._fold.origin
-            for alpha in _at_most(self._n_hessians, self._coarse):
+            for alpha in _at_most(state.n_hessians, coarse):
                 enough = _PILOT_TOL * self._fold.null_objective
-                x = self._points[alpha] = self._loss.fit(alpha, self._feasible(alpha, x), enough)
+                x = state.points[alpha] = self._loss.fit(alpha, self._feasible(alpha, x), enough)
         else:
-            models = first._exact.models([interpolated(first._points, a) for a in self._coarse])
-            for index, alpha in enumerate(self._coarse):
-                self._points[alpha] = self._fold.standardization.encode(models, index)
-            self._loss.hessians = first._loss.hessians
-        self._next = {alpha: self._feasible(alpha, x) for alpha, x in self._points.items()}
+            models = first.models(problem, [interpolated(first.points, a) for a in coarse])
+            for index, alpha in enumerate(coarse):
+                state.points[alpha] = self._fold.standardization.encode(models, index)
+            state.hessians.update(first.hessians)
+        state.next = {alpha: self._feasible(alpha, x) for alpha, x in state.points.items()}
 
-    def solve(self) -> Generator[Points, list[Sums], Starts]:
+    def after_pass(self, sums: list[Sums]) -> None:
         """Every goal is visited once the next points can be expected to be certified."""
-        errors: dict[float, float] = {}
-        slow, path, fine = False, list(self._open), set[float]()
-        for passes in range(1, self._problem.max_iter + 1):
-            alphas, xs = list(self._next), list(self._next.values())
-            sums = yield self._exact.models(xs)
-            exact = dict(zip(alphas, self._exact.record(xs, sums), strict=True))
-            if not all(np.isfinite(point.gradient).all() for point in exact.values()):
-                break
-            sampled = dict(zip(alphas, self._loss.smooth(xs), strict=True))
-            self._judge(exact, sampled, sums, passes)
-            before, errors = errors, {a: self._error(a, exact[a]) for a in self._open if a in exact}
-            left = _share_left(before, errors)
-            if not self._open or (slow and not left < _PROGRESS):
-                break
-            slow = not left < min(_SLOW * self._contraction, _PROGRESS)
-            expected = max(errors.values(), default=0.0) * max(left, self._contraction)
-            wanted = self._open
-            if passes == 1 or expected > self._certifiable:
-                fine = fine or _refined(path, exact)
-                wanted = [alpha for alpha in wanted if alpha in fine] or wanted
-            self._advance(wanted, exact, sampled, renew=slow or passes == 1)
-        return self._found
+        state, standard = self._state, self._fold.standardization
+        visited, state.next, state.passes = state.next, {}, state.passes + 1
+        exact = {
+            alpha: Evaluation(x, own.value, standard.gradient(own))
+            for (alpha, x), own in zip(visited.items(), sums, strict=True)
+        }
+        if not all(np.isfinite(point.gradient).all() for point in exact.values()):
+            return
+        sampled = dict(zip(visited, self._loss.smooth(list(visited.values())), strict=True))
+        self._judge(exact, sampled, sums)
+        errors = {alpha: self._error(alpha, exact[alpha]) for alpha in state.open if alpha in exact}
+        left, state.errors = _share_left(state.errors, errors), errors
+        exhausted = state.passes >= self._problem.max_iter
+        if exhausted or not state.open or (state.slow and not left < _PROGRESS):
+            return
+        state.slow = not left < min(_SLOW * self._contraction, _PROGRESS)
+        expected = max(errors.values(), default=0.0) * max(left, self._contraction)
+        wanted = state.open
+        if state.passes == 1 or expected > self._certifiable:
+            state.fine = state.fine or _refined(state.path, exact)
+            wanted = [alpha for alpha in wanted if alpha in state.fine] or wanted
+        self._advance(wanted, exact, sampled, renew=state.slow or state.passes == 1)
 
     def _judge(
         self,
         exact: dict[float, Evaluation],
         sampled: dict[float, Evaluation],
         sums: list[Sums],
-        passes: int,
     ) -> None:
         """Close the goals that can be certified, and keep the best point of the others."""
         problem, goals = self._problem, [Goal(self._number, alpha) for alpha in exact]
-        given = self._loss, self._share
+        given = self._loss, self._state.share
         bounds = [sample_bound(problem, g, *given, exact[g.alpha], sampled[g.alpha]) for g in goals]
         columns = np.arange(problem.n_columns)
         for goal, own, proof in zip(goals, sums, self._loss.run(bounds), strict=True):
             status = Status.CONVERGED if proof.converged else None
-            best = self._found[goal].certificate if goal in self._found else None
+            best = self._state.found[goal].certificate if goal in self._state.found else None
             if status or best is None or proof.objective < best.objective:
                 x, value, gradient = exact[goal.alpha]
-                found = own.part_losses, proof, status, passes
-                self._found[goal] = Estimate(columns, x, value, gradient, *found)
-                problem.note(goal, self._found[goal])
+                found = own.part_losses, proof, status, self._state.passes
+                self._state.found[goal] = Estimate(columns, x, value, gradient, *found)
             if status:
-                self._open.remove(goal.alpha)
+                self._state.open.remove(goal.alpha)
 
     def _error(self, alpha: float, exact: Evaluation) -> float:
         """About how far the objective is above its minimum."""
@@ -183,31 +233,35 @@ class _SampledPath:
         renew: bool,
     ) -> None:
         """Find the next points: first where the last pass was, and then between those."""
-        for stale in set(self._open) - exact.keys():
-            self._tilts.pop(stale, None)
-            self._points.pop(stale, None)
-        self._tilts |= {alpha: exact[alpha].gradient - sampled[alpha].gradient for alpha in exact}
-        visited = [alpha for alpha in self._open if alpha in sampled]
+        for stale in set(self._state.open) - exact.keys():
+            self._state.tilts.pop(stale, None)
+            self._state.points.pop(stale, None)
+        self._state.tilts |= {
+            alpha: exact[alpha].gradient - sampled[alpha].gradient for alpha in exact
+        }
+        visited = [alpha for alpha in self._state.open if alpha in sampled]
         self._minimise({alpha: sampled[alpha] for alpha in visited})
         if renew and visited:
             self._renew_hessians(visited)
         if rest := [alpha for alpha in alphas if renew or alpha not in sampled]:
-            guesses = [self._feasible(alpha, interpolated(self._points, alpha)) for alpha in rest]
+            guesses = [
+                self._feasible(alpha, interpolated(self._state.points, alpha)) for alpha in rest
+            ]
             self._minimise(dict(zip(rest, self._loss.smooth(guesses), strict=True)))
-        self._next = {alpha: self._points[alpha] for alpha in alphas}
+        self._state.next = {alpha: self._state.points[alpha] for alpha in alphas}
 
     def _minimise(self, starts: dict[float, Evaluation]) -> None:
         enough = _UNCHECKED * self._certifiable
         solvers = [
-            self._loss.minimise(alpha, interpolated(self._tilts, alpha), start, enough)
+            self._loss.minimise(alpha, interpolated(self._state.tilts, alpha), start, enough)
             for alpha, start in starts.items()
         ]
-        self._points |= zip(starts, self._loss.run(solvers), strict=True)
+        self._state.points |= zip(starts, self._loss.run(solvers), strict=True)
 
     def _renew_hessians(self, alphas: list[float]) -> None:
-        self._loss.hessians = {}
-        for alpha in _at_most(self._n_hessians, alphas):
-            self._loss.take_hessian(alpha, self._points[alpha])
+        self._loss.hessians.clear()
+        for alpha in _at_most(self._state.n_hessians, alphas):
+            self._loss.take_hessian(alpha, self._state.points[alpha])
 
     def _feasible(self, alpha: float, x: Array) -> Array:
         problem = self._problem

@@ -13,7 +13,6 @@ from dprox.solvers.inner.kept import KeptColumns
 from dprox.solvers.inner.precise import PreciseColumns
 from dprox.solvers.inner.sketched import SketchedColumns
 from dprox.solvers.inner.subproblem import Subproblem
-from dprox.solvers.path import tuning
 from dprox.solvers.path.route import Solver
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.requests import FetchColumns, KeepColumns, Request
@@ -83,4 +82,4 @@ def _of_gram(gram: Gram) -> Cache:
 
 
 def _of_tile(design: Design, columns: Array, tile: Any) -> Cache:
-    return Cache(columns, Solver.DESCENT, LocalColumns.of(design, tile, tuning.THREADED_FROM))
+    return Cache(columns, Solver.DESCENT, LocalColumns.of(design, tile))

@@ -8,7 +8,8 @@ import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.certificate import gradient_mapping
-from dprox.solvers.inner.gram import Gram, part_groups
+from dprox.solvers.inner.gram import part_groups
+from dprox.solvers.inner.gram_parts import GramParts
 from dprox.solvers.metric import Metric
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.fold import Fold
@@ -65,6 +66,6 @@ def _request(design: Design, columns: Array) -> GramMatrices:
 
 def _correlations(design: Design, fold: Fold, request: GramMatrices, matrices: Array) -> Array:
     standard = fold.standardization.restrict(request.columns)
-    products = Gram(design, request.columns, request.groups, matrices).products(standard, 0)
+    products = GramParts.of(design, request.columns, request.groups, matrices).products(standard, 0)
     deviations = np.sqrt(standard.variance)
     return products[:-1, :-1] / np.outer(deviations, deviations)

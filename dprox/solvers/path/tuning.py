@@ -51,7 +51,6 @@ ENTRIES_PER_COLUMN = 25  # unless its columns are rarer than this (news and reut
 SMALL_BESIDE_PASS = (
     8e6  # any columns, for losses that need Newton steps (churn and cells, the same)
 )
-THREADED_FROM = 2_000_000  # entries; on fewer, descent's threads wait for Python's lock (churn)
 
 # What interpolation between checked alphas may add to a KKT score. A column that is left in doubt
 # costs another pass: little for wide data (wide, CV), more for tall (tall, CV), too much from disk.

@@ -125,8 +125,8 @@ class Design(ABC):
         """
         return None
 
-    def recipe(self) -> "Callable[[], Design]":
-        """For a `Sample`'s design: what makes a copy of it in another process, on one thread."""
+    def recipe(self, threads: int) -> "Callable[[], Design]":
+        """For a `Sample`'s design: what makes a copy of it in another process."""
         raise NotImplementedError
 
     def drawable_share(self) -> float:

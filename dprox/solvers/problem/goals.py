@@ -59,6 +59,10 @@ class Estimate(NamedTuple):
 Starts = dict[Goal, Estimate]
 
 
+def of_fold(starts: Starts, fold: int) -> Starts:
+    return {goal: start for goal, start in starts.items() if goal.fold == fold}
+
+
 def solved_before(goal: Goal, starts: Starts) -> Starts:
     """The estimates at the two alphas just above the goal's, in the order of the path."""
     earlier = sorted(g for g in starts if g.fold == goal.fold and g.alpha > goal.alpha)
