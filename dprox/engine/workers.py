@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from typing import Any
 
+from dprox.engine.execution.blas import threaded_blas
 from dprox.engine.execution.calls import Shared
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.threads import ThreadExecutor, map_on_threads
@@ -47,7 +48,7 @@ class Threads(Workers):
         return _values(map_on_threads(call, items, min(at_once or self.slots, self.slots)))
 
     def factoring(self, size: int) -> AbstractContextManager[None]:
-        return nullcontext()
+        return threaded_blas() if size >= LARGE_FACTOR else nullcontext()
 
 
 class Cluster(Workers):
