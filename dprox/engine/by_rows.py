@@ -27,11 +27,13 @@ from dprox.engine.reductions.sketching import Sketching
 from dprox.engine.reductions.sweep import Reduction, Sweep, Totals, View
 from dprox.engine.reductions.tallies import Tallies
 from dprox.engine.sampling import common_columns, sample_rows
+from dprox.engine.workers import workers_of
 from dprox.errors import InputError
 from dprox.solvers.problem import requests
 from dprox.solvers.problem.design import Design, Sample, Targets
 from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.points import Points
+from dprox.solvers.problem.workers import Workers
 from dprox.tiles.base import Tile
 from dprox.tiles.dense import FEW_VECTORS, DenseTile
 from dprox.tiles.operands import Columns
@@ -66,10 +68,10 @@ class RowDesign(Design):
 
     @classmethod
     def on_driver(
-        cls, tile: Tile, vectors: dict[str, Array], plan: Plan, training: Array
+        cls, tile: Tile, vectors: dict[str, Array], plan: Plan, training: Array, threads: int = 0
     ) -> "RowDesign":
         """A design of its own for fetched data, on the driver's threads."""
-        memory, threads = plan.capacity.memory, plan.driver_threads
+        memory, threads = plan.capacity.memory, threads or plan.driver_threads
         source = Held(tile, threads)
         executor = ThreadExecutor(Dataset(source, dict(vectors)), memory, threads)
         own = Plan.of(source, Capacity(1, threads, memory), plan.width, training.shape[1])
@@ -80,9 +82,18 @@ class RowDesign(Design):
         self._parent = parent, columns
         return self
 
+    def recipe(self) -> Callable[[], Design]:
+        assert isinstance(self.plan.source, Held)
+        given = self.plan.source.tile, self.vectors, self.plan, self._training
+        return partial(RowDesign.on_driver, *given, threads=1)
+
     @property
     def limits(self) -> Limits:
         return self.plan.limits
+
+    @property
+    def workers(self) -> Workers:
+        return self._parent[0].workers if self._parent else workers_of(self.executor, self.plan)
 
     @cached_property
     def targets(self) -> Targets:
