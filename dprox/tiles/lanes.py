@@ -12,6 +12,7 @@ from dprox.tiles.intrinsics import LANES, aligned_zeros
 from dprox.tiles.operands import Columns, Vectors
 
 _CACHED_COLUMNS = 2**16  # a vector this long is read at random faster than a tile is gathered
+_PADDING = 4  # lanes may grow so many times longer to spare gathering the tile's columns
 
 
 class LaneTile(Tile):
@@ -27,8 +28,9 @@ class LaneTile(Tile):
     def _multiply(self, vectors: Vectors, out: Array) -> None:
         columns, in_lanes = vectors.columns, _in_lanes(*vectors.values.shape)
         if in_lanes:
-            tile = self._gather(columns)
-            tile.kernels.multiply(tile.arrays, vectors.prepared(_interleaved), out)
+            padded = columns.width <= _PADDING * len(columns)
+            tile = self if padded else self._gather(columns)
+            tile.kernels.multiply(tile.arrays, vectors.prepared(_interleaved, padded), out)
             return
         short = columns.width <= _CACHED_COLUMNS
         tile, values = (self, vectors.padded) if short else (self._gather(columns), vectors.values)
@@ -72,8 +74,11 @@ def _zero_lanes(n_vectors: int, width: int) -> Array:
     return aligned_zeros((-(-n_vectors // LANES), width, LANES))
 
 
-def _interleaved(vectors: Vectors) -> Array:
-    groups = _zero_lanes(*vectors.values.shape)
+def _interleaved(vectors: Vectors, padded: bool) -> Array:
+    """If `padded`, with zeros for the tile's other columns."""
+    columns = vectors.columns
+    groups = _zero_lanes(len(vectors), columns.width if padded else len(columns))
+    places = columns.indices if padded and not columns.whole else np.s_[:]
     for vector, lane in zip(vectors.values, each_sum(groups), strict=False):
-        lane[:] = vector
+        lane[places] = vector
     return groups

@@ -1,6 +1,7 @@
 """Drawing the rows of a sketch during a pass. See `requests.SketchRows`."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.engine.reductions.collecting import join_vectors
@@ -8,7 +9,10 @@ from dprox.engine.reductions.gradients import Margins, by_row
 from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.sweep import Reduction, Totals, in_order
 from dprox.solvers.problem.requests import SketchRows
-from dprox.tiles.base import Tile
+from dprox.tiles.base import Tile, each_sum
+from dprox.tiles.coded import CodedTile
+from dprox.tiles.operands import Vectors
+from dprox.tiles.sparse import SparseTile
 
 
 class Sketching(Reduction):
@@ -17,29 +21,31 @@ class Sketching(Reduction):
     row_bytes = 512  # for the squares of a row's entries, which no tile holds
 
     def __init__(self, request: SketchRows) -> None:
-        self._request = request
+        self._request, self._factors = request, Vectors(request.factors[None])
         self._margins = request.at and Margins(request.at[1], len(request.factors))
 
     def start(self) -> Totals:
-        return [], np.zeros((self._request.n_parts, len(self._request.factors) + 1))
+        n_parts, n_columns = self._request.n_parts, len(self._request.factors)
+        return [], SparseTile.zero_sums(n_parts, n_columns), np.zeros(n_parts)
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
-        (pieces, diagonal), request = totals, self._request
-        squares, curvature = tile.as_matrix().astype(np.float64), self._curvature(tile, rows)
-        squares.data **= 2
+        (pieces, diagonal, masses), request = totals, self._request
+        squares, curvature = _squared(tile), self._curvature(tile, rows)
         weight = np.where(rows.weight > 0, rows.weight * curvature, 0.0)
-        for part, sums in enumerate(diagonal):
-            own = weight * (rows.part == part)
-            sums += np.append(own @ squares, own.sum())
-        chance = np.fmin(weight * (request.base + squares @ request.factors), 1)
+        by_part = weight * (rows.part == np.arange(len(masses))[:, None])
+        squares.rmatmul(by_part, diagonal)
+        masses += by_part.sum(axis=1)
+        chance = np.fmin(weight * (request.base + squares.matmul(self._factors)[0]), 1)
         drawn = np.flatnonzero(np.random.default_rng(rows.start).random(len(chance)) < chance)
         vectors = {name: vector[drawn] for name, vector in rows.vectors().items()}
         vectors |= {"weight": vectors["weight"] / chance[drawn], "curvature": curvature[drawn]}
         pieces.append((rows.start, (tile.take(drawn), vectors)))
 
     def finish(self, totals: Totals) -> tuple[Tile, dict[str, Array], Array]:
-        tiles, vectors = zip(*in_order(totals[0]), strict=True)
-        return Tile.stack(tiles).transposed(), join_vectors(list(vectors)), totals[1]
+        pieces, sums, masses = totals
+        tiles, vectors = zip(*in_order(pieces), strict=True)
+        diagonal = np.column_stack([np.array(each_sum(sums)[: len(masses)]), masses])
+        return Tile.stack(tiles).transposed(), join_vectors(list(vectors)), diagonal
 
     def _curvature(self, tile: Tile, rows: Rows) -> Array:
         if not (self._request.at and self._margins):
@@ -48,3 +54,9 @@ class Sketching(Reduction):
         bends = np.asarray(by_row(loss.curvature, rows, self._margins(tile, rows)))[:, 0]
         bends = np.einsum("ikk->ik", bends) if loss.coupled else bends
         return np.asarray(np.abs(bends).mean(axis=1) + floor)
+
+
+def _squared(tile: Tile) -> Tile:
+    if isinstance(tile, CodedTile):
+        return tile.squared()
+    return SparseTile(csr_array(tile.as_matrix(), dtype=np.float64).power(2))

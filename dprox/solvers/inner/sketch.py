@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.penalties.base import CoordinateForm
 from dprox.solvers.inner.column_loss import ColumnLoss
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.limits import Limits
@@ -111,15 +112,23 @@ class SketchModel:
         loss.quadratic = False  # which would take the columns' moments to be those of all rows
         self._lacking = np.append(missed / self._fold.standardization.scale**2, 0.0)
         # Columns that cancel in the sketch may differ in the other rows, by about a row's worth.
-        self._unseen = np.append(
-            _UNSEEN / np.maximum(np.diff(sketch.tile.as_matrix().indptr), 1), 0
-        )
+        counts = np.diff(sketch.tile.as_matrix().indptr)
+        self._unseen = np.append(_UNSEEN / np.maximum(counts, 1), 0)
         self.sketch = sketch
 
     def step(
-        self, x: Array, gradient: Array, penalty: WithIntercept, damping: float, steps: int
+        self,
+        x: Array,
+        gradient: Array,
+        penalty: WithIntercept,
+        aim: CoordinateForm,
+        damping: float,
+        steps: int,
     ) -> Array:
-        """About the minimiser of the penalty plus the model that has this gradient at x."""
+        """About the minimiser of `aim` plus the model that has this gradient at x.
+
+        The penalty, which is close to `aim`, chooses the columns that may move.
+        """
         loss, scores = self._loss, penalty.entry_strength(-gradient)
         columns = np.arange(len(x) - 1)
         if scores is not None:
@@ -127,7 +136,7 @@ class SketchModel:
             columns = grow(used, scores, _ACTIVE_SCORE, 0, 2 * len(used) + _FIRST_COLUMNS, penalty)
         places, subset = np.append(columns, -1), loss.subset(columns)
         own, slope = (np.ascontiguousarray(values[places].T) for values in (x, gradient))
-        form = np.array(penalty.coordinate_form(len(x))).take(places, 1)
+        form = np.array([field[places] for field in aim])
         real = np.float32 if loss.single_is_safe else np.float64
         rows = loss.at(loss.margins(subset, own))
         curvature = loss.curvature(rows, _LEAST_DAMPING, real)

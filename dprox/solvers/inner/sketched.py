@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.penalties.base import Penalty
+from dprox.penalties.base import CoordinateForm
 from dprox.solvers.inner import line_search, secant
 from dprox.solvers.inner.column_path import REPORTED_SCORE
 from dprox.solvers.inner.columns import LocalColumns
@@ -26,7 +26,7 @@ from dprox.solvers.inner.lockstep import together
 from dprox.solvers.inner.sketch import Sketch, SketchModel, draw_sketch
 from dprox.solvers.inner.subproblem import Subproblem
 from dprox.solvers.loop import Watch
-from dprox.solvers.outcome import Certificate, Status
+from dprox.solvers.outcome import Status
 from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design, Sums
 from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold
@@ -41,7 +41,8 @@ _SHORTEST_SEGMENT = 8  # goals, which pay for the cold start of the first
 _STEPS_OF_A_SKETCH = 12  # twice the usual for a goal; a new sketch costs about four
 _MANY_STEPS = 50  # for one goal; a cold start takes 10 to 25
 _PATIENCE = 30
-_MOST_SLACK = 1e-4
+_MOST_SLACK = 1e-2  # of a threshold
+_SPARED = 0.8  # of the allowed gap
 
 
 class _Known(NamedTuple):
@@ -97,8 +98,13 @@ def _fetched(design: Design) -> LocalColumns:
     return LocalColumns.of(design, *design.sweep(FetchColumns(np.arange(design.shape[1]))))
 
 
-def _objective(point: Evaluation, penalty: Penalty) -> float:
-    objective = point.value + penalty.value(point.x)
+def _penalty(form: CoordinateForm, x: Array) -> float:
+    """At a point within the bounds."""
+    return float((form.l1 @ np.abs(x) + form.l2 @ np.square(x) / 2).sum())
+
+
+def _objective(point: Evaluation, form: CoordinateForm) -> float:
+    objective = point.value + _penalty(form, point.x)
     return objective if np.isfinite(objective) else np.inf
 
 
@@ -121,6 +127,7 @@ class _SketchedPath:
         self._problem, self._fold = problem, problem.folds[fold]
         self._smooth = DataSmooth(columns.design, problem, fold)
         self._columns, self._most_steps, self._damping = columns, most_steps, 0.0
+        self._errors = np.append(self._fold.standardization.variance**0.25, 0.0)
         self._model: SketchModel | None = None
         self._solutions: list[_Known] = []  # the last two, whose span holds the path's tangent
 
@@ -136,7 +143,9 @@ class _SketchedPath:
 
     def _solve(self, goal: Goal, start: Estimate | None) -> Generator[Points, Sums, Estimate]:
         problem, penalty = self._problem, self._problem.penalty_at(goal.alpha, goal.fold)
-        aimed, spent = penalty, start.iterations if start else 0
+        form = penalty.coordinate_form(problem.n_columns + 1)
+        assert form
+        aimed, spent = form, start.iterations if start else 0
 
         def objective(known: _Known) -> float:
             return _objective(known.point, aimed)
@@ -156,19 +165,18 @@ class _SketchedPath:
                 status = None
             if status or steps >= self._most_steps:
                 break
-            aimed = problem.penalty_at(goal.alpha * (1 - self._slack(proof, latest)), goal.fold)
-            form = aimed.coordinate_form(problem.n_columns + 1)
-            assert form
+            aimed = form if proof.gap is None else self._lowered(form, latest.point.x)
             noise = self._noise(objective(best))
             recent = [
                 known
                 for known in recent[-_REMEMBERED:]
                 if known is not latest and secant.nearly_quadratic(known.point, latest.point, noise)
             ] + [latest]
-            x, gradient = secant.combine([known.point for known in recent], form)
+            x, gradient = secant.combine([known.point for known in recent], aimed)
             before = latest.point.x
             model = self._model_near(goal.fold, best.point.x, steps)
-            trial = yield from self._at(goal, model.step(x, gradient, aimed, self._damping, steps))
+            x = model.step(x, gradient, penalty, aimed, self._damping, steps)
+            trial = yield from self._at(goal, x)
             # A step that overshot still tells the curvature, unless it left the quadratic range.
             overshot, length = objective(trial) > objective(best) + noise, 1.0
             if overshot and not (
@@ -201,14 +209,14 @@ class _SketchedPath:
         return self._model
 
     def _search(
-        self, goal: Goal, penalty: Penalty, start: _Known, end: _Known
+        self, goal: Goal, form: CoordinateForm, start: _Known, end: _Known
     ) -> Generator[Points, Sums, tuple[_Known, float]]:
         """The first point back from the end that is enough of a descent, and how far it is."""
         (x, _, gradient), move, length = start.point, end.point.x - start.point.x, 1.0
-        slope = float(np.vdot(gradient, move)) + penalty.value(end.point.x) - penalty.value(x)
-        before = _objective(start.point, penalty)
+        slope = float(np.vdot(gradient, move)) + _penalty(form, end.point.x) - _penalty(form, x)
+        before = _objective(start.point, form)
         while -np.inf < slope < 0 and length > line_search.SHORTEST:
-            rise = _objective(end.point, penalty) - before
+            rise = _objective(end.point, form) - before
             if line_search.descends_enough(rise, length, slope, self._noise(before)):
                 return end, length
             length = line_search.shortened(rise, length, slope)
@@ -220,16 +228,18 @@ class _SketchedPath:
         sums = yield self._smooth.models([x])
         return _Known(self._smooth.record([x], [sums])[0], sums.part_losses)
 
-    def _slack(self, proof: Certificate, known: _Known) -> float:
-        """By what share of alpha to aim lower.
+    def _lowered(self, form: CoordinateForm, x: Array) -> CoordinateForm:
+        """Thresholds to aim at, a little below the true ones.
 
         A KKT score of 1 + v adds v times the objective to the gap, but a score of 1 - v only v
-        times the penalty. Aiming low thus saves the last steps, which would only polish.
+        times that column's penalty. Aiming low thus saves the last steps, which would only polish.
+        Gradients of common columns err the most, so they get more of the room: by the root of
+        their deviation, which on clicks takes 38 steps where equal shares take 45.
         """
-        if proof.gap is None:
-            return 0.0
-        allowed, held = self._problem.allowed_gap(self._fold), proof.objective - known.point.value
-        return allowed / max(2 * held, allowed / _MOST_SLACK) if allowed else 0.0
+        shares = self._errors * (form.l1 > 0)
+        size = float((shares @ np.abs(x)).sum())
+        room = _SPARED * self._problem.allowed_gap(self._fold) / size if size else 0.0
+        return form._replace(l1=form.l1 - np.minimum(room * shares, _MOST_SLACK * form.l1))
 
     def _noise(self, objective: float) -> float:
         scale = max(abs(objective), self._fold.null_objective)
