@@ -92,9 +92,6 @@ class CodedTile(LaneTile):
             return self.copy()
         return self._gather(chosen) if chosen.ordered else self._as_sparse().columns(chosen)
 
-    def squared(self) -> "CodedTile":
-        return CodedTile(np.square(self.numbers, dtype=np.float64), self.codes, self.starts)
-
     def line_moments(self, weight: Array, part: Array, n_parts: int) -> Array:
         return self._as_sparse().line_moments(weight, part, n_parts)
 

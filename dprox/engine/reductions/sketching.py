@@ -1,7 +1,6 @@
 """Drawing the rows of a sketch during a pass. See `requests.SketchRows`."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.engine.reductions.collecting import join_vectors
@@ -10,9 +9,9 @@ from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.sweep import Reduction, Totals, in_order
 from dprox.solvers.problem.requests import SketchRows
 from dprox.tiles.base import Tile, each_sum
-from dprox.tiles.coded import CodedTile
 from dprox.tiles.operands import Vectors
 from dprox.tiles.sparse import SparseTile
+from dprox.tiles.squares import squared
 
 
 class Sketching(Reduction):
@@ -30,7 +29,7 @@ class Sketching(Reduction):
 
     def add(self, totals: Totals, tile: Tile, rows: Rows) -> None:
         (pieces, diagonal, masses), request = totals, self._request
-        squares, curvature = _squared(tile), self._curvature(tile, rows)
+        squares, curvature = squared(tile), self._curvature(tile, rows)
         weight = np.where(rows.weight > 0, rows.weight * curvature, 0.0)
         by_part = weight * (rows.part == np.arange(len(masses))[:, None])
         squares.rmatmul(by_part, diagonal)
@@ -54,9 +53,3 @@ class Sketching(Reduction):
         bends = np.asarray(by_row(loss.curvature, rows, self._margins(tile, rows)))[:, 0]
         bends = np.einsum("ikk->ik", bends) if loss.coupled else bends
         return np.asarray(np.abs(bends).mean(axis=1) + floor)
-
-
-def _squared(tile: Tile) -> Tile:
-    if isinstance(tile, CodedTile):
-        return tile.squared()
-    return SparseTile(csr_array(tile.as_matrix(), dtype=np.float64).power(2))

@@ -17,7 +17,7 @@ from dprox.solvers.problem.task import Objective, has_coordinate_form
 from dprox.tiles import descent
 from dprox.tiles.base import Tile
 from dprox.tiles.quadratic_model import worst_violation
-from dprox.tiles.sparse import csr_tile
+from dprox.tiles.squares import squared
 
 # Set on `benchmarks/categorical.py` and on flights, where a goal takes 12, 10, 6 and 5 steps with
 # 2, 4, 8 and 16 rows for each column.
@@ -88,17 +88,24 @@ def _calibrated(sketch: Sketch, shares: Array) -> tuple[Array, Array]:
 
     This is the raking of survey sampling. Columns that had bad luck would otherwise set the pace.
     """
-    rows, matrix, true = sketch.vectors, sketch.tile.as_matrix(), shares @ sketch.diagonal
+    rows, squares, true = sketch.vectors, squared(sketch.tile), shares @ sketch.diagonal
     weight = rows["weight"] * shares[rows["part"]] * rows["curvature"]
-    sizes = np.square(matrix.data, dtype=np.float64)
-    sizes /= np.repeat(np.where(true > 0, true, 1.0)[:-1], np.diff(matrix.indptr))
-    squares = csr_tile(sizes, matrix.indices, matrix.indptr, len(weight))
-    totals = squares.sum(axis=0) + 1 / true[-1]  # the intercept is one more column
+    units = 1 / np.where(true > 0, true, 1.0)
+
+    def by_column(weight: Array) -> Array:
+        return np.asarray(units[:-1] * squares.matmul(weight[None])[0])
+
+    def by_row(factors: Array) -> Array:
+        sums = np.zeros((1, len(weight)))
+        squares.rmatmul((units[:-1] * factors)[None], sums)
+        return np.asarray(sums[0])
+
+    totals = by_row(np.ones(len(true) - 1)) + units[-1]  # the intercept is one more column
     for _ in range(_RAKINGS):
-        found = squares @ weight
+        found = by_column(weight)
         wanting = 1 / np.where(found > 0, found, 1.0)
-        weight = weight * (wanting @ squares + 1 / (weight.sum() or 1.0)) / totals
-    return weight / rows["curvature"], true[:-1] * (squares @ weight < _MISSED)
+        weight = weight * (by_row(wanting) + 1 / (weight.sum() or 1.0)) / totals
+    return weight / rows["curvature"], true[:-1] * (by_column(weight) < _MISSED)
 
 
 class SketchModel:

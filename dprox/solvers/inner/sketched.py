@@ -9,8 +9,11 @@ Xu, Yang, Roosta-Khorasani, Ré and Mahoney (2016), "Sub-sampled Newton methods 
 sampling".
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count, pairwise
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +36,7 @@ from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import FetchColumns
+from dprox.solvers.problem.standardization import WithIntercept
 from dprox.solvers.smooth import Evaluation
 from dprox.tiles.intrinsics import LANES
 
@@ -43,6 +47,10 @@ _MANY_STEPS = 50  # for one goal; a cold start takes 10 to 25
 _PATIENCE = 30
 _MOST_SLACK = 1e-2  # of a threshold
 _SPARED = 0.8  # of the allowed gap
+
+
+# Finds the next point to evaluate. The paths' proposals run side by side, on the driver's threads.
+_Proposal = Callable[[], Points]
 
 
 class _Known(NamedTuple):
@@ -67,9 +75,10 @@ class SketchedColumns:
         if self._exact:
             return self._exact.solve(problem, goals, starts)
 
-        def evaluate(asked: list[Points]) -> Iterator[Sums]:
+        def evaluate(asked: list[_Proposal]) -> Iterator[Sums]:
             self._age += 1
-            return self.design.evaluate(problem.loss, Points.joined(*asked))
+            points = Points.joined(*pool.map(call, asked))
+            return self.design.evaluate(problem.loss, points)
 
         limits, size = self.design.limits, self.design.shape[1]
         fetchable = size * limits.column_bytes <= limits.fetch_bytes
@@ -80,7 +89,9 @@ class SketchedColumns:
             )
             for own in _segments(goals, problem.width)
         ]
-        solved = {goal: found for own in together(walks, evaluate) for goal, found in own.items()}
+        with ThreadPoolExecutor(limits.driver_threads) as pool:
+            paths = together(walks, evaluate)
+        solved = {goal: found for path in paths for goal, found in path.items()}
         if left := [goal for goal in goals if not (goal in solved and solved[goal].status)]:
             self._sketch = None
             self._exact = _fetched(self.design) if fetchable else KeptColumns(self.design)
@@ -124,14 +135,14 @@ class _SketchedPath:
     def __init__(
         self, columns: SketchedColumns, problem: Problem, fold: int, most_steps: float
     ) -> None:
-        self._problem, self._fold = problem, problem.folds[fold]
+        self._problem, self._number, self._fold = problem, fold, problem.folds[fold]
         self._smooth = DataSmooth(columns.design, problem, fold)
         self._columns, self._most_steps, self._damping = columns, most_steps, 0.0
         self._errors = np.append(self._fold.standardization.variance**0.25, 0.0)
         self._model: SketchModel | None = None
         self._solutions: list[_Known] = []  # the last two, whose span holds the path's tangent
 
-    def walk(self, goals: Sequence[Goal], starts: Starts) -> Generator[Points, Sums, Starts]:
+    def walk(self, goals: Sequence[Goal], starts: Starts) -> Generator[_Proposal, Sums, Starts]:
         solved = Starts()
         for goal in goals:
             start = starts.get(goal) if solved else nearest_start(goal, starts)
@@ -141,7 +152,7 @@ class _SketchedPath:
                 break
         return solved
 
-    def _solve(self, goal: Goal, start: Estimate | None) -> Generator[Points, Sums, Estimate]:
+    def _solve(self, goal: Goal, start: Estimate | None) -> Generator[_Proposal, Sums, Estimate]:
         problem, penalty = self._problem, self._problem.penalty_at(goal.alpha, goal.fold)
         form = penalty.coordinate_form(problem.n_columns + 1)
         assert form
@@ -172,11 +183,10 @@ class _SketchedPath:
                 for known in recent[-_REMEMBERED:]
                 if known is not latest and secant.nearly_quadratic(known.point, latest.point, noise)
             ] + [latest]
-            x, gradient = secant.combine([known.point for known in recent], aimed)
             before = latest.point.x
-            model = self._model_near(goal.fold, best.point.x, steps)
-            x = model.step(x, gradient, penalty, aimed, self._damping, steps)
-            trial = yield from self._at(goal, x)
+            sketch = self._columns.sketch_near(problem, goal.fold, best.point.x, steps)
+            step = partial(self._step, sketch, recent, penalty, aimed, steps)
+            trial = yield from self._at(goal, step)
             # A step that overshot still tells the curvature, unless it left the quadratic range.
             overshot, length = objective(trial) > objective(best) + noise, 1.0
             if overshot and not (
@@ -200,17 +210,23 @@ class _SketchedPath:
         rows = np.append(kept, -1)
         return whole._replace(columns=kept, x=x[rows], gradient=gradient[rows])
 
-    def _model_near(self, fold: int, x: Array, steps: int) -> SketchModel:
-        sketch = self._columns.sketch_near(self._problem, fold, x, steps)
+    def _step(
+        self,
+        sketch: Sketch,
+        recent: list[_Known],
+        penalty: WithIntercept,
+        aimed: CoordinateForm,
+        steps: int,
+    ) -> Array:
         if self._model is None or self._model.sketch is not sketch:
-            self._model = SketchModel(
-                sketch, self._problem, fold, self._columns.design.shares[fold]
-            )
-        return self._model
+            shares = self._columns.design.shares[self._number]
+            self._model = SketchModel(sketch, self._problem, self._number, shares)
+        x, gradient = secant.combine([known.point for known in recent], aimed)
+        return self._model.step(x, gradient, penalty, aimed, self._damping, steps)
 
     def _search(
         self, goal: Goal, form: CoordinateForm, start: _Known, end: _Known
-    ) -> Generator[Points, Sums, tuple[_Known, float]]:
+    ) -> Generator[_Proposal, Sums, tuple[_Known, float]]:
         """The first point back from the end that is enough of a descent, and how far it is."""
         (x, _, gradient), move, length = start.point, end.point.x - start.point.x, 1.0
         slope = float(np.vdot(gradient, move)) + _penalty(form, end.point.x) - _penalty(form, x)
@@ -223,10 +239,17 @@ class _SketchedPath:
             end = yield from self._at(goal, x + length * move)
         return start, 0.0
 
-    def _at(self, goal: Goal, x: Array) -> Generator[Points, Sums, _Known]:
-        x = feasible(self._problem, goal, self._problem.penalty_at(goal.alpha, goal.fold), x)
-        sums = yield self._smooth.models([x])
-        return _Known(self._smooth.record([x], [sums])[0], sums.part_losses)
+    def _at(self, goal: Goal, x: Array | Callable[[], Array]) -> Generator[_Proposal, Sums, _Known]:
+        """At a point, or at the one that a function finds."""
+        penalty, found = self._problem.penalty_at(goal.alpha, goal.fold), list[Array]()
+
+        @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in a status
+        def proposal() -> Points:
+            found.append(feasible(self._problem, goal, penalty, x() if callable(x) else x))
+            return self._smooth.models(found)
+
+        sums = yield proposal
+        return _Known(self._smooth.record(found, [sums])[0], sums.part_losses)
 
     def _lowered(self, form: CoordinateForm, x: Array) -> CoordinateForm:
         """Thresholds to aim at, a little below the true ones.
