@@ -86,7 +86,9 @@ def choose_route(
     # be several times too large for each, whereas descent picks its own columns from the cache.
     by_matrix = limits.wide and not (objective.precise or _descends(limits, objective, 1.0))
     apart = n_folds > 1 and by_matrix and limits.cheap_passes and shape[0] >= tuning.APART_ROWS
-    return Route(GRADIENT, apart, capacity)
+    # Folds that go in turn are solved on the driver, one at a time, while any other core idles.
+    idle_cores = limits.on_cluster or limits.driver_threads > 2
+    return Route(GRADIENT, apart and not idle_cores, capacity)
 
 
 def choose_solver(
