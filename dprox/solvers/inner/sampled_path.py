@@ -206,8 +206,10 @@ class _SampledPath:
     ) -> None:
         """Close the goals that can be certified, and keep the best point of the others."""
         problem, goals = self._problem, [Goal(self._number, alpha) for alpha in exact]
-        given = self._loss, self._state.share
-        bounds = [sample_bound(problem, g, *given, exact[g.alpha], sampled[g.alpha]) for g in goals]
+        bounds = [
+            sample_bound(problem, g, self._loss, share, exact[g.alpha], sampled[g.alpha])
+            for g, share in zip(goals, (self._state.share * s.discount for s in sums), strict=True)
+        ]
         columns = np.arange(problem.n_columns)
         for goal, own, proof in zip(goals, sums, self._loss.run(bounds), strict=True):
             status = Status.CONVERGED if proof.converged else None

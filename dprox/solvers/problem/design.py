@@ -25,6 +25,7 @@ class Sums(NamedTuple):
     residual_rms: float  # the root mean square of the rows' derivatives
     rounding: float = 0.0  # a gradient is off by at most this times its column's root mean square
     residual_norm16: float = np.inf  # like `residual_rms`, from their 16th powers
+    discount: float = 1.0  # on `Sample.share` at this point, for a loss that is no sum over rows
 
 
 class Targets(NamedTuple):
