@@ -11,6 +11,7 @@ from importlib import import_module
 
 from dprox.cli.arguments import build_parser
 from dprox.cli.progress import printable, reporting
+from dprox.data.remote.urls import redact
 from dprox.errors import DproxError
 
 FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
@@ -37,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str) -> int:
-    print(f"dprox: error: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    print(f"dprox: error: {printable(redact(' '.join(message.splitlines())))}", file=sys.stderr)
     return FAILED
 
 

@@ -6,6 +6,7 @@ import re
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
 from math import isfinite
+from pathlib import Path
 from typing import Any
 
 from dprox.atomic import check_output
@@ -24,7 +25,8 @@ def check_out(arguments: Namespace, inputs: Iterable[str | os.PathLike[str]]) ->
     """Refuse a bad `--out` before the work, not after it."""
     out = arguments.out
     check_output(out, arguments.overwrite)
-    if os.path.exists(out) and any(os.path.exists(p) and os.path.samefile(p, out) for p in inputs):
+    local = (path for path in inputs if isinstance(path, str | Path) and os.path.exists(path))
+    if os.path.exists(out) and any(os.path.samefile(path, out) for path in local):
         raise InputError(f"{out} is an input of this command, so it cannot be the output.")
 
 

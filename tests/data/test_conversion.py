@@ -392,7 +392,7 @@ def test_sources_and_stores_that_cannot_be_used(tmp_path):
     (tmp_path / "data.csv").write_text(CLEAN)
     for source, store, message in [
         (tmp_path / "absent.csv", tmp_path / "s", "does not exist"),
-        ("memory://data.csv", tmp_path / "s", "local files only"),
+        ("memory://data.csv", tmp_path / "s", "does not exist"),
         (tmp_path / "data.csv", tmp_path / "data.csv", "already exists"),
         (tmp_path / "data.csv", tmp_path / "absent" / "s", "not a writable folder"),
     ]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dprox.data.remote.files import File
 from dprox.arrays import Array
 from dprox.data.tables.notation import Notation
 from dprox.errors import InputError
@@ -28,7 +29,7 @@ def listing(names: Sequence[str], limit: int = 8) -> str:
     return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
-def by_name(path: Path, names: Sequence[str]) -> dict[str, int]:
+def by_name(path: File, names: Sequence[str]) -> dict[str, int]:
     """The positions of the columns that have a name."""
     for name, count in Counter(names).items():
         if name and count > 1:
@@ -68,7 +69,7 @@ class Table(ABC):
     has_text = True  # whether a cell can hold text at all
     notation = Notation()
 
-    def __init__(self, path: Path, names: dict[str, int]) -> None:
+    def __init__(self, path: File, names: dict[str, int]) -> None:
         self.path, self.names = path, names
         self._by_folded_name = defaultdict(list)
         for name in names:

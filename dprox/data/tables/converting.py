@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
+from dprox.data.remote.files import File
 from dprox.data.roles import Roles
 from dprox.data.store_writing import Batch
 from dprox.data.tables.base import Table
@@ -24,10 +25,10 @@ Kept = TypeVar("Kept")
 
 
 def open_schema(
-    sources: Sequence[Path | Table], roles: Roles, options: Options, memory: int, labelled: bool
+    sources: Sequence[File | Table], roles: Roles, options: Options, memory: int, labelled: bool
 ) -> Schema:
     """If `labelled`, the tables must hold the target."""
-    files = [source for source in sources if isinstance(source, Path)]
+    files = [source for source in sources if not isinstance(source, Table)]
     if len(files) == len(sources) and all(kind_of(path) == "libsvm" for path in files):
         if roles.by_role.keys() - {"target"} or {*options.given} - {"float32"}:
             raise InputError(f"{files[0]} is a LIBSVM file: it has no named columns, and no gaps.")

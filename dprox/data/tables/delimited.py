@@ -15,9 +15,10 @@ from pathlib import Path
 from tempfile import mkdtemp
 from threading import Event
 
+from dprox.data.remote.files import File
 from dprox.data.tables.base import PANDAS_INDEX, Cells, Numbers, tidy
 from dprox.data.tables.duck import VECTOR_ROWS, DuckTable, ReadError, affordable_threads
-from dprox.data.tables.files import partitions
+from dprox.data.tables.names import partitions
 from dprox.data.tables.formats import is_gzipped, open_bytes, open_text
 from dprox.data.tables.header import MAX_LINE_BYTES, double_quotes, read_header
 
@@ -31,7 +32,7 @@ class TextTable(DuckTable):
     """Every field is read as text and cast afterwards, so no sample can decide a type."""
 
     def __init__(
-        self, path: Path, wanted: Sequence[str], memory: int, version: int, expects_comma: bool
+        self, path: File, wanted: Sequence[str], memory: int, version: int, expects_comma: bool
     ) -> None:
         self.header = header = read_header(path, wanted, partitions(path), expects_comma)
         self._columns = [f"c{i}" for i in range(len(header.cells))]
@@ -186,7 +187,7 @@ def _unquoted(cell: str) -> str:
         THEN replace({cell}[2:-2], '""', '"') ELSE {cell} END AS {cell}"""
 
 
-def _copy(path: Path, copy: Path, unescape: bool) -> bool:
+def _copy(path: File, copy: Path, unescape: bool) -> bool:
     """Keeps the lines' numbers. Returns whether a backslash precedes a quote anywhere."""
     has_escapes = False
     with open_text(path, newline=None) as file, open(copy, "w", encoding="utf-8") as out:
@@ -196,7 +197,7 @@ def _copy(path: Path, copy: Path, unescape: bool) -> bool:
     return has_escapes
 
 
-def _verify_checksum(path: Path, stop: Event) -> None:
+def _verify_checksum(path: File, stop: Event) -> None:
     """DuckDB does not, so a second thread unpacks the file alongside it."""
     if is_gzipped(path):
         with open_bytes(path) as file:

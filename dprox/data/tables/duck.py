@@ -18,10 +18,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dprox.data.remote.files import File
 from dprox.arrays import Array
 from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows, by_name
 from dprox.data.tables.days import days_sql
-from dprox.data.tables.files import partitions
+from dprox.data.tables.names import partitions
 from dprox.data.tables.notation import Notation
 from dprox.errors import InputError
 
@@ -58,19 +59,20 @@ def first_line(message: str) -> str:
 
 @contextmanager
 def connect(
-    path: Path, file: Path, threads: int = 1, cause: Callable[[str], str] = first_line
+    path: File, file: File, threads: int = 1, cause: Callable[[str], str] = first_line
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """`file` is what is read: the `path` itself, or a copy of it."""
     with database(threads).cursor() as connection:
         connection.execute("SET enable_progress_bar = false")
-        connection.execute("SET VARIABLE path = ?", [glob.escape(str(file.absolute()))])
+        connection.execute("SET VARIABLE path = ?", [glob.escape(os.path.abspath(file))])
         connection.execute("SET VARIABLE folders = ?::VARCHAR[]", [[*partitions(path).values()]])
         try:
             yield connection
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             if "interrupt" in str(error)[:40].lower():
                 raise KeyboardInterrupt from None
-            raise ReadError(f"{path}{cause(str(error))}") from None
+            message = str(error).replace(os.fspath(file), str(path))
+            raise ReadError(f"{path}{cause(message)}") from None
 
 
 def _is_present(cells: pa.Array) -> Array:
@@ -108,7 +110,7 @@ def parse_cells(cells: pa.Array, in_days: bool, boolean: bool) -> Array:
     return values
 
 
-def affordable_threads(path: Path, thread_bytes: int, memory: int) -> int:
+def affordable_threads(path: File, thread_bytes: int, memory: int) -> int:
     """The base is granted under any budget, so that a small budget can fit a narrow table."""
     if thread_bytes > max(memory - BASE_BYTES, BASE_BYTES):
         raise InputError(
@@ -124,7 +126,7 @@ class DuckTable(Table):
     threads: int
     durations: dict[int, pa.DataType]  # the Arrow types of the columns that hold durations
 
-    def __init__(self, path: Path, own: Sequence[str], types: list[str], version: int) -> None:
+    def __init__(self, path: File, own: Sequence[str], types: list[str], version: int) -> None:
         keys = ["" if key.casefold() in map(str.casefold, own) else key for key in partitions(path)]
         super().__init__(path, by_name(path, [*own, *keys]))
         self.types, self.folder_columns = types + ["VARCHAR"] * len(keys), keys

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from dprox.data.remote.files import File, RemoteFile
 from dprox.errors import InputError
 
 KINDS = {
@@ -49,25 +51,26 @@ _UNSUPPORTED: dict[str, tuple[str, tuple[bytes, ...]]] = {
     "a VCF, BGEN or PLINK 2 file": (".vcf .bcf .bgen .pgen", (b"##fileformat=VCF",)),
 }
 _SMALL_BYTES = 4096
+_PARQUET = b"PAR1\x15"
 _LIBSVM_LINE = re.compile(r"\s*[-+\d.eE,]+\s+(qid:\d+\s+)?\d+:[-+\d.eE]+(\s|$)")
 
 
-def suffix_of(path: Path) -> str:
+def suffix_of(path: File) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def is_gzipped(path: Path) -> bool:
+def is_gzipped(path: File) -> bool:
     return _start(path).startswith(b"\x1f\x8b")
 
 
-def is_parquet(path: Path) -> bool:
-    return _start(path).startswith(b"PAR1\x15")
+def is_parquet(path: File) -> bool:
+    return _start(path).startswith(_PARQUET)
 
 
-def kind_of(path: Path) -> str:
+def kind_of(path: File) -> str:
     """One of the values of `KINDS`. LIBSVM files and Hive's parts have no telling suffix."""
     start, suffix = _start(path), suffix_of(path)
-    if is_parquet(path):
+    if start.startswith(_PARQUET):
         return "parquet"
     named = [name for name, (suffixes, _) in _UNSUPPORTED.items() if suffix in suffixes.split()]
     named += [name for name, (_, starts) in _UNSUPPORTED.items() if start.startswith(starts)]
@@ -82,22 +85,24 @@ def kind_of(path: Path) -> str:
     return "libsvm" if any(map(_LIBSVM_LINE.match, lines)) else "text"
 
 
-def is_empty(path: Path) -> bool:
+def is_empty(path: File) -> bool:
     """Whether a file has not even columns, as a job may write for a part without rows."""
-    size = path.stat().st_size
-    if size <= _SMALL_BYTES and _start(path).startswith(b"PAR1"):
+    size = path.size if isinstance(path, RemoteFile) else path.stat().st_size
+    if size is None or size > _SMALL_BYTES:
+        return False
+    if isinstance(path, RemoteFile):
+        path = path.fetched()
+    if _start(path).startswith(b"PAR1"):
         import pyarrow.parquet as pq
 
         with suppress(OSError, ValueError):  # Reading it as a table will report the damage.
-            return bool(pq.read_metadata(path).num_columns == 0)
-    if size > _SMALL_BYTES:
-        return False
+            return bool(pq.read_metadata(os.fspath(path)).num_columns == 0)
     with open_bytes(path) as file:
         return file.read().removeprefix(b"\xef\xbb\xbf").strip() in (b"", b'""')
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[Any]:
+def open_bytes(path: File) -> Iterator[Any]:
     """The content, unpacked. A gzip file's checksum is verified once it is read to its end."""
     try:
         with gzip.open(path) if is_gzipped(path) else open(path, "rb") as file:
@@ -107,7 +112,7 @@ def open_bytes(path: Path) -> Iterator[Any]:
 
 
 @contextmanager
-def open_text(path: Path, newline: str | None = "") -> Iterator[IO[str]]:
+def open_text(path: File, newline: str | None = "") -> Iterator[IO[str]]:
     try:
         with open_bytes(path) as file, io.TextIOWrapper(file, "utf-8-sig", newline=newline) as text:
             yield text
@@ -115,7 +120,9 @@ def open_text(path: Path, newline: str | None = "") -> Iterator[IO[str]]:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
 
 
-def _start(path: Path) -> bytes:
+def _start(path: File) -> bytes:
+    if isinstance(path, RemoteFile):
+        return path.start(64)
     try:
         with open(path, "rb") as file:
             return file.read(64)
@@ -123,7 +130,7 @@ def _start(path: Path) -> bytes:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def _unsupported(path: Path, what: str) -> InputError:
+def _unsupported(path: File, what: str) -> InputError:
     return InputError(
         f"{path} is {what}, which is not supported as a table. "
         "Save it as Parquet, or as CSV that is plain or compressed with gzip."

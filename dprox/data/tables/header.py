@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from dprox.data.remote.files import File
 from dprox.data.tables.base import MISSING_MARKS, listing, tidy
 from dprox.data.tables.formats import open_text
 from dprox.data.tables.notation import PLAIN_NUMBER, Notation
@@ -36,7 +37,7 @@ class Header(NamedTuple):
 
 
 def read_header(
-    path: Path, wanted: Sequence[str], folders: Collection[str], expects_comma: bool
+    path: File, wanted: Sequence[str], folders: Collection[str], expects_comma: bool
 ) -> Header:
     """The first line that holds one of the `wanted` names, and how the rows below are written.
 
@@ -71,7 +72,7 @@ def read_header(
 
 
 def _find_header(
-    path: Path, lines: list[str], wanted: Sequence[str], folded: set[str], any_line: bool
+    path: File, lines: list[str], wanted: Sequence[str], folded: set[str], any_line: bool
 ) -> tuple[int, str]:
     widest: list[str] = []
     alone: tuple[int, str] | None = None  # the name by itself is a title, if a header follows
@@ -92,7 +93,7 @@ def _find_header(
     raise _no_column(path, wanted[0] if wanted else "", widest)
 
 
-def _no_column(path: Path, name: str, first: list[str], among_data: bool = False) -> InputError:
+def _no_column(path: File, name: str, first: list[str], among_data: bool = False) -> InputError:
     message = f"{path} has no column {name!r}. It starts with {listing(first)}."
     if len(first) == 1 and name in first[0].replace('"', "").split():
         return InputError(f"{message} Separate columns by commas, semicolons or tabs, not spaces.")

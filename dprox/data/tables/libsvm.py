@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
+from dprox.data.remote.files import File, fetched_ahead
 from dprox.arrays import Array
 from dprox.data.store_writing import Batch
 from dprox.data.tables.formats import open_text
@@ -20,7 +21,7 @@ BATCH_CHARACTERS = 2**20
 MAX_INDEX = 2**31 - 2
 
 
-def read_libsvm(path: Path) -> Iterator[tuple[csr_array, Array]]:
+def read_libsvm(path: File) -> Iterator[tuple[csr_array, Array]]:
     """Batches of rows and labels. Columns are the indices as written, so widths vary."""
     with open_text(path) as file:
         start = 1
@@ -76,7 +77,7 @@ def _cast(words: pa.Array, kind: pa.DataType, fault: str) -> Array:
         raise ValueError(fault) from None
 
 
-def _fault(path: Path, lines: list[str], start: int) -> InputError:
+def _fault(path: File, lines: list[str], start: int) -> InputError:
     """Finds the first line that does not parse, by bisection."""
     half = max(1, len(lines) // 2)
     try:
@@ -109,12 +110,12 @@ class LibsvmSchema:
 
     dropped, problems = 0, ()
 
-    def __init__(self, files: list[Path], float32: bool) -> None:
+    def __init__(self, files: list[File], float32: bool) -> None:
         self.files, self.float32 = files, float32
         self.first_index, self.dtype, self.rows, self.values = 1, FLOAT32, 0, 0
 
     def read(self) -> Iterator[tuple[csr_array, Array]]:
-        for path in self.files:
+        for path in fetched_ahead(self.files):
             yield from read_libsvm(path)
 
     def add(self, rows: tuple[csr_array, Array]) -> None:

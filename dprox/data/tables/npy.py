@@ -1,5 +1,6 @@
 """A matrix in a .npy file, as a table whose columns are named 0, 1, ..."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -7,19 +8,20 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from dprox.data.remote.files import File
 from dprox.arrays import Array
 from dprox.data.tables.base import Cells, Numbers, Table, batch_rows
 from dprox.errors import InputError
 
 
-def _mapper(path: Path) -> Callable[[], Array]:
+def _mapper(path: File) -> Callable[[], Array]:
     """Maps the file anew at each call: pages count as memory until they are unmapped."""
     try:
-        array = np.lib.format.open_memmap(path, mode="r")
+        array = np.lib.format.open_memmap(os.fspath(path), mode="r")
     except (ValueError, EOFError) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     order = "C" if array.flags.c_contiguous else "F"
-    return partial(np.memmap, str(path), array.dtype, "r", array.offset, array.shape, order)
+    return partial(np.memmap, os.fspath(path), array.dtype, "r", array.offset, array.shape, order)
 
 
 class NpyTable(Table):
@@ -27,7 +29,7 @@ class NpyTable(Table):
 
     has_text = False
 
-    def __init__(self, path: Path, vectors: Sequence[str] = ()) -> None:
+    def __init__(self, path: File, vectors: Sequence[str] = ()) -> None:
         self._matrix, self._vectors = _mapper(path), [_mapper(Path(name)) for name in vectors]
         matrix = self._matrix()
         if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dprox.data.remote.files import File
 from dprox.data.foreign import is_dask, is_table, library, require_fixed_order
 from dprox.data.tables.base import Table
 from dprox.data.tables.encoding import VERSION
@@ -15,7 +16,7 @@ from dprox.errors import InputError
 
 def open_sources(
     X: Any, vectors: Mapping[str, Any], memory: int
-) -> tuple[list[Path | Table], dict[str, Any]]:
+) -> tuple[list[File | Table], dict[str, Any]]:
     """A frame, a location or a list of either; and the vectors, with rows that match theirs."""
     if is_table(X):
         table, vectors = _open_frame(X, vectors, memory)
@@ -27,10 +28,12 @@ def open_sources(
 
 def _open_frame(frame: Any, vectors: Mapping[str, Any], memory: int) -> tuple[Table, Any]:
     if is_dask(frame):
+        from dask.dataframe.utils import make_meta
+
         from dprox.data.dask.partitions import open_partitions
 
         partitions, vectors = open_partitions(frame, vectors, memory)
-        return PandasTable(frame._meta, partitions), vectors
+        return PandasTable(make_meta(frame), partitions), vectors
     if library(frame) == "pandas":
         return PandasTable(frame), vectors
     if any(hasattr(values, "__len__") or hasattr(values, "collect") for values in vectors.values()):
@@ -39,7 +42,7 @@ def _open_frame(frame: Any, vectors: Mapping[str, Any], memory: int) -> tuple[Ta
 
 
 def open_table(
-    source: Path | Table,
+    source: File | Table,
     wanted: Sequence[str],
     memory: int,
     version: int = VERSION,

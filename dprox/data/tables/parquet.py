@@ -1,5 +1,6 @@
 """Parquet files."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dprox.data.remote.files import File
 from dprox.data.tables.base import tidy
 from dprox.data.tables.days import is_temporal
 from dprox.data.tables.duck import VECTOR_ROWS, DuckTable, affordable_threads, connect
@@ -19,10 +21,10 @@ _READER = "read_parquet(getvariable('path'), hive_partitioning = false)"
 class ParquetTable(DuckTable):
     """Names, durations and the pandas index come from the Arrow schema, which DuckDB ignores."""
 
-    def __init__(self, path: Path, memory: int, version: int) -> None:
+    def __init__(self, path: File, memory: int, version: int) -> None:
         with connect(path, path) as connection:
             types = [str(kind) for kind in connection.sql(f"FROM {_READER}").types]
-            with pq.ParquetFile(path) as file:
+            with pq.ParquetFile(os.fspath(path)) as file:
                 layout, schema = file.metadata, file.schema_arrow
         own = ["" if _PANDAS_INDEX.fullmatch(name) else tidy(name) for name in schema.names]
         super().__init__(path, own, types, version)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from dprox.data.remote.files import File, fetched_ahead
 from dprox.arrays import Array
 from dprox.data.roles import Roles
 from dprox.data.store_writing import Batch
 from dprox.data.tables.base import Table, listing
 from dprox.data.tables.columns import Levels
 from dprox.data.tables.encoding import Encoding, part_name
-from dprox.data.tables.files import partitions
+from dprox.data.tables.names import partitions
 from dprox.data.tables.opening import open_table
 from dprox.data.tables.options import Options
 from dprox.data.tables.outline import outline
@@ -52,7 +53,7 @@ class TableSchema:
     """The levels, means and precision of the rows added so far."""
 
     def __init__(
-        self, sources: Sequence[Path | Table], roles: Roles, options: Options, memory: int
+        self, sources: Sequence[File | Table], roles: Roles, options: Options, memory: int
     ) -> None:
         self.sources, self.options, self.memory = sources, options, memory
         self.wanted = roles.role_columns or [*options.columns, *options.drop]
@@ -146,7 +147,7 @@ class TableSchema:
 
     def _shared_folders(self) -> list[str]:
         """A folder such as run=7 that holds all the files is their location, not a feature."""
-        paths = [partitions(path) for path in self.sources if isinstance(path, Path)]
+        paths = [partitions(path) for path in self.sources if not isinstance(path, Table)]
         return [key for key in self.first.folder_columns if len({p.get(key) for p in paths}) == 1]
 
     def _tables(self) -> Iterator[Table]:

@@ -1,26 +1,40 @@
 """The files of a Zarr array: for its description, and to notice that it has changed."""
 
 import os
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, TypeAlias
 
-from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
+from dprox.data.files.retrying import retry
 from dprox.data.layout import digest
-from dprox.data.zarr.nodes import forget_listings
+from dprox.data.remote.files import details
+from dprox.data.remote.urls import concurrently, is_http
+from dprox.data.zarr.nodes import name_of
+from dprox.data.zarr.private import wait_for, zip_entry
 
 Listing: TypeAlias = dict[str, tuple[int, object]]
 
+_MARKS = ("ETag", "etag", "LastModified", "mtime", "created")
 
-def list_files(store: Any, path: str) -> Listing:
-    """By key within the array, each file's size and a mark that changes when it is written."""
+
+def list_files(store: Any, path: str, expected: Iterable[str]) -> Listing:
+    """By key within the array, each file's size and a mark that changes when it is written.
+
+    HTTP has no listings, so there each of the `expected` keys is asked for.
+    """
     if type(store) is LocalStore:
         return _local_files(os.path.join(store.root, path))
     if isinstance(store, FsspecStore):
-        return _remote_files(store, path)
+        return _remote_files(store, path, expected)
     prefix = f"{path}/" if path else ""
-    keys = collect_aiterator(store.list_prefix(prefix))
+    keys = wait_for(_keys(store, prefix))
     return {key.removeprefix(prefix): _content_mark(store, key) for key in keys}
+
+
+async def _keys(store: Any, prefix: str) -> list[str]:
+    return [key async for key in store.list_prefix(prefix)]
 
 
 def _local_files(folder: str) -> Listing:
@@ -32,21 +46,34 @@ def _local_files(folder: str) -> Listing:
     return files
 
 
-def _remote_files(store: Any, path: str) -> Listing:
-    root = f"{store.path.rstrip('/')}/{path}".rstrip("/")
-    forget_listings(store)
-    found: Any = sync(store.fs._find(root, detail=True))
-    forget_listings(store)
-    marks = ("ETag", "etag", "LastModified", "mtime", "created")
+def _remote_files(store: Any, path: str, expected: Iterable[str]) -> Listing:
+    root, filesystem = f"{store.path.rstrip('/')}/{path}".rstrip("/"), _blocking(store.fs)
+    marks: tuple[str, ...] = _MARKS
+    if is_http(root):
+        urls, marks = [f"{root}/{key}" for key in expected], ("ETag", "Last-Modified")
+        found = dict(zip(urls, concurrently(partial(details, filesystem), urls), strict=True))
+    else:
+        filesystem.invalidate_cache()
+        found = retry(name_of(store, path), partial(filesystem.find, root, detail=True))
+        filesystem.invalidate_cache()
     return {
-        name.removeprefix(f"{root}/"): (entry["size"], [str(entry.get(mark)) for mark in marks])
+        name.removeprefix(f"{root}/"): (entry["size"] or 0, [str(entry.get(m)) for m in marks])
         for name, entry in found.items()
+        if entry is not None
     }
+
+
+def _blocking(filesystem: Any) -> Any:
+    """The same file system, for calls from outside an event loop."""
+    if hasattr(filesystem, "sync_fs"):
+        return filesystem.sync_fs
+    options = filesystem.storage_options | {"asynchronous": False}
+    return type(filesystem)(*filesystem.storage_args, **options)
 
 
 def _content_mark(store: Any, key: str) -> tuple[int, object]:
     if isinstance(store, ZipStore):
-        entry = store._zf.getinfo(key)
+        entry = zip_entry(store, key)
         return entry.file_size, entry.CRC
-    content: Any = sync(StorePath(store, key).get())
+    content: Any = wait_for(StorePath(store, key).get())
     return len(content), digest(content.as_numpy_array())

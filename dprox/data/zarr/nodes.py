@@ -9,7 +9,17 @@ from typing import Any
 import zarr
 from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
+from dprox.data.files.retrying import retry_async
+from dprox.data.remote.urls import lacking_package, redact, storage_options
+from dprox.data.zarr.private import wrapped
 from dprox.errors import InputError
+
+
+class _RetryingStore(FsspecStore):
+    """Retries each request by itself, those for metadata too."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        return await retry_async(name_of(self, key), super().get, key, prototype, byte_range)
 
 
 def open_node(location: str) -> Any:
@@ -20,18 +30,18 @@ def open_node(location: str) -> Any:
         store = ZipStore(path, mode="r") if os.path.isfile(path) else path
     try:
         if "://" in location:
-            store = FsspecStore.from_url(location, read_only=True)
+            # To read a chunk in parts, s3fs would first ask for its size: twice the latency.
+            options = storage_options(location, max_concurrency=1)
+            store = _RetryingStore.from_url(location, options, read_only=True)
             forget_listings(store)
         return zarr.open(store, mode="r", use_consolidated=False)
     except ImportError as error:
-        remedy = (
-            'run `pip install ".[s3]"` in the dprox checkout' if "s3fs" in str(error) else error
-        )
-        raise InputError(f"cannot open {location} without another package: {remedy}") from error
+        raise lacking_package(location, error) from None
     except Exception as error:
-        absent = isinstance(error, OSError)
-        cause = "" if absent else f"it is damaged, or Zarr {zarr.__version__} does not support it: "
-        raise InputError(f"cannot open {location} as a Zarr store: {cause}{error}") from error
+        unread = isinstance(error, OSError | InputError)
+        cause = "" if unread else f"it is damaged, or Zarr {zarr.__version__} does not support it: "
+        message = f"cannot open {redact(location)} as a Zarr store: {cause}{redact(str(error))}"
+        raise InputError(message) from None
 
 
 @contextmanager
@@ -57,7 +67,7 @@ def _came_through_zarr(error: Exception) -> bool:
 def forget_listings(store: Any) -> None:
     """fsspec keeps listings for ever, and by them denies that a file written since then exists."""
     while isinstance(store, WrapperStore):
-        store = store._store
+        store = wrapped(store)
     if isinstance(store, FsspecStore):
         getattr(store.fs, "sync_fs", store.fs).invalidate_cache()
 
@@ -69,4 +79,5 @@ def node_name(node: Any) -> str:
 def name_of(store: Any, path: str) -> str:
     """The path or URL of a node or chunk, as a user would write it."""
     root = store.fs.unstrip_protocol(store.path) if isinstance(store, FsspecStore) else str(store)
-    return f"{root.removeprefix('file://').removeprefix('zip://').rstrip('/')}/{path}".rstrip("/")
+    root = redact(root).removeprefix("file://").removeprefix("zip://")
+    return f"{root.rstrip('/')}/{path}".rstrip("/")

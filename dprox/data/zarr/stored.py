@@ -1,13 +1,13 @@
 """Reading a region of a Zarr array, with faults named."""
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.core.sync import sync
-from zarr.storage import LocalStore, MemoryStore, StorePath, WrapperStore, ZipStore
+from zarr.storage import LocalStore, MemoryStore, StorePath, ZipStore
 
 from dprox.arrays import Array
 from dprox.data.files.raw import missing
@@ -18,6 +18,7 @@ from dprox.data.zarr.chunks import Region, check_visible, codec_name, damaged, l
 from dprox.data.zarr.listing import list_files
 from dprox.data.zarr.nodes import forget_listings, name_of
 from dprox.data.zarr.packing import packing_of
+from dprox.data.zarr.private import InterceptingStore, wait_for, wrapped
 from dprox.errors import DproxError, InputError
 
 
@@ -88,7 +89,7 @@ class StoredArray:
         """If the array is gone, or a worker sees another server, every chunk seems absent."""
         document = ".zarray" if self.metadata.zarr_format == 2 else "zarr.json"
         place = StorePath(self.store, self.path) / document
-        if retry(self.name, lambda: sync(place.get())) is None:
+        if retry(self.name, lambda: wait_for(place.get())) is None:
             raise missing(self.name)
 
     def prefetch(self, index: tuple[slice, ...]) -> None:
@@ -96,9 +97,8 @@ class StoredArray:
             self.local.prefetch(self._region(index))
 
     def describe(self) -> dict[str, Any]:
-        files = list_files(self.store, self.path)
-        places = touched(self._region(()), self.file_shape)
-        keys = [self.metadata.encode_chunk_key(place) for place in places]
+        keys = list(self._keys())
+        files = list_files(self.store, self.path, keys)
         return {
             "format": f"Zarr v{self.metadata.zarr_format}",
             "location": self.name,
@@ -112,8 +112,11 @@ class StoredArray:
         }
 
     def fingerprint(self) -> str:
-        files = sorted(list_files(self.store, self.path).items())
+        files = sorted(list_files(self.store, self.path, self._keys()).items())
         return digest(self.shape, self.dtype.name, self.chunks, files)
+
+    def _keys(self) -> Iterator[str]:
+        yield from map(self.metadata.encode_chunk_key, touched(self._region(()), self.file_shape))
 
     def _region(self, index: tuple[slice, ...]) -> Region:
         parts = zip(index + (slice(None),) * len(self.shape), self.shape, strict=False)
@@ -136,21 +139,20 @@ def describe_together(members: list[StoredArray], location: str) -> dict[str, An
     return {**parts[0], "location": location, **totals}
 
 
-class _CheckedStore(WrapperStore[Any]):
+class _CheckedStore(InterceptingStore):
     """Refuses an empty file, which the library would take for a shard of fill values."""
 
     absence_is_damage = False
     met_absence = False
-    _supports_sync_io = False  # or newer versions of the library may go around `get`
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        forget_listings(self._store)
-        content = await self._store.get(key, prototype, byte_range)
+        forget_listings(store := wrapped(self))
+        content = await store.get(key, prototype, byte_range)
         if content is None and self.absence_is_damage:
-            raise missing(name_of(self._store, key))
+            raise missing(name_of(store, key))
         self.met_absence |= content is None
         if content is not None and not len(content):
-            raise damaged(name_of(self._store, key), "it ends too soon")
+            raise damaged(name_of(store, key), "it ends too soon")
         return content
 
 
@@ -184,5 +186,5 @@ def _portable(store: Any) -> Any:
     if type(store) is LocalStore:
         return LocalStore(os.path.abspath(store.root), read_only=True)
     if isinstance(store, ZipStore) and _can_reopen(store):
-        return sync(ZipStore.open(os.path.abspath(store.path), mode="r"))
+        return wait_for(ZipStore.open(os.path.abspath(store.path), mode="r"))
     return store

@@ -1,0 +1,1 @@
+"""Data at a URL, reached through fsspec."""
