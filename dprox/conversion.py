@@ -1,6 +1,6 @@
 """The public ways to open raw tables: as a store that lasts, or as a dataset for this process."""
 
-from functools import partial
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,28 +10,48 @@ from dprox.data.source import Dataset
 from dprox.data.tables.options import Options
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
+from dprox.hints import Data, Location, Shaped, Size, Vector
 
 
 def open_dataset(
-    sources: Any,
+    sources: Data,
     *,
-    target: Any = None,
+    target: Vector | Sequence[str] | int | None = None,
     event: str | None = None,
-    weight: Any = None,
-    offset: Any = None,
-    folds: Any = None,
-    groups: Any = None,
-    memory: int | str | None = None,
+    weight: Vector | None = None,
+    offset: Vector | None = None,
+    folds: Vector | None = None,
+    groups: Vector | None = None,
+    memory: Size | None = None,
     **options: Any,
 ) -> Dataset:
     """Data with the roles of its columns, for any number of calls of `fit` and `path`.
 
     Parameters
     ----------
-    sources : anything that `fit` takes as X, or a list of tables.
-    target, weight, offset, folds, groups : a column's name as in `convert`, or a value per row.
-    event, options : as in `convert`, for tables and frames.
-    memory : the budget. A table that would take over a quarter of it goes to a temporary store.
+    sources : array, frame, path, URL or list
+        Anything that `fit` takes as X, or a list of tables.
+    target, weight, offset, folds, groups : str or array, optional
+        A column's name as in `convert`, or a value for each row.
+    event : str, optional
+        As in `convert`.
+    memory : int or str, optional
+        The budget. A table that would take over a quarter of it goes to a temporary store.
+    **options
+        As in `convert`, for tables and frames.
+
+    Returns
+    -------
+    Dataset
+        Pass it to `fit` or `path` in place of X and y.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import dprox
+    >>> _ = Path("flats.csv").write_text("rooms,area,price\\n1,30,90\\n2,55,160\\n3,70,200\\n")
+    >>> dprox.open_dataset("flats.csv", target="price").feature_names.tolist()
+    ['rooms', 'area']
     """
     from dprox.data import opening  # It loads Numba, which `convert` does not need.
 
@@ -49,54 +69,88 @@ def open_dataset(
 
 
 def convert(
-    sources: Any,
-    store: str | PathLike[str],
-    target: Any = None,
+    sources: Location | Shaped | Sequence[Location | Shaped],
+    store: Location,
+    target: Location | Sequence[str] | int | None = None,
     *,
     event: str | None = None,
     weight: str | None = None,
     offset: str | None = None,
     folds: str | None = None,
     groups: str | None = None,
-    memory: int | str | None = None,
+    memory: Size | None = None,
     **options: Any,
-) -> Path:
+) -> Path | str:
     """Stream frames, or CSV, TSV, Parquet, LIBSVM or .npy files into a new store.
+
+    While a Dask client is active, several files are converted on its workers.
 
     Parameters
     ----------
-    sources : frames, files, folders or glob patterns. Their columns are matched by name.
-    store : the directory to create, which is returned.
-    target, weight, offset : column names. For a .npy matrix, a column's number or another .npy
+    sources : frame, path, URL or list
+        Frames, files, folders or glob patterns. Their columns are matched by name.
+    store : path or URL
+        The store to create. Nothing may exist there.
+    target : str or list of str, optional
+        The column to predict, or several. For a .npy matrix, a column's number or another .npy
         file. LIBSVM files hold their own target.
-    event : the column that says whether the target, a time, ended in an event.
-    folds : the column of fold labels. Rows labelled "train" or -1 are never validated on. Of
+    event : str, optional
+        The column that says whether the target, a time, ended in an event.
+    weight, offset : str, optional
+        The columns of the rows' weights and offsets.
+    folds : str, optional
+        The column of fold labels. Rows labelled "train" or -1 are never validated on. Of
         booleans the true ones are held out, unless the column has a name such as "is_train".
-    groups : the column whose labels each stay within one fold.
-    memory : the budget for reading, as in "2GB". By default, half of what is free.
+    groups : str, optional
+        The column whose labels each stay within one fold.
+    memory : int or str, optional
+        The budget for reading, as in "2GB". By default, half of what is free.
+    **options
+        How columns become features; see below.
 
-    Options
+    Other Parameters
+    ----------------
+    columns, drop : list of str
+        The features, if not all other columns are; and columns to leave out.
+    categorical : list of str
+        Columns to one-hot encode whatever they hold. Text columns are, unasked; dates otherwise
+        become days since 1970.
+    min_count : int, default=1
+        Pool the levels that have fewer rows.
+    date_parts : list of str
+        Date columns whose month, weekday and hour are features too.
+    interact : list of str
+        Pairs of features, as "a:b", whose products are features too.
+    missing : {"refuse", "drop", "mean"}, default="refuse"
+        Refuse missing values, drop their rows, or fill features with their mean.
+    float32 : bool, default=False
+        Round X to float32. Otherwise it takes the narrowest type that is exact.
+
+    Returns
     -------
-    columns, drop : the features, if not all other columns are; and columns to leave out.
-    categorical : columns to one-hot encode whatever they hold. Text columns are, unasked;
-        dates otherwise become days since 1970.
-    min_count : pool the levels that have fewer rows.
-    date_parts : date columns whose month, weekday and hour are features too.
-    interact : pairs of features, as "a:b", whose products are features too.
-    missing : "refuse", "drop" those rows, or fill features with their "mean".
-    float32 : round X to float32. Otherwise it takes the narrowest type that is exact.
+    Path or str
+        The store's folder, or its URL. Pass it to `fit` in place of X and y.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import dprox
+    >>> _ = Path("flats.csv").write_text("rooms,area,price\\n1,30,90\\n2,55,160\\n3,70,200\\n")
+    >>> print(dprox.convert("flats.csv", "flats.zarr", target="price"))
+    flats.zarr
     """
-    from dprox.data.store_writing import refuse_existing, write_store
-    from dprox.data.tables.converting import encode_all, open_schema
+    from dprox.data.remote.destinations import destination_at
+    from dprox.data.tables.converting import open_schema
+    from dprox.data.tables.on_workers import convert_to_store
     from dprox.data.tables.opening import open_sources
 
     chosen, allowed = Options.of(**options), budget(memory)
-    refuse_existing(Path(store))
+    destination_at(store).refuse_existing()
     given = {"target": target, "weight": weight, "offset": offset, "folds": folds, "groups": groups}
     named = {role: _name(role, value) for role, value in given.items() if value is not None}
     roles = Roles.of(named | {"target": _with_event(named.get("target"), event)})
     schema = open_schema(open_sources(sources, {}, allowed)[0], roles, chosen, allowed, True)
-    return encode_all(schema, partial(write_store, store))
+    return convert_to_store(schema, store)
 
 
 def _name(role: str, value: Any) -> Any:

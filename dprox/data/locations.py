@@ -6,6 +6,8 @@ from typing import Any
 
 import zarr
 
+from dprox.data.cells.anndata import split_member
+from dprox.data.cells.h5ad import open_h5ad, split_h5ad
 from dprox.data.files.numpy_formats import open_npy, open_npz
 from dprox.data.files.retrying import retry
 from dprox.data.genotypes.plink import open_plink
@@ -15,7 +17,7 @@ from dprox.data.store import is_store, open_store_group
 from dprox.data.tables.files import needs_conversion
 from dprox.data.tables.formats import kind_of
 from dprox.data.vectors import bare
-from dprox.data.zarr.anndata import is_anndata, open_anndata, split_member
+from dprox.data.zarr.anndata import is_anndata, open_anndata
 from dprox.data.zarr.arrays import open_zarr_matrix
 from dprox.data.zarr.nodes import open_node, reading_members
 from dprox.errors import InputError
@@ -32,6 +34,8 @@ def open_location(
     `zero_is_missing` is the coding of a model's phenotype; see `parse_trait`.
     """
     location = os.path.expanduser(location)
+    if h5ad := split_h5ad(location):
+        return open_h5ad(*h5ad, target)
     if "://" not in location and (
         dataset := _open_file(location, target, labelled, zero_is_missing)
     ):

@@ -17,7 +17,7 @@ from dprox.data.zarr.nodes import node_name, open_node
 from dprox.data.zarr.stored import StoredArray
 from dprox.errors import InputError
 
-__all__ = ["is_store", "open_store", "open_store_group", "write_store"]
+__all__ = ["is_store", "mark_as_private", "open_store", "open_store_group", "write_store"]
 
 _ROLES = {"y": "target", "weights": "weight"}
 _OWN_ROLES = _ROLES | {"offset": "offset", "folds": "folds", "groups": "groups"}
@@ -55,6 +55,13 @@ def open_store_group(group: Any, target: str | None) -> Dataset:
     return Dataset(matrix, vectors, names, header.get("encoding"), folds=folds, groups=groups)
 
 
+def mark_as_private(dataset: Dataset) -> None:
+    """Only this process can read the dataset's store, so a cluster's workers are sent its rows."""
+    dataset.matrix.resident = True
+    for vector in dataset.vectors.values():
+        vector.resident = True  # type: ignore[attr-defined]
+
+
 def _checked_header(header: Any, location: str) -> dict[str, Any]:
     version = header.get("version") if isinstance(header, dict) else None
     if version not in VERSIONS:
@@ -86,7 +93,7 @@ def _names(group: Any, columns: int, complete: bool) -> Array | None:
     return as_text(names[:], names.name)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Labelled:
     """Text that is stored as positions in `labels`."""
 

@@ -288,7 +288,7 @@ def test_parquet_names_that_differ_in_case_or_padding(converted, tmp_path):
 
 
 def test_the_budget_limits_the_readers_threads_and_columns(converted, tmp_path, monkeypatch):
-    monkeypatch.setattr(duck.os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(duck, "core_count", lambda: 64)
     assert converted(CLEAN, memory="1MB").X.tolist() == MATRIX
     tables = [open_table(tmp_path / "data.csv", ["y"], size) for size in (10**6, 2 * 10**8, 10**10)]
     assert [table.threads for table in tables] == [1, 4, 64]

@@ -1,108 +1,31 @@
-"""Zarr on S3, against SeaweedFS on loopback. Skipped unless `weed` is on the PATH."""
+"""Stores and tables on S3, against SeaweedFS on loopback. Skipped unless `weed` is on the PATH."""
 
-import json
-import os
 import shutil
-import socket
-import subprocess
-import time
-from contextlib import ExitStack, suppress
-from itertools import islice
 
 import fsspec
 import numpy as np
 import pytest
 import zarr
+from remote_checks import files_of, write_parts
 from scipy import sparse
 from source_checks import check_source, read_all, write_anndata
 from zarr.core.sync import sync
 
 import dprox
+from benchmarks.s3_server import ENDPOINT, Proxy, s3_server
 from dprox.data.opening import open_dataset, open_matrix
 from dprox.data.store import write_store
 from dprox.errors import InputError
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed`")
 
-KEY, SECRET = "dummy-key", "dummy-secret"
 X = np.random.default_rng(0).normal(size=(60, 5))
 Y = X[:, 0] - 2 * X[:, 3]
 
 
-def free_ports(count):
-    """Below those that the kernel hands out, and apart from those of a parallel test process."""
-    first = 20_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
-    return list(islice(filter(is_free, range(first, first + 500)), count))
-
-
-def is_free(port):
-    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-        return True
-    return False
-
-
-def wait_for(condition, server):
-    deadline = time.monotonic() + 200
-    while not condition():
-        assert server.poll() is None, "SeaweedFS stopped"
-        assert time.monotonic() < deadline, "SeaweedFS did not start"
-        time.sleep(0.1)
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def stores_objects():
-    """The port opens before the volumes behind it are ready."""
-    filesystem = fsspec.filesystem("s3")
-    with suppress(OSError):
-        filesystem.makedirs("bucket", exist_ok=True)
-        filesystem.pipe("bucket/probe", bytes(2**16))
-        return filesystem.cat("bucket/probe") == bytes(2**16)
-    return False
-
-
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
-    """Starts the server, and sets the variables that lead every S3 client to it alone."""
-    folder = tmp_path_factory.mktemp("seaweed")
-    credentials = [{"accessKey": KEY, "secretKey": SECRET}]
-    identity = {"name": "tests", "credentials": credentials, "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    parts = ("master", "volume", "filer", "s3")
-    names = [f"{part}.{port}" for part in parts for port in ("port", "port.grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [
-        *("weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-dir=."),
-        *("-master.telemetry=false", "-s3.port.iceberg=0", "-s3.config=s3.json"),
-        *(
-            "-master.peers=none",
-            "-master.electionTimeout=1s",
-            "-master.volumeSizeLimitMB=16",
-            "-volume.max=32",
-            "-volume.minFreeSpace=100MiB",  # by default 1% of the disk
-        ),
-        *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
-        *(f"-{name}={port}" for name, port in ports.items()),
-    ]
-    variables = {
-        "AWS_ACCESS_KEY_ID": KEY,
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{ports['s3.port']}",
-        "no_proxy": "127.0.0.1",
-    }
-    with ExitStack() as stack:
-        log = stack.enter_context((folder / "log").open("w"))
-        server = stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log))
-        stack.callback(server.kill)
-        patch = stack.enter_context(pytest.MonkeyPatch.context())
-        for name, value in variables.items():
-            patch.setenv(name, value)
-        wait_for(lambda: listens(ports["s3.port"]) and stores_objects(), server)
+    with s3_server(tmp_path_factory.mktemp("seaweed")) as variables:
         yield variables
 
 
@@ -194,3 +117,42 @@ def test_a_store_is_fitted_on_threads_and_on_workers(s3, environment, start_clus
     np.testing.assert_allclose(model.fit(url).coef_, expected, atol=1e-6)
     with start_cluster(n_workers=1, env=environment) as workers, Client(workers):
         np.testing.assert_allclose(model.fit(url).coef_, expected, atol=1e-6)
+        s3.put(str(write_parts(tmp_path / "parts")), "bucket/parts", recursive=True)
+        dprox.convert("s3://bucket/parts", "s3://bucket/by-workers", "y", missing="mean")
+    local = dprox.convert(tmp_path / "parts", tmp_path / "local", "y", missing="mean")
+    assert files_of("s3://bucket/by-workers") == files_of(local)
+
+
+def test_busy_and_cut_off_replies_are_retried(s3, environment, tmp_path, monkeypatch):
+    s3.put(str(write_parts(tmp_path / "parts")), "bucket/flaky", recursive=True)
+    local = dprox.convert(tmp_path / "parts", tmp_path / "local", "y", missing="drop")
+    with Proxy(environment[ENDPOINT]) as proxy:
+        monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": proxy.endpoint})
+        proxy.faults = {
+            "list-type": [503],
+            "part-2.parquet": ["cut", 429],
+            "PUT /bucket/retried/y/c.0": [500],
+            "GET /bucket/retried/X/codes/c.0.0": ["cut", 502],
+            "GET /bucket/retried/X/zarr.json": [429],
+        }
+        url = dprox.convert(
+            "s3://bucket/flaky/*/*.parquet", "s3://bucket/retried", "y", missing="drop"
+        )
+        np.testing.assert_array_equal(read_all(open_matrix(url)), read_all(open_matrix(local)))
+        assert not any(proxy.faults.values())
+
+
+def test_a_failed_conversion_removes_its_own_keys_only(s3):
+    def batches():
+        yield X, Y
+        s3.pipe("bucket/failed[1]/notes", b"foreign")
+        raise KeyboardInterrupt
+
+    s3.pipe("bucket/failed1/X/c.0.0", b"foreign")
+    with pytest.raises(KeyboardInterrupt):
+        write_store("s3://bucket/failed[1]", batches(), chunk_bytes=800)
+    s3.invalidate_cache()
+    left = [key for key in s3.find("bucket") if "failed" in key]
+    assert left == ["bucket/failed1/X/c.0.0", "bucket/failed[1]/notes"]
+    with pytest.raises(InputError, match="already exists"):
+        write_store("s3://bucket/failed[1]", [(X, Y)])

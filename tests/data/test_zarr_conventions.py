@@ -160,7 +160,7 @@ def test_an_unsupported_feature_is_named(tmp_path, opened, zarr_format, change, 
 @pytest.mark.parametrize(
     ("name", "start", "named"),
     [
-        ("a.h5ad", b"\x89HDF", "HDF5"),
+        ("a.h5", b"\x89HDF", "HDF5"),
         ("a.xlsx", b"PK\x03\x04", "Excel"),
         ("a.pgen", b"l", "PLINK 2"),
     ],

@@ -32,15 +32,19 @@ class Destination(ABC):
         """Check, before any work is done, that the store can be created."""
 
     @abstractmethod
-    def create(self, folders: Collection[str] = ("",)) -> None:
-        """Make these folders, where there is such a thing. `put` makes none."""
+    def create(self, key: str, content: bytes) -> None:
+        """Make the store's folder, with its first file."""
 
     @abstractmethod
-    def put(self, key: str, file: Path) -> None:
-        """Copy a local file."""
+    def make_folders(self, folders: Collection[str]) -> None:
+        """`put` makes none, so it cannot bring back a store that was removed."""
 
     @abstractmethod
-    def get(self, key: str) -> bytes | None: ...
+    def put(self, key: str, content: bytes) -> None: ...
+
+    @abstractmethod
+    def start_of(self, key: str, count: int) -> bytes | None:
+        """A file's first bytes, or None if there is no such file."""
 
     @abstractmethod
     def remove(self, members: Collection[str]) -> None:
@@ -64,18 +68,22 @@ class Folder(Destination):
         if not parent.is_dir() or not os.access(parent, os.W_OK):
             raise InputError(f"Cannot create {self}: {parent} is not a writable folder.")
 
-    def create(self, folders: Collection[str] = ("",)) -> None:
-        for folder in sorted(folders):
-            (self.root / folder).mkdir()
+    def create(self, key: str, content: bytes) -> None:
+        self.root.mkdir()
+        self.put(key, content)
 
-    def put(self, key: str, file: Path) -> None:
+    def make_folders(self, folders: Collection[str]) -> None:
+        for folder in sorted(folders):
+            (self.root / folder).mkdir(exist_ok=True)
+
+    def put(self, key: str, content: bytes) -> None:
         partial = self.root / f"{key}.{uuid4().hex}{_PARTIAL}"
-        shutil.copyfile(file, partial)
+        partial.write_bytes(content)
         partial.replace(self.root / key)
 
-    def get(self, key: str) -> bytes | None:
-        with suppress(FileNotFoundError):
-            return (self.root / key).read_bytes()
+    def start_of(self, key: str, count: int) -> bytes | None:
+        with suppress(FileNotFoundError), (self.root / key).open("rb") as file:
+            return file.read(count)
         return None
 
     def remove(self, members: Collection[str]) -> None:
@@ -88,7 +96,7 @@ class Folder(Destination):
             self.root.rmdir()
 
     def tidy(self) -> None:
-        for path in list(self.root.rglob(f"*{_PARTIAL}")):
+        for path in list(self.root.rglob(f"*.{'?' * 32}{_PARTIAL}")):
             path.unlink(missing_ok=True)
 
 
@@ -107,19 +115,23 @@ class Prefix(Destination):
         if details(self.filesystem, self.root) is not None:
             raise self._existing()
 
-    def create(self, folders: Collection[str] = ("",)) -> None:
+    def create(self, key: str, content: bytes) -> None:
+        self.make_folders([""])
+        self.put(key, content)
+
+    def make_folders(self, folders: Collection[str]) -> None:
         # An object store has no folders, and s3fs would make a bucket for a mistyped name.
         for folder in () if self.filesystem.async_impl else sorted(folders):
             retry(self, self.filesystem.makedirs, f"{self.root}/{folder}", True, verb="write")
 
-    def put(self, key: str, file: Path) -> None:
-        content, path = file.read_bytes(), f"{self.root}/{key}"
+    def put(self, key: str, content: bytes) -> None:
+        path = f"{self.root}/{key}"
         retry(f"{self}/{key}", self.filesystem.pipe_file, path, content, verb="write")
 
-    def get(self, key: str) -> bytes | None:
+    def start_of(self, key: str, count: int) -> bytes | None:
         def read() -> bytes | None:
             with suppress(FileNotFoundError):
-                return bytes(self.filesystem.cat_file(f"{self.root}/{key}"))
+                return bytes(self.filesystem.cat_file(f"{self.root}/{key}", start=0, end=count))
             return None
 
         return retry(f"{self}/{key}", read)
@@ -148,7 +160,7 @@ def destination_at(location: str | os.PathLike[str]) -> Destination:
 class Uploads:
     """Moves files out of a local folder in the background. Leaving the context waits for them."""
 
-    def __init__(self, folder: Path, put: Callable[[str, Path], None]) -> None:
+    def __init__(self, folder: Path, put: Callable[[str, bytes], None]) -> None:
         self._folder, self._put = folder, put
         self._pool = ThreadPoolExecutor(_UPLOADS, "dprox-upload")
         self._pending: deque[tuple[Future[None], int]] = deque()
@@ -170,5 +182,5 @@ class Uploads:
             self._pending.popleft()[0].result()
 
     def _move(self, file: Path) -> None:
-        self._put(file.relative_to(self._folder).as_posix(), file)
+        self._put(file.relative_to(self._folder).as_posix(), file.read_bytes())
         file.unlink()

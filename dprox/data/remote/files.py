@@ -12,14 +12,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from pathlib import Path, PurePosixPath
-from tempfile import gettempdir, mkstemp
+from tempfile import mkstemp
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from dprox.data.files.retrying import retry
 from dprox.data.remote.urls import is_http, redact
-from dprox.data.scratch import has_room
-from dprox.errors import InputError
+from dprox.data.scratch import has_room, writing_scratch
 
 Item = TypeVar("Item")
 
@@ -49,9 +48,10 @@ class RemoteFile:
 
     def __fspath__(self) -> str:
         if self._copy is None:
-            if not has_room(self.size or 0):
-                raise InputError(f"{gettempdir()} has no room for a copy of {self}. Set TMPDIR.")
-            descriptor, local = mkstemp(prefix="dprox-")
+            with writing_scratch() as folder:
+                if not has_room(self.size or 0):
+                    raise OSError(f"it has no room for a copy of {self}")
+                descriptor, local = mkstemp(prefix="dprox-", dir=folder)
             os.close(descriptor)
             weakref.finalize(self, Path(local).unlink, missing_ok=True)
             retry(self, self._download, local)

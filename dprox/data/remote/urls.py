@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from dprox.errors import InputError
+from dprox.extras import import_extra
 
 Result = TypeVar("Result")
 
@@ -14,7 +15,6 @@ _CONNECTIONS = 128  # botocore's own limit of 10 would make the reads ahead wait
 # A password may hold "/" or "@", but in host:8080/a@b there is none.
 _USER = re.compile(r"(?<=://)(?:[^/\s:]*:(?!\d+/)\S*|[^/\s]*)@")
 _QUERY = re.compile(r"(https?://[^\s?]*)\?\S*?(?=[:,.'\"]*(?:\s|$))")
-_EXTRAS = {"s3fs": "s3", "aiohttp": "http"}
 
 
 def is_url(location: object) -> bool:
@@ -36,11 +36,14 @@ def without_query(url: str) -> str:
 
 
 def storage_options(url: str, **for_s3: Any) -> dict[str, Any]:
-    """What dprox adds to the options in fsspec's own configuration."""
+    """What dprox adds to the options in fsspec's own configuration, once the URL is usable."""
     import fsspec
 
+    if is_http(url):
+        import_extra("aiohttp")
     if not url.startswith(("s3://", "s3a://")):
         return {}
+    import_extra("s3fs")
     if _USER.match(url, url.index("://") + 3):
         raise InputError(
             f"{redact(url)} was given with credentials, which S3 does not take in a URL. "
@@ -57,18 +60,10 @@ def open_filesystem(url: str) -> tuple[Any, str]:
     options = storage_options(url)
     try:
         filesystem, path = fsspec.url_to_fs(url, **options)
-    except ImportError as error:
-        raise lacking_package(url, error) from None
-    except Exception as error:  # an unknown scheme, or a login that fails
+    except Exception as error:  # an unknown scheme, a package that it needs, or a login that fails
         raise InputError(redact(f"cannot open {url} ({error})")) from None
     filesystem.invalidate_cache()
     return filesystem, path
-
-
-def lacking_package(url: str, error: ImportError) -> InputError:
-    extras = [extra for package, extra in _EXTRAS.items() if package in str(error)]
-    remedy = f'run `pip install ".[{extras[0]}]"` in the dprox checkout' if extras else error
-    return InputError(f"cannot open {redact(url)} without another package: {remedy}")
 
 
 def concurrently(request: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:

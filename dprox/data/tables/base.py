@@ -4,13 +4,12 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dprox.data.remote.files import File
 from dprox.arrays import Array
+from dprox.data.remote.files import File
 from dprox.data.tables.notation import Notation
 from dprox.errors import InputError
 

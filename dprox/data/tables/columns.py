@@ -129,6 +129,21 @@ class Levels:
             for row in np.sort(places[np.unique(numbers[places], return_index=True)[1]]).tolist():
                 self._inspect(text.vocabulary.levels[text.codes[row]], row, rows)
 
+    def emptied(self) -> "Levels":
+        return Levels(self.name, self.declared, self.is_string, self.min_count)
+
+    def merge(self, later: "Levels") -> None:
+        """As if its rows had been added here."""
+        if len(self._numbers) > MAX_LEVELS:
+            return
+        numbers = np.fromiter(map(self._number, later._numbers), np.int64)
+        self._counts = np.pad(self._counts, (0, len(self._numbers) - len(self._counts)))
+        self._counts[numbers] += later._counts
+        self._first_text = self._first_text or later._first_text
+        for essence, level in later._spellings.items():
+            self._note_spelling(essence, level)
+        self._alike = self._alike or later._alike
+
     def version(self) -> Hashable:
         """Changes whenever the `pooled` levels do."""
         is_own = self._counts >= self.min_count
@@ -204,6 +219,9 @@ class Levels:
         is_text = not PLAIN_NUMBER.fullmatch(level) and level.lower() not in MISSING_MARKS
         if is_text and self._first_text is None:
             self._first_text = rows.place(row, self.name), level
+        self._note_spelling(_essence(level), level)
+
+    def _note_spelling(self, essence: str, level: str) -> None:
         # Merging them would spoil genotypes such as Aa and AA.
-        if (other := self._spellings.setdefault(_essence(level), level)) != level:
+        if (other := self._spellings.setdefault(essence, level)) != level:
             self._alike = self._alike or (other[:40], level[:40])

@@ -5,12 +5,11 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import chain
-from pathlib import Path
 from typing import Any, TypeVar
 
+from dprox.data.chunk_writing import Batch
 from dprox.data.remote.files import File
 from dprox.data.roles import Roles
-from dprox.data.store_writing import Batch
 from dprox.data.tables.base import Table
 from dprox.data.tables.formats import kind_of
 from dprox.data.tables.libsvm import LibsvmSchema
@@ -63,6 +62,11 @@ def _observed(schema: Any) -> Iterator[Any]:
         logger.info("Converting: read %s rows", f"{schema.rows:,}")
         if not schema.problems:  # After a problem, reading goes on only to find the others.
             yield rows
+    conclude(schema)
+
+
+def conclude(schema: Schema) -> None:
+    """Once all rows have been added: refuse their problems, and report what was dropped."""
     schema.check()
     if schema.dropped:
         logger.warning("Dropped %d of the rows for missing values.", schema.dropped)

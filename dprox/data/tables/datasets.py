@@ -4,28 +4,32 @@ import os
 import shutil
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 from zlib import crc32
 
 import numpy as np
 from scipy import sparse
 
+from dprox.data.chunk_writing import Batch
 from dprox.data.coded import CodedMatrix
 from dprox.data.coded_source import CodedSource
 from dprox.data.dense import ArraySource
 from dprox.data.roles import Roles
+from dprox.data.scratch import writing_scratch
 from dprox.data.source import Dataset, Source
 from dprox.data.sparse import SparseSource
-from dprox.data.store import open_store
-from dprox.data.store_writing import Batch, write_store
+from dprox.data.store import mark_as_private, open_store
+from dprox.data.store_writing import write_store
 from dprox.data.tables.converting import encode_all, open_schema
 from dprox.data.tables.encoding import Encoding
+from dprox.data.tables.on_workers import Survey, Unshared, falling_back, survey, workers_see
 from dprox.data.tables.opening import open_sources, open_table
 from dprox.data.tables.options import Options
 from dprox.data.tables.rows import read_rows
@@ -42,12 +46,15 @@ def open_tables(
     """The dataset, and the `given` vectors without the rows that it has dropped."""
     sources, given = open_sources(X, given, memory)
     schema = open_schema(sources, roles, options, memory, labelled=False)
-    kept: list[Any] = []
     if isinstance(schema, TableSchema) and given and options.missing != "refuse":
-        schema.kept = kept
-    dataset = encode_all(schema, partial(_keep, room=memory // _HELD_SHARE))
-    if kept and schema.dropped:
-        mask = np.concatenate(kept)
+        schema.kept = []
+    room, dataset = memory // _HELD_SHARE, None
+    with falling_back():
+        if surveyed := survey(schema):
+            dataset, schema = _from_workers(surveyed, room), surveyed.schema
+    dataset = dataset or encode_all(schema, partial(_keep, room=room))
+    if schema.kept and schema.dropped:
+        mask = np.concatenate(schema.kept)
         given = {k: np.asarray(open_vector(v, k, len(mask))[:])[mask] for k, v in given.items()}
     return dataset, given
 
@@ -59,15 +66,30 @@ def read_groups(frame: Any, name: str) -> Any:
     return np.concatenate([np.zeros(0, np.int64), *(rows.vector("groups") for rows in batches)])
 
 
+def _from_workers(surveyed: Survey, room: int) -> Dataset:
+    """The workers write a temporary store themselves if they can, and else send their rows here."""
+    if surveyed.nbytes > room and _scratch_is_shared():
+        with suppress(Unshared):
+            return _stored(surveyed.write_new)
+    plan = surveyed.plan
+    return _keep(surveyed.batches(room), plan.feature_names, plan.encoding, room)
+
+
+def _scratch_is_shared() -> bool:
+    with writing_scratch() as parent, TemporaryDirectory(prefix="dprox-", dir=parent) as folder:
+        return workers_see(Path(folder))
+
+
 def _keep(
     batches: Iterator[Batch], feature_names: Sequence[str] | None, encoding: Any, room: int
 ) -> Dataset:
     held: deque[Batch] = deque()
     for batch in batches:
         held.append(batch)
-        if (room := room - sum(map(_size, batch))) < 0:
+        if (room := room - batch.nbytes) < 0:
             first = (held.popleft() for _ in range(len(held)))
-            return _stored(chain(first, batches), feature_names, encoding)
+            write = partial(write_store, feature_names=feature_names, encoding=encoding)
+            return _stored(partial(write, batches=chain(first, batches)))
     matrices, *columns = zip(*(batch for batch in held if batch.X.shape[0]), strict=True)
     roles = zip(("target", "weight", "offset", "folds", "groups"), columns, strict=True)
     vectors = {role: np.concatenate(parts) for role, parts in roles if parts[0] is not None}
@@ -75,14 +97,6 @@ def _keep(
     names = None if feature_names is None else np.array(feature_names, object)
     dataset = Dataset(_joined(matrices), dict(vectors), names, encoding)
     return replace(dataset, folds=folds, groups=groups)
-
-
-def _size(values: Any) -> int:
-    if isinstance(values, CodedMatrix):
-        return values.numbers.nbytes + values.codes.nbytes
-    if sparse.issparse(values):
-        return int(values.data.nbytes + values.indices.nbytes + values.indptr.nbytes)
-    return 0 if values is None else int(values.nbytes)
 
 
 def _joined(matrices: Sequence[Any]) -> Source:
@@ -98,13 +112,17 @@ def _joined(matrices: Sequence[Any]) -> Source:
     return SparseSource(sparse.vstack(matrices, format="csr"))
 
 
-def _stored(batches: Iterator[Batch], names: Sequence[str] | None, encoding: Any) -> Dataset:
+def _stored(write: Callable[[Path], object]) -> Dataset:
     """The store is removed when its matrix is forgotten, or when Python ends."""
-    folder = mkdtemp(prefix="dprox-")
+    with writing_scratch() as parent:
+        folder = mkdtemp(prefix="dprox-", dir=parent)
     try:
         store = Path(folder, "data.zarr")
-        _stamp(write_store(store, batches, feature_names=names, encoding=encoding))
+        write(store)
+        _stamp(store)
         dataset = open_store(store)
+        if not workers_see(store):
+            mark_as_private(dataset)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise

@@ -16,11 +16,12 @@ from tempfile import mkdtemp
 from threading import Event
 
 from dprox.data.remote.files import File
+from dprox.data.scratch import writing_scratch
 from dprox.data.tables.base import PANDAS_INDEX, Cells, Numbers, tidy
 from dprox.data.tables.duck import VECTOR_ROWS, DuckTable, ReadError, affordable_threads
-from dprox.data.tables.names import partitions
 from dprox.data.tables.formats import is_gzipped, open_bytes, open_text
 from dprox.data.tables.header import MAX_LINE_BYTES, double_quotes, read_header
+from dprox.data.tables.names import partitions
 
 _TEXT_CELL_BYTES = 32
 _BLOCK = 2**20
@@ -136,8 +137,10 @@ class TextTable(DuckTable):
         """
         if self._settled:
             raise ReadError(error)
-        self._settled, self.file = True, Path(mkdtemp(prefix="dprox-"), "copy")
-        weakref.finalize(self, shutil.rmtree, self.file.parent, ignore_errors=True)
+        with writing_scratch() as parent:
+            folder = mkdtemp(prefix="dprox-", dir=parent)
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self._settled, self.file = True, Path(folder, "copy")
         self._may_join = self._columns
         has_escapes = _copy(self.path, self.file, unescape=False)
         if (fault := self._fault()) is None:
@@ -190,7 +193,11 @@ def _unquoted(cell: str) -> str:
 def _copy(path: File, copy: Path, unescape: bool) -> bool:
     """Keeps the lines' numbers. Returns whether a backslash precedes a quote anywhere."""
     has_escapes = False
-    with open_text(path, newline=None) as file, open(copy, "w", encoding="utf-8") as out:
+    with (
+        open_text(path, newline=None) as file,
+        writing_scratch(),
+        open(copy, "w", encoding="utf-8") as out,
+    ):
         while block := file.read(_BLOCK) + file.readline(MAX_LINE_BYTES):
             has_escapes |= '\\"' in block
             out.write(_BLANK_LINE.sub("", double_quotes(block) if unescape else block))

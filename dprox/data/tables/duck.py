@@ -10,7 +10,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -18,8 +17,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dprox.data.remote.files import File
 from dprox.arrays import Array
+from dprox.cores import core_count
+from dprox.data.remote.files import File
 from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows, by_name
 from dprox.data.tables.days import days_sql
 from dprox.data.tables.names import partitions
@@ -117,7 +117,7 @@ def affordable_threads(path: File, thread_bytes: int, memory: int) -> int:
             f"Reading the columns of {path} needs {(BASE_BYTES + thread_bytes) / 1e6:,.0f} MB but "
             f"memory is {memory / 1e6:,.0f} MB. Allow more memory, or save the data as .npy."
         )
-    return max(1, min((memory - BASE_BYTES) // thread_bytes, os.cpu_count() or 1))
+    return max(1, min((memory - BASE_BYTES) // thread_bytes, core_count()))
 
 
 class DuckTable(Table):

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Sequence
 from itertools import compress, takewhile
 from pathlib import Path
-from typing import TypeAlias
 
 from dprox.data.remote.files import File, RemoteFile
 from dprox.data.remote.urls import concurrently, is_url, redact
@@ -24,10 +23,9 @@ from dprox.data.tables.names import (
 )
 from dprox.data.tables.remote import expand_url, names_tables, refuse_logs_above
 from dprox.errors import InputError
+from dprox.hints import Location
 
 logger = logging.getLogger(__name__)
-
-Location: TypeAlias = str | os.PathLike[str]
 
 
 def needs_conversion(location: str) -> bool:

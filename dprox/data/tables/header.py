@@ -9,7 +9,6 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from dprox.data.remote.files import File

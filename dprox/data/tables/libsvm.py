@@ -1,8 +1,7 @@
 """LIBSVM files: on each line a label, then index:value pairs."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from dprox.data.remote.files import File, fetched_ahead
 from dprox.arrays import Array
-from dprox.data.store_writing import Batch
+from dprox.data.chunk_writing import Batch
+from dprox.data.remote.files import File, fetched_ahead
 from dprox.data.tables.formats import open_text
 from dprox.data.tables.precision import FLOAT32, widen
 from dprox.errors import InputError
@@ -108,14 +107,14 @@ class LibsvmPlan:
 class LibsvmSchema:
     """The precision of the rows added so far, and whether their indices start at 0 or 1."""
 
-    dropped, problems = 0, ()
+    dropped, problems, kept = 0, (), None
 
-    def __init__(self, files: list[File], float32: bool) -> None:
-        self.files, self.float32 = files, float32
+    def __init__(self, files: Sequence[File], float32: bool) -> None:
+        self.sources, self.float32 = files, float32
         self.first_index, self.dtype, self.rows, self.values = 1, FLOAT32, 0, 0
 
     def read(self) -> Iterator[tuple[csr_array, Array]]:
-        for path in fetched_ahead(self.files):
+        for path in fetched_ahead(self.sources):
             yield from read_libsvm(path)
 
     def add(self, rows: tuple[csr_array, Array]) -> None:
@@ -125,6 +124,14 @@ class LibsvmSchema:
         self.first_index = int(matrix.indices.min(initial=self.first_index))
         self.dtype = widen(self.dtype, matrix.data, self.float32)
 
+    def part(self, files: Sequence[File]) -> "LibsvmSchema":
+        return LibsvmSchema(files, self.float32)
+
+    def merge(self, later: "LibsvmSchema") -> None:
+        self.rows, self.values = self.rows + later.rows, self.values + later.values
+        self.first_index = min(self.first_index, later.first_index)
+        self.dtype = np.promote_types(self.dtype, later.dtype)
+
     def version(self) -> Hashable:
         return self.plan()
 
@@ -133,4 +140,4 @@ class LibsvmSchema:
 
     def check(self) -> None:
         if not self.values:
-            raise InputError(f"{self.files[0]} has no index:value pairs.")
+            raise InputError(f"{self.sources[0]} has no index:value pairs.")

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from dprox.data.remote.files import File
 from dprox.arrays import Array
+from dprox.data.remote.files import File
 from dprox.data.tables.base import Cells, Numbers, Table, batch_rows
 from dprox.errors import InputError
 

@@ -1,11 +1,10 @@
 """Opening files and data frames as tables."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from dprox.data.remote.files import File
 from dprox.data.foreign import is_dask, is_table, library, require_fixed_order
+from dprox.data.remote.files import File
 from dprox.data.tables.base import Table
 from dprox.data.tables.encoding import VERSION
 from dprox.data.tables.files import find_files

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 
 from dprox.data.tables.base import listing
 from dprox.errors import InputError
@@ -26,6 +27,11 @@ class Problems:
         if subject not in subjects and len(subjects) < DESCRIBED_PER_KIND:
             self._messages[kind].append(describe())
         subjects[subject] = None
+
+    def merge(self, later: "Problems") -> None:
+        for kind, subjects in later._subjects.items():
+            for subject, message in zip_longest(subjects, later._messages[kind]):
+                self.add(kind, subject, message.__str__)
 
     @contextmanager
     def catching(self, kind: str, subject: str) -> Iterator[None]:

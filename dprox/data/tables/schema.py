@@ -1,16 +1,16 @@
 """Learning from a table's rows how to encode and store them."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dprox.data.remote.files import File, fetched_ahead
 from dprox.arrays import Array
+from dprox.data.chunk_writing import Batch
+from dprox.data.remote.files import File, fetched_ahead
 from dprox.data.roles import Roles
-from dprox.data.store_writing import Batch
 from dprox.data.tables.base import Table, listing
 from dprox.data.tables.columns import Levels
 from dprox.data.tables.encoding import Encoding, part_name
@@ -52,15 +52,22 @@ class TablePlan:
 class TableSchema:
     """The levels, means and precision of the rows added so far."""
 
+    rows: int
+    dropped: int
+    dtype: np.dtype[Any]
+    counts: Array  # of each numeric column's values
+    sums: list[Array]  # for each table, so that their rounding is the same wherever it is read
+
     def __init__(
         self, sources: Sequence[File | Table], roles: Roles, options: Options, memory: int
     ) -> None:
         self.sources, self.options, self.memory = sources, options, memory
         self.wanted = roles.role_columns or [*options.columns, *options.drop]
         self.problems, self._checked = Problems(), False
+        self._first_is_open = True
         self.first = open_table(sources[0], self.wanted, memory)
         self.outline, declared, strings = outline(
-            self.first, self._tables(), roles, options, self._shared_folders()
+            self.first, self._tables(sources), roles, options, self._shared_folders()
         )
         self.levels = {
             name: Levels(name, name in declared, name in strings, options.min_count)
@@ -69,15 +76,44 @@ class TableSchema:
         target, self.classes = str(self.outline.target), None
         if self.outline.text_target:
             self.classes = Levels(target, target in declared, target in strings)
-        self.dtype, self.rows, self.dropped = INT8, 0, 0
-        self.sums, self.counts = np.zeros((2, len(self.outline.numeric)))
         self.kept: list[Array] | None = None  # a list is given each batch's mask of kept rows
+        self._start_counting()
+
+    def part(self, files: Sequence[File]) -> "TableSchema":
+        """The same columns, with no rows yet, for reading these files in any process."""
+        part = copy(self)
+        part.sources, part._first_is_open, part.problems = files, False, Problems()
+        part.levels = {name: levels.emptied() for name, levels in self.levels.items()}
+        part.classes = self.classes and self.classes.emptied()
+        part.kept = None if self.kept is None else []
+        part._start_counting()
+        return part
+
+    def merge(self, later: "TableSchema") -> None:
+        """As if the rows of that part had been added here."""
+        self.problems.merge(later.problems)
+        for name, levels in self.levels.items():
+            levels.merge(later.levels[name])
+        if self.classes and later.classes:
+            self.classes.merge(later.classes)
+        if self.kept is not None:
+            self.kept += later.kept or []
+        self.rows, self.dropped = self.rows + later.rows, self.dropped + later.dropped
+        self.sums, self.counts = self.sums + later.sums, self.counts + later.counts
+        self.dtype = np.promote_types(self.dtype, later.dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_vocabularies": Vocabularies()}
+
+    def _start_counting(self) -> None:
+        self.dtype, self.rows, self.dropped = INT8, 0, 0
+        self.sums, self.counts = [], np.zeros(len(self.outline.numeric))
         self._vocabularies = Vocabularies()
 
     def read(self) -> Iterator[Rows]:
         if self.kept is not None:
             self.kept.clear()
-        for table in self._tables():
+        for table in self._tables(fetched_ahead(self.sources)):
             if self._checked:
                 batches = read_rows(table, self.outline, self._vocabularies)
             else:
@@ -100,8 +136,10 @@ class TableSchema:
         if self.outline.missing == "mean":
             gaps = np.isnan(numbers)
             numbers, present = np.where(gaps, 0, numbers), present - gaps.sum(axis=0)
+        if rows.start == 0:
+            self.sums.append(np.zeros(len(self.counts)))
         with np.errstate(over="ignore", invalid="ignore"):
-            self.sums += numbers.sum(axis=0, dtype=float)
+            self.sums[-1] += numbers.sum(axis=0, dtype=float)
         self.counts += present
         self.dtype = widen(self.dtype, numbers, self.options.float32)
 
@@ -111,7 +149,8 @@ class TableSchema:
         return self.dtype, *levels, self.rows if self.outline.missing == "mean" else None
 
     def plan(self) -> TablePlan:
-        draft, means = self.outline, self.sums / np.maximum(self.counts, 1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            draft, means = self.outline, sum(self.sums) / np.maximum(self.counts, 1)
         counts = {name: levels.pooled() for name, levels in self.levels.items()}
         parts = [part_name(name, part) for name, own in draft.date_parts.items() for part in own]
         for name in parts:  # such as the hour of plain dates
@@ -150,10 +189,12 @@ class TableSchema:
         paths = [partitions(path) for path in self.sources if not isinstance(path, Table)]
         return [key for key in self.first.folder_columns if len({p.get(key) for p in paths}) == 1]
 
-    def _tables(self) -> Iterator[Table]:
-        yield self.first
+    def _tables(self, sources: Iterable[File | Table]) -> Iterator[Table]:
         comma = self.first.notation.decimal_comma
-        for source in self.sources[1:]:
+        for position, source in enumerate(sources):
+            if position == 0 and self._first_is_open:
+                yield self.first
+                continue
             if any(name.endswith(".npy") for name in self.wanted):
                 raise InputError("A target in its own .npy file goes with one matrix, not several.")
             with self.problems.catching("unreadable", str(source)):

@@ -12,11 +12,12 @@ from dprox.data.files.tall import files_by_rows_if_tall
 from dprox.data.layout import BLOCK_BYTES, checked_shape, is_wide
 from dprox.data.slabs import SlabSource
 from dprox.data.source import Source
+from dprox.data.stored_sparse import is_sparse_group
 from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.zarr.chunks import LocalChunks
 from dprox.data.zarr.coded import CodedZarrSource, is_coded_group
 from dprox.data.zarr.nodes import node_name
-from dprox.data.zarr.sparse import SparseZarrSource, is_sparse_group
+from dprox.data.zarr.sparse import SparseZarrSource
 from dprox.data.zarr.stored import StoredArray
 from dprox.errors import InputError
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from dprox.data.chunk_writing import CODED_LAYOUT
 from dprox.data.coded import CodedMatrix
 from dprox.data.coded_source import CodedRows, check_codes
 from dprox.data.layout import digest
-from dprox.data.store_writing import CODED_LAYOUT
 from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.stored import StoredArray, describe_together
 from dprox.errors import InputError

@@ -10,7 +10,7 @@ import zarr
 from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
 from dprox.data.files.retrying import retry_async
-from dprox.data.remote.urls import lacking_package, redact, storage_options
+from dprox.data.remote.urls import redact, storage_options
 from dprox.data.zarr.private import wrapped
 from dprox.errors import InputError
 
@@ -35,10 +35,8 @@ def open_node(location: str) -> Any:
             store = _RetryingStore.from_url(location, options, read_only=True)
             forget_listings(store)
         return zarr.open(store, mode="r", use_consolidated=False)
-    except ImportError as error:
-        raise lacking_package(location, error) from None
     except Exception as error:
-        unread = isinstance(error, OSError | InputError)
+        unread = isinstance(error, OSError | ImportError | InputError)
         cause = "" if unread else f"it is damaged, or Zarr {zarr.__version__} does not support it: "
         message = f"cannot open {redact(location)} as a Zarr store: {cause}{redact(str(error))}"
         raise InputError(message) from None

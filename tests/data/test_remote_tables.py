@@ -1,0 +1,197 @@
+"""Tables and stores by URL: over HTTP on loopback, and in fsspec's memory."""
+
+import gc
+import gzip
+import http.server
+import json
+import tempfile
+import threading
+import traceback
+from functools import partial
+
+import fsspec
+import numpy as np
+import pytest
+from remote_checks import files_of, write_parts
+from source_checks import read_all
+
+import dprox
+from dprox.cli import main
+from dprox.data.files import retrying
+from dprox.data.opening import open_dataset, open_matrix
+from dprox.data.remote import files
+from dprox.data.remote.urls import redact
+from dprox.data.store import write_store
+from dprox.data.store_writing import new_store
+from dprox.data.tables.files import find_files
+from dprox.errors import InputError
+
+X = np.random.default_rng(0).normal(size=(40, 3))
+CSV = "a,b,y\n" + "".join(",".join(map(str, row)) + "\n" for row in X)
+
+
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def send_head(self):
+        faults = self.server.faults.get(self.path.partition("?")[0])
+        if not faults or (self.command == "HEAD" and faults[-1] == "cut"):
+            return super().send_head()
+        if (fault := faults.pop()) != "cut":
+            return self.send_error(fault)
+        with super().send_head() as body:
+            self.wfile.write(body.read(1))
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    monkeypatch.setattr(retrying, "PAUSES", (0, 0, 0))
+    handler = partial(Handler, directory=tmp_path)
+    monkeypatch.setattr(http.server.ThreadingHTTPServer, "request_queue_size", 64)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.faults, server.url = {}, f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def memory():
+    filesystem = fsspec.filesystem("memory")
+    filesystem.mkdir("/bucket")
+    yield filesystem
+    filesystem.rm("/bucket", recursive=True)
+
+
+@pytest.mark.parametrize("pattern", ["", "/", "/*/part-*.parquet", "/**/*.parquet", "/site=[ab]"])
+def test_a_url_converts_to_the_same_store_as_a_path(tmp_path, web, memory, pattern):
+    parts = write_parts(tmp_path / "parts")
+    (parts / "_temporary").mkdir()
+    (parts / "_temporary" / "part-9.parquet").write_text("unfinished")
+    memory.put(str(parts), "/bucket/parts", recursive=True)
+    expected = files_of(dprox.convert(parts, tmp_path / "local", "y", missing="mean"))
+    for at, root in enumerate([web.url, "memory://bucket"]):
+        store = dprox.convert(
+            f"{root}/parts{pattern}", f"memory://bucket/{at}", "y", missing="mean"
+        )
+        assert files_of(store) == expected
+
+
+def test_copies_are_few_and_do_not_last(tmp_path, memory, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(files, "AHEAD_FILES", 2)
+    memory.pipe({f"/bucket/{i}.csv.gz": gzip.compress(CSV.encode()) for i in range(9)})
+    found = find_files("memory://bucket")
+    assert max(len(list(tmp_path.iterdir())) for _ in files.fetched_ahead(found)) <= 4
+    assert open_dataset(found, "y").matrix.shape == (360, 2)
+    del found
+    gc.collect()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("faults", [[429, 503], ["cut"], [500, "cut", 502]])
+def test_busy_and_cut_off_replies_are_retried(tmp_path, web, faults):
+    write_store(tmp_path / "s", [(X, X[:, 0])], chunk_bytes=240)
+    for part in "ab":
+        (tmp_path / "t" / part).mkdir(parents=True)
+        (tmp_path / "t" / part / "0.csv").write_text(CSV)
+    paths = ["/s/zarr.json", "/s/X/zarr.json", "/s/X/c.1.0", "/t/b/", "/t/a/0.csv"]
+    web.faults = {path: list(faults) for path in paths}
+    np.testing.assert_array_equal(read_all(open_matrix(f"{web.url}/s")), X)
+    table = open_dataset(f"{web.url}/t", "y").matrix
+    np.testing.assert_array_equal(read_all(table), np.vstack([X[:, :2]] * 2))
+    assert not any(web.faults.values())
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(503, 4), (403, 1)])
+def test_a_lasting_failure_is_not_called_damage(tmp_path, web, status, attempts):
+    write_store(tmp_path / "s", [(X, X[:, 0])], chunk_bytes=240)
+    web.faults = {"/s/X/c.1.0": [status] * 9}
+    with pytest.raises(InputError, match=f"^cannot read .*/s/X/c.1.0: .* answered {status}"):
+        read_all(open_matrix(f"{web.url}/s"))
+    assert len(web.faults["/s/X/c.1.0"]) == 9 - attempts
+
+
+def test_a_folder_that_cannot_be_listed_is_not_left_out(tmp_path, web):
+    write_parts(tmp_path / "parts")
+    web.faults = {"/parts/site=b/": [503] * 4}
+    with pytest.raises(InputError, match=r"cannot list .*site.*503"):
+        find_files(f"{web.url}/parts")
+
+
+@pytest.mark.parametrize("source", ["", "/day=1", "/day=1/0.csv"])
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json"])
+def test_a_table_with_a_log_is_refused(memory, source, log):
+    memory.pipe({"/bucket/t/day=1/0.csv": CSV.encode(), f"/bucket/t/{log}": b"{}"})
+    with pytest.raises(InputError, match=r"bucket/t is .* table, which is not supported"):
+        find_files(f"memory://bucket/t{source}")
+
+
+def test_info_describes_a_store_at_a_url(tmp_path, web, capsys):
+    write_store(tmp_path / "s", [(X, X[:, 0])], chunk_bytes=240)
+    (tmp_path / "s" / "X" / "c.2.0").unlink()
+    assert main(["info", f"{web.url.replace('//', '//me:secret@')}/s", "--json"]) == 0
+    layout = json.loads(capsys.readouterr().out)["layout"]
+    assert (layout["stored_bytes"], layout["absent_chunks"]) == (720, 1)
+    assert layout["location"] == f"{web.url}/s/X"
+
+
+def test_credentials_reach_no_message_store_or_model(tmp_path, web, capsys):
+    (tmp_path / "good.csv").write_text(CSV)
+    (tmp_path / "bad.csv").write_text(CSV + "1,two,3\n")
+    (tmp_path / "bad.parquet").write_text("not Parquet")
+    web.faults = {"/busy.csv": [503] * 99, "/busy.zarr/zarr.json": [503] * 99}
+    root = web.url.replace("//", "//me:secret@")
+    names = [
+        "bad.csv?sig=secret",
+        "bad.parquet",
+        "busy.csv?sig=secret",
+        "no.csv",
+        "busy.zarr",
+        "no",
+    ]
+    for name in names:
+        with pytest.raises(InputError, match=f"{web.url}/{name.partition('?')[0]}") as caught:
+            open_dataset(f"{root}/{name}", "y")
+        assert "secret" not in "".join(traceback.format_exception(caught.value))
+    good, out = f"{root}/good.csv?sig=secret", tmp_path / "model.npz"
+    assert b"secret" not in b"".join(files_of(dprox.convert(good, tmp_path / "s", "y")).values())
+    assert main(["fit", good, "--target", "y", "--alpha", "0.1", "--out", str(out)]) == 0
+    assert main(["info", good]) == 1
+    assert "secret" not in "".join(capsys.readouterr())
+    assert not any(b"secret" in member.tobytes() for member in np.load(out).values())
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("s3://key:se/cr@et@bucket/a: no", "s3://bucket/a: no"),
+        ("at https://token@host/a.csv?sig=1&b=2, row 3", "at https://host/a.csv, row 3"),
+        ("http://host:80/by@me/a.csv", "http://host:80/by@me/a.csv"),
+        ("s3://bucket/me@x/part-?.csv", "s3://bucket/me@x/part-?.csv"),
+    ],
+)
+def test_only_credentials_are_redacted(text, shown):
+    assert redact(text) == shown
+
+
+def test_a_remote_store_is_refused_until_it_is_complete(memory):
+    def batches():
+        yield X, X[:, 0]
+        with pytest.raises(InputError, match="interrupted"):
+            open_dataset("memory://bucket/s")
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write_store("memory://bucket/s", batches(), chunk_bytes=240)
+    assert not memory.exists("/bucket/s")
+
+
+def test_a_late_writer_cannot_spoil_the_next_store(tmp_path):
+    with pytest.raises(KeyboardInterrupt), new_store(tmp_path / "s") as abandoned:
+        raise KeyboardInterrupt
+    before = files_of(write_store(tmp_path / "s", [(X, X[:, 0])]))
+    with pytest.raises(InputError, match="removed or replaced"):
+        abandoned.put("X/c.0.0", bytes(X.nbytes))
+    assert files_of(tmp_path / "s") == before
