@@ -18,7 +18,7 @@ _HOMES = {
     "path": "models.paths",
     "load": "models.estimators",
     "convert": "conversion",
-    "open_dataset": "conversion",
+    "open_dataset": "datasets",
     "minimize": "solvers.minimization",
     "check_gradient": "solvers.checks",
     "check_prox": "solvers.checks",

@@ -7,7 +7,10 @@ from math import inf
 from dprox import __version__
 from dprox.cli import scale
 
-_DATA = "a store, AnnData, PLINK, VCF Zarr or .npz data, or CSV, TSV, Parquet, LIBSVM or .npy files"
+_DATA = (
+    "stores, AnnData (.h5ad or Zarr), PLINK (.bed or .pgen), VCF Zarr or .npz data, or CSV, TSV, "
+    "Parquet, LIBSVM or .npy files"
+)
 
 
 def build_parser() -> ArgumentParser:
@@ -48,6 +51,8 @@ def _info(parser: ArgumentParser) -> None:
 def _fit(parser: ArgumentParser) -> None:
     parser.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
     _table_options(parser)
+    _sample_options(parser)
+    _feature_options(parser)
     _alpha_options(parser)
     add = parser.add_argument
     add(
@@ -108,7 +113,9 @@ def _predict(parser: ArgumentParser) -> None:
     add("--target", action="append", metavar="NAME", help="score against this column; repeatable")
     add("--offset", metavar="NAME", help="the column of offsets, if not that of the fit")
     add("--id", action="append", default=[], metavar="NAME", help="a column to copy to the output")
-    _missing_option(parser, "as in the fit")
+    add("--event", metavar="NAME", help="the column of events, if --target is a survival time")
+    _sample_options(parser)
+    _missing_option(parser, "as in the fit; with mean, a selected variant may be absent")
     _output_options(parser, "FILE.csv", required=True)
     _json_option(parser)
 
@@ -131,7 +138,12 @@ def _export(parser: ArgumentParser) -> None:
 
 def _table_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--target", action="append", metavar="NAME", help="the column to predict; repeatable")
+    add(
+        "--target",
+        action="append",
+        metavar="NAME",
+        help="the column to predict, or FILE:COL; repeatable",
+    )
     for option, purpose in [
         ("--event", "events, if the target is a survival time"),
         ("--weight", "row weights"),
@@ -151,6 +163,29 @@ def _table_options(parser: ArgumentParser) -> None:
     add("--min-count", type=_within(int, 1), metavar="N", help="pool levels with fewer rows")
     _missing_option(parser, "refuse")
     add("--float32", action="store_true", help="round the features, which halves the store")
+
+
+def _sample_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--covariates",
+        action="append",
+        metavar="FILE:COL,COL",
+        help="unpenalised columns, matched to the samples by identifier; repeatable",
+    )
+    parser.add_argument(
+        "--keep", metavar="FILE", help="use the samples that it lists, or [FILE:]COL=VALUE"
+    )
+
+
+def _feature_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--extract", metavar="FILE", help="use the variants, genes or columns that it lists")
+    add("--maf", type=_within(float, 0, 0.5), metavar="F", help="leave out rarer variants")
+    add(
+        "--log-normalize",
+        action="store_true",
+        help="scale each cell's counts to 10,000 and take log(1 + x); predictions do the same",
+    )
 
 
 def _missing_option(parser: ArgumentParser, default: str) -> None:

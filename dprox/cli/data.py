@@ -14,6 +14,7 @@ from dprox.data.tables.options import Options
 from dprox.errors import InputError
 
 _ROLES = ("event", "weight", "offset", "folds", "groups")
+_VIEW = ("covariates", "keep", "extract", "maf", "log_normalize")
 
 
 def table_options(arguments: Namespace) -> dict[str, Any]:
@@ -33,23 +34,56 @@ def target(arguments: Namespace, is_table: bool = True) -> Any:
 
 def raw_files(locations: Sequence[str]) -> list[Path]:
     """The tables that DATA names; none if it names data that is used in place."""
-    stored = [location for location in locations if not needs_conversion(location)]
+    stored = [location for location in locations if not _is_table(location)]
     if not stored:
         return find_files(locations)
-    if len(locations) > 1:
-        raise InputError(f"Only tables can be combined, and {stored[0]} is not a table file.")
+    if len(stored) < len(locations):
+        raise InputError(f"Tables are combined with tables only, and {stored[0]} is no table file.")
     return []
+
+
+def _is_table(location: str) -> bool:
+    from dprox.data.genotypes.plink import plink_set
+
+    return needs_conversion(location) and not plink_set(location)
+
+
+def in_place(arguments: Namespace) -> str | list[str]:
+    """DATA as `open_dataset` takes it."""
+    locations: list[str] = arguments.data
+    return locations if len(locations) > 1 else locations[0]
+
+
+def view_options(arguments: Namespace) -> dict[str, Any]:
+    """The keywords for joins and subsets that the command has, and that are given."""
+    return {name: value for name in _VIEW if (value := getattr(arguments, name, None))}
 
 
 def training_data(files: list[Path], arguments: Namespace) -> Dataset:
     """The data in place or, for raw files, encoded."""
-    from dprox.conversion import open_dataset
+    from dprox.datasets import open_dataset
+
+    if not files:
+        target(arguments, is_table=False)
+        return training_sets(arguments)[0]
+    if arguments.target is None and kind_of(files[0]) != "libsvm":
+        raise InputError(f"Name the column to predict in {files[0]} with --target.")
+    options = table_options(arguments) | view_options(arguments)
+    return open_dataset(files, **options, memory=arguments.memory)
+
+
+def training_sets(arguments: Namespace) -> list[Dataset]:
+    """Data in place, once for each --target. They share the matrix and the folds."""
+    from dprox.datasets import open_dataset
 
     options = table_options(arguments)
-    if files and arguments.target is None and kind_of(files[0]) != "libsvm":
-        raise InputError(f"Name the column to predict in {files[0]} with --target.")
-    if files:
-        return open_dataset(files, **options, memory=arguments.memory)
-    for name in [name.replace("_", "-") for name in options if name != "target"]:
+    for name in [name.replace("_", "-") for name in options if name not in ("target", *_ROLES)]:
         raise InputError(f"--{name} is for raw tables; {arguments.data[0]} is used as it is.")
-    return open_dataset(arguments.data[0], target=target(arguments, is_table=False))
+    first, *others = arguments.target or [None]
+    dataset = open_dataset(
+        in_place(arguments), **options | {"target": first}, **view_options(arguments)
+    )
+    return [
+        dataset,
+        *(open_dataset(dataset, target=name, event=arguments.event) for name in others),
+    ]

@@ -1,10 +1,10 @@
 """`dprox predict`."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +12,17 @@ import pyarrow.csv
 
 from dprox.arrays import Array
 from dprox.atomic import replacing
-from dprox.cli.data import raw_files, target
+from dprox.cli.data import in_place, raw_files, target, view_options
 from dprox.cli.models import read_model_at
 from dprox.cli.output import check_out, inert, print_fields, print_json
 from dprox.cli.progress import logger, note
 from dprox.cli.summary import class_labels
-from dprox.data.opening import open_dataset, open_features
-from dprox.data.roles import Roles
+from dprox.data.genotypes.plink import plink_set
+from dprox.data.opening import open_features
+from dprox.data.roles import Roles, with_event
 from dprox.data.source import Dataset
 from dprox.data.traits import FAM, TRAIT
+from dprox.data.views import View
 from dprox.errors import InputError
 from dprox.models.coefficients import task_labels
 from dprox.models.fitted import Fitted, Predictor
@@ -35,42 +37,82 @@ def run(arguments: Namespace) -> int:
     check_out(arguments, [arguments.model, *(files or arguments.data)])
     model = read_model_at(arguments)
     outputs = Predictor(model).outputs
-    batches, scores = _margins(model, files, arguments), Scores(outputs)
+    ids: dict[str, Array] = {}
+    counts: Mapping[str, int] = {}
+    if files:
+        batches = _on_tables(model, files, arguments)
+    else:
+        predictor, dataset = Predictor(model), _in_place(model, arguments)
+        aligned = predictor.aligned(dataset, arguments.missing)
+        ids, counts = _identifiers(dataset), aligned.counts
+        batches = _with_identifiers(predictor.stream(aligned), ids)
+    columns, scores = _Columns(model, outputs, [*arguments.id, *ids]), Scores(outputs)
     with replacing(arguments.out, arguments.overwrite) as partial, partial.open("wb") as file:
-        rows = _write(file, batches, _Columns(model, outputs, arguments.id), scores)
-    result = {"n_samples": rows, "n_scored": scores.rows, **scores.result()}
+        rows = _write(file, batches, columns, scores)
+    result = {"n_samples": rows, **counts, "n_scored": scores.rows, **scores.result()}
     (print_json if arguments.json else print_fields)(result)
     return 0
 
 
-def _margins(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator[Margins]:
-    if files:
-        fitted = Roles.recorded(model.encoding_)
-        sought = replace(fitted, offset=None, folds=None, groups=None)
-        asked = Roles.of({"target": target(arguments), "offset": arguments.offset or fitted.offset})
-        return Predictor(model).on_tables(files, asked, sought, {}, arguments.missing, arguments.id)
-    for option in ("offset", "missing", "id"):
-        if getattr(arguments, option):
-            raise InputError(f"--{option} is for raw tables; {arguments.data[0]} is used as it is.")
-    if arguments.target is None:
-        dataset = _with_fitted_target(model, arguments.data[0])
+def _on_tables(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator[Margins]:
+    for option in view_options(arguments):
+        raise InputError(f"--{option} is for data that is read in place; {files[0]} is a table.")
+    fitted = Roles.recorded(model.encoding_)
+    sought = replace(fitted, offset=None, folds=None, groups=None)
+    wanted = with_event(target(arguments), arguments.event)
+    asked = Roles.of({"target": wanted, "offset": arguments.offset or fitted.offset})
+    return Predictor(model).on_tables(files, asked, sought, {}, arguments.missing, arguments.id)
+
+
+def _in_place(model: Fitted, arguments: Namespace) -> Dataset:
+    for_variants = arguments.missing != "drop" and hasattr(model, "variant_sites_")
+    if arguments.id or (arguments.missing and not for_variants):
+        option = "--id" if arguments.id else f"--missing {arguments.missing}"
+        raise InputError(f"{option} is for raw tables; {arguments.data[0]} is used as it is.")
+    X: Any = in_place(arguments)
+    more: dict[str, Any] = {"offset": arguments.offset, "view": View(**view_options(arguments))}
+    if all(map(plink_set, arguments.data)):  # Its lists are long, so they are read only once.
+        X, more = open_features(X, **more), {}
+    if arguments.target is None and arguments.event is None:
+        dataset = _with_fitted_target(model, X, more)
     else:
-        dataset = open_as_coded(arguments.data[0], target(arguments, False), model.encoding_)
+        wanted = with_event(target(arguments, False), arguments.event)
+        dataset = open_as_coded(X, wanted, model.encoding_, **more)
     first = (dataset.encoding or {}).get("first_index")
     if first is not None and first != (model.encoding_ or {}).get("first_index", first):
         raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
-    return Predictor(model).stream(dataset)
+    return dataset
 
 
-def _with_fitted_target(model: Fitted, location: str) -> Dataset:
+def _identifiers(dataset: Dataset) -> dict[str, Array]:
+    """Under the names that PLINK gives them, if the data is genotypes."""
+    if (ids := dataset.sample_ids) is None:
+        return {}
+    if dataset.ploidy is None or dataset.samples is None:
+        return {"sample_id": ids}
+    return dict(
+        zip(["FID", "IID"][-dataset.samples.ids.shape[1] :], dataset.samples.ids.T, strict=True)
+    )
+
+
+def _with_identifiers(batches: Iterator[Margins], ids: dict[str, Array]) -> Iterator[Margins]:
+    done = 0
+    for batch in batches:
+        first, done = done, done + len(batch.values)
+        yield batch._replace(copied=[pa.array(own[first:done].tolist()) for own in ids.values()])
+
+
+def _with_fitted_target(model: Fitted, X: Any, more: dict[str, Any]) -> Dataset:
     """The data with the target that the model was fitted to, or else with none."""
     fitted = model.encoding_ or {}
     try:
-        dataset = open_with_trait(location, model.encoding_)
+        dataset = open_with_trait(X, model.encoding_, **more)
     except InputError as error:
-        return _unscored(open_features(location), str(error))
+        return _unscored(open_features(X, **more), str(error))
     unrecorded = Predictor(model).from_first_release and not fitted
-    dataset = dataset or (open_dataset if unrecorded else open_features)(location)
+    dataset = dataset or (
+        open_as_coded(X, None, None, **more) if unrecorded else open_features(X, **more)
+    )
     stored = dataset.encoding or {}
     if unrecorded and stored.get("kind") == FAM:
         note("The model does not record its target. The scores are for the fam file's phenotype.")

@@ -25,12 +25,13 @@ class ArraySource(Source):
 
     resident = True
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, transposed: bool | None = None) -> None:
         self.shape = checked_shape(array.shape)
         self.dtype = tile_dtype(array.dtype)
         self.nbytes = array.size * self.dtype.itemsize
         by_columns = array.flags.f_contiguous and not array.flags.c_contiguous
-        self.transposed = by_columns and is_wide(self.shape) and self.nbytes >= SMALL_BYTES
+        pays = by_columns and is_wide(self.shape) and self.nbytes >= SMALL_BYTES
+        self.transposed = pays if transposed is None else transposed
         self._lines = array.T if self.transposed else array
         self.bounds = even_bounds(len(self._lines), self.nbytes)
 

@@ -2,34 +2,47 @@
 
 import os
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from scipy.sparse import issparse
 
+from dprox.data.cells.anndata import is_anndata_object, open_anndata_object
 from dprox.data.coded import CodedMatrix
 from dprox.data.files.mapped import open_array
 from dprox.data.foreign import as_numpy, is_dask, is_lazy_polars, is_table, library
 from dprox.data.frames import feature_columns, holds_numbers, open_frame, role_values
-from dprox.data.roles import Roles, Targets, is_names
+from dprox.data.genotypes.plink import open_plink, plink_set
+from dprox.data.roles import Roles, Survival, Targets, is_names
+from dprox.data.samples.known import file_and_column
+from dprox.data.samples.roles import with_trait, without_target
 from dprox.data.source import Dataset, Origin, Source
 from dprox.data.sparse import SparseSource
 from dprox.data.tables.options import Options
 from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.vectors import PARAMETERS, bare, open_vector
+from dprox.data.views import View, assemble_view, joins_rows, several_sources
 from dprox.errors import InputError
 
 _MEMORY = 2**28  # for encoding a table or computing a Dask graph, unless the caller has a budget
-_AS_IT_IS = Options()
+_AS_IT_IS, _WHOLE = Options(), View()
+
+
+class _Reading(NamedTuple):
+    labelled: bool  # whether a target that comes with the data by default is wanted
+    zero_is_missing: bool | None
+    memory: int
+    read_apart: bool
 
 
 def open_matrix(X: Any) -> Source:
     return open_features(X).matrix
 
 
-def open_features(X: Any, offset: Any = None, memory: int = _MEMORY) -> Dataset:
+def open_features(
+    X: Any, offset: Any = None, memory: int = _MEMORY, view: View = _WHOLE
+) -> Dataset:
     """X with its feature names, for prediction: no phenotype is read, or warned about."""
-    return _open_with(X, {"offset": offset}, _AS_IT_IS, False, memory, read_apart=False)
+    return _open_with(X, {"offset": offset}, _AS_IT_IS, view, _Reading(False, None, memory, False))
 
 
 def open_dataset(
@@ -43,6 +56,8 @@ def open_dataset(
     folds: Any = None,
     groups: Any = None,
     options: Options = _AS_IT_IS,
+    view: View = _WHOLE,
+    zero_is_missing: bool | None = None,
     memory: int = _MEMORY,
     read_apart: bool = False,
 ) -> Dataset:
@@ -50,22 +65,29 @@ def open_dataset(
 
     A string, as `target` or in place of a vector, names a column that is stored with X.
     `read_apart` says that the vectors will also be read on their own, outside the passes over X.
+    `zero_is_missing` is the coding of a model's phenotype; see `parse_trait`.
     """
     given = {"target": target if y is None else y, "weight": sample_weight, "offset": offset}
     given |= {"part": fold_labels, "folds": folds, "groups": groups}
-    return _open_with(X, given, options, y is None or isinstance(y, str), memory, read_apart)
+    labelled = given["target"] is None or isinstance(given["target"], str)
+    return _open_with(
+        X, given, options, view, _Reading(labelled, zero_is_missing, memory, read_apart)
+    )
 
 
 def is_raw(X: Any) -> bool:
     """Whether X can only be read as a table: the location of one, a lazy frame, or a list."""
     if isinstance(X, list | tuple):
-        return bool(X) and all(isinstance(x, str | os.PathLike) or is_table(x) for x in X)
+        possible = all(isinstance(x, str | os.PathLike) or is_table(x) for x in X)
+        return possible and any(is_table(x) or _is_npy(x) or is_raw(x) for x in X)
     if not isinstance(X, str | os.PathLike):
         return is_lazy_polars(X)
     from dprox.data.tables.files import needs_conversion
 
     location = os.path.expanduser(X)
-    return needs_conversion(location) and not (_is_npy(X) and os.path.isfile(location))
+    if plink_set(location) or (_is_npy(X) and os.path.isfile(location)):
+        return False
+    return needs_conversion(location)
 
 
 def named_and_given(X: Any, given: dict[str, Any]) -> tuple[Roles, dict[str, Any]]:
@@ -92,23 +114,32 @@ def _is_npy(X: Any) -> bool:
 
 
 def _open_with(
-    X: Any, given: dict[str, Any], options: Options, labelled: bool, memory: int, read_apart: bool
+    X: Any, given: dict[str, Any], options: Options, view: View, how: _Reading
 ) -> Dataset:
     roles, vectors = named_and_given(X, given)
+    as_table = is_table(X) or is_raw(X) or (_is_npy(X) and (roles.role_columns or options.given))
+    if not as_table or (view.given and _is_npy(X) and not options.given):
+        for option in options.given:
+            raise InputError(f"{option} is for raw tables and frames; X is used as it is.")
+        return _open_in_place(
+            X, roles, isinstance(given.get("target"), Survival), vectors, view, how
+        )
+    for option in view.given:
+        raise InputError(
+            f"{option} is for data that is read in place, and X is a table. `dprox convert` makes "
+            "a store of it; a penalty factor of 0 frees one of its own columns."
+        )
     features = _numeric_features(X, roles, options)
     if features is not None:
         vectors |= _role_vectors(X, roles)
-        dataset = _assemble(features, vectors, None, labelled, memory, read_apart)
+        dataset = _assemble(features, vectors, None, how)
         if roles.role_columns:
             dataset = replace(dataset, encoding={"kind": "frame", **asdict(roles)})
-    elif is_table(X) or is_raw(X) or (_is_npy(X) and (roles.role_columns or options.given)):
+    else:
         from dprox.data.tables.datasets import open_tables
 
-        encoded, vectors = open_tables(X, roles, vectors, options, memory)
-        dataset = _assemble(encoded, vectors, None, labelled, memory, read_apart)
-    else:
-        _refuse_table_options(X, roles, options)
-        return _assemble(X, vectors, roles.target, labelled, memory, read_apart)
+        encoded, vectors = open_tables(X, roles, vectors, options, how.memory)
+        dataset = _assemble(encoded, vectors, None, how)
     rule = options.missing if "missing" in options.given else None
     return replace(dataset, origin=Origin(X, given, rule))
 
@@ -130,53 +161,89 @@ def _role_vectors(frame: Any, roles: Roles) -> dict[str, Any]:
     return vectors
 
 
-def _refuse_table_options(X: Any, roles: Roles, options: Options) -> None:
-    """Other data may have a named target, but a dataset that is open has chosen its own."""
-    named = roles.by_role
-    if isinstance(X, Dataset):
-        own = Roles.recorded(X.encoding).by_role | {"target": (X.encoding or {}).get("target")}
-        named = {role: name for role, name in named.items() if name != own.get(role)}
-    elif not roles.more_targets:
-        named.pop("target", None)
-    for role, name in named.items():
-        parameter = "cv" if role == "folds" else PARAMETERS[role]
-        raise InputError(f"{parameter}={name!r} names a column, but X is not a raw table.")
-    for option in options.given:
-        raise InputError(f"{option} is for raw tables and frames; X is used as it is.")
-
-
-def _assemble(
-    X: Any, given: dict[str, Any], target: str | None, labelled: bool, memory: int, read_apart: bool
+def _open_in_place(
+    X: Any, roles: Roles, survival: bool, vectors: dict[str, Any], view: View, how: _Reading
 ) -> Dataset:
+    named, sources = _not_chosen_yet(X, roles), several_sources(X)
+    target = named.get("target")
+    stored_target = isinstance(target, str) and not (isinstance(X, Dataset) or _in_file(target))
+    if sources is None and not view.given and len(named) == stored_target:
+        return _assemble(X, vectors, target, how)
+    sources = sources or {"X": X}
+    if any(map(is_dask, sources.values())):
+        _refuse_names(named, None)
+        raise InputError("X is a Dask collection: take subsets and joins with Dask itself.")
+    parts = {name: _open(x, None, how._replace(labelled=False)) for name, x in sources.items()}
+    first, *_ = parts.values()
+    if stored_target and not _has_columns(first):  # each format finds its own kind of target
+        by_rows = len(parts) > 1 and joins_rows(list(parts.values()), view.join)
+        for name in list(parts)[: len(parts) if by_rows else 1]:
+            parts[name] = _open(sources[name], named["target"], how)
+        del named["target"]
+    _refuse_names(named, first, survival)
+    target, event = named.pop("target") if survival else (named.pop("target", None), None)
+    dataset = assemble_view(parts, view, named, lambda own: _assemble(own, vectors, None, how))
+    if target is not None or (how.labelled and "target" not in dataset.vectors):
+        return with_trait(dataset, target, event, how.zero_is_missing)
+    return dataset
+
+
+def _not_chosen_yet(X: Any, roles: Roles) -> dict[str, Any]:
+    """The names for each role, less those that an open dataset has taken its vectors from."""
+    if not isinstance(X, Dataset):
+        return roles.by_role
+    own = Roles.recorded(X.encoding).by_role | {"target": (X.encoding or {}).get("target")}
+    return {role: name for role, name in roles.by_role.items() if name != own.get(role)}
+
+
+def _in_file(name: str) -> bool:
+    return file_and_column(name)[0] is not None
+
+
+def _has_columns(dataset: Dataset) -> bool:
+    """Whether its samples come with a table, as those of AnnData and PLINK do."""
+    return dataset.obs is not None or bool(dataset.samples and dataset.samples.path)
+
+
+def _refuse_names(named: dict[str, Any], dataset: Dataset | None, survival: bool = False) -> None:
+    for role, name in named.items():
+        names = [name] if isinstance(name, str) else name
+        known = dataset and (dataset.samples or dataset.obs or all(map(_in_file, names)))
+        if not (known and (isinstance(name, str) or survival)):
+            parameter = "cv" if role == "folds" else PARAMETERS[role]
+            raise InputError(
+                f"{parameter}={name!r} names a column, but X is not a raw table. A column of "
+                "a file is named as FILE:COLUMN."
+            )
+
+
+def _assemble(X: Any, given: dict[str, Any], target: str | None, how: _Reading) -> Dataset:
     if any(map(is_dask, [X, *given.values()])):
         from dprox.data.dask.opening import open_together
 
-        X, given = open_together(X, given, memory, read_apart)
-    dataset = _open(X, target, labelled)
+        X, given = open_together(X, given, how.memory, how.read_apart)
+    dataset = _open(X, target, how)
     rows = dataset.matrix.shape[0]
     vectors = {role: open_vector(values, role, rows) for role, values in given.items()}
-    for role, field in ("part", "fold_labels"), ("folds", "folds"), ("groups", "groups"):
-        if role in vectors:
-            dataset = replace(dataset, **{field: vectors.pop(role)})  # type: ignore[arg-type]
-    if dataset.labelled is not None and "target" in vectors:
-        dataset = replace(dataset, vectors={}, labelled=None)  # its weights only marked the gaps
-    if dataset.labelled is not None and "weight" in vectors:
-        vectors["weight"] = np.where(dataset.labelled, vectors["weight"][:], 0)
-    return replace(dataset, vectors=dataset.vectors | vectors)
+    return (without_target(dataset) if "target" in vectors else dataset).with_vectors(vectors)
 
 
-def _open(X: Any, target: str | None, labelled: bool) -> Dataset:
+def _open(X: Any, target: str | None, how: _Reading) -> Dataset:
     """Each library is imported only for its own kind of input."""
     if isinstance(X, Dataset):
         return X
+    if isinstance(X, str | os.PathLike) and (calls := plink_set(os.path.expanduser(X))):
+        return open_plink(calls, target, how.labelled, how.zero_is_missing)
     if isinstance(X, str | os.PathLike):
         from dprox.data.locations import open_location
 
-        return open_location(os.fspath(X), target, labelled)
+        return open_location(os.fspath(X), target, how.labelled, how.zero_is_missing)
     if library(X) == "zarr":
         from dprox.data.locations import open_zarr_node
 
-        return open_zarr_node(X, target)
+        return open_zarr_node(X, target, how.zero_is_missing)
+    if is_anndata_object(X):
+        return open_anndata_object(X, target, open_matrix)
     return open_frame(X) if is_table(X) else bare(_open_array(X), target)
 
 

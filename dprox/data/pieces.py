@@ -7,12 +7,13 @@ from scipy.sparse import csr_array
 
 from dprox.data.coded import CodedMatrix
 from dprox.data.layout import tile_dtype
-from dprox.data.source import Matrix, Source
+from dprox.data.source import Lines, Matrix, Source
 from dprox.data.sparse import SparseSource
 from dprox.errors import InputError
 from dprox.tiles.base import Tile
 from dprox.tiles.coded import CodedTile
 from dprox.tiles.dense import DenseTile
+from dprox.tiles.mixed import MixedTile
 from dprox.tiles.sparse import SparseTile, csr_tile
 
 
@@ -24,6 +25,11 @@ def wrap(lines: Matrix | CodedMatrix | Tile) -> Tile:
         numbers = np.ascontiguousarray(lines.numbers, tile_dtype(lines.dtype))
         return CodedTile(numbers, np.ascontiguousarray(lines.codes), lines.starts)
     return DenseTile(lines) if isinstance(lines, np.ndarray) else SparseTile(lines)
+
+
+def unwrap(tile: Tile) -> Lines:
+    """The tile as a source of its layout hands it out."""
+    return tile.as_matrix() if isinstance(tile, DenseTile | SparseTile) else tile
 
 
 def as_tile(chunk: Any, source: Source) -> Tile:
@@ -43,6 +49,19 @@ def as_tile(chunk: Any, source: Source) -> Tile:
     height, width = chunk.shape
     rows = next(SparseSource(csr_array(chunk) if dense else chunk.tocsr()).tiles(0, height, height))
     return wrap(csr_tile(np.asarray(rows.data, source.dtype), rows.indices, rows.indptr, width))
+
+
+def in_layout(tile: Tile, source: Source) -> Tile:
+    """The tile's entries in the layout and type of this source's tiles."""
+    kind = source.tile_type
+    if kind.packed:
+        return MixedTile.of(tile) if kind is MixedTile else tile
+    if not kind.sparse:
+        return DenseTile(np.ascontiguousarray(tile.dense().values, source.dtype))
+    lines = tile.as_matrix()
+    lines = csr_array(lines) if isinstance(lines, np.ndarray) else lines
+    data = np.asarray(lines.data, source.dtype)
+    return SparseTile(csr_tile(data, lines.indices, lines.indptr, lines.shape[1]))
 
 
 def is_finite(matrix: Matrix) -> bool:

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from os import PathLike
 from typing import Any
+
+from dprox.errors import InputError
 
 _TRAINING_LABELS = ("train", "training", "-1", "-1.0")
 _NAMED_FOR_TRAINING = re.compile(r"(?!no[nt])(.*[^a-z])?(is|in)?train", re.IGNORECASE)
@@ -30,7 +33,7 @@ class Roles:
     def recorded(cls, encoding: Mapping[str, Any] | None) -> "Roles":
         """Those of the table or frame that a model was fitted on."""
         if encoding is None or encoding.get("kind") not in ("table", "frame"):
-            return Roles()
+            return Roles(offset=(encoding or {}).get("offset"))
         found = {each.name: encoding.get(each.name) for each in fields(Roles)}
         return Roles(**found | {"more_targets": tuple(found["more_targets"] or ())})  # type: ignore[arg-type]
 
@@ -60,6 +63,18 @@ def is_names(value: Any) -> bool:
 
 class Targets(tuple[str, ...]):
     """The names of several targets, which a plain list of class labels cannot be taken for."""
+
+
+class Survival(Targets):
+    """The names of a time and of its event."""
+
+
+def with_event(target: Any, event: str | None) -> Any:
+    if event is None:
+        return str(target) if isinstance(target, int | PathLike) else target
+    if not isinstance(target, str) or not isinstance(event, str):
+        raise InputError("--event names a column, and --target must name that of the times.")
+    return Survival([target, event])
 
 
 def only_trains(label: Any, column: str | None) -> bool:

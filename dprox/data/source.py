@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -11,6 +11,11 @@ from scipy.sparse import csr_array
 from dprox.arrays import Array
 from dprox.data.tables.encoding import Encoding
 from dprox.tiles.base import Tile
+
+if TYPE_CHECKING:
+    from dprox.data.cells.annotations import Obs
+    from dprox.data.genotypes.variants import Variants
+    from dprox.data.samples.known import Samples
 
 Matrix: TypeAlias = Array | csr_array
 Lines: TypeAlias = Any  # a `Matrix` or a `Tile`: each source says which
@@ -55,6 +60,12 @@ class Source(ABC):
     def take(self, lines: Array) -> Lines:
         """A copy of these lines (sorted, distinct), reading no more than the format demands."""
 
+    def subset(self, rows: Array | None = None, columns: Array | None = None) -> "Source":
+        """A view of these rows and columns: at least one of each, all distinct. None keeps all."""
+        from dprox.data.composite.subsets import Subset
+
+        return self if rows is None and columns is None else Subset(self, rows, columns)
+
     def for_budget(self, memory: int) -> "Source":
         """The same matrix, read in the way that is quickest with this much memory."""
         return self
@@ -88,6 +99,15 @@ class Origin(NamedTuple):
     missing: str | None
 
 
+class Covariates(NamedTuple):
+    """What the last `n_columns` of a dataset encode. No penalty applies to them."""
+
+    values: dict[str, Array]  # floats or text
+    coding: list[tuple[str, list[str] | None]]  # each name and, for text, its levels
+    n_columns: int
+    features: "Dataset"  # has the other columns alone
+
+
 @dataclass(frozen=True)
 class Dataset:
     """A design matrix with the vectors that go with its rows.
@@ -105,6 +125,30 @@ class Dataset:
     folds: Vector | None = None  # each row's fold; `roles.only_trains` tells the labels of none
     groups: Vector | None = None  # rows with one label stay on one side of every split
     origin: Origin | None = None  # if it was made from a raw table
+    given_weight: Vector | None = None  # if the target has gaps: the weights before they had zeros
+    samples: "Samples | None" = None
+    variants: "Variants | None" = None  # if the features are genotypes that have names
+    ploidy: int | None = None  # if they are genotypes
+    covariates: Covariates | None = None
+    obs: "Obs | None" = None  # AnnData's annotations of the rows
+    normalized_over: Array | None = None  # if counts are log-normalised: the genes in the totals
+
+    @property
+    def sample_ids(self) -> Array | None:
+        """For genotypes, each row's IID; for AnnData, the name of its cell."""
+        if self.obs is not None:
+            return self.obs.ids()
+        return self.samples.ids[:, -1] if self.samples and self.samples.identified else None
+
+    def with_vectors(self, vectors: dict[str, Any]) -> "Dataset":
+        """These replace any that it has for the same roles. A row without a target stays out."""
+        fields = {"part": "fold_labels", "folds": "folds", "groups": "groups"}
+        changes = {fields[role]: vector for role, vector in vectors.items() if role in fields}
+        own = self.vectors | {role: v for role, v in vectors.items() if role not in fields}
+        if self.labelled is not None and "weight" in vectors:
+            changes["given_weight"] = vectors["weight"]
+            own["weight"] = np.where(self.labelled, vectors["weight"][:], 0)
+        return replace(self, vectors=own, **changes)
 
     @property
     def column_labels(self) -> list[Any] | None:

@@ -8,8 +8,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.foreign import is_table, library
-from dprox.data.genotypes.panels import GenotypeSource
-from dprox.data.genotypes.scoring import in_first_coding, variant_means, with_training_means
+from dprox.data.genotypes.scoring import has_genotypes, in_first_coding
 from dprox.data.opening import open_features
 from dprox.data.roles import Roles
 from dprox.data.source import Dataset
@@ -17,6 +16,8 @@ from dprox.data.tables.encoding import Encoding
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.losses.base import Loss
+from dprox.models.cells import normalized_as_fitted, on_genes_of
+from dprox.models.cohorts import Aligned, covariates_as_offset, on_columns, on_variants, remembered
 from dprox.models.inputs import (
     NO_TARGET,
     adding_hint,
@@ -52,11 +53,15 @@ class Fitted:
     deviations_: Array  # of the columns that the path selects, else NaN; not from release 0.1
     means_: Array  # likewise, if there is an intercept
     variant_means_: Array  # after a fit on genotypes; NaN for a variant that was not selected
+    variant_sites_: Array  # if they have names: a selected one's identifier, place and alleles
+    covariates_: list[Any]  # of the last columns: each name and, for text, its levels
+    normalized_over_: Array  # after a fit on log-normalised counts: the genes in a cell's total
     format_version_: int  # if the model was fitted by a release that wrote an earlier format
 
     def _keep_variant_means(self, dataset: Dataset, selected: Array) -> None:
-        if isinstance(dataset.matrix, GenotypeSource):
-            self.variant_means_ = variant_means(dataset.matrix, selected)
+        vars(self).update(remembered(dataset, selected))
+        if dataset.normalized_over is not None:
+            self.normalized_over_ = dataset.normalized_over
 
 
 class Predictor:
@@ -71,6 +76,9 @@ class Predictor:
         self.origin: dict[str, Any] = getattr(model, "encoding_", None) or {}
         self.means: Array | None = getattr(model, "means_", None)
         self.variant_means: Array | None = getattr(model, "variant_means_", None)
+        self.variant_sites: Array | None = getattr(model, "variant_sites_", None)
+        self.covariates: list[Any] = getattr(model, "covariates_", [])
+        self.normalized_over: Array | None = getattr(model, "normalized_over_", None)
         self.from_first_release = getattr(model, "format_version_", None) == 1
 
     @property
@@ -92,7 +100,8 @@ class Predictor:
             return _for_all_rows(partial(output, self.outputs), batches)
         X, values = data.in_place()
         offset = values.get("offset")
-        if library(X) == "dask" and hasattr(type(X), "chunks") and X.ndim == 2:
+        lazy = library(X) == "dask" and hasattr(type(X), "chunks") and X.ndim == 2
+        if lazy and self.normalized_over is None:
             from dprox.models.lazy import predict_lazily
 
             self._require_offset(offset)
@@ -101,7 +110,7 @@ class Predictor:
             return predict_lazily(X, self.coef, self.intercept, offset, finish)
         dataset = open_features(X, offset, self.budget)
         with adding_hint("X contains NaN", _GAPS_HINT if is_table(data.X) else None):
-            margins = all_margins(*self._aligned(dataset), self.intercept, self._memory)
+            margins = all_margins(*self.aligned(dataset, missing)[:3], self._memory)
         return output(self.outputs, margins)
 
     def labelled(
@@ -122,7 +131,7 @@ class Predictor:
             X = open_with_trait(X, self.origin) or X
         classifies = self.outputs.loss.classifies
         dataset = open_labelled(X, y, weight, offset, classifies, self._memory, read_apart=True)
-        return require_targets(self.stream(dataset))
+        return require_targets(self.stream(self.aligned(dataset, missing)))
 
     def on_tables(
         self,
@@ -135,10 +144,14 @@ class Predictor:
     ) -> Iterator[Margins]:
         from dprox.models.raw import TableMargins  # It loads Arrow.
 
+        if self.normalized_over is not None:
+            raise InputError(
+                "The model log-normalises a matrix of counts, and cannot read a table."
+            )
         return TableMargins(self, asked, sought, missing, copy).stream(X, values)
 
-    def stream(self, dataset: Dataset) -> Iterator[Margins]:
-        return stream_margins(*self._aligned(dataset), self.intercept, self._memory)
+    def stream(self, aligned: Aligned) -> Iterator[Margins]:
+        return stream_margins(*aligned[:3], self._memory)
 
     def _require_offset(self, offset: Any) -> None:
         if offset is None and (name := Roles.recorded(self.origin).offset) is not None:
@@ -147,23 +160,33 @@ class Predictor:
                 "Convert it with --offset, or in Python pass offset=, which may be 0."
             )
 
-    def _aligned(self, dataset: Dataset) -> tuple[Dataset, Array]:
-        """The data as the model reads it, and a row of coefficients for each of its columns."""
+    def aligned(self, dataset: Dataset, missing: str | None = None) -> Aligned:
+        """`missing` is the rule for a selected variant that the data lacks."""
         require_same_pools(self.origin, dataset)
         self._require_offset(dataset.vectors.get("offset"))
-        genotypes = isinstance(dataset.matrix, GenotypeSource)
-        if genotypes and self.from_first_release:
+        dataset, coef = covariates_as_offset(dataset, self.covariates, self.coef)
+        dataset = normalized_as_fitted(dataset, self.normalized_over)
+        names = None if self.names is None else self.names[: len(coef)]
+        if has_genotypes(dataset.matrix) and not self.from_first_release:
+            return self._on_genotypes(Aligned(dataset, coef, self.intercept), names, missing)
+        if self.from_first_release:
             dataset = in_first_coding(dataset)
-        coef = align(self.coef, self.names, dataset, self._title)
-        if not genotypes or self.from_first_release:
-            return dataset, coef
-        used = np.flatnonzero(coef.any(axis=1))
-        if not len(used):  # any one variant gives the rows, and its calls do not matter
-            return with_training_means(dataset, np.arange(1), np.zeros(1)), coef[:1]
-        means = self.variant_means
-        means = np.full(len(self.coef), np.nan) if means is None else means
-        means = align(means[:, None], self.names, dataset, self._title)[used, 0]
-        return with_training_means(dataset, used, means), coef[used]
+        genes = dataset.obs is not None or dataset.normalized_over is not None
+        if genes and names is not None and dataset.feature_names is not None:
+            return Aligned(dataset, on_genes_of(dataset, coef, names), self.intercept)
+        return Aligned(dataset, align(coef, names, dataset, self._title), self.intercept)
+
+    def _on_genotypes(self, given: Aligned, names: Array | None, missing: str | None) -> Aligned:
+        """Only the selected variants are read."""
+        dataset, count = given.dataset, len(given.coef)
+        means = np.full(count, np.nan) if self.variant_means is None else self.variant_means[:count]
+        if not (names is None or self.variant_sites is None or dataset.variants is None):
+            return on_variants(given, names, means, self.variant_sites, missing)
+        table = align(np.column_stack([given.coef, means]), names, dataset, self._title)
+        used = np.flatnonzero(table[:, :-1].any(axis=1))
+        return Aligned(
+            *on_columns(dataset, used, table[used, :-1], table[used, -1]), self.intercept
+        )
 
 
 def _for_all_rows(output: Callable[[Array], Array], batches: list[Margins]) -> Array:

@@ -1,18 +1,19 @@
 """Opening what a user passes to `fit`, `predict` and `score`."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.foreign import is_dask, library
+from dprox.data.foreign import is_dask
 from dprox.data.opening import open_dataset
-from dprox.data.roles import Roles
+from dprox.data.roles import Roles, with_event
+from dprox.data.samples.roles import with_trait
 from dprox.data.source import Dataset
 from dprox.data.traits import FAM, TRAIT, without_trait_name
 from dprox.engine.execution.memory import budget
@@ -72,35 +73,32 @@ def adding_hint(mark: str, hint: str | None) -> Iterator[None]:
         raise
 
 
-def open_as_coded(X: Any, target: str | None, encoding: dict[str, Any] | None) -> Dataset:
+def open_as_coded(X: Any, target: Any, encoding: dict[str, Any] | None, **more: Any) -> Dataset:
     """A phenotype is read as the model's was: a few samples may not show what 0 stands for."""
     zero_is_missing = (encoding or {}).get("zero_is_missing")
-    is_path = isinstance(X, str | os.PathLike)
-    if zero_is_missing is None or not (is_path or library(X) == "zarr"):
-        return open_dataset(X, target=target)
-    from dprox.data.locations import open_location, open_zarr_node
-
-    if is_path:
-        return open_location(os.fspath(X), target, True, zero_is_missing)
-    return open_zarr_node(X, target, zero_is_missing)
+    if target is None and isinstance(X, Dataset):
+        return with_trait(X, None, None, zero_is_missing)
+    return open_dataset(X, target=target, zero_is_missing=zero_is_missing, **more)
 
 
-def open_with_trait(X: Any, encoding: dict[str, Any] | None) -> Dataset | None:
+def open_with_trait(X: Any, encoding: dict[str, Any] | None, **more: Any) -> Dataset | None:
     """The data with the trait that a model was fitted to, or None if it records none.
 
-    Data that is open already keeps the target that was chosen for it.
+    Data that is open already keeps any target that was chosen for it. `more` is for `open_dataset`.
     """
-    if encoding is None or encoding.get("kind") not in (TRAIT, FAM) or isinstance(X, Dataset):
+    chosen = isinstance(X, Dataset) and ("target" in X.vectors or not (X.samples or X.obs))
+    if encoding is None or encoding.get("kind") not in (TRAIT, FAM) or chosen:
         return None
     if encoding["kind"] == FAM:
-        return open_as_coded(X, None, encoding)
+        return open_as_coded(X, None, encoding, **more)
     causes = []
-    for target in encoding["lookups"]:
+    for target, event in product(encoding["lookups"], encoding.get("event", [None])):
         try:
-            return open_as_coded(X, target, encoding)
+            return open_as_coded(X, with_event(target, event), encoding, **more)
         except InputError as error:
             causes.append(str(error).rstrip("."))
-    cause = "; ".join(causes) or "it came from a table without identifiers or a header"
+    cause = "; ".join(dict.fromkeys(causes))
+    cause = cause or "it came from a table without identifiers or a header"
     raise InputError(f"The model's target, {encoding['target']!r}, was not found: {cause}.")
 
 

@@ -15,6 +15,10 @@ from dprox.data.tables.options import Options, check_rule
 from dprox.errors import InputError
 from dprox.models.inputs import fitted_columns
 
+NO_RULE = (
+    "missing is a rule for frames and table files, and X is neither. "
+    "For a model of named genotypes, 'mean' fills in absent variants."
+)
 # For each model by its id: its `encoding_`, and that with its lookups built. Building them takes
 # far longer than a prediction, and scikit-learn forbids a prediction to leave them on the model.
 _ENCODINGS: dict[int, tuple[Any, Encoding]] = {}
@@ -51,8 +55,9 @@ class NewData:
         self.model, self.X, self.given, self.fitted = model, X, given, Roles.recorded(saved)
         self.names: Array | None = getattr(model, "feature_names_in_", None)
         self.rule = check_rule(missing or saved.get("missing", "refuse"))
-        if missing not in (None, "refuse") and not (is_table(X) or is_raw(X)):
-            raise InputError("missing is a rule for frames and table files, and X is neither.")
+        for_variants = missing == "mean" and hasattr(model, "variant_sites_")
+        if missing not in (None, "refuse") and not (is_table(X) or is_raw(X) or for_variants):
+            raise InputError(NO_RULE)
 
     def needs_encoding(self) -> bool:
         if is_raw(self.X) or not is_table(self.X):

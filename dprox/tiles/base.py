@@ -190,10 +190,10 @@ class Tile(ABC):
 
 
 def filled(outs: Sequence[Array], tiles: Iterator[Tile]) -> Sequence[Array]:
-    """These arrays, which have an entry or a row for each line, set to the tiles' own."""
+    """These arrays, which have an entry or a row for each line, set to the tiles' first ones."""
     done = 0
     for tile in tiles:
-        for out, array in zip(outs, tile.arrays, strict=True):
+        for out, array in zip(outs, tile.arrays, strict=False):
             out[done : done + len(array)] = array
         done += tile.shape[0]
     return outs

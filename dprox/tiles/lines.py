@@ -114,6 +114,61 @@ def _sparse_moments(
     return np.float64(first), np.float64(second)
 
 
+@inner_kernel
+def _dense_row(tile: PackedArrays, line: int) -> int:
+    """Where a mixed tile holds this line among its dense ones; negative if it is packed."""
+    return tile.dense_row[line] if len(tile.dense) else -1
+
+
+@inner_kernel
+def _mixed_dot(tile: PackedArrays, line: int, shift: float, vector: Array) -> float:
+    result: float = 0.0
+    row = _dense_row(tile, line)
+    if row < 0:
+        result = packed_kernels.dot(tile, line, shift, vector)
+        return result
+    values = tile.dense[row]
+    for i in range(len(vector)):  # in float64, so that `single_rounding` holds for these too
+        result += _less(np.float64(values[i]), shift) * vector[i]
+    return result
+
+
+@inner_kernel
+def _mixed_accumulate(
+    tile: PackedArrays, line: int, shift: float, factor: float, weight: Array | None, out: Array
+) -> None:
+    row = _dense_row(tile, line)
+    if row < 0:
+        packed_kernels.accumulate(tile, line, shift, factor, weight, out)
+    else:
+        _dense_accumulate(DenseArrays(tile.dense), row, shift, factor, weight, out)
+
+
+@inner_kernel
+def _mixed_accumulate_then_dot(
+    tile: PackedArrays, added: Addition, line: int, shift: float, weight: Array, vector: Array
+) -> float:
+    result: float
+    if _dense_row(tile, line) < 0 and _dense_row(tile, added[0]) < 0:
+        result = packed_kernels.accumulate_then_dot(tile, added, line, shift, weight, vector)
+    else:
+        _mixed_accumulate(tile, added[0], added[1], added[2], weight, vector)
+        result = _mixed_dot(tile, line, shift, vector)
+    return result
+
+
+@inner_kernel
+def _mixed_moments(
+    tile: PackedArrays, line: int, shift: float, weight: Array
+) -> tuple[float, float]:
+    row = _dense_row(tile, line)
+    if row < 0:
+        first, second = packed_kernels.moments(tile, line, shift, weight)
+    else:
+        first, second = _dense_moments(DenseArrays(tile.dense), row, shift, weight)
+    return np.float64(first), np.float64(second)
+
+
 def _by_layout(dense: Any, sparse: Any, packed: Any) -> Callable[..., Any]:
     """One function that calls the loop for the layout of its first argument."""
     loops = {DenseArrays: dense, SparseArrays: sparse, PackedArrays: packed}
@@ -130,15 +185,15 @@ def _by_layout(dense: Any, sparse: Any, packed: Any) -> Callable[..., Any]:
 
 
 # `(line - shift) @ vector`
-dot = _by_layout(_dense_dot, _sparse_dot, packed_kernels.dot)
+dot = _by_layout(_dense_dot, _sparse_dot, _mixed_dot)
 # `out += factor * weight * (line - shift)`, where the weight may be None
-accumulate = _by_layout(_dense_accumulate, _sparse_accumulate, packed_kernels.accumulate)
+accumulate = _by_layout(_dense_accumulate, _sparse_accumulate, _mixed_accumulate)
 # Both of those. A single loop reads the vector once, which saves a sixth of the time.
 accumulate_then_dot = _by_layout(
-    _dense_accumulate_then_dot, _sparse_accumulate_then_dot, packed_kernels.accumulate_then_dot
+    _dense_accumulate_then_dot, _sparse_accumulate_then_dot, _mixed_accumulate_then_dot
 )
 # The weighted sums of `line - shift` and of its square
-moments = _by_layout(_dense_moments, _sparse_moments, packed_kernels.moments)
+moments = _by_layout(_dense_moments, _sparse_moments, _mixed_moments)
 
 
 def single_rounding(tile: Any, length: int) -> float | None:

@@ -55,11 +55,11 @@ class PackedTile(Tile):
 
     @classmethod
     def concatenate(cls, tiles: Sequence[Self]) -> Self:
-        codes, fill = map(np.concatenate, zip(*(tile.arrays for tile in tiles), strict=True))
+        codes, fill = map(np.concatenate, zip(*(tile.arrays[:2] for tile in tiles), strict=True))
         return cls(codes, tiles[0].length, fill)
 
     def assemble(self, tiles: Iterator[Self], n_lines: int, allocate: Allocate) -> Self:
-        outs = [allocate((n_lines, *array.shape[1:]), array.dtype) for array in self.arrays]
+        outs = [allocate((n_lines, *array.shape[1:]), array.dtype) for array in self.arrays[:2]]
         codes, fill = filled(outs, tiles)
         return type(self)(codes, self.length, fill)
 

@@ -16,6 +16,9 @@ from dprox.tiles.simd import add, decode, load, multiply, repeat, store, total
 class PackedArrays(NamedTuple):
     codes: Array  # lines x bytes, with a line's first call in the lowest two bits
     fill: Array
+    # A `MixedTile` has dense lines too. Only the loops of `lines.py` look at them.
+    dense: Array = np.empty((0, 0), np.float32)
+    dense_row: Array = np.empty(0, np.int32)  # for each line, its row in `dense` or else -1
 
 
 @inner_kernel

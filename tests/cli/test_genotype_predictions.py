@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from bed_reader import to_bed
@@ -60,7 +61,7 @@ def test_a_missing_call_takes_the_training_mean(dprox, write):
         path = write(name, rows)
         np.testing.assert_allclose(model.predict(path), expected[rows], atol=1e-6)
         assert dprox(f"predict m {path} --out {name}.csv --json").json["n_scored"] == 0
-        np.testing.assert_allclose(np.loadtxt(f"{name}.csv", skiprows=1), expected[rows], atol=1e-6)
+        np.testing.assert_allclose(pd.read_csv(f"{name}.csv").prediction, expected[rows], atol=1e-6)
 
 
 def test_the_means_follow_their_variants_and_serve_every_class(client):
@@ -107,7 +108,8 @@ def test_a_model_of_the_fam_phenotype_is_scored_against_it(dprox):
 def test_no_other_trait_stands_in(dprox):
     dprox("fit train.bed --target mass --alpha 0.02 --out m")
     outcome = dprox("predict m test.bed --out p.csv --json")
-    assert outcome.json == {"n_samples": 30, "n_scored": 0}
+    assert (outcome.json["n_samples"], outcome.json["n_scored"]) == (30, 0)
+    assert "mse" not in outcome.json
     assert "'mass', was not found" in outcome.err
     with pytest.raises(InputError, match="'mass', was not found"):
         load("m").score("test.bed")

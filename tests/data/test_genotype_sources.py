@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from source_checks import check_source, mean_filled, read_all, write_plink, write_text, write_vcf
 
-from dprox.data.genotypes.panels import variant_names
+from dprox.data.genotypes.variants import variant_names
 from dprox.data.opening import open_dataset, open_features, open_matrix
 from dprox.errors import InputError
 

@@ -1,43 +1,65 @@
 """Genotypes as panels of variants, with each missing call taken as its variant's mean."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.compiling import njit
+from dprox.data.layout import digest
+from dprox.data.pieces import wrap
 from dprox.data.source import Lines, Source
+from dprox.errors import InputError
+from dprox.tiles.base import Tile
 from dprox.tiles.packed import PackedTile
 from dprox.tiles.packing import count_calls, pack
 
 MISSING = -1
 
 
-class GenotypeSource(Source):
-    """Allele counts of any ploidy, from a transposed source of int8 calls.
+class Fill(NamedTuple):
+    """For each variant, a model's value for a missing call, or NaN if it has none; and a name."""
 
-    A tile is int8 if it has no missing call, and float32 otherwise.
+    means: Array
+    labels: Array
+
+
+class GenotypeSource(Source):
+    """Allele counts of any ploidy, or dosages, as float32.
+
+    `calls` is a transposed source in which a missing call is negative. Without `fill`, a variant's
+    mean is that of the samples in this source, so a subset has its own.
     """
 
     transposed = True
     dtype = np.dtype(np.float32)
 
-    def __init__(self, calls: Source) -> None:
-        self.calls = calls  # `take` gives int8 counts with MISSING, from which models predict
+    def __init__(self, calls: Source, fill: Fill | None = None) -> None:
+        self.calls, self._fill = calls, fill
         self.shape, self.bounds, self.granule = calls.shape, calls.bounds, calls.granule
         self.resident, self.remote, self.packed = calls.resident, calls.remote, calls.packed
-        self.nbytes, self.read_bytes = calls.nbytes * self.dtype.itemsize, calls.read_bytes
+        self.nbytes = self.shape[0] * self.shape[1] * self.dtype.itemsize
+        self.read_bytes = calls.read_bytes
+
+    def subset(self, rows: Array | None = None, columns: Array | None = None) -> Source:
+        fill = self._fill
+        if fill is not None and columns is not None:
+            fill = Fill(fill.means[columns], fill.labels[columns])
+        return type(self)(self.calls.subset(rows, columns), fill)
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Lines]:
-        buffer = np.empty((min(size, stop - start), self.shape[0]), self.dtype)
-        for calls in self.calls.tiles(start, stop, size):
-            yield _imputed(calls, buffer[: calls.shape[0]])
+        for calls in self._calls(start, stop, size):
+            first, start = start, start + calls.shape[0]
+            yield self._filled(calls, self._values(calls, np.arange(first, start)))
 
     def take(self, lines: Array) -> Lines:
-        calls = self.calls.take(lines)
-        return _imputed(calls, np.empty(calls.shape, self.dtype))
+        calls = self._prepared(self.calls.take(lines))
+        return self._filled(calls, self._values(calls, lines))
+
+    def means(self, start: int, stop: int, size: int) -> Array:
+        """Each of these variants' mean over the samples that have a call."""
+        return np.concatenate([self._means(calls)[0] for calls in self._calls(start, stop, size)])
 
     def prefetch(self, start: int, stop: int) -> None:
         self.calls.prefetch(start, stop)
@@ -46,74 +68,84 @@ class GenotypeSource(Source):
         return {**self.calls.describe(), "missing_calls": "the variant's mean"}
 
     def fingerprint(self) -> str:
-        return self.calls.fingerprint()
+        stored = self.calls.fingerprint()
+        return stored if self._fill is None else digest(stored, self._fill.means)
+
+    def _values(self, calls: Any, lines: Array) -> Array:
+        """What a missing call of each of these lines counts as."""
+        means, missing = self._means(calls)
+        if self._fill is None:
+            return means
+        given = self._fill.means[lines]
+        for line in lines[np.isnan(given) & (missing > 0)]:
+            raise InputError(
+                f"Variant {self._fill.labels[line]} has missing calls, and the model holds no "
+                "training mean for it. Fit the model on a PLINK set or VCF Zarr, or fill the calls."
+            )
+        return np.where(np.isnan(given), means, given).astype(np.float32)
+
+    def _means(self, calls: Any) -> tuple[Array, Array]:
+        alleles, missing = self._counts(calls)
+        return (alleles / np.maximum(self.shape[0] - missing, 1)).astype(np.float32), missing
+
+    def _calls(self, start: int, stop: int, size: int) -> Iterator[Any]:
+        return map(self._prepared, self.calls.tiles(start, stop, size))
+
+    def _prepared(self, calls: Lines) -> Any:
+        return wrap(calls).dense().values
+
+    def _counts(self, calls: Any) -> tuple[Array, Array]:
+        counts: tuple[Array, Array] = _count(calls)
+        return counts
+
+    def _filled(self, calls: Any, values: Array) -> Lines:
+        return _fill_gaps(calls, values)
 
 
 class PackedGenotypes(GenotypeSource):
-    """Counts of at most two alleles, in tiles of two bits a call.
+    """Counts of at most two alleles, in tiles of two bits a call."""
 
-    `codes` reads each variant's bytes, if the calls are stored that way. Otherwise they are packed.
-    """
-
-    def __init__(self, calls: Source, codes: Source | None = None) -> None:
-        super().__init__(calls)
-        self._codes = codes
+    def __init__(self, calls: Source, fill: Fill | None = None) -> None:
+        super().__init__(calls, fill)
         samples, variants = self.shape
         self.nbytes = variants * (-(-samples // 4) + self.dtype.itemsize)
 
     @property
-    def tile_type(self) -> type[PackedTile]:
+    def tile_type(self) -> type[Tile]:
         return PackedTile
 
-    def tiles(self, start: int, stop: int, size: int) -> Iterator[PackedTile]:
-        if self._codes is not None:
-            return map(self._with_means, self._codes.tiles(start, stop, size))
-        unpacked = self.calls.tiles(start, stop, max(size // 4, 1))  # as many bytes as were asked
-        return map(self._with_means, map(pack, unpacked))
+    def _calls(self, start: int, stop: int, size: int) -> Iterator[Any]:
+        # Calls that are read unpacked take as many bytes as were asked for.
+        return super()._calls(start, stop, size if self.calls.tile_type.packed else size // 4 or 1)
 
-    def take(self, lines: Array) -> PackedTile:
-        if self._codes is not None:
-            return self._with_means(self._codes.take(lines))
-        return self._with_means(pack(self.calls.take(lines)))
+    def _prepared(self, calls: Lines) -> Any:
+        return calls.codes if isinstance(calls, PackedTile) else pack(super()._prepared(calls))
 
-    def _with_means(self, codes: Array) -> PackedTile:
-        samples = self.shape[0]
-        alleles, missing = count_calls(codes, samples)
-        return PackedTile(codes, samples, alleles / np.maximum(samples - missing, 1))
+    def _counts(self, calls: Any) -> tuple[Array, Array]:
+        counts: tuple[Array, Array] = count_calls(calls, self.shape[0])
+        return counts
+
+    def _filled(self, calls: Any, values: Array) -> PackedTile:
+        return PackedTile(calls, self.shape[0], values)
 
 
-def variant_names(ids: Iterable[str], place: Callable[[int], str], alleles: Iterable[str]) -> Array:
-    """Distinct names such as "rs3683945_A". A variant without an identifier goes by its `place`.
-
-    The counted allele is part of the name, so a model cannot be applied to the other one.
-    """
-    names = [
-        f"{place(at) if label in ('.', '') else label}_{allele}"
-        for at, (label, allele) in enumerate(zip(ids, alleles, strict=True))
-    ]
-    if len(set(names)) < len(names):
-        seen: Counter[str] = Counter()
-        for at, name in enumerate(names):
-            seen[name] += 1
-            names[at] = name if seen[name] == 1 else f"{name}#{seen[name]}"
-    return np.array(names, object)
-
-
-def _imputed(calls: Array, out: Array) -> Array:
-    if calls.min(initial=0) > MISSING:
-        return calls
-    _fill_with_means(calls, out)
-    return out
+@njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _count(calls: Array) -> tuple[Array, Array]:
+    alleles, missing = np.empty(len(calls)), np.empty(len(calls), np.int64)
+    for variant in range(len(calls)):
+        line, total, absent = calls[variant], 0.0, 0
+        for sample in range(len(line)):
+            total += 0.0 if line[sample] < 0 else line[sample]
+            absent += line[sample] < 0
+        alleles[variant], missing[variant] = total, absent
+    return alleles, missing
 
 
 @njit(cache=True, nogil=True)
-def _fill_with_means(calls: Array, out: Array) -> None:
+def _fill_gaps(calls: Array, values: Array) -> Array:
+    out = np.empty(calls.shape, np.float32)
     for variant in range(len(calls)):
-        line, filled = calls[variant], out[variant]
-        total, absent = np.int32(0), np.int32(0)  # narrow sums keep the loop in vector registers
+        line, filled, value = calls[variant], out[variant], values[variant]
         for sample in range(len(line)):
-            total = np.int32(total + line[sample])
-            absent = np.int32(absent + (line[sample] == MISSING))
-        mean = np.float32((int(total) - int(absent) * MISSING) / max(1, len(line) - int(absent)))
-        for sample in range(len(line)):
-            filled[sample] = mean if line[sample] == MISSING else np.float32(line[sample])
+            filled[sample] = value if line[sample] < 0 else np.float32(line[sample])
+    return out

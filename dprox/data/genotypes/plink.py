@@ -1,108 +1,140 @@
-"""PLINK 1 sets: calls in PREFIX.bed, variants in PREFIX.bim and samples in PREFIX.fam."""
+"""PLINK sets: calls in PREFIX.bed or .pgen, variants in .bim or .pvar, samples in .fam or .psam."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.compiling import njit
 from dprox.data.files.mapped import FileSource
-from dprox.data.genotypes.panels import MISSING, PackedGenotypes, variant_names
-from dprox.data.genotypes.phenotypes import parse_trait, read_fields, with_table_trait
-from dprox.data.genotypes.subsets import LineSubset
+from dprox.data.genotypes.panels import MISSING, GenotypeSource, PackedGenotypes
+from dprox.data.genotypes.pgen import open_pgen
+from dprox.data.genotypes.variants import read_variants
 from dprox.data.layout import even_bounds
+from dprox.data.samples.known import Samples
+from dprox.data.samples.roles import with_trait
+from dprox.data.samples.tables import split_fields
 from dprox.data.source import Dataset, Source
-from dprox.data.traits import FAM
-from dprox.data.vectors import with_target
+from dprox.data.tables.formats import open_text
 from dprox.errors import InputError
+from dprox.tiles.base import Tile
+from dprox.tiles.packed import PackedTile
 
 _HEADER = b"\x6c\x1b\x01"  # the last byte says that each variant's calls lie together
-_LOW_BITS = np.uint32(0x01010101)  # of four bytes
+_MEMBERS = {".bed": (".bim", ".fam"), ".pgen": (".pvar", ".psam", ".pvar.zst")}
+_FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO1"]
+_PEDIGREE = {"FID", "IID", "SID", "PAT", "MAT", "SEX"}
+
+
+def plink_set(path: str) -> str | None:
+    """The file of calls, if the path names one of a set's files or is their common prefix."""
+    if "://" in path:
+        return None
+    for calls, others in _MEMBERS.items():
+        for suffix in (calls, *others):
+            if path.endswith(suffix):
+                return path.removesuffix(suffix) + calls
+    beside = () if os.path.exists(path) else (path + suffix for suffix in _MEMBERS)
+    return next(filter(os.path.isfile, beside), None)
 
 
 def open_plink(
-    prefix: str, target: str | None, labelled: bool, zero_is_missing: bool | None
+    path: str, target: str | None, labelled: bool, zero_is_missing: bool | None
 ) -> Dataset:
-    """Counts of allele A1. If `labelled`, the target is by default the fam file's phenotype."""
-    family = _columns(prefix + ".fam", 6).astype(str)
-    dataset = open_variants(prefix, len(family))
-    if target is not None:
-        return with_table_trait(dataset, target, prefix, family[:, :2], zero_is_missing)
-    if not labelled:
-        return dataset
-    name = f"the phenotype column of {prefix}.fam"
-    trait = parse_trait(family[:, 5], name, zero_is_missing)
-    if not trait.present.any():
-        return dataset
-    encoding = {"kind": FAM, "zero_is_missing": trait.zero_is_missing}
-    return replace(with_target(dataset, trait.values, trait.present, name), encoding=encoding)
+    """If `labelled`, the target is by default the first phenotype of the fam or psam file."""
+    dataset = open_set(plink_set(path) or path + ".bed")
+    wanted = labelled or target is not None
+    return with_trait(dataset, target, None, zero_is_missing) if wanted else dataset
 
 
-def open_variants(prefix: str, samples: int, keep_excluded: bool = False) -> Dataset:
-    """The calls with their names. PLINK excludes a variant by making its position negative."""
-    chromosomes, ids, positions, alleles = variants = _read_bim(prefix + ".bim")
-    count, kept = len(ids), None
-    if not keep_excluded and any(excluded := [position[:1] == "-" for position in positions]):
-        kept = np.flatnonzero(np.logical_not(excluded))
-        if not len(kept):
-            raise InputError(f"{prefix}.bim excludes every variant by a negative position")
-        chromosomes, ids, positions, alleles = variants[:, kept]
-    calls = BedSource(os.path.abspath(prefix + ".bed"), samples, count, kept)
-    names = variant_names(ids, lambda at: f"{chromosomes[at]}:{positions[at]}", alleles)
-    return Dataset(PackedGenotypes(calls, calls.codes), {}, names)
+def open_set(path: str, keep_excluded: bool = False) -> Dataset:
+    """Counts of allele A1, or of ALT. PLINK excludes a variant by making its position negative."""
+    prefix, suffix = os.path.splitext(path)
+    variants_path, samples_path = (prefix + other for other in _MEMBERS[suffix][:2])
+    samples = replace(_read_samples(samples_path), path=samples_path, prefix=prefix, _tables={})
+    variants = read_variants(variants_path)
+    shape = len(samples.stored_ids), len(variants.ids)
+    if suffix == ".bed":
+        matrix: Source = PackedGenotypes(BedSource(os.path.abspath(path), *shape))
+    else:
+        calls = open_pgen(os.path.abspath(path), shape[0], variants)
+        matrix = (GenotypeSource if calls.dtype.kind == "f" else PackedGenotypes)(calls)
+    excluded = np.strings.startswith(variants.fields[2], "-")
+    if excluded.any() and not keep_excluded:
+        if not len(kept := np.flatnonzero(~excluded)):
+            raise InputError(f"{variants_path} excludes every variant by a negative position")
+        matrix, variants = matrix.subset(columns=kept), variants.subset(kept)
+    return Dataset(matrix, {}, variants.names(), samples=samples, variants=variants, ploidy=2)
 
 
 class BedSource(Source):
-    """The calls of a bed file, unpacked a tile at a time."""
+    """The calls of a bed file, as they are stored."""
 
     transposed = True
     packed = True
-    dtype = np.dtype(np.int8)
+    dtype = np.dtype(np.float32)
 
-    def __init__(self, path: str, samples: int, variants: int, kept: Array | None = None) -> None:
-        file = FileSource(path, len(_HEADER), (variants, -(-samples // 4)), np.dtype("u1"))
-        _check_file(path, len(_HEADER) + file.nbytes)
-        self.path, self.codes = path, file if kept is None else LineSubset(file, kept)
-        self.shape = samples, self.codes.shape[0]
-        self.nbytes = samples * self.shape[1]
-        self.bounds = even_bounds(self.shape[1], self.nbytes)
+    def __init__(self, path: str, samples: int, variants: int) -> None:
+        self._codes = FileSource(path, len(_HEADER), (variants, -(-samples // 4)), np.dtype("u1"))
+        _check_file(path, len(_HEADER) + self._codes.nbytes)
+        self.shape, self.nbytes = (samples, variants), self._codes.nbytes
+        self.bounds = even_bounds(variants, samples * variants)
 
-    def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
-        buffer = np.empty((min(size, stop - start), self.shape[0]), self.dtype)
-        for packed in self.codes.tiles(start, stop, size):
-            yield _unpack(packed, buffer[: len(packed)])
+    @property
+    def tile_type(self) -> type[Tile]:
+        return PackedTile
 
-    def take(self, lines: Array) -> Array:
-        return _unpack(self.codes.take(lines), np.empty((len(lines), self.shape[0]), self.dtype))
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[PackedTile]:
+        return map(self._tile, self._codes.tiles(start, stop, size))
+
+    def take(self, lines: Array) -> PackedTile:
+        return self._tile(self._codes.take(lines))
 
     def describe(self) -> dict[str, Any]:
-        return {**self.codes.describe(), "format": "PLINK bed", "stored_dtype": "2 bits"}
+        return {**self._codes.describe(), "format": "PLINK bed", "stored_dtype": "2 bits"}
 
     def fingerprint(self) -> str:
-        return self.codes.fingerprint()
+        return self._codes.fingerprint()
+
+    def _tile(self, codes: Array) -> PackedTile:
+        return PackedTile(codes, self.shape[0], np.full(len(codes), MISSING))
 
 
-def _read_bim(path: str) -> Array:
-    """Rows of chromosomes, identifiers, positions and A1. The centimorgans may be left out."""
-    fields = _columns(path, 5)
-    if fields.shape[1] > 5:
-        return fields.T[[0, 1, 3, 4]]
-    for allele in fields[:, 3]:
-        if allele.isdigit() and int(allele) > 4:  # alleles may be coded as 1 to 4
-            raise InputError(
-                f"{path} has 5 columns, so the fourth should be allele A1, but it holds {allele}"
-            )
-    return fields.T[:4]
+def _read_samples(path: str) -> Samples:
+    with open_text(Path(path), newline=None) as file:
+        text = file.read()
+    try:
+        return _parse_samples(text, path.endswith(".psam"))
+    except ValueError as error:
+        raise InputError(f"cannot read {path}: {error}") from None
 
 
-def _columns(path: str, least: int) -> Array:
-    fields = read_fields(path)
-    if fields.shape[1] < least:
-        raise InputError(f"{path} has {fields.shape[1]} columns, but PLINK's format has 6")
-    return fields
+@lru_cache(maxsize=1)  # Each chromosome comes with a copy of the same file.
+def _parse_samples(text: str, may_have_header: bool) -> Samples:
+    """A psam file without a header is laid out as a fam file, perhaps without its phenotype."""
+    lines, header = text.splitlines(), None
+    while may_have_header and lines and (lines[0].startswith("#") or not lines[0].strip()):
+        if (line := lines.pop(0)).startswith(("#FID", "#IID")):
+            header = line[1:].split()
+            break
+    fields = split_fields(lines, None)
+    if header is None and fields.shape[1] < len(_FAM_COLUMNS) - may_have_header:
+        raise ValueError(f"it has no header and {fields.shape[1]} columns, but PLINK's has 6")
+    if header is None and fields[0, 1] == "IID":
+        raise ValueError("a psam file's header starts with #FID or #IID, and a fam file has none")
+    if header is not None and ("IID" not in header or len(header) != fields.shape[1]):
+        raise ValueError(f"its header {header} does not name IID among {fields.shape[1]} columns")
+    names = header or _FAM_COLUMNS
+    own = {name: column.astype(str) for name, column in zip(names, fields.T, strict=False)}
+    ids = np.column_stack([own.pop(name) for name in ("FID", "IID") if name in own])
+    if "SEX" in own:
+        own["SEX"] = np.where(own["SEX"] == "0", "", own["SEX"])
+    phenotype = next((name for name in own if name not in _PEDIGREE), None)
+    return Samples(ids, own=own, phenotype=phenotype)
 
 
 def _check_file(path: str, expected: int) -> None:
@@ -117,28 +149,3 @@ def _check_file(path: str, expected: int) -> None:
         )
     if size != expected:
         raise InputError(f"{path} has {size} bytes, but its fam and bim files call for {expected}")
-
-
-def _unpack(packed: Array, calls: Array) -> Array:
-    _spread(packed, calls)
-    return calls
-
-
-@njit(cache=True, nogil=True)
-def _spread(packed: Array, calls: Array) -> None:
-    whole, rest = divmod(calls.shape[1], 4)
-    for variant in range(len(packed)):
-        line, fours = packed[variant], calls[variant, : 4 * whole].view(np.uint32)
-        for at in range(whole):
-            fours[at] = _four_calls(line[at])
-        for at in range(rest):
-            calls[variant, 4 * whole + at] = np.int8(_four_calls(line[whole]) >> 8 * at)
-
-
-@njit(cache=True, nogil=True)
-def _four_calls(byte: int) -> np.uint32:
-    """Two bits a call, the first sample lowest: both alleles A1, missing, one A1, none."""
-    word = np.uint32(byte)
-    apart = np.uint32(word | word << 6 | word << 12 | word << 18)
-    low, high = np.uint32(apart & _LOW_BITS), np.uint32(apart >> 1 & _LOW_BITS)
-    return np.uint32(2 * _LOW_BITS - high - low | np.uint32(low & ~high) * (MISSING & 0xFF))

@@ -1,38 +1,56 @@
 """Genotypes as a fitted model reads them: a missing call is the mean of the training samples."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.genotypes.panels import MISSING, GenotypeSource
-from dprox.data.genotypes.subsets import LineSubset
-from dprox.data.layout import spans
-from dprox.data.source import Dataset
-from dprox.errors import InputError
+from dprox.data.composite.joins import COLUMNS, join, parts_of
+from dprox.data.genotypes.panels import Fill, GenotypeSource
+from dprox.data.source import Dataset, Source
 
-_BATCH_CALLS = 1 << 20
+_TILE_BYTES = 1 << 20
+_THREADS = 4  # Counting is quick, so a few threads keep up with any disk.
 
 
-def variant_means(source: GenotypeSource, variants: Array) -> Array:
-    """What a missing call counts as in a fit on this source; NaN for all but these `variants`."""
-    samples, count = source.shape
-    means = np.full(count, np.nan, np.float32)
-    for start, stop in spans(0, len(variants), max(source.granule, _BATCH_CALLS // samples)):
-        some = variants[start:stop]
-        for variant, calls in zip(some, source.calls.take(some), strict=True):
-            called = calls[calls != MISSING]
-            means[variant] = called.sum() / max(1, len(called))
+def variant_means(matrix: Source, columns: Array) -> Array:
+    """What a missing call counts as in these sorted columns; NaN if one holds no genotypes."""
+    means = np.full(len(columns), np.nan, np.float32)
+
+    def read(block: tuple[GenotypeSource, int, int, int]) -> None:
+        part, offset, start, stop = block
+        size = max(_TILE_BYTES * part.shape[1] // part.nbytes, 1)
+        means[offset + start : offset + stop] = part.means(start, stop, size)
+
+    blocks = [
+        (part, own.start, *span)
+        for part, own in _parts(matrix, columns)
+        if isinstance(part, GenotypeSource)
+        for span in pairwise(part.bounds.tolist())
+    ]
+    with ThreadPoolExecutor(_THREADS) as threads:
+        list(threads.map(read, blocks))
     return means
 
 
-def with_training_means(dataset: Dataset, variants: Array, means: Array) -> Dataset:
-    """Only these `variants`, each with its mean, or with NaN if the model knows none."""
-    assert isinstance(dataset.matrix, GenotypeSource)
-    names = None if dataset.feature_names is None else dataset.feature_names[variants]
-    labels = variants if names is None else names
-    matrix = _FilledCalls(dataset.matrix, variants, means, labels)
-    return replace(dataset, matrix=matrix, feature_names=names)
+def with_training_means(dataset: Dataset, columns: Array, means: Array) -> Dataset:
+    """Only these sorted columns, each with its mean, or with NaN if the model knows none."""
+    names = None if dataset.feature_names is None else dataset.feature_names[columns]
+    labels = columns if names is None else names
+    parts = [
+        type(part)(part.calls, Fill(means[own], labels[own]))
+        if isinstance(part, GenotypeSource)
+        else part
+        for part, own in _parts(dataset.matrix, columns)
+    ]
+    return replace(dataset, matrix=join(parts, COLUMNS), feature_names=names, variants=None)
+
+
+def has_genotypes(matrix: Source) -> bool:
+    return any(isinstance(part, GenotypeSource) for part in parts_of(matrix, COLUMNS))
 
 
 def in_first_coding(dataset: Dataset) -> Dataset:
@@ -40,32 +58,27 @@ def in_first_coding(dataset: Dataset) -> Dataset:
 
     A haploid call in VCF Zarr counted once, and PLINK variants at negative positions were kept.
     """
-    from dprox.data.genotypes.plink import BedSource, open_variants
+    from dprox.data.genotypes.plink import open_set
     from dprox.data.genotypes.vcf import CallSource
 
-    assert isinstance(dataset.matrix, GenotypeSource)
-    calls = dataset.matrix.calls
-    if isinstance(calls, CallSource):
+    matrix, samples = dataset.matrix, dataset.samples
+    if not isinstance(matrix, GenotypeSource):
+        return dataset
+    if isinstance(calls := matrix.calls, CallSource):
         return replace(dataset, matrix=GenotypeSource(CallSource(calls.stored, by_ploidy=False)))
-    assert isinstance(calls, BedSource)
-    whole = open_variants(calls.path.removesuffix(".bed"), calls.shape[0], keep_excluded=True)
-    return replace(dataset, matrix=whole.matrix, feature_names=whole.feature_names)
+    if (layout := matrix.describe())["format"] != "PLINK bed" or samples is None:
+        return dataset
+    whole = open_set(layout["location"], keep_excluded=True)
+    matrix = whole.matrix.subset(rows=samples.rows)
+    return replace(dataset, matrix=matrix, feature_names=whole.feature_names, variants=None)
 
 
-class _FilledCalls(LineSubset):
-    def __init__(
-        self, source: GenotypeSource, variants: Array, means: Array, labels: Array
-    ) -> None:
-        super().__init__(source.calls, variants)
-        self._means, self._labels = means.astype(np.float32), labels
-        self.dtype = self._means.dtype
-        self.nbytes *= self.dtype.itemsize
-
-    def _finish(self, values: Array, lines: Array) -> Array:
-        missing, means = values == MISSING, self._means[lines]
-        for line in lines[np.isnan(means) & missing.any(axis=1)]:
-            raise InputError(
-                f"Variant {self._labels[line]} has missing calls, and the model holds no training "
-                "mean for it. Fit the model on a PLINK set or VCF Zarr, or fill the calls."
-            )
-        return np.where(missing, means[:, None], values)
+def _parts(matrix: Source, columns: Array) -> Iterator[tuple[Source, slice]]:
+    """The subset of each part that has any of the columns, and which of them those are."""
+    start = 0
+    for part in parts_of(matrix, COLUMNS):
+        first, last = np.searchsorted(columns, [start, start + part.shape[1]]).tolist()
+        if first < last:
+            own = None if last - first == part.shape[1] else columns[first:last] - start
+            yield part.subset(columns=own), slice(first, last)
+        start += part.shape[1]

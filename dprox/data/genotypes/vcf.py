@@ -7,10 +7,12 @@ import zarr
 
 from dprox.arrays import Array
 from dprox.compiling import njit
-from dprox.data.genotypes.panels import MISSING, GenotypeSource, PackedGenotypes, variant_names
-from dprox.data.genotypes.phenotypes import with_table_trait
-from dprox.data.genotypes.samples import MISSING_WORDS
+from dprox.data.genotypes.panels import MISSING, GenotypeSource, PackedGenotypes
+from dprox.data.genotypes.variants import Variants
 from dprox.data.layout import spans
+from dprox.data.samples.identifiers import MISSING_WORDS
+from dprox.data.samples.known import Samples
+from dprox.data.samples.roles import with_trait
 from dprox.data.slabs import SlabSource
 from dprox.data.source import Dataset
 from dprox.data.traits import with_trait_name
@@ -35,7 +37,13 @@ def open_vcf(root: Any, target: str | None, zero_is_missing: bool | None) -> Dat
     if len(calls.shape) != 3 or calls.dtype.kind != "i":
         raise InputError(f"{calls.name} should hold integers by variant, sample and ploidy")
     genotypes = PackedGenotypes if calls.shape[2] <= 2 else GenotypeSource
-    dataset = Dataset(genotypes(CallSource(calls)), {}, _names(root))
+    variants, samples = _variants(root), None
+    if "sample_id" in root:
+        prefix = calls.name.removesuffix("/call_genotype").removesuffix(".zip").removesuffix(".vcz")
+        samples = Samples(load(root["sample_id"]).astype(str)[:, None], prefix=prefix)
+    names, ploidy = None if variants is None else variants.names(), max(calls.shape[2], 2)
+    matrix = genotypes(CallSource(calls))
+    dataset = Dataset(matrix, {}, names, samples=samples, variants=variants, ploidy=ploidy)
     if target is None:
         return dataset
     for name in (f"sample_{target}", target):
@@ -46,11 +54,9 @@ def open_vcf(root: Any, target: str | None, zero_is_missing: bool | None) -> Dat
                 values = packing.decode(values)
             dataset = with_target(dataset, values, _present(root, name, values), name)
             return with_trait_name(dataset, name.removeprefix("sample_"))
-    if "sample_id" not in root:
+    if samples is None:
         raise InputError(f"{node_name(root)} has neither sample_{target} nor sample_id")
-    prefix = calls.name.removesuffix("/call_genotype").removesuffix(".zip")
-    samples = load(root["sample_id"]).astype(str)[:, None]
-    return with_table_trait(dataset, target, prefix.removesuffix(".vcz"), samples, zero_is_missing)
+    return with_trait(dataset, target, None, zero_is_missing)
 
 
 class CallSource(SlabSource):
@@ -98,15 +104,13 @@ def _present(root: Any, name: str, values: Array) -> Array:
     return ~coded | signed
 
 
-def _names(root: Any) -> Array | None:
+def _variants(root: Any) -> Variants | None:
     if not all(name in root for name in _NAMING):
         return None
     contigs, numbers, positions, alleles = (load(root[at]) for at in _NAMING)
     ids = load(root["variant_id"]) if "variant_id" in root else np.full(len(positions), ".")
     counted = [",".join(filter(None, others)) or "." for others in alleles[:, 1:].tolist()]
-    return variant_names(
-        ids.tolist(), lambda at: f"{contigs[numbers[at]]}:{positions[at]}", counted
-    )
+    return Variants.of(ids, contigs[numbers], positions, counted, alleles[:, 0])
 
 
 @njit(cache=True, nogil=True)

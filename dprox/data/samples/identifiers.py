@@ -59,20 +59,25 @@ def refuse_other_ids(
             )
 
 
-def in_sample_order(fields: Array, ids: Array, samples: Array, path: str) -> Array:
-    """The field of each sample, which is empty if the table does not list it."""
+def row_of_each(ids: Array, samples: Array, path: str, distinct: bool = True) -> Array:
+    """For each sample, the row of `ids` that names it, or -1. If `distinct`, none may repeat."""
     shared = range(-min(ids.shape[1], samples.shape[1]), 0)
     spelled = np.column_stack([_as_spelled(ids[:, at], samples[:, at]) for at in shared])
-    keys, wanted = (list(map(" ".join, table.tolist())) for table in (spelled, samples[:, shared]))
-    for listed, place in ((keys, path), (wanted, "the genotypes")):
-        if repeated := [key for key, count in Counter(listed).items() if count > 1]:
-            raise InputError(f"sample {repeated[0]!r} occurs more than once in {place}")
-    by_key = dict(zip(keys, fields.tolist(), strict=True))
+    keys, wanted = keys_of(spelled), keys_of(samples[:, shared])
+    for listed, place in ((keys, path), (wanted, "the data")) if distinct else ():
+        if len(set(listed)) < len(listed):
+            repeated = next(key for key, count in Counter(listed).items() if count > 1)
+            raise InputError(f"sample {repeated!r} occurs more than once in {place}")
+    by_key = {key: row for row, key in enumerate(keys)}
     _refuse_lost_zeros(by_key.keys() - wanted, [key for key in wanted if key not in by_key], path)
     if by_key.keys().isdisjoint(wanted):
         rule = ": both the family and the sample must match" if len(shared) > 1 else ""
         raise InputError(f"{path} lists none of the samples, such as {wanted[0]!r}{rule}")
-    return np.array([by_key.get(key, "") for key in wanted])
+    return np.array([by_key.get(key, -1) for key in wanted])
+
+
+def keys_of(ids: Array) -> list[str]:
+    return list(map(" ".join, ids.tolist()))
 
 
 def _row_numbers(count: int) -> list[list[str]]:
@@ -101,7 +106,9 @@ def _candidates(header: list[str], rows: Array, samples: Array, order: list[int]
 
 def _as_spelled(fields: Array, known: Array) -> Array:
     """pandas writes 1001 as 1001.0 if the column once had a gap."""
-    shortened = np.strings.endswith(fields, ".0") & ~np.isin(fields, known)
+    if not (shortened := np.strings.endswith(fields, ".0")).any():
+        return fields
+    shortened &= ~np.isin(fields, known)
     return np.where(shortened, np.strings.rpartition(fields, ".")[0], fields)
 
 

@@ -1,0 +1,1 @@
+"""Subsets and joins of sources. They are views: nothing is rewritten."""

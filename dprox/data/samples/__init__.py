@@ -1,0 +1,1 @@
+"""What is known of the rows: their identifiers, traits and covariates."""
