@@ -162,7 +162,7 @@ def test_an_unsupported_feature_is_named(tmp_path, opened, zarr_format, change, 
     [
         ("a.h5", b"\x89HDF", "HDF5"),
         ("a.xlsx", b"PK\x03\x04", "Excel"),
-        ("a.pgen", b"l", "PLINK 2"),
+        ("a.bgen", b"l", "BGEN"),
     ],
 )
 def test_an_unsupported_format_is_named(tmp_path, name, start, named):
