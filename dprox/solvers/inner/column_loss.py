@@ -140,7 +140,7 @@ class ColumnLoss:
 
     def intercept_step(self, rows: RowLosses) -> Array:
         """The Newton step on the intercept alone."""
-        weight, coupling = self.curvature(rows, 0.0, np.float64)
+        weight, coupling = self.curvature(rows, 0.0, np.float64)[:2]
         diagonal = weight.sum(axis=1)
         if not len(coupling):
             return -rows.totals / diagonal
