@@ -1,13 +1,15 @@
 """The design of a Cox fit, whose loss is not a sum over rows.
 
-The rows' margins come to the driver, from kept columns if there are any. It turns them into
-derivatives, and one pass multiplies the data with those.
+The margins come first, from kept or fetched columns if there are any. The driver finds the loss and
+the baseline hazard from them, and with that one pass takes the gradients.
 """
 
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -15,65 +17,54 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.engine.by_columns import ColumnDesign
 from dprox.engine.by_rows import RowDesign
+from dprox.engine.cohort import Cohort, UnitMargins
 from dprox.engine.reductions.collecting import Collect
 from dprox.engine.reductions.gradients import Margins
-from dprox.engine.reductions.risks import CoxHessian, Products
-from dprox.errors import InputError
-from dprox.losses.cox import FoldRiskSets
+from dprox.engine.reductions.pooling import Pooling
+from dprox.engine.reductions.risks import CoxGradients, CoxHessian, Products
 from dprox.losses.risk_kernels import differences
 from dprox.solvers.problem import requests
-from dprox.solvers.problem.design import Design, Sums, Targets
+from dprox.solvers.problem.design import Design, Sample, Sums, Targets
 from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.points import Points
-from dprox.tiles.base import each_sum
-from dprox.tiles.dense import FEW_VECTORS
+from dprox.solvers.problem.workers import Workers
+from dprox.tiles.base import Tile, each_sum
+from dprox.tiles.dense import FEW_VECTORS, DenseTile
 from dprox.tiles.operands import Columns
 
-_RISK_SET_BYTES = 16  # for each row
-_POINT_BYTES = 32  # for each row: its margins, their pieces and derivatives
-_THREADED_ROWS = 30_000  # below this, NumPy's calls are too short to gain from threads
+_THREADED_UNITS = 30_000  # below this, an evaluation is too short to gain from threads
 # In a Hessian, for each dense column. On the wide case of benchmarks/survival.py, a quarter as many
 # take 25% more Newton steps, and four times as many save 5%. Sparse columns are cheap beside them.
-_PERIODS, _FEWEST_PERIODS, _MOST_PERIODS = 0.25, 8, 2048
+_SPANS, _FEWEST_SPANS, _MOST_SPANS = 0.25, 8, 2048
+_PILOT_EVENTS, _EVENTS_PER_COLUMN = 256, 8  # the fewest that a sample should have
 # What a pass is asked, or None, and what makes the answer from its reply.
 Step = tuple[Any, Callable[[Any], Any]]
-
-
-def _risk_sets(design: RowDesign | ColumnDesign) -> FoldRiskSets:
-    target, weight, part = (design.vectors[name] for name in ("target", "weight", "part"))
-    if not target[:, 1] @ weight:
-        raise InputError("y has no event in a row with weight: every time is censored.")
-    if design.vectors.get("offset", weight).size > len(weight):
-        raise InputError("For the Cox loss, offset must have one column.")
-    room = design.plan.working_bytes // 8 // (_RISK_SET_BYTES * len(weight))
-    return FoldRiskSets(target, weight, part, design.shares, max(room, 2))
-
-
-class _Sums(Sums):
-    """A held-out part costs an evaluation, so it waits until a solution's losses are read."""
-
-    of_parts: Callable[[], Array]
-
-    @cached_property
-    def part_losses(self) -> Array:  # type: ignore[override]
-        return self.of_parts()
 
 
 class CoxDesign(Design):
     """Answers for the loss itself, and leaves all else to the design that it wraps."""
 
-    def __init__(self, base: Design, losses: FoldRiskSets | None = None) -> None:
+    def __init__(self, base: Design, cohort: Cohort | None = None) -> None:
         assert isinstance(base, RowDesign | ColumnDesign)
-        self.shape, self._base, self._losses = base.shape, base, losses or _risk_sets(base)
+        self.shape, self._base, self._cohort = base.shape, base, cohort or Cohort(base)
         self._kept: list[tuple[Array, CoxDesign]] = []
+        self._fetched: list[tuple[Array, weakref.ref[Tile]]] = []  # the solver frees them
+        self._samples: list[CoxDesign] = []
         self._closed = False
 
     @cached_property
     def limits(self) -> Limits:
-        """A sample of the rows has other risk sets."""
-        limits = self._base.limits
-        points = min(limits.points, self._most_points)
-        return limits._replace(pilot_rows=0, fetch_bytes=0, points=points)
+        """A pilot fit needs many events. The other uses of its rows need a sum over rows."""
+        limits, events_per_row = self._base.limits, self._cohort.n_events / self.shape[0]
+        tall = limits.density == 1 and not limits.wide
+        eventful = limits.pilot_rows * events_per_row >= _PILOT_EVENTS
+        pilot_rows = limits.pilot_rows * (tall and eventful)
+        points = min(limits.points, self._cohort.most_points)
+        return limits._replace(pilot_rows=pilot_rows, fetch_bytes=0, points=points)
+
+    @property
+    def workers(self) -> Workers:
+        return self._base.workers
 
     @property
     def shares(self) -> Array:
@@ -95,21 +86,33 @@ class CoxDesign(Design):
     def target_shift(self) -> Array:
         return self._base.target_shift
 
-    @property
-    def _most_points(self) -> int:
-        return max(self._base.plan.working_bytes // 2 // (_POINT_BYTES * self.shape[0]), 1)
-
     def points_per_pass(self, request: requests.Gradients) -> int:
-        return min(self._base.points_per_pass(request), self._most_points)
+        return min(self._base.points_per_pass(request), self._cohort.most_points)
 
     def sum_rows(self, function: Callable[[Array, Array], Array], points: Points) -> Array:
         return self._base.sum_rows(function, points)
 
     def without_columns(self) -> Design:
-        return CoxDesign(self._base.without_columns(), self._losses)
+        return CoxDesign(self._base.without_columns(), self._cohort)
+
+    def sample(self, n_rows: int) -> tuple[Design, Array] | None:
+        drawn = self._base.sample(n_rows)
+        return (
+            None if drawn is None or not _has_events(drawn[0]) else (CoxDesign(drawn[0]), drawn[1])
+        )
+
+    def recipe(self, threads: int) -> Callable[[], Design]:
+        return partial(_made, self._base.recipe(threads))
+
+    def drawable_share(self) -> float:
+        """It is the events in a sample that make it a guide."""
+        share = self._base.drawable_share()
+        events = min(share, 1 / 8) * self._cohort.n_events
+        return share if events >= _EVENTS_PER_COLUMN * self.shape[1] else 0.0
 
     def drop_views(self) -> None:
         self._kept.clear()
+        self._samples.clear()
         self._base.drop_views()
 
     def close(self) -> None:
@@ -117,92 +120,145 @@ class CoxDesign(Design):
         self._base.close()
 
     def sweep(self, *asked: requests.Request) -> list[Any]:
-        """Without kept columns to give the margins, this reads their columns in a pass before."""
+        """Without columns at hand to give the margins, this reads theirs in a pass before."""
         points = [own for request in asked if (own := _points_of(request))]
-        margins = self._margins(Points.joined(*points)) if points else np.empty(0)
-        pieces = iter(np.split(margins, np.cumsum([len(own) for own in points], dtype=int)))
-        steps = [self._step(request, pieces) for request in asked]
+        margins = iter(self._margins(Points.joined(*points)) if points else ())
+        steps = [self._step(request, margins) for request in asked]
         replies = iter(self._base.sweep(*(own for own, _ in steps if own is not None)))
         return [finish(None if own is None else next(replies)) for own, finish in steps]
 
-    def _step(self, request: requests.Request, margins: Iterator[Array]) -> Step:
+    def _step(self, request: requests.Request, margins: Iterator[UnitMargins]) -> Step:
         match request:
             case requests.Gradients():
-                return self._gradients(request, next(margins))
+                return self._gradients(request, list(islice(margins, len(request.points))))
             case requests.Hessian():
-                return self._hessian(request, next(margins)[0])
+                return self._hessian(request, next(margins).margins)
             case requests.KeepColumns(columns):
                 return request, partial(self._keep, columns)
+            case requests.FetchColumns(columns) if isinstance(self._base, RowDesign):
+                return request, partial(self._note_fetched, columns)
+            case requests.DrawRows():
+                return request, self._note_sample
         return request, lambda reply: reply
 
     def _keep(self, columns: Array, view: Design) -> Design:
         if view is self._base:
             return self
-        self._kept.append((columns, CoxDesign(view, self._losses)))
+        self._kept.append((columns, CoxDesign(view, self._cohort)))
         return self._kept[-1][1]
 
-    def _margins(self, points: Points) -> Array:
-        """Points x rows."""
-        base, points = self._base, points.trimmed()
+    def _note_fetched(self, columns: Array, tile: Tile) -> Tile:
+        self._fetched = [(columns, weakref.ref(tile))]
+        return tile
+
+    def _note_sample(self, sample: Sample | None) -> Sample | None:
+        if sample is None or not _has_events(sample.design):
+            return None
+        self._samples.append(CoxDesign(sample.design))
+        return sample._replace(design=self._samples[-1])
+
+    def _margins(self, points: Points) -> Iterable[UnitMargins]:
+        base, cohort, points = self._base, self._cohort, points.trimmed()
         self._kept = [(columns, view) for columns, view in self._kept if not view._closed]
         for columns, view in self._kept:
             if np.isin(points.columns, columns).all():
                 return view._margins(points.within(columns))
-        if not len(points.columns):
-            offset = self.vectors.get("offset", np.zeros((self.shape[0], 1)))
-            return points.intercepts + offset.T
+        for columns, reference in self._fetched:
+            if (tile := reference()) is not None and np.isin(points.columns, columns).all():
+                batches = points.within(columns).batches(cohort.most_row_points)
+                return list(chain(*(cohort.of_rows(self._combined(tile, own)) for own in batches)))
+        if base.shape[1] and not len(points.columns):
+            return CoxDesign(base.without_columns(), cohort)._margins(points)
         if isinstance(base, ColumnDesign):
-            return base.margins(points, check_all=False)[:, 0]
-        (pieces,) = base.sweep(Collect(Margins(points, self.shape[1])))
-        return np.concatenate(pieces, axis=2)[:, 0]
+            return cohort.of_rows(base.margins(points, check_all=False)[:, 0])
+        margins = Margins(points, self.shape[1])
+        if cohort.n_pools:
+            return cohort.of_pools(*base.sweep(Pooling(margins, cohort.pool, cohort.n_pools)))
+        return cohort.of_rows(np.concatenate(*base.sweep(Collect(margins)), axis=2)[:, 0])
 
-    def _gradients(self, request: requests.Gradients, margins: Array) -> Step:
-        losses, folds = self._losses, request.points.folds
-        slopes, sums = np.empty_like(margins), np.empty((len(folds), 4))
+    def _combined(self, tile: Tile, points: Points) -> Array:
+        """Points x rows, from a tile whose lines are the columns."""
+        sums = tile.zero_sums(len(points), self.shape[0])
+        tile.rmatmul(np.ascontiguousarray(points.on(np.arange(tile.shape[0])).coefs[..., 0]), sums)
+        margins = np.array(each_sum(sums)[: len(points)])
+        margins += points.intercepts
+        if "offset" in self.vectors:
+            margins += self.vectors["offset"].T
+        return margins
+
+    def _gradients(self, request: requests.Gradients, margins: list[UnitMargins]) -> Step:
+        """Rows get the baseline hazard with the pass. Panels of columns get the derivatives."""
+        base, cohort, (_, points, rough, columns) = self._base, self._cohort, request
+        by_rows = isinstance(base, RowDesign)
+        tile_type = base.plan.source.tile_type if self.shape[1] else DenseTile
+        single = rough and tile_type.single_products and len(points) > FEW_VECTORS
+        vectors = np.empty((len(points), cohort.n_periods if by_rows else self.shape[0]))
+        norms, losses = np.empty((len(points), 3)), [dict[str, Any]() for _ in margins]
+        samples = [] if rough else self._samples
+        sampled = [(own._cohort, list(own._margins(_points_of(request)))) for own in samples]
 
         @np.errstate(all="ignore")
-        def differentiate(k: int) -> None:
-            sets = losses.of_fold(folds[k])
-            risks = sets.at(margins[k])
-            moments = differences(risks.expected, sets.event_weight, sets.weight, slopes[k])
-            sums[k] = risks.value, *moments
+        def evaluate(k: int) -> None:
+            fold, point = points.folds[k], margins[k]
+            sets = cohort.folds.of_fold(fold)
+            risks = sets.at(point.margins)
+            losses[k]["value"] = cohort.loss(fold, risks, point)
+            if not rough:
+                losses[k]["part_losses"] = cohort.part_losses(fold, risks, point)
+            if by_rows:
+                vectors[k] = risks.log_baseline()
+            else:
+                norms[k] = differences(risks.expected, sets.event_weight, sets.weight, vectors[k])
+            if sampled:
+                discounts = (own.discount(cohort, fold, at[k], vectors[k]) for own, at in sampled)
+                losses[k]["discount"] = min(discounts)
 
-        def finish(reply: tuple[Array, float]) -> Iterator[Sums]:
-            for k, gradient in enumerate(each_sum(reply[0])[: len(folds)]):
-                value, total, rms, norm16 = sums[k].tolist()
-                given = gradient[:, None], np.array([total]), rms, reply[1] * rms, norm16
-                own = _Sums(np.empty(0), value, *given)
-                own.of_parts = partial(losses.part_losses, folds[k], value, margins[k])
-                yield own
+        def with_losses(found: Iterable[Sums]) -> Iterator[Sums]:
+            return (sums._replace(**own) for own, sums in zip(losses, found, strict=False))
 
-        if self.shape[0] < _THREADED_ROWS or len(folds) == 1:
-            list(map(differentiate, range(len(folds))))
+        def of_panels(reply: tuple[Array, float]) -> Iterator[Sums]:
+            return with_losses(
+                Sums(np.empty(0), 0.0, own[:, None], np.array([total]), rms, reply[1] * rms, high)
+                for own, (total, rms, high) in zip(reply[0], norms.tolist(), strict=True)
+            )
+
+        if len(margins[0].margins) < _THREADED_UNITS or len(points) == 1:
+            list(map(evaluate, range(len(points))))
         else:
             with ThreadPoolExecutor(self.limits.driver_threads) as pool:
-                list(pool.map(differentiate, range(len(folds))))
-        if not self.shape[1]:
-            return None, lambda _: finish((np.empty((len(folds), 0)), 0.0))
-        source, single = self._base.plan.source, request.rough and len(folds) > FEW_VECTORS
-        return Products(slopes, request.columns, self.shape[1], source.tile_type, single), finish
+                list(pool.map(evaluate, range(len(points))))
+        if not by_rows:
+            return Products(vectors, columns, single), of_panels
+        chosen = Columns(columns, self.shape[1])
+        hazards = Margins(points, len(chosen)), vectors, cohort.period, self.shares[points.folds]
+        return CoxGradients(*hazards, chosen, tile_type, single), with_losses
 
     def _hessian(self, request: requests.Hessian, margins: Array) -> Step:
-        base, point, columns = self._base, request.point, request.columns
-        n_periods = _FEWEST_PERIODS + int(_PERIODS * len(columns) * self.limits.density**0.5)
-        room = self.limits.hessian_entries // (len(columns) + 1)
-        hazards = self._losses.of_fold(point.folds[0]).hazards(
-            margins, n_periods, min(max(room, 1), _MOST_PERIODS)
-        )
+        base, point, columns = self._base, request.point.trimmed(), request.columns
+        n_spans = _FEWEST_SPANS + int(_SPANS * len(columns) * self.limits.density**0.5)
+        room = min(max(self.limits.hessian_entries // (len(columns) + 1), 1), _MOST_SPANS)
+        hazards = self._cohort.folds.of_fold(point.folds[0]).hazards(margins, n_spans, room)
+        of_rows = hazards, self._cohort.period, self.shares[point.folds[0]]
 
-        def reduction(rows: RowDesign, columns: Array) -> CoxHessian:
+        def reduction(rows: RowDesign, point: Points, columns: Array) -> CoxHessian:
             along = Columns(columns, rows.shape[1]), rows.shift[columns], request.stride
-            return CoxHessian(hazards, *along, rows.plan.source.tile_type)
+            tile_type = rows.plan.source.tile_type
+            return CoxHessian(Margins(point, rows.shape[1]), *of_rows, *along, tile_type)
 
         if isinstance(base, RowDesign):
-            return reduction(base, columns), lambda reply: reply
-        with closing(base.keep(columns)) as view:
+            return reduction(base, point, columns), lambda reply: reply
+        with closing(base.keep(used := np.union1d(columns, point.columns))) as view:
             assert isinstance(view, RowDesign)
-            (hessian,) = view.sweep(reduction(view, np.arange(len(columns))))
+            (hessian,) = view.sweep(reduction(view, point.within(used), used.searchsorted(columns)))
         return None, lambda _: hessian
+
+
+def _has_events(design: Design) -> bool:
+    return bool(design.vectors["target"][:, 1] @ design.vectors["weight"])
+
+
+def _made(recipe: Callable[[], Design]) -> Design:
+    return CoxDesign(recipe())
 
 
 def _points_of(request: requests.Request) -> Points | None:

@@ -11,7 +11,7 @@ from dprox.errors import InputError
 from dprox.losses.base import JointLoss, is_binary
 from dprox.losses.risk_kernels import expected_events, lower, sum_risk_sets
 
-_LOG_RISE = 2.0  # within a period; it overstates the curvature along the margins by about a third
+_LOG_RISE = 2.0  # within a span; it overstates the curvature along the margins by about a third
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,25 @@ class Risks(NamedTuple):
     lasting: Array  # for each period, the share of its risk that the next one still holds
     tops: Array  # for each period, the largest margin in its risk set
     sums: Array  # for each period, its risk over `exp(top)`
+    accrued: Array  # for each period, the events expected of its risk set by then
+
+    @np.errstate(all="ignore")  # in periods before the first event, or with nobody at risk
+    def log_baseline(self) -> Array:
+        """For each period, the cumulative hazard of a row whose margin is zero."""
+        return np.log(self.accrued / self.sums) - self.tops
 
 
 class Hazards(NamedTuple):
-    """The curvature at some margins. The vectors have an entry for every row."""
+    """The curvature at some margins."""
 
-    expected: Array  # see `Risks`
-    log_baseline: Array  # the cumulative hazard at its time, of a row with a fixed margin
-    period_ends: Array  # rising values of that, from -inf to the last
+    log_baseline: Array  # see `Risks`
+    span_ends: Array  # rising values of that, from -inf to the last
+
+
+def periods(target: Array, weight: Array) -> tuple[Array, Array]:
+    """The times at which the periods after the first begin, and each row's period."""
+    times = np.unique(target[target[:, 1] * weight > 0, 0])
+    return times, times.searchsorted(target[:, 0], "right").astype(np.uint32)
 
 
 class RiskSets:
@@ -81,8 +92,8 @@ class RiskSets:
         risks, tops, observed = lower(margins, weight, self.event_weight, period, len(self.events))
         sums, lasting = sum_risk_sets(np.exp(risks, out=risks), weight, period, tops)
         value = float((self.events * np.log(sums / self._divisor) - observed).sum())
-        expected = expected_events(risks, period, sums, lasting, self.events)
-        return Risks(margins, value, expected, risks, lasting, tops, sums)
+        expected, accrued = expected_events(risks, period, sums, lasting, self.events)
+        return Risks(margins, value, expected, risks, lasting, tops, sums, accrued)
 
     def chi_square(self, risks: Risks) -> float:
         """A bound on Pearson's statistic, each period's events being a draw from its risk set."""
@@ -90,8 +101,8 @@ class RiskSets:
         with np.errstate(divide="ignore", over="ignore"):
             return float(odds @ (1 / risks.share.take(rows)))
 
-    def hazards(self, margins: Array, n_periods: int, most_periods: int) -> Hazards:
-        """So many spans of periods share the events evenly, and up to `most_periods` divide those.
+    def hazards(self, margins: Array, n_spans: int, most_spans: int) -> Hazards:
+        """So many spans of periods share the events evenly, and up to `most_spans` divide those.
 
         Within each the baseline should rise by a small factor only. Where it rises steeply, as
         after an outlier or under a strong predictor, different rows outweigh the others in turn.
@@ -100,11 +111,10 @@ class RiskSets:
         jumps = np.log(self.events[used] / risks.sums[used]) - risks.tops[used]
         steps = np.logaddexp.accumulate(np.append(-np.inf, jumps))
         rises = np.flatnonzero(np.diff(np.floor(steps / _LOG_RISE)))
-        rises = rises[:: len(rises) // most_periods + 1]
+        rises = rises[:: len(rises) // most_spans + 1]
         so_far = np.append(0.0, np.cumsum(self.events[used]))
-        even = so_far.searchsorted(np.linspace(0, so_far[-1], n_periods + 1))
-        log_baseline = steps[np.cumsum(self.events > 0)].take(self.period)
-        return Hazards(risks.expected, log_baseline, steps[np.union1d(even, rises)])
+        even = so_far.searchsorted(np.linspace(0, so_far[-1], n_spans + 1))
+        return Hazards(steps[np.cumsum(self.events > 0)], steps[np.union1d(even, rises)])
 
     @cached_property
     def _event_rows(self) -> tuple[Array, Array]:
@@ -118,8 +128,8 @@ class FoldRiskSets:
     def __init__(
         self, target: Array, weight: Array, part: Array, shares: Array, kept: int = 2
     ) -> None:
-        time, event = target[:, 0], target[:, 1] > 0
-        period = np.unique(time[event]).searchsorted(time, "right").astype(np.uint32)
+        """In place of an event, `target` may give the share of a row's weight that has one."""
+        period, event = periods(target, weight)[1], target[:, 1]
         self._shares, self._part_weights = shares, np.bincount(part, weight, shares.shape[1])
         self._weighted = lru_cache(kept)(
             lambda factors: RiskSets(period, event, weight * np.take(factors, part))

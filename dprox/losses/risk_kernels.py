@@ -55,8 +55,11 @@ def sum_risk_sets(risks: Array, weight: Array, period: Array, tops: Array) -> tu
 @_kernel
 def expected_events(
     risks: Array, period: Array, sums: Array, lasting: Array, events: Array
-) -> Array:
-    """The events expected of each row. The risks become shares of their sums, in place."""
+) -> tuple[Array, Array]:
+    """The events expected of each row, and of each risk set up to its period.
+
+    The risks become shares of their sums, in place.
+    """
     of_rows, of_sets, carried = np.empty(len(risks)), np.empty(len(sums)), 0.0
     for k in range(len(sums)):
         of_sets[k] = events[k] + carried
@@ -64,7 +67,7 @@ def expected_events(
     for i in range(len(risks)):
         risks[i] /= sums[period[i]]
         of_rows[i] = risks[i] * of_sets[period[i]]
-    return of_rows
+    return of_rows, of_sets
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")

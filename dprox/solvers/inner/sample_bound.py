@@ -9,6 +9,9 @@ loss M accounts for, F - c * M is convex, so this plane lies below F:
 
 That holds for any z. Newton steps on the sample seek the z for which the slope is one that the
 penalty can balance. The gap is then about 1 / c times the true error, and no pass is needed.
+
+It is enough that F - c * M lies above its tangent at x. The Cox loss does so for a smaller c, which
+`Sums.discount` gives.
 """
 
 import numpy as np
@@ -20,6 +23,7 @@ from dprox.solvers.problem.problem import Problem
 from dprox.solvers.smooth import Evaluation
 
 _STEPS = 6
+_LEAST_SHARE = 1e-9  # below this, the bound is no better than the tangent's
 _SPARED = 0.2  # of the allowed gap, for aiming at a smaller alpha
 
 
@@ -34,7 +38,7 @@ def sample_bound(
     """The best certificate for a point, given F and M there. `share` is c."""
     penalty, x = problem.penalty_at(goal.alpha, goal.fold), exact.x
     proof = problem.certify(goal, penalty, exact)
-    if proof.gap is None:
+    if proof.gap is None or not share > _LEAST_SHARE:
         return proof
     fold = problem.folds[goal.fold]
     allowed = problem.allowed_gap(fold, proof.objective)
