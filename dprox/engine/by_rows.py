@@ -82,10 +82,10 @@ class RowDesign(Design):
         self._parent = parent, columns
         return self
 
-    def recipe(self) -> Callable[[], Design]:
+    def recipe(self, threads: int) -> Callable[[], Design]:
         assert isinstance(self.plan.source, Held)
         given = self.plan.source.tile, self.vectors, self.plan, self._training
-        return partial(RowDesign.on_driver, *given, threads=1)
+        return partial(RowDesign.on_driver, *given, threads)
 
     @property
     def limits(self) -> Limits:
