@@ -8,6 +8,7 @@ import numpy as np
 import zarr
 
 from dprox.arrays import Array
+from dprox.data.remote.urls import concurrently
 from dprox.data.source import Dataset, Vector
 from dprox.data.store_writing import VERSIONS, write_store
 from dprox.data.text import as_text
@@ -38,20 +39,23 @@ def open_store_group(group: Any, target: str | None) -> Dataset:
     """
     location, own = node_name(group), "dprox" in group.attrs
     header = _checked_header(group.attrs["dprox"], location) if own else {}
-    for name in header.get("members", ["X"]):
-        if name not in group:
+    roles, required = _OWN_ROLES if own else _ROLES, header.get("members", ["X"])
+    wanted = [*{"X", "feature_names", *roles, *required}]
+    members = dict(zip(wanted, concurrently(group.get, wanted), strict=True))  # each is a request
+    for name in ["X", *required]:
+        if members[name] is None:
             raise InputError(f"The store {location} lacks {name}.")
     stored = (header.get("encoding") or {}).get("target", "y")
     if target is not None and target.strip().casefold() not in ("y", stored.casefold()):
         raise InputError(f"The target of the store {location} is {stored!r}, not {target!r}.")
-    matrix = open_zarr_matrix(group["X"], own)
+    matrix = open_zarr_matrix(members["X"], own)
     vectors = {
-        role: _open_vector(group[name], role, matrix.shape[0], own)
-        for name, role in (_OWN_ROLES if own else _ROLES).items()
-        if name in group
+        role: _open_vector(members[name], role, matrix.shape[0], own)
+        for name, role in roles.items()
+        if members[name] is not None
     }
     folds, groups = vectors.pop("folds", None), vectors.pop("groups", None)
-    names = _names(group, matrix.shape[1], own)
+    names = _names(members["feature_names"], matrix.shape[1], own)
     return Dataset(matrix, vectors, names, header.get("encoding"), folds=folds, groups=groups)
 
 
@@ -84,10 +88,10 @@ def _open_vector(array: Any, role: str, rows: int, complete: bool) -> Vector:
     return vector if labels is None else _Labelled(vector, np.array(labels, dtype=str))
 
 
-def _names(group: Any, columns: int, complete: bool) -> Array | None:
-    if "feature_names" not in group:
+def _names(array: Any, columns: int, complete: bool) -> Array | None:
+    if array is None:
         return None
-    names = StoredArray(group["feature_names"], complete, raw=True)
+    names = StoredArray(array, complete, raw=True)
     if names.shape != (columns,):
         raise InputError(f"{names.name} has shape {names.shape}, but X has {columns} columns.")
     return as_text(names[:], names.name)
