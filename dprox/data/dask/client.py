@@ -11,7 +11,10 @@ def active_client() -> Any | None:
     A fit that is itself a task uses its own threads: it would wait for the slot that it occupies.
     """
     distributed = sys.modules.get("distributed")
-    if distributed is None or hasattr(distributed.worker.thread_state, "key"):
+    if distributed is None:
+        return None
+    with suppress(ValueError):
+        distributed.get_worker()
         return None
     with suppress(ValueError):
         client = distributed.Client.current()

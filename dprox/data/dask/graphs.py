@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, TypeAlias
 from uuid import uuid4
 
 import numpy as np
-from dask._task_spec import _execute_subgraph, convert_legacy_graph
-from dask.array.core import Array as DaskArray
-from dask.base import collections_to_expr
+from dask.array import Array as DaskArray
 from dask.core import flatten
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.typing import Key
+
+from dprox.data.dask.internals import as_task_objects, fused_steps, joint_query, meta_of
 
 Graph: TypeAlias = dict[Key, Any]
 
@@ -75,17 +75,16 @@ def join(collections: Mapping[str, Any], optimise: bool = True) -> Joint:
     graph: Graph = {}
     parts = {}
     if frames:
-        plan = collections_to_expr(list(frames.values()))
-        plan = plan.optimize() if optimise else plan.lower_completely()
+        plan = joint_query(list(frames.values()), optimise)
         graph.update(plan.__dask_graph__())
         for (name, frame), keys in zip(frames.items(), plan.__dask_keys__(), strict=True):
             parts[name] = _frame_part(frame, keys, graph)
     for name, array in collections.items():
         if name not in frames:
             graph.update(array.__dask_graph__())
-            parts[name] = Part(list(flatten(array.__dask_keys__())), array.chunks, array._meta)
+            parts[name] = Part(list(flatten(array.__dask_keys__())), array.chunks, meta_of(array))
     # The conversion drops the futures of persisted chunks, which the arrays must keep alive.
-    return Joint(_unfused(graph | convert_legacy_graph(graph)), parts)
+    return Joint(_unfused(graph | as_task_objects(graph)), parts)
 
 
 def is_frame(collection: Any) -> bool:
@@ -103,7 +102,7 @@ def _frame_part(frame: Any, partitions: list[Key], graph: Graph) -> Part:
     keys: list[Key] = [(name, index) for index in range(len(partitions))]
     for key, partition in zip(keys, partitions, strict=True):
         graph[key] = Task(key, methodcaller("to_numpy"), TaskRef(partition))
-    meta = frame._meta.to_numpy()
+    meta = meta_of(frame).to_numpy()
     return Part(keys, ((np.nan,) * len(keys), *((size,) for size in meta.shape[1:])), meta)
 
 
@@ -112,8 +111,8 @@ def _unfused(graph: Graph) -> Graph:
     waiting = list(graph.items())
     while waiting:
         key, task = waiting.pop()
-        if isinstance(task, Task) and task.func is _execute_subgraph:
-            steps, last = task.args[:2]
+        if fused := fused_steps(task):
+            steps, last = fused
             # The steps of an array's blockwise layer have the same keys for every chunk.
             if all(isinstance(step, tuple) for step in steps):
                 graph[key] = Alias(key, last)

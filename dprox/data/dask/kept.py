@@ -13,13 +13,8 @@ import numpy as np
 
 from dprox.data.dask.chunks import chunk_bytes, chunk_digest, is_sparse
 from dprox.data.foreign import as_numpy
-from dprox.data.scratch import Parked, ScratchFile
-from dprox.errors import ClusterError, DproxError
-
-NO_ROOM = (
-    "the result of a Dask graph fits neither in memory nor in the scratch folder: "
-    "free some disk, or write it to a Zarr store and fit that"
-)
+from dprox.data.scratch import Parked, ScratchFile, no_room
+from dprox.errors import ClusterError
 
 
 class Keeping(NamedTuple):
@@ -56,7 +51,7 @@ class KeptChunk:
                 "values the second time: write the data to a store, and fit that"
             )
         if self._value is None:
-            raise DproxError(NO_ROOM)
+            raise no_room("the result of a Dask graph", _worker_directory())
         # A map of the scratch file would hold a file descriptor for as long as it is cached.
         return self._value.load().copy() if isinstance(self._value, Parked) else self._value
 

@@ -18,7 +18,7 @@ from dask.typing import Key
 
 from dprox.data.dask.graphs import Graph
 from dprox.data.dask.shuffles import writing_to
-from dprox.data.scratch import Parked, ScratchFile
+from dprox.data.scratch import Parked, ScratchFile, writing_scratch
 
 _COPIES = 6  # of a partition, which a shuffle was measured to hold while it splits one
 _SMALL_BYTES = 2**12  # this covers handles of files, which do not survive pickling
@@ -30,10 +30,9 @@ def compute_on_threads(
     """Half of `memory` is for running tasks, and an eighth for results that wait to be used."""
     threads = threads or dask.config.get("num_workers", None) or CPU_COUNT
     parent = dask.config.get("temporary_directory", None)
-    with (
-        TemporaryDirectory(prefix="dprox-", dir=parent) as folder,
-        closing(_Pool(threads, memory // 2)) as pool,
-    ):
+    with writing_scratch(parent):
+        temporary = TemporaryDirectory(prefix="dprox-", dir=parent)
+    with temporary as folder, closing(_Pool(threads, memory // 2)) as pool:
         waiting = _Results(graph, memory // 8, pool.task_done)
         graph = writing_to(graph, folder)
         return list(dask.threaded.get(graph, keys, cache=waiting, pool=pool, chunksize=1))

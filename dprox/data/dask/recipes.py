@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from dask._task_spec import convert_legacy_graph
 from dask.core import get, toposort
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from dask.typing import Key
 
 from dprox.arrays import Array
 from dprox.data.dask.chunks import chunk_bytes, is_sparse
+from dprox.data.dask.internals import as_task_objects
 from dprox.data.foreign import as_numpy
 from dprox.errors import InputError
 
@@ -67,7 +67,7 @@ def cut_graphs(arrays: Mapping[str, Any], bounds: Array) -> SplitGraph:
     merged: dict[Key, Any] = {}
     for array in arrays.values():
         merged.update(array.__dask_graph__())
-    graph = convert_legacy_graph(merged)
+    graph = as_task_objects(merged)
     outputs: list[dict[str, Key]] = [{} for _ in bounds[1:]]
     for name, array in arrays.items():
         for index, task in enumerate(_assembly_tasks(name, array, bounds)):

@@ -6,15 +6,15 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from dask.array.core import Array as DaskArray
+from dask.array import Array as DaskArray
 from dask.blockwise import Blockwise
 
 from dprox.data.dask.computing import Computed, compute_once
 from dprox.data.dask.graphs import Joint, is_frame, join, layer_of
-from dprox.data.dask.kept import NO_ROOM
 from dprox.data.dask.shuffles import has_disk_shuffle, has_shuffle, in_fixed_order, shuffles
 from dprox.data.foreign import as_numpy, library
-from dprox.errors import DproxError, InputError
+from dprox.data.scratch import no_room
+from dprox.errors import InputError
 
 _REMEDY = "take both from one frame as Dask columns, or call persist() on the frame first"
 
@@ -99,7 +99,7 @@ def _computed(joint: Joint, others: Mapping[str, Any], memory: int) -> dict[str,
     results = compute_once(joint, memory, digests=bool(loose and rest))
     if not all(result.is_kept for result in results.values()):
         if has_shuffle(map(layer_of, joint.graph)) or joint.shares_users_code():
-            raise DproxError(NO_ROOM)
+            raise no_room("the result of a Dask graph")
         # With no room in scratch, blocks are computed again whenever they are read.
         return {name: result.part.array(joint.graph) for name, result in results.items()}
     arrays = {name: result.array() for name, result in results.items()}
