@@ -21,8 +21,8 @@ from scipy.special import expit
 import dprox
 from benchmarks.designs import Dense
 from benchmarks.measuring import PeakMemory, bare_read, evict, stored_bytes, timed
+from dprox.cores import core_count
 from dprox.data.store import write_store
-from dprox.engine.execution.threads import core_count
 
 LOSSES = ["logistic", "poisson", "multinomial", "huber"]
 WARM_UP_ROWS = 100_000

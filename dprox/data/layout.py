@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.cores import core_count
 from dprox.errors import InputError
 
 BLOCK_BYTES = 32 << 20
@@ -52,7 +53,8 @@ def is_wide(shape: tuple[int, int]) -> bool:
 def block_count(nbytes: int) -> int:
     if nbytes < SMALL_BYTES:
         return 1
-    return max(min(_SHARES, 4 * nbytes // SMALL_BYTES), -(-nbytes // BLOCK_BYTES))
+    for_each_core = min(core_count(), _SHARES * nbytes // BLOCK_BYTES)  # if they are not too small
+    return max(min(_SHARES, 4 * nbytes // SMALL_BYTES), for_each_core, -(-nbytes // BLOCK_BYTES))
 
 
 def even_bounds(lines: int, nbytes: int, granule: int = 1) -> Array:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
+from dprox.cores import core_count
 from dprox.data.scratch import free_bytes
 from dprox.data.source import Source
 from dprox.engine.execution.executors import Capacity
-from dprox.engine.execution.threads import THREAD_BYTES, core_count
+from dprox.engine.execution.threads import PLANNED_TOTALS, THREAD_BYTES
 from dprox.solvers.problem.limits import Limits
 from dprox.tiles.intrinsics import LANES
 
@@ -74,6 +75,11 @@ class Plan:
         return int(self.working_bytes / 2 / max(each, 1))
 
     @property
+    def totals(self) -> int:
+        """Of a pass, that must fit in a process beside the merged one."""
+        return min(self.capacity.threads, PLANNED_TOTALS)
+
+    @property
     def driver_threads(self) -> int:
         return max(min(core_count(), self.capacity.memory // (2 * THREAD_BYTES)), 1)
 
@@ -101,12 +107,16 @@ class Plan:
         if self.source.transposed:
             each = (8 * n_columns + 8 * self.shape[0]) * self.width * 2
         else:
-            each = itemsize * n_columns * self.width * (self.capacity.threads + 1)
+            each = itemsize * n_columns * self.width * (self.totals + 1)
         room = min(self.capacity.memory // 4, 3 * self.working_bytes // 4)  # tiles take a quarter
         if self.in_memory and self.source.sparse:
             # Totals far larger than the data cost more to map than another pass does.
             room = min(room, max(4 * self.nbytes, _QUICKLY_MAPPED))
         count = max(room // max(each, 1), 1)
+        if self.in_memory and not self.source.transposed:
+            # Another pass reads nothing, so a large batch is not worth idle threads.
+            on_all_threads = count * (self.totals + 1) // (self.capacity.threads + 1)
+            count = max(on_all_threads, min(count, LANES))
         return count - count % LANES if self.source.sparse and count > LANES else count
 
     def caches_blocks(self, streaming: bool) -> bool:
@@ -118,7 +128,7 @@ class Plan:
 
     def holds(self, entries: int) -> bool:
         """Whether a total of this many float64 values fits."""
-        return 8 * entries * (self.capacity.threads + 1) <= self.working_bytes // 2
+        return 8 * entries * (self.totals + 1) <= self.working_bytes // 2
 
     @cached_property
     def limits(self) -> Limits:
@@ -143,7 +153,8 @@ class Plan:
             wide=self.fetches and not self.source.sparse,
             packed=self.source.tile_type.packed,
             density=self._density(),
-            threads=self.capacity.threads,
+            threads=self.totals,
+            on_cluster=self.capacity.on_cluster,
             driver_threads=self.driver_threads,
             descent_threads=max(self._descent_threads, 1),
         )
@@ -160,7 +171,7 @@ class Plan:
     def _descent_threads(self) -> int:
         """As many as have room for their vectors, beside fetched columns in scratch."""
         vectors = _DESCENT_VECTORS * 8 * self.shape[0] * self.width
-        return min(3 * self.working_bytes // 4 // vectors, self.driver_threads)
+        return 3 * self.working_bytes // 4 // vectors
 
     def _fetch_bytes(self) -> float:
         """A cluster's tall columns are better left with its workers than put in scratch here."""

@@ -1,14 +1,20 @@
 """Chooses where jobs run: on the active Dask cluster, or else on this process's threads."""
 
+from collections.abc import Callable
 from contextlib import closing
+from contextvars import ContextVar
 from typing import NamedTuple
 
+from dprox.cores import core_count
 from dprox.data.dask.client import active_client
 from dprox.data.source import Dataset, Source
 from dprox.engine.execution.block_store import dask_parts
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.memory import budget
-from dprox.engine.execution.threads import ThreadExecutor, core_count, usable_threads
+from dprox.engine.execution.threads import ThreadExecutor, usable_threads
+
+# If set, it is called in place of `ClusterExecutor`, as `dprox scale` does to time a fit.
+cluster_executor: ContextVar[Callable[..., Executor] | None] = ContextVar("executor", default=None)
 
 
 class Capacity(NamedTuple):
@@ -17,18 +23,21 @@ class Capacity(NamedTuple):
     processes: int
     threads: int
     memory: int
+    on_cluster: bool = False
 
     @classmethod
     def of(cls, executor: Executor) -> "Capacity":
-        return cls(executor.processes, executor.threads, executor.memory)
+        on_cluster = not isinstance(executor, ThreadExecutor)
+        return cls(executor.processes, executor.threads, executor.memory, on_cluster)
 
 
 def open_executor(dataset: Dataset, memory: int | str | None) -> Executor:
     if (client := active_client()) is not None:
         from dprox.engine.execution.cluster.executor import ClusterExecutor
 
-        return ClusterExecutor(client, dataset, None if memory is None else budget(memory))
-    _, threads, nbytes = capacity(dataset.matrix, memory)
+        make = cluster_executor.get() or ClusterExecutor
+        return make(client, dataset, None if memory is None else budget(memory))
+    _, threads, nbytes, _ = capacity(dataset.matrix, memory)
     if dask_parts(dataset):
         from dprox.engine.execution.dask_threads import DaskThreadExecutor
 

@@ -1,6 +1,5 @@
 """Runs jobs on this process's threads: alone, or as one worker's share of a cluster."""
 
-import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dprox.data.source import Dataset, Source
-from dprox.engine.execution.blas import single_threaded_blas
+from dprox.engine.execution.blas import limit_this_thread, single_threaded_blas
 from dprox.engine.execution.blocks import CachedBlock, Reader, expected_bytes
 from dprox.engine.execution.cache import Cache
 from dprox.engine.execution.calls import Shared, Stopped, results_of
@@ -22,6 +21,9 @@ from dprox.engine.execution.memory import format_size
 from dprox.errors import InputError
 
 THREAD_BYTES = 2**23  # the least working memory that makes one more thread useful
+# A plan leaves room for the totals of at most so many threads, so that more cores do not mean
+# smaller matrices or more passes. Further threads join the passes that have room for their totals.
+PLANNED_TOTALS = 4
 _MOST_AHEAD = 6  # remote blocks that a thread has under way; see benchmarks/object_store.py
 _POLL_SECONDS = 0.1
 GRACE_SECONDS = 1.0  # after an error, for earlier blocks to find one that comes before it
@@ -51,7 +53,7 @@ class ThreadExecutor:
         self.cache = Cache(memory // 2 - max(0, reading - memory // 4), scratch)
         fetchers = 2 * self._depth * threads  # for blocks, and for their vectors
         self._fetcher = ThreadPoolExecutor(fetchers, "dprox-read") if reads_ahead else None
-        self._pool = ThreadPoolExecutor(threads, "dprox") if threads > 1 else None
+        self._pool = ThreadPoolExecutor(threads, "dprox", limit_this_thread)
 
     def run(
         self,
@@ -61,9 +63,9 @@ class ThreadExecutor:
     ) -> Total:
         source = self.dataset.matrix
         order = range(len(source.bounds) - 1) if blocks is None else sorted(map(int, blocks))
-        if self._pool is not None and len(order) > 1:
-            runs = split_evenly(source, order, self.threads)
-            return self._run_together(self._pool, job, runs, stopped)
+        if self.threads > 1 and len(order) > 1:
+            runs = split_evenly(source, order, self._threads_for(job))
+            return self._run_together(job, runs, stopped)
         self._readers = [reader := self._reader(stopped)]
         try:
             return _add_blocks(job, reader, order)
@@ -98,17 +100,20 @@ class ThreadExecutor:
         self.cache.clear()
         self.shared.clear()
 
+    def _threads_for(self, job: Job[Any]) -> int:
+        """As many as have room for their totals and the merged one."""
+        if self.threads <= PLANNED_TOTALS:
+            return self.threads
+        affordable = self.memory // 4 // max(_array_bytes(job.start()), 1) - 1
+        return min(max(affordable, PLANNED_TOTALS), self.threads)
+
     def _reader(self, stopped: Callable[[], bool]) -> Reader:
         source = self.dataset.matrix
         fills_cache = self.cache_blocks and (source.turned or not source.resident)
         return Reader(self.dataset, self.cache, fills_cache, stopped, self._fetcher, self._depth)
 
     def _run_together(
-        self,
-        pool: ThreadPoolExecutor,
-        job: Job[Total],
-        runs: list[list[int]],
-        stopped: Callable[[], bool],
+        self, job: Job[Total], runs: list[list[int]], stopped: Callable[[], bool]
     ) -> Total:
         abandoned = threading.Event()
         readers = [self._reader(lambda: abandoned.is_set() or stopped()) for _ in runs]
@@ -116,7 +121,7 @@ class ThreadExecutor:
         with single_threaded_blas():
             try:
                 futures = [
-                    pool.submit(_add_blocks, job, reader, run)
+                    self._pool.submit(_add_blocks, job, reader, run)
                     for reader, run in zip(readers, runs, strict=True)
                 ]
                 _raise_earliest_error(futures)
@@ -143,7 +148,7 @@ def map_on_threads(
         for result in results_of(function(items[position]), cancelled.is_set):
             news.put((position, result))
 
-    pool, unfinished = ThreadPoolExecutor(threads, "dprox-map"), len(items)
+    pool, unfinished = ThreadPoolExecutor(threads, "dprox-map", limit_this_thread), len(items)
     with single_threaded_blas():
         try:
             for position in range(len(items)):
@@ -174,10 +179,6 @@ def usable_threads(source: Source, memory: int, cores: int) -> int:
     return max(1, min(cores, len(source.bounds) - 1, affordable))
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def split_evenly(source: Source, blocks: Sequence[int], count: int) -> list[list[int]]:
     """At most `count` contiguous runs of these blocks, with about as many lines in each."""
     indices = np.asarray(blocks)
@@ -191,6 +192,12 @@ def _read_ahead_depth(source: Source, memory: int) -> int:
     """Only many requests at once hide a network's latency. `memory` is one thread's."""
     affordable = memory // max(_largest_block(source) + source.read_bytes, 1) - 1
     return min(max(affordable, 1), _MOST_AHEAD) if source.remote else 1
+
+
+def _array_bytes(total: Any) -> int:
+    if isinstance(total, list | tuple):
+        return sum(map(_array_bytes, total))
+    return int(getattr(total, "nbytes", 0))
 
 
 def _largest_block(source: Source) -> int:
