@@ -35,7 +35,7 @@ from benchmarks.gap import Judge
 from benchmarks.problem import Solution
 from dprox.data.store import write_store
 from dprox.engine.execution.cluster.executor import ClusterExecutor
-from dprox.engine.execution.cluster.host import host_of
+from dprox.engine.execution.cluster.plugin import plugin_of
 from dprox.fit import checkpoint
 
 FORK = multiprocessing.get_context("fork")
@@ -211,7 +211,7 @@ def drive(cluster, problem, case, folder, pace):
 
 
 def fits_held(dask_worker):
-    return len(host_of(dask_worker).fits)
+    return len(plugin_of(dask_worker).fits)
 
 
 def disturbed_fit(cluster, problem, case, random, folder, faults, pace):

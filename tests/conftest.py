@@ -33,6 +33,7 @@ def same_machine():
     with (
         patch("dprox.engine.execution.executors.core_count", lambda: 2),
         patch("dprox.engine.plan.core_count", lambda: 2),
+        patch("dprox.data.layout.core_count", lambda: 2),
         patch("dprox.engine.execution.threads.GRACE_SECONDS", LONG_WAIT),
     ):
         yield
@@ -78,12 +79,13 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def start_cluster():
-    """Makes LocalClusters on which no worker is dropped, and no block moved, for being slow."""
+    """Makes LocalClusters on which slowness drops no worker, moves no block and adds no task."""
     import dask
     from distributed import LocalCluster
 
     placement = "dprox.engine.execution.cluster.placement"
     patient = {"dprox.silent-timeout": "1h", "distributed.deploy.lost-worker-timeout": "1h"}
+    patient["distributed.adaptive.target-duration"] = "1h"
     with (
         dask.config.set(patient),
         patch.multiple(placement, PATIENCE_SECONDS=math.inf, ONE_PASS_PATIENCE_SECONDS=math.inf),

@@ -13,7 +13,7 @@ import psutil
 
 from dprox.data.source import Source
 from dprox.data.store import open_store, write_store
-from dprox.engine.execution.cluster.host import host_of
+from dprox.engine.execution.cluster.plugin import plugin_of
 
 ALPHA = 0.05
 BLOCKS = 12
@@ -116,7 +116,7 @@ def scratch_sizes(folder):
 
 
 def open_fits(dask_worker):
-    return len(host_of(dask_worker).fits)
+    return len(plugin_of(dask_worker).fits)
 
 
 def holdings(dask_worker):

@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import signal
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -14,13 +15,15 @@ import faults
 import numpy as np
 import pytest
 from distributed import Client, Status, get_client, get_worker, wait
+from distributed.utils import get_mp_context
 from faults import ALPHA, eventually, is_clean, once, readers, relative_gap, trapped
-from sample_jobs import Correlate, Get, Listing, Put
+from sample_jobs import Correlate, Get, Listing, Owners, Put
 
 import dprox
 from dprox.data.opening import open_dataset
+from dprox.engine.execution.calls import Shared
 from dprox.engine.execution.cluster import placement, worker
-from dprox.engine.execution.cluster.host import host_of
+from dprox.engine.execution.cluster.plugin import plugin_of
 from dprox.engine.execution.executors import open_executor
 from dprox.errors import ClusterError, InputError
 
@@ -36,8 +39,11 @@ def store(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def own_cluster(start_cluster):
-    with start_cluster() as cluster:
-        yield cluster
+    """Workers are forked from a process that has done their imports, so they restart at once."""
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        get_mp_context().set_forkserver_preload(["distributed", "pandas", "zarr", worker.__name__])
+        with start_cluster() as cluster:
+            yield cluster
 
 
 @pytest.fixture
@@ -168,6 +174,51 @@ def test_a_large_job_outlives_a_worker(client, tmp_path, doomed_block):
     assert victim(tmp_path)
 
 
+@pytest.mark.parametrize("fault", [faults.die, faults.freeze])
+def test_calls_and_their_shared_value_outlive_a_worker(client, tmp_path, fault):
+    def row_sum(values, row):
+        once(fault)(tmp_path, row)
+        return values[row].sum()
+
+    rows = [2000, 1, 2, 3]
+    with (
+        dask.config.set({"dprox.silent-timeout": "3s"}),
+        closing(open_executor(open_dataset(np.eye(2)), None)) as executor,
+        Shared(X[:, :20].copy()) as shared,
+    ):
+        try:
+            results = sorted(executor.map(row_sum, rows, [shared]))
+        finally:
+            if fault is faults.freeze:
+                faults.resume(victim(tmp_path))
+    np.testing.assert_allclose(results, list(enumerate(X[rows, :20].sum(axis=1))))
+
+
+def test_an_adaptive_cluster_grows_and_the_new_worker_joins_the_pass(client, own_cluster, tmp_path):
+    class AwaitCompany(Owners):
+        """Ends only if two processes have blocks."""
+
+        def visit(self, block):
+            (tmp_path / str(os.getpid())).touch()
+            while len(list(tmp_path.iterdir())) < 2:
+                block.take(np.arange(0))  # it raises once the pass is abandoned
+                time.sleep(0.02)
+            return super().visit(block)
+
+    own_cluster.scale(1)
+    eventually(lambda: len(client.nthreads()) == 1)
+    adaptive = own_cluster.adapt(minimum=1, maximum=2, interval="100ms", target_duration="0.5s")
+    try:
+        with (
+            dask.config.set({"distributed.adaptive.target-duration": "0.5s"}),
+            closing(open_executor(open_dataset(X[:, :100]), None)) as executor,
+        ):
+            owners = Counter(process for _, process in executor.run(AwaitCompany()))
+    finally:
+        adaptive.stop()
+    assert len(owners) == 2 and np.ptp(list(owners.values())) <= 1
+
+
 def test_scattered_chunks_that_are_lost_for_good_end_the_fit_clearly(client):
     [chunk] = client.scatter([X[:, :50]], hash=False)
     values = da.from_delayed(dask.delayed(chunk), (len(X), 50), float)
@@ -237,7 +288,7 @@ def test_two_fits_share_the_cluster(client, store):
 
 def test_two_fits_on_a_worker_share_one_caches_room(client, store, tmp_path):
     def cached(dask_worker):
-        return sorted(fit.executor.cache.used for fit in host_of(dask_worker).fits.values())
+        return sorted(fit.executor.cache.used for fit in plugin_of(dask_worker).fits.values())
 
     with (
         closing(open_executor(trapped(store, tmp_path), "8MB")) as first,

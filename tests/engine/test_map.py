@@ -11,6 +11,8 @@ from faults import eventually
 
 from dprox.data.opening import open_dataset
 from dprox.engine.execution.calls import Shared
+from dprox.engine.execution.cluster import mapping
+from dprox.engine.execution.cluster.plugin import plugin_of
 from dprox.engine.execution.executors import open_executor
 
 X = np.random.default_rng(0).normal(size=(400, 200))
@@ -40,6 +42,33 @@ def test_a_shared_value_is_prepared_once_in_each_process(executor):
     marks = {mark for results in rounds for _, mark in results.values()}
     assert len(marks) == len(dict(marks))
     assert (executor.usage.worker_cpu_seconds > 0) == (os.getpid() not in dict(marks))
+
+
+def test_a_generator_gives_its_values_while_it_runs(executor, tmp_path, monkeypatch):
+    def count(item):
+        yield "first"
+        while not (tmp_path / "seen").exists():
+            time.sleep(0.01)
+        yield "second"
+
+    monkeypatch.setattr(mapping, "INTERIM_SECONDS", 0.0)
+    results = executor.map(count, [None])
+    assert next(results) == (0, "first")
+    (tmp_path / "seen").touch()
+    assert list(results) == [(0, "second")]
+
+
+def test_a_shared_value_takes_room_in_a_workers_cache_until_it_is_closed(client):
+    def held(dask_worker):
+        fits = plugin_of(dask_worker).fits.values()
+        return sum(fit.executor.cache.used + len(fit.executor.shared) for fit in fits)
+
+    with closing(open_executor(open_dataset(X), None)) as executor:
+        with Shared(X, X.nbytes) as shared:
+            outcomes = executor.map(lambda values, _: values.flags.aligned, range(2), [shared])
+            assert dict(outcomes) == {0: True, 1: True}
+            assert list(client.run(held).values()) == [X.nbytes + 1] * 2
+        eventually(lambda: not any(client.run(held).values()))
 
 
 def test_an_error_cancels_the_other_calls(executor, tmp_path):

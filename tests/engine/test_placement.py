@@ -26,7 +26,7 @@ def usual_patience():
 
 def placed(blocks, workers):
     placement = Placement(10 * np.arange(blocks + 1))
-    placement.settle(workers, {})
+    placement.assign(workers, {})
     return placement
 
 
@@ -42,7 +42,7 @@ def test_shares_are_even_and_only_the_blocks_of_a_lost_worker_move(blocks, count
     placement = placed(blocks, workers)
     before = list(placement.owners)
     assert np.ptp([before.count(worker) for worker in workers]) <= 1
-    placement.settle(workers[1:], {})
+    placement.assign(workers[1:], {})
     assert placement.rebalance(workers[1:]) == {}
     assert all(old in (0, new) for old, new in zip(before, placement.owners, strict=True))
     assert np.ptp([placement.owners.count(worker) for worker in workers[1:]]) <= 1
@@ -50,7 +50,7 @@ def test_shares_are_even_and_only_the_blocks_of_a_lost_worker_move(blocks, count
 
 def test_a_new_worker_takes_its_share_and_nothing_else_moves():
     placement = placed(60, "ab")
-    placement.settle("abc", {})
+    placement.assign("abc", {})
     assert placement.rebalance("abc") == {"a": list(range(20, 30)), "b": list(range(50, 60))}
     assert Counter(placement.owners) == {"a": 20, "b": 20, "c": 20}
 
@@ -79,7 +79,7 @@ def test_a_slow_first_pass_and_a_little_noise_move_nothing():
 
 def test_blocks_persisted_on_one_worker_are_shared_once_that_pays():
     placement = Placement(10 * np.arange(9))
-    placement.settle("ab", dict.fromkeys(range(8), "a"))
+    placement.assign("ab", dict.fromkeys(range(8), "a"))
     assert placement.rebalance("ab") == {}
     for _ in range(2):
         run_pass(placement, {"a": 1.0, "b": 1.0})

@@ -11,10 +11,10 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.foreign import library
 from dprox.data.pieces import as_tile
+from dprox.data.scratch import no_room
 from dprox.data.source import Dataset, Source
 from dprox.engine.execution.cache import Cache
 from dprox.engine.execution.memory import format_size
-from dprox.errors import DproxError
 from dprox.tiles.base import Tile
 
 if TYPE_CHECKING:
@@ -59,10 +59,7 @@ class BlockStore:
     def put(self, index: int, values: dict[str, Any]) -> None:
         for name, value in values.items():
             if not self._keep(index, name, self._normal(name, value)):
-                raise DproxError(
-                    f"X ({format_size(self.matrix.nbytes)}) fits neither in memory nor in the "
-                    "scratch folder: free some disk, or write X to a Zarr store and fit that"
-                )
+                raise no_room(f"X ({format_size(self.matrix.nbytes)})", self.cache.scratch)
 
     def add_recipe(self, index: int, recipe: "Recipe") -> None:
         self._recipes[index] = recipe

@@ -27,7 +27,7 @@ class Cache:
         self.capacity = capacity
         self.used = 0
         self.used_by_others = 0  # by other fits on the same worker, which counts against capacity
-        self._scratch = scratch
+        self.scratch = scratch
         self._values: defaultdict[str, dict[int, _Entry]] = defaultdict(dict)
         self._files: dict[str, ScratchFile] = {}
         self._blocks: dict[int, _Entry] = {}
@@ -43,6 +43,12 @@ class Cache:
             fits = nbytes <= self.room
             self.used += nbytes * fits
             return fits
+
+    def set_aside(self, nbytes: int) -> None:
+        """Reserve room for what is held in any case, and give up blocks for it."""
+        with self._lock:
+            self._make_room(nbytes)
+            self.used += nbytes
 
     def unreserve(self, nbytes: int) -> None:
         with self._lock:
@@ -121,7 +127,7 @@ class Cache:
     def _park(self, name: str, value: Any) -> Parked | None:
         try:
             with self._lock:
-                file = self._files.get(name) or ScratchFile(self._scratch)
+                file = self._files.get(name) or ScratchFile(self.scratch)
                 self._files[name] = file
             return file.park(value)
         except OSError:  # the job reads the source again instead

@@ -5,14 +5,15 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, wait
 from functools import partial
 from itertools import count
-from time import monotonic, sleep
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
+from dprox.data.dask.internals import ask_scheduler_info
 from dprox.engine.execution.block_store import Lost
 from dprox.engine.execution.cluster.health import setting
+from dprox.engine.execution.cluster.tasks import Pickled, pickled
 from dprox.errors import ClusterError
 
 POLL_SECONDS = 0.2
@@ -42,29 +43,29 @@ class Connection:
 
     def __init__(self, client: Client, watch: Callable[[], None]) -> None:
         self._client, self._watch = client, watch
-        self._scheduler: Any = client.scheduler
 
     def workers(self) -> dict[str, Any]:
         """What the scheduler knows of each, by address."""
-        return dict(self._ask(partial(self._scheduler.identity, n_workers=-1))["workers"])
+        return dict(self._ask(partial(ask_scheduler_info, self._client))["workers"])
 
     def holders(self, futures: list[Future]) -> dict[Any, list[str]]:
-        keys = [future.key for future in futures]
-        return dict(self._ask(partial(self._scheduler.who_has, keys=keys)))
+        return dict(self._ask(partial(self._client.who_has, futures)))
 
-    def gather(self, futures: list[Future]) -> list[Any]:
+    def gather(self, futures: list[Future], *checks: Callable[[], None]) -> list[Any]:
+        """It calls `checks` too while it waits."""
         # An abandoned gather ends quietly once its keys are released, so it must not hold them.
         copies: list[Future] = [Future(future.key, self._client) for future in futures]
         request = partial(self._client.gather, copies, asynchronous=True)
         try:
-            return list(self._wait_for(request, self._watch))
+            return list(self._wait_for(request, self._watch, *checks))
         finally:
             for copy in copies:
                 copy.release()
 
-    def send(self, payload: bytes, address: str) -> bytes | Future:
-        """The payload as an argument for tasks: itself if small, else its copy on this worker."""
-        if len(payload) <= INLINE_BYTES:
+    def send(self, value: Any, address: str) -> Pickled | Future:
+        """The value as an argument for tasks: its pickle if small, else a copy on this worker."""
+        outline, arrays = payload = pickled(value)
+        if len(outline) + sum(map(len, arrays)) <= INLINE_BYTES:
             return payload
         request = partial(self._client.scatter, [payload], [address], hash=False, asynchronous=True)
         try:
@@ -90,19 +91,20 @@ class Connection:
         except OSError as error:
             raise ClusterError(_NO_SCHEDULER) from error
 
-    def _wait_for(self, request: Callable[[], Awaitable[Any]], watch: Callable[[], None]) -> Any:
+    def _wait_for(self, request: Callable[[], Awaitable[Any]], *checks: Callable[[], None]) -> Any:
         async def call() -> Any:
             return await request()
 
         loop: Any = self._client.loop
         outcome = asyncio.run_coroutine_threadsafe(call(), loop.asyncio_loop)
         while not (outcome.cancelled() or wait([outcome], POLL_SECONDS).done):
-            watch()
+            for check in checks:
+                check()
         return outcome.result()
 
 
-def linger(futures: list[Future], seconds: float) -> None:
-    """Wait until all of these have ended, in whatever way, or the time is up."""
-    deadline = monotonic() + seconds
-    while not all(future.done() for future in futures) and monotonic() < deadline:
-        sleep(0.002)
+def is_viable(task: Future | None) -> bool:
+    """Whether it has given, or may still give, its final outcome. A job's own error is final."""
+    if task is not None and task.status == "error":
+        return not isinstance(task.exception(), DISRUPTIONS)
+    return task is not None and task.status in ("pending", "finished")

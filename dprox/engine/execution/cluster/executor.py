@@ -1,25 +1,26 @@
 """A pass on a cluster: one task for each worker's share, and a tree that adds the shares up."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Container, Generator, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic, sleep
 from typing import Any, cast
 
-import cloudpickle
+import numpy as np
 from distributed import Client, Future
 
 from dprox.data.source import Dataset
 from dprox.engine.execution.block_store import Lost
 from dprox.engine.execution.calls import Shared
-from dprox.engine.execution.cluster.connection import DISRUPTIONS, linger
-from dprox.engine.execution.cluster.meter import PassMeter
+from dprox.engine.execution.cluster.connection import DISRUPTIONS, is_viable
+from dprox.engine.execution.cluster.delivery import BlockDelivery
+from dprox.engine.execution.cluster.mapping import ClusterMap
 from dprox.engine.execution.cluster.placement import Placement
-from dprox.engine.execution.cluster.pool import Member, WorkerPool
-from dprox.engine.execution.cluster.supply import Supply
+from dprox.engine.execution.cluster.polling import Poll
+from dprox.engine.execution.cluster.pool import MOST_LOSSES, Member, WorkerPool
 from dprox.engine.execution.cluster.tasks import Batch
-from dprox.engine.execution.cluster.worker import Report, merge_reports
+from dprox.engine.execution.cluster.worker import Report, lines_swept, merge_reports
 from dprox.engine.execution.jobs import Job, Total, Usage
 from dprox.engine.execution.memory import budget
 from dprox.engine.execution.threads import GRACE_SECONDS
@@ -27,9 +28,12 @@ from dprox.errors import ClusterError
 
 FAN_IN = 4
 DRIVER_INTAKE = 2  # totals per pass
-MOST_LOSSES = 10  # of one block in one pass: by then it is the block that kills its workers
+PROGRESS_SECONDS = 0.5  # between questions to the workers
+RESTART_GAIN = 1.5  # by which new workers must shorten the rest of a pass, for it to begin again
 
-log = logging.getLogger("dprox")
+
+class _Outgrown(Exception):
+    """So many workers have joined that the pass ends sooner if it begins again."""
 
 
 @dataclass
@@ -42,6 +46,7 @@ class _Share:
 class ClusterExecutor:
     """Tasks are bound to the worker that owns their blocks, and the driver replaces lost ones.
 
+    Dask's retries would give a lost share whole to one worker, which lacks its blocks.
     Shares that were finished or under way elsewhere are kept, so a loss costs one worker's share.
     """
 
@@ -56,31 +61,31 @@ class ClusterExecutor:
         self.usage = Usage()
         self.cache_blocks = False
         self._client = client
-        self._meter: PassMeter | None = None
-        self._supply = Supply(client, dataset)
-        self._pool = WorkerPool(client, self._supply.setup(), memory, only)
+        self._lines = np.diff(dataset.matrix.bounds)
+        self._progress: Callable[[], list[int]] = list  # the lines that each worker has read
+        self._delivery = BlockDelivery(client, dataset)
+        self._pool = WorkerPool(client, self._delivery.setup(), memory, only)
         self._placement: Placement[Member] = Placement(dataset.matrix.bounds)
         self._connection = self._pool.connection
         self._spent: list[Future] = []
-        self._shared: set[tuple[Member, str]] = set()
         try:
-            offers = self._pool.start()
+            capacities = self._pool.start()
         except BaseException:
             self._pool.close()
             raise
-        self.processes = min(len(offers), len(self._placement.owners))
-        self.threads = max(offer.threads for offer in offers)
-        self.slots = sum(offer.slots for offer in offers)
+        self.processes = min(len(capacities), len(self._lines))
+        self.threads = max(one.threads for one in capacities)
+        self.slots = sum(member.cores for member in self._pool.enlisted)
         # The driver sizes its own matrices by this too, and may be on a smaller machine.
-        self.memory = min(budget(memory), *(offer.memory for offer in offers))
+        self.memory = min(budget(memory), *(one.memory for one in capacities))
 
     def run(self, job: Job[Total], blocks: Sequence[int] | None = None) -> Total:
-        wanted = set(range(len(self._placement.owners)) if blocks is None else map(int, blocks))
+        wanted = set(range(len(self._lines)) if blocks is None else map(int, blocks))
         if not wanted:
             return job.start()
         shares: list[_Share] = []
         try:
-            report = merge_reports(job, self._complete(cloudpickle.dumps(job), wanted, shares))
+            report = merge_reports(job, self._complete(job, wanted, shares))
             self._conclude(report, shares, is_full=blocks is None)
         except BaseException:
             _release(shares)
@@ -95,70 +100,32 @@ class ClusterExecutor:
         shared: Sequence[Shared] = (),
         at_once: int | None = None,
     ) -> Generator[tuple[int, Any], None, None]:
-        unfinished = dict(enumerate(items))
-        running: dict[int, tuple[Member, Future]] = {}
-        losses: Counter[int] = Counter()
+        calls = ClusterMap(self._client, self._pool, function, list(items), shared, at_once)
         try:
-            while unfinished:
-                try:
-                    members = self._pool.engage()
-                    for at, (member, future) in list(running.items()):
-                        if member not in members or not _is_viable(future):
-                            running.pop(at)[1].release()
-                            losses[at] += 1
-                    for at in [at for at in unfinished if at not in running]:
-                        load = Counter(member for member, _ in running.values())
-                        member = min(members, key=load.__getitem__)
-                        if load[member] >= (at_once or self.slots):
-                            break
-                        running[at] = member, self._call(member, function, unfinished[at], shared)
-                    done = [at for at, (_, future) in running.items() if future.done()]
-                    for at in done:
-                        [(result, usage)] = self._connection.gather([running[at][1]])
-                        running.pop(at)[1].release()
-                        del unfinished[at]
-                        self.usage.add(usage)
-                        yield from ((at, value) for value in result)
-                    sleep(0 if done else 0.005)
-                except DISRUPTIONS as cause:
-                    self._recover(cause, [])
-                if max(losses.values(), default=0) >= MOST_LOSSES:
-                    raise _gave_up(Lost())
+            yield from calls.results(self.usage)
         finally:
-            for _, future in running.values():
-                future.release()
-
-    def _call(self, member: Member, function: Any, item: Any, shared: Sequence[Shared]) -> Future:
-        def submit(task: str, name: Any, value: Any) -> list[Future]:
-            batch = Batch(self._client)
-            sent = self._connection.send(cloudpickle.dumps(value), member.address)
-            return batch.submit([batch.add(member.address, task, member.ticket, name, sent)])
-
-        for one in shared:
-            if (member, one.name) not in self._shared:
-                one.on_close.add(self.drop)
-                value = one.value, one.nbytes, one.prepare
-                self._connection.gather(submit("share", one.name, value))
-                self._shared.add((member, one.name))
-        return submit("call", [one.name for one in shared], (function, item))[0]
+            self._release_spent()
 
     def lines_under_way(self) -> int:
-        return meter.read() if (meter := self._meter) else 0
+        return sum(self._progress())
 
     def drop(self, name: str) -> None:
         for member in self._pool.members:
-            member.forget(name)
+            member.evict(name)
 
     def close(self) -> None:
         self._release_spent()
         self._pool.close()
 
-    def _complete(self, job: bytes, wanted: set[int], shares: list[_Share]) -> list[Report]:
+    def _complete(self, job: Job[Any], wanted: set[int], shares: list[_Share]) -> list[Report]:
         losses: Counter[int] = Counter()
         while True:
             try:
                 self._plan(wanted, shares)
                 return self._attempt(job, shares)
+            except _Outgrown:
+                _release(shares)
+                self._release_spent()
             except DISRUPTIONS as cause:
                 losses.update(self._recover(cause, shares))
                 if max(losses.values(), default=0) >= MOST_LOSSES:
@@ -170,26 +137,31 @@ class ClusterExecutor:
 
     def _plan(self, wanted: set[int], shares: list[_Share]) -> None:
         """Add shares for the blocks that are in none."""
-        members = self._pool.engage()
+        members = self._pool.enlist(len(wanted))
+        self.slots = sum(member.cores for member in members)
         self._discard_broken(shares)
-        orphaned = not set(members).issuperset(self._placement.owners)
-        self._placement.settle(
-            members, self._supply.homes(members, self._connection) if orphaned else {}
+        unowned = not set(members).issuperset(self._placement.owners)
+        self._placement.assign(
+            members, self._delivery.persisted_on(members, self._connection) if unowned else {}
         )
         if not shares:
             for member, moved in self._placement.rebalance(members).items():
-                member.forget(moved)  # or it could serve old values if they ever came back
-                self._supply.withdraw(moved)
+                member.evict(moved)  # or it could serve old values if they ever came back
+                self._delivery.withdraw(moved)
         missing = wanted.difference(*(share.blocks for share in shares))
         shares += [_Share(*pair) for pair in self._placement.shares(missing).items()]
         shares.sort(key=lambda share: share.blocks[0])
 
-    def _attempt(self, job: bytes, shares: list[_Share]) -> list[Report]:
+    def _attempt(self, job: Job[Any], shares: list[_Share]) -> list[Report]:
         new = [share for share in shares if share.report is None]
-        self._supply.deliver({one.member: one.blocks for one in new}, self._connection, self.memory)
+        blocks = {share.member: share.blocks for share in new}
+        self._delivery.deliver(blocks, self._connection, self.memory)
         sent = self._connection.send(job, shares[0].member.address)
         batch = Batch(self._client)
-        sweeps = [self._sweep_task(batch, share, sent) for share in new]
+        sweeps = [
+            batch.add(member.address, "sweep", member.ref, sent, own, self.cache_blocks)
+            for member, own in blocks.items()
+        ]
         tasks = iter(sweeps)
         leaves = [(one.member.address, one.report or next(tasks)) for one in shares]
         roots = _add_tree(batch, leaves, sent)
@@ -198,43 +170,45 @@ class ClusterExecutor:
             share.report = future
         self._release_spent()
         self._spent = list(set(futures[len(new) :]).difference(futures[: len(new)]))
-        leases = {share.member.address: share.member.ticket.lease for share in shares}
-        self._meter = PassMeter(self._client, leases)
+        leases = {share.member.address: share.member.ref.lease for share in shares}
+        poll = Poll(self._client, lines_swept, PROGRESS_SECONDS)
+        self._progress = partial(poll.read, list(leases.values()), leases)
         try:
-            return self._connection.gather(futures[len(new) :])
+            return self._connection.gather(futures[len(new) :], partial(self._check_growth, shares))
         finally:
-            self._meter = None
+            self._progress = list
+
+    def _check_growth(self, shares: list[_Share]) -> None:
+        """A fit makes few passes, so workers that join during a long one should not wait it out."""
+        blocks = [block for share in shares for block in share.blocks]
+        gain = min(len(self._pool.members), len(blocks)) / len(self._pool.enlisted)
+        if gain > RESTART_GAIN and (lines_read := self._progress()):
+            left = 1 - sum(lines_read) / self._lines[blocks].sum()
+            if gain * left > RESTART_GAIN:
+                raise _Outgrown
 
     def _release_spent(self) -> None:
         """Left until the next submission, or Dask's batching would hold that back by 10 ms."""
         while self._spent:
             self._spent.pop().release()
 
-    def _sweep_task(self, batch: Batch, share: _Share, job: bytes | Future) -> Any:
-        member = share.member
-        return batch.add(
-            member.address, "sweep", member.ticket, job, share.blocks, self.cache_blocks
-        )
-
     def _recover(self, cause: BaseException, shares: list[_Share]) -> list[int]:
         """Let go of what the disruption broke, and return the blocks that may have caused it."""
         if isinstance(cause, Lost):
-            self._supply.borrows = False
-            for member in self._pool.engaged:
-                if member.ticket.lease in cause.args:
-                    self._pool.evict(member)
+            self._delivery.borrows = False
+            for member in self._pool.enlisted:
+                if member.ref.lease in cause.args:
+                    self._pool.remove(member)
         self._pool.refresh()
-        gone = set(self._pool.engaged).difference(self._pool.members)
-        for member in gone:
-            log.info("dprox lost worker %s: the others take its blocks", member.address)
+        gone = set(self._pool.enlisted).difference(self._pool.members)
         self._release_spent()
         broken = self._discard_broken(shares)
         suspects = [block for share in broken if share.member in gone for block in share.blocks]
-        return suspects if gone else list(range(len(self._placement.owners)))
+        return suspects if gone else list(range(len(self._lines)))
 
     def _discard_broken(self, shares: list[_Share]) -> list[_Share]:
         members = set(self._pool.members)
-        broken = [one for one in shares if one.member not in members or not _is_viable(one.report)]
+        broken = [one for one in shares if one.member not in members or not is_viable(one.report)]
         _release(broken)
         shares[:] = [share for share in shares if share.report is not None]
         return broken
@@ -242,15 +216,15 @@ class ClusterExecutor:
     def _conclude(self, report: Report, shares: list[_Share], is_full: bool) -> None:
         self.usage.add(report.usage)
         self._spent += [share.report for share in shares if share.report is not None]
-        members = {share.member.ticket.lease: share.member for share in shares}
+        members = {share.member.ref.lease: share.member for share in shares}
         for member in members.values():
-            member.chores.clear()
+            member.evictions.clear()
         if is_full and len(members) == len(shares):
-            efforts = {members[lease]: (lines, time) for lease, lines, time in report.efforts}
-            self._placement.observe(efforts)
+            timings = {members[lease]: (lines, time) for lease, lines, time in report.timings}
+            self._placement.observe(timings)
 
 
-def _add_tree(batch: Batch, nodes: list[tuple[str, Any]], job: bytes | Future) -> list[Any]:
+def _add_tree(batch: Batch, nodes: list[tuple[str, Any]], job: Any) -> list[Any]:
     """Merge neighbours, each group on its first worker, until the driver can take what is left."""
     while len(nodes) > DRIVER_INTAKE:
         groups = [nodes[at : at + FAN_IN] for at in range(0, len(nodes), FAN_IN)]
@@ -258,15 +232,9 @@ def _add_tree(batch: Batch, nodes: list[tuple[str, Any]], job: bytes | Future) -
     return [report for _, report in nodes]
 
 
-def _add_merge(batch: Batch, group: list[tuple[str, Any]], job: bytes | Future) -> tuple[str, Any]:
+def _add_merge(batch: Batch, group: list[tuple[str, Any]], job: Any) -> tuple[str, Any]:
     address, reports = group[0][0], [report for _, report in group]
     return group[0] if len(group) == 1 else (address, batch.add(address, "merge", job, *reports))
-
-
-def _is_viable(report: Future | None) -> bool:
-    if report is not None and report.status == "error":
-        return not isinstance(report.exception(), DISRUPTIONS)  # a job's own error is final
-    return report is not None and report.status in ("pending", "finished")
 
 
 def _release(shares: list[_Share]) -> None:
@@ -280,8 +248,9 @@ def _earliest_error(shares: list[_Share], error: BaseException) -> BaseException
     """Give earlier blocks a moment to find an error that comes before this one."""
     deadline = monotonic() + GRACE_SECONDS
     for report in (share.report for share in shares if share.report is not None):
-        linger([report], deadline - monotonic())
-        if report.status == "error" and _is_viable(report):
+        while not report.done() and monotonic() < deadline:
+            sleep(0.002)
+        if report.status == "error" and is_viable(report):
             return cast(BaseException, report.exception())
     return error
 

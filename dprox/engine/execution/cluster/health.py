@@ -21,7 +21,7 @@ def setting(name: str) -> float:
 
 
 @dataclass
-class _Pulse:
+class _Heartbeat:
     last_seen: float  # by the scheduler's clock; the other times are the driver's
     heard_at: float
     silence_allowed: float
@@ -43,18 +43,19 @@ class _Pulse:
 
 class Health:
     def __init__(self) -> None:
-        self._pulses: dict[str, _Pulse] = {}
+        self._heartbeats: dict[str, _Heartbeat] = {}
         self._healthy: set[str] = set()
 
     def healthy(self, workers: dict[str, Any]) -> set[str]:
         """The addresses of the workers that are not closing, nor paused or silent for long."""
         now, before = monotonic(), self._healthy
-        known = set(self._pulses)
+        known = set(self._heartbeats)
         for address in workers.keys() - known:
             last_seen = workers[address]["last_seen"]
-            self._pulses[address] = _Pulse(last_seen, now, setting("silent-timeout"))
-        self._healthy = {one for one in workers if self._pulses[one].is_healthy(workers[one], now)}
+            self._heartbeats[address] = _Heartbeat(last_seen, now, setting("silent-timeout"))
+        beats = self._heartbeats
+        self._healthy = {one for one in workers if beats[one].is_healthy(workers[one], now)}
         for returned in (self._healthy - before) & known:
             # It may only have held the GIL for long, and must get the time to finish that.
-            self._pulses[returned].silence_allowed *= 2
+            self._heartbeats[returned].silence_allowed *= 2
         return self._healthy

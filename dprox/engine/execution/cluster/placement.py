@@ -10,9 +10,9 @@ from dprox.arrays import Array
 
 Owner = TypeVar("Owner", bound=Hashable)
 
-LOPSIDED = 1.3  # a pass's time over what it would take if all workers finished together
+IMBALANCE = 1.3  # a pass's time over what it would take if all workers finished together
 # Moving blocks empties caches, so it waits until this much time was lost:
-PATIENCE_SECONDS = 1.0  # in lopsided passes in a row besides the worst, which may be a hiccup,
+PATIENCE_SECONDS = 1.0  # in unbalanced passes in a row besides the worst, which may be a one-off,
 ONE_PASS_PATIENCE_SECONDS = 30.0  # or in one.
 
 
@@ -32,15 +32,15 @@ class Placement(Generic[Owner]):
                 shares.setdefault(owner, []).append(block)
         return shares
 
-    def settle(self, workers: Sequence[Owner], homes: Mapping[int, Owner]) -> None:
-        """Give an owner to each block that has none among these workers: its home if it has one."""
+    def assign(self, workers: Sequence[Owner], preferred: Mapping[int, Owner]) -> None:
+        """Give each block that has no owner among these workers one, the preferred if any."""
         present = set(workers)
         for block, owner in enumerate(self.owners):
             if owner not in present:
-                self.owners[block] = homes.get(block)
+                self.owners[block] = preferred.get(block)
         self._workers = (self._workers & present) or present
         if None in self.owners:
-            self._adopt_orphans(workers)
+            self._assign_unowned(workers)
 
     def rebalance(self, workers: Sequence[Owner]) -> dict[Owner, list[int]]:
         """If a worker is new or slow, even out the load. Returns the blocks that each gave up."""
@@ -49,20 +49,20 @@ class Placement(Generic[Owner]):
         self._workers, self._delays = set(workers), []
         before = list(self.owners)
         self._release_surplus(workers)
-        self._adopt_orphans(workers)
+        self._assign_unowned(workers)
         moved: dict[Owner, list[int]] = {}
         for block, (old, new) in enumerate(zip(before, self.owners, strict=True)):
             if old is not None and old is not new:
                 moved.setdefault(old, []).append(block)
         return moved
 
-    def observe(self, efforts: Mapping[Owner, tuple[int, float]]) -> None:
+    def observe(self, timings: Mapping[Owner, tuple[int, float]]) -> None:
         """Take note of the lines and seconds of each worker in a full pass."""
-        speeds = {owner: lines / seconds for owner, (lines, seconds) in efforts.items()}
+        speeds = {owner: lines / seconds for owner, (lines, seconds) in timings.items()}
         idle = min(len(self._workers), len(self._lines)) - len(speeds)
         ideal = sum(self._lines) / (sum(speeds.values()) + max(idle, 0) * median(speeds.values()))
-        actual = max(seconds for _, seconds in efforts.values())
-        self._delays = [*self._delays, actual - ideal] if actual > LOPSIDED * ideal else []
+        actual = max(seconds for _, seconds in timings.values())
+        self._delays = [*self._delays, actual - ideal] if actual > IMBALANCE * ideal else []
         if self._is_overdue():
             self._speeds |= speeds
 
@@ -89,7 +89,7 @@ class Placement(Generic[Owner]):
                 room[owner] += self._lines[block]
                 self.owners[block] = None
 
-    def _adopt_orphans(self, workers: Sequence[Owner]) -> None:
+    def _assign_unowned(self, workers: Sequence[Owner]) -> None:
         """Hand them out in runs of neighbours, each worker taking what it has room for."""
         room = self._room(workers)
         taker = None

@@ -6,7 +6,8 @@ from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
-from time import monotonic, sleep
+from threading import Event
+from time import monotonic
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
@@ -17,15 +18,15 @@ from dprox.engine.execution.cluster.connection import (
     POLL_SECONDS,
     Connection,
     Disrupted,
-    linger,
 )
+from dprox.engine.execution.cluster.demand import Demand
 from dprox.engine.execution.cluster.health import Health, setting
-from dprox.engine.execution.cluster.host import Chores, Ticket
+from dprox.engine.execution.cluster.plugin import Evictions, FitRef
 from dprox.engine.execution.cluster.tasks import Batch
-from dprox.engine.execution.cluster.worker import Offer
+from dprox.engine.execution.cluster.worker import WorkerCapacity
 from dprox.errors import ClusterError, DproxError, InputError
 
-CLOSE_SECONDS = 1.0
+MOST_LOSSES = 10  # of one block in one pass, or of one call: by then it is what kills its workers
 WORKERS_PER_POLL = 4
 
 log = logging.getLogger("dprox")
@@ -36,18 +37,24 @@ class Member:
     """One worker's stay in a fit. A worker that comes back is a new member, and holds nothing."""
 
     address: str
+    cores: int
     lease: Future
     admitted: bool = False
-    chores: Chores = field(default_factory=dict)
+    shared: dict[str, Future] = field(default_factory=dict)  # the leases of `Shared` values
+    evictions: Evictions = field(default_factory=dict)
     _serials: "count[int]" = field(default_factory=lambda: count(1))
 
     @property
-    def ticket(self) -> Ticket:
-        return Ticket(str(self.lease.key), dict(self.chores))
+    def ref(self) -> FitRef:
+        return FitRef(str(self.lease.key), dict(self.evictions))
 
-    def forget(self, what: str | list[int]) -> None:
-        """Have it drop a name, or all it holds of some blocks, before its next task."""
-        self.chores[next(self._serials)] = what
+    def evict(self, what: str | list[int]) -> None:
+        """Have it drop a name, or all it holds of some blocks, before it next uses its cache."""
+        self.evictions[next(self._serials)] = what
+
+    def release_shared(self, name: str) -> None:
+        if lease := self.shared.pop(name, None):
+            lease.release()
 
 
 class WorkerPool:
@@ -57,29 +64,30 @@ class WorkerPool:
         self._client, self._setup, self._memory, self._only = client, setup, memory, only
         self._known: dict[str, Member] = {}
         self._refused: dict[str, DproxError] = {}
-        self._health = Health()
+        self._health, self._demand = Health(), Demand(client)
+        self._answered = Event()  # a worker has opened the fit, or failed to
         self._refresh_at = 0.0
+        self._useful_threads = 0
         self._started = False
-        self.engaged: list[Member] = []
-        self.connection = Connection(client, self._watch)
+        self.enlisted: list[Member] = []
+        self.connection = Connection(client, self.watch)
 
     @property
     def members(self) -> list[Member]:
         return [member for _, member in sorted(self._known.items()) if member.admitted]
 
-    def start(self) -> list[Offer]:
+    def start(self) -> list[WorkerCapacity]:
         """Admit the workers that are there. Any that cannot run the fit is an error."""
-        self.engage()
+        self.enlist()
         deadline = monotonic() + setting("silent-timeout")  # a busy worker joins when it can
         while True:
-            self.engage()
-            if len(self.members) < len(self._known) and monotonic() < deadline:
+            if len(self.enlist()) < len(self._known) and monotonic() < deadline:
                 self._await_leases()
                 continue
             with suppress(*DISRUPTIONS):
-                offers = self.connection.gather([member.lease for member in self.engaged])
+                capacities = self.connection.gather([member.lease for member in self.enlisted])
                 self._started = True
-                return offers
+                return capacities
 
     def refresh(self) -> None:
         workers = self.connection.workers()
@@ -87,66 +95,75 @@ class WorkerPool:
         self._refresh_at = monotonic() + POLL_SECONDS * max(1, len(workers) / WORKERS_PER_POLL)
         healthy = self._health.healthy(workers)
         for member in list(self._known.values()):
-            if member.address not in healthy:
-                self.evict(member)
-            else:
+            if member.address in healthy:
                 self._check_lease(member)
+            else:
+                log.info("dprox lost worker %s: the others take its work", member.address)
+                self.remove(member)
         allowed = {address for address in healthy if self._only is None or address in self._only}
         running = {address for address in allowed if workers[address]["status"] == "running"}
-        self._invite(running - self._known.keys() - self._refused.keys(), workers)
+        self._open_fit_on(sorted(running - self._known.keys() - self._refused.keys()), workers)
 
-    def engage(self) -> list[Member]:
-        """The members whose loss now disrupts `connection`. Waits a while for the first."""
+    def enlist(self, useful_threads: int = 0) -> list[Member]:
+        """The members, for work that so many threads could share. Waits a while for the first.
+
+        From now on, the loss of any of them disrupts `connection`.
+        """
         self._refresh_if_due()
-        patience, demand = setting("wait-for-workers"), None
+        patience, warned = setting("wait-for-workers"), False
         deadline = monotonic() + patience
         while not self.members:
-            if not self._known and demand is None:
+            if not self._known and not warned:
                 log.warning("dprox has no worker: waiting up to %.0f s for one", patience)
-                demand = self._client.submit(int, pure=False)  # an adaptive cluster scales up
+                self._demand.show(1)
+                warned = True
             if not self._known and monotonic() > deadline:
                 raise self._abandoned(patience)
             self._await_leases()
-        self.engaged = self.members
-        return self.engaged
+        self.enlisted, self._useful_threads = self.members, useful_threads
+        return self.enlisted
 
-    def evict(self, member: Member) -> None:
+    def watch(self) -> None:
+        """To be called after each `POLL_SECONDS` of waiting for workers."""
+        self._refresh_if_due()
+        if not set(self.members).issuperset(self.enlisted):
+            raise Disrupted
+        if self._only is None:
+            cores = sum(member.cores for member in self.enlisted)
+            self._demand.note_wait(POLL_SECONDS, cores, self._useful_threads)
+
+    def remove(self, member: Member) -> None:
+        """The worker frees all that it holds for the fit, as its leases end."""
         if self._known.get(member.address) is member:
             del self._known[member.address]
+            for name in list(member.shared):
+                member.release_shared(name)
             member.lease.release()
 
     def close(self) -> None:
-        """Free the workers now. One that does not answer frees itself when its lease ends."""
-        batch = Batch(self._client)
-        if self._client.status == "running":
-            tasks = [batch.add(one.address, "close_fit", one.ticket.lease) for one in self.members]
-            linger(batch.submit(tasks), CLOSE_SECONDS)
+        self._demand.withdraw()
         for member in list(self._known.values()):
-            self.evict(member)
+            self.remove(member)
 
-    def _invite(self, addresses: set[str], workers: dict[str, Any]) -> None:
+    def _open_fit_on(self, addresses: list[str], workers: dict[str, Any]) -> None:
         hosts = Counter(worker["host"] for worker in workers.values())
-        batch, order = Batch(self._client), sorted(addresses)
-        common = ("open_fit", dprox.__version__, self._setup, self._memory)
-        leases = batch.submit(
-            [batch.add(one, *common, hosts[workers[one]["host"]]) for one in order]
-        )
-        self._known |= {one: Member(one, lease) for one, lease in zip(order, leases, strict=True)}
+        batch, tasks = Batch(self._client), []
+        for address in addresses:
+            worker, fit = workers[address], (dprox.__version__, self._setup, self._memory)
+            limits = worker["memory_limit"], worker["nthreads"], hosts[worker["host"]]
+            tasks.append(batch.add(address, "open_fit", *fit, *limits))
+        for address, lease in zip(addresses, batch.submit(tasks), strict=True):
+            self._known[address] = Member(address, workers[address]["nthreads"], lease)
+            lease.add_done_callback(lambda _: self._answered.set())
 
     def _await_leases(self) -> None:
-        if not self._known:
-            sleep(POLL_SECONDS)
-        linger([member.lease for member in self._known.values()], POLL_SECONDS)
+        self._answered.wait(POLL_SECONDS)
+        self._answered.clear()
         self.refresh()
 
     def _refresh_if_due(self) -> None:
         if monotonic() >= self._refresh_at:
             self.refresh()
-
-    def _watch(self) -> None:
-        self._refresh_if_due()
-        if not set(self.members).issuperset(self.engaged):
-            raise Disrupted
 
     def _check_lease(self, member: Member) -> None:
         status = member.lease.status
@@ -155,10 +172,10 @@ class WorkerPool:
         elif status == "finished":
             member.admitted = True
         elif member.admitted or status != "pending":  # it was restarted, or its keys were cancelled
-            self.evict(member)
+            self.remove(member)
 
     def _refuse(self, member: Member, cause: BaseException) -> None:
-        self.evict(member)
+        self.remove(member)
         if isinstance(cause, KilledWorker):
             return
         error = _refusal(member.address, cause)

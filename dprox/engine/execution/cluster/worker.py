@@ -1,32 +1,34 @@
 """The tasks that the driver runs on a worker."""
 
-import logging
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import reduce
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+from dask.typing import Key
 from distributed import get_worker
 
 import dprox
 from dprox.data.layout import digest
 from dprox.data.pieces import wrap
 from dprox.data.source import Dataset
+from dprox.engine.execution.blas import single_threaded_blas
 from dprox.engine.execution.block_store import BlockStore, BlockStoreSource, BlockStoreVector
 from dprox.engine.execution.calls import Shared, results_of
-from dprox.engine.execution.cluster.host import Ticket, WorkerFit, host_of
+from dprox.engine.execution.cluster.plugin import FitRef, WorkerFit, install_plugin, plugin_of
+from dprox.engine.execution.cluster.tasks import Pickled, unpickled
 from dprox.engine.execution.jobs import Usage
+from dprox.engine.execution.memory import budget
 from dprox.engine.execution.threads import ThreadExecutor, usable_threads
 from dprox.errors import ClusterError
 
 
-class Offer(NamedTuple):
+class WorkerCapacity(NamedTuple):
     threads: int
     memory: int
-    slots: int
 
 
 @dataclass(frozen=True)
@@ -35,32 +37,35 @@ class Report:
 
     total: Any
     usage: Usage
-    efforts: list[tuple[str, int, float]]  # a lease, the lines of its share, and their seconds
+    timings: list[tuple[str, int, float]]  # a lease, the lines of its share, and their seconds
 
 
-def open_fit(version: str, setup: bytes, memory: int | None, neighbours: int) -> Offer:
-    """Check that this worker can run the fit, and make room for it."""
-    logging.getLogger("distributed.worker").addFilter(_is_not_our_failure)
+def open_fit(
+    version: str, setup: bytes, memory: int | None, limit: int, cores: int, neighbours: int
+) -> WorkerCapacity:
+    """Check that this worker can run the fit, and make room for it.
+
+    Dask gave it this memory `limit` and so many `cores`. `neighbours` workers share its machine.
+    """
+    plugin = install_plugin()
     if version != dprox.__version__:
         raise ClusterError(f"has dprox {dprox.__version__}, but the driver has {version}")
     dataset, store = _visible_dataset(setup)
-    host = host_of()
-    nbytes = host.budget(memory, neighbours)
-    threads = usable_threads(dataset.matrix, nbytes, host.worker.state.nthreads)
-    executor = ThreadExecutor(dataset, nbytes, threads, host.worker.local_directory)
+    if limit:
+        nbytes = min(memory or limit, plugin.safe_budget(limit))
+    else:
+        nbytes = memory or budget(None) // neighbours
+    threads = usable_threads(dataset.matrix, nbytes, cores)
+    executor = ThreadExecutor(dataset, nbytes, threads, get_worker().local_directory)
     store.cache = executor.cache
-    host.admit(WorkerFit(executor, store))
-    return Offer(threads, nbytes, host.worker.state.nthreads)
+    plugin.admit(_this_task(), WorkerFit(executor, store))
+    return WorkerCapacity(threads, nbytes)
 
 
-def close_fit(lease: str) -> None:
-    host_of().dismiss(lease)
-
-
-def receive(ticket: Ticket, parcel: bytes) -> None:
+def receive(ref: FitRef, blocks: Pickled) -> None:
     """Store blocks, or the recipes for them."""
-    with host_of().turn(ticket) as fit:
-        for index, values, recipe in pickle.loads(parcel):
+    with plugin_of().turn(ref) as fit:
+        for index, values, recipe in unpickled(blocks):
             fit.store.put(index, values)
             if recipe is not None:
                 fit.store.add_recipe(index, recipe)
@@ -68,48 +73,24 @@ def receive(ticket: Ticket, parcel: bytes) -> None:
                     fit.store.compute(index)
 
 
-def compute(ticket: Ticket, index: int, borrow: bool, *inputs: Any) -> None:
-    with host_of().turn(ticket) as fit:
+def compute(ref: FitRef, index: int, borrow: bool, *inputs: Any) -> None:
+    with plugin_of().turn(ref) as fit:
         fit.store.compute(index, inputs, borrow)
 
 
-def sweep(ticket: Ticket, job: bytes, blocks: Any, cache_blocks: bool) -> Report:
+def sweep(ref: FitRef, job: Pickled, blocks: Any, cache_blocks: bool) -> Report:
     """This worker's share of a pass."""
-    cancelled = _cancellation()
-    with host_of().turn(ticket) as fit:
+    with plugin_of().turn(ref) as fit:
         began, executor = perf_counter(), fit.executor
         executor.usage, executor.cache_blocks = Usage(), cache_blocks
-        total = executor.run(pickle.loads(job), blocks, lambda: fit.closed or cancelled())
+        total = executor.run(unpickled(job), blocks, _stop_signal(fit))
         lines = int(np.diff(executor.dataset.matrix.bounds)[blocks].sum())
-        effort = (ticket.lease, lines, perf_counter() - began)
         usage = replace(executor.usage, tasks=1, worker_cpu_seconds=fit.cpu_seconds())
-        return Report(total, usage, [effort])
+        return Report(total, usage, [(ref.lease, lines, perf_counter() - began)])
 
 
-def share(ticket: Ticket, name: str, payload: bytes) -> None:
-    with host_of().turn(ticket) as fit:
-        fit.executor.shared[name] = Shared(*pickle.loads(payload)).prepared()
-
-
-def call(ticket: Ticket, names: list[str], payload: bytes) -> tuple[Any, Usage]:
-    """One call of `Executor.map`."""
-    with host_of().turn(ticket) as fit:
-        shared = [fit.executor.shared[name] for name in names]
-    function, item = pickle.loads(payload)
-    began = perf_counter()
-    result = list(results_of(function(*shared, item), _cancellation()))
-    seconds = perf_counter() - began
-    return result, Usage(tasks=1, computing_seconds=seconds, worker_cpu_seconds=fit.cpu_seconds())
-
-
-def lines_swept(leases: list[str], dask_worker: Any) -> int:
-    """Of this worker's latest share. It runs beside the tasks, on the worker's event loop."""
-    fits = filter(None, map(host_of(dask_worker).fits.get, leases))
-    return sum(fit.executor.usage.lines_read + fit.executor.lines_under_way() for fit in fits)
-
-
-def merge(job: bytes, *reports: Report) -> Report:
-    return merge_reports(pickle.loads(job), list(reports), tasks=1)
+def merge(job: Pickled, *reports: Report) -> Report:
+    return merge_reports(unpickled(job), list(reports), tasks=1)
 
 
 def merge_reports(job: Any, reports: list[Report], tasks: int = 0) -> Report:
@@ -117,11 +98,58 @@ def merge_reports(job: Any, reports: list[Report], tasks: int = 0) -> Report:
     for report in reports:
         usage.add(report.usage)
     total = reduce(job.merge, [report.total for report in reports])
-    return Report(total, usage, [effort for report in reports for effort in report.efforts])
+    return Report(total, usage, [timing for report in reports for timing in report.timings])
 
 
-def sighting(dataset: Dataset) -> str:
-    """A digest of the stored parts as this process sees them. Listing remote files costs money."""
+def share(ref: FitRef, fields: Pickled) -> Key:
+    """Keep a `Shared` value, with this task as its lease. Returns its name on this worker."""
+    plugin, lease = plugin_of(), _this_task()
+    value, nbytes, prepare = unpickled(fields)
+    with plugin.turn(ref) as fit:
+
+        def free() -> None:
+            fit.executor.drop(str(lease))
+            fit.executor.cache.unreserve(nbytes)
+
+        fit.executor.cache.set_aside(nbytes)
+        plugin.on_release[lease] = free
+        with single_threaded_blas():
+            fit.executor.shared[str(lease)] = Shared(value, nbytes, prepare).prepared()
+    return lease
+
+
+def call(lease: str, function: Pickled, item: Pickled, *names: str) -> tuple[list[Any], Usage]:
+    """One call of `Executor.map`."""
+    with plugin_of().using(lease) as fit, single_threaded_blas():
+        began, results = perf_counter(), list[Any]()
+        outcome = unpickled(function)(*map(fit.executor.shared.get, names), unpickled(item))
+        fit.yielded[_this_task()] = results if isinstance(outcome, Generator) else []
+        try:
+            results.extend(results_of(outcome, _stop_signal(fit)))
+        finally:
+            del fit.yielded[_this_task()]
+        seconds, cpu = perf_counter() - began, fit.cpu_seconds()
+        return results, Usage(tasks=1, computing_seconds=seconds, worker_cpu_seconds=cpu)
+
+
+def lines_swept(leases: list[str], dask_worker: Any) -> int:
+    """Of this worker's latest share. It runs beside the tasks, on the worker's event loop."""
+    fits = filter(None, map(plugin_of(dask_worker).fits.get, leases))
+    return sum(fit.executor.usage.lines_read + fit.executor.lines_under_way() for fit in fits)
+
+
+def yielded_since(counts: dict[Key, int], dask_worker: Any) -> dict[Key, tuple[int, list[Any]]]:
+    """What these running calls have yielded beyond their counts. It also runs beside the tasks."""
+    return {
+        key: (counts[key], results[counts[key] :])
+        for fit in plugin_of(dask_worker).fits.copy().values()
+        for key, results in fit.yielded.copy().items()
+        if key in counts
+    }
+
+
+def visible_digest(dataset: Dataset) -> str:
+    """Of the stored parts as this process sees them. Listing remote files costs money."""
     source = dataset.matrix
     vectors = [v for v in dataset.vectors.values() if not isinstance(v, BlockStoreVector)]
     marks = [np.asarray(vector[:64]).tolist() for vector in vectors]
@@ -136,7 +164,7 @@ def _visible_dataset(setup: bytes) -> tuple[Dataset, BlockStore]:
     advice = "keep the data at a path or URL that is the same on every machine"
     try:
         dataset, store, expected = pickle.loads(setup)
-        seen = sighting(dataset)
+        seen = visible_digest(dataset)
     except Exception as error:
         raise ClusterError(f"cannot read the data ({error}): {advice}") from error
     if seen != expected:
@@ -145,13 +173,10 @@ def _visible_dataset(setup: bytes) -> tuple[Dataset, BlockStore]:
     return dataset, store
 
 
-def _cancellation() -> Callable[[], bool]:
-    worker = get_worker()
-    task = worker.state.tasks[worker.get_current_task()]
-    return lambda: bool(task.state == "cancelled")
+def _this_task() -> Key:
+    return get_worker().get_current_task()
 
 
-def _is_not_our_failure(record: logging.LogRecord) -> bool:
-    """The driver reports a failed task in one line; Dask would add a page of its arguments."""
-    failed = str(record.msg).startswith("Compute Failed")
-    return not (failed and isinstance(record.args, tuple) and "dprox-" in str(record.args[0]))
+def _stop_signal(fit: WorkerFit) -> Callable[[], bool]:
+    cancelled, key = plugin_of().cancelled, _this_task()
+    return lambda: fit.closed or key in cancelled

@@ -15,12 +15,12 @@ from dprox.engine.execution.blocks import expected_bytes
 from dprox.engine.execution.cluster.connection import Connection
 from dprox.engine.execution.cluster.pool import Member
 from dprox.engine.execution.cluster.tasks import Batch
-from dprox.engine.execution.cluster.worker import sighting
+from dprox.engine.execution.cluster.worker import visible_digest
 
-WAVE_BYTES = 2**26  # in flight at once
+BATCH_BYTES = 2**26  # in flight at once
 
 
-class Supply:
+class BlockDelivery:
     """Arrays in the driver's memory go out in slices; Dask arrays are computed on the workers."""
 
     def __init__(self, client: Client, dataset: Dataset) -> None:
@@ -39,9 +39,9 @@ class Supply:
         """All that a worker needs to open the fit; small, whatever the size of the data."""
         store = BlockStore(self._source)
         dataset = store.stand_in(Dataset(self._source, self._vectors), {*self._lazy, *self._sliced})
-        return bytes(cloudpickle.dumps((dataset, store, sighting(dataset))))
+        return bytes(cloudpickle.dumps((dataset, store, visible_digest(dataset))))
 
-    def homes(self, members: list[Member], connection: Connection) -> dict[int, Member]:
+    def persisted_on(self, members: list[Member], connection: Connection) -> dict[int, Member]:
         """For blocks that are made from persisted chunks, the member that has the first of them."""
         if self._graph is None or not self._persisted:
             return {}
@@ -69,47 +69,45 @@ class Supply:
             for block in blocks
             if self._holders.get(block) is not member
         ]
-        for wave in self._waves(lacking, min(WAVE_BYTES, memory // 8)):
-            self._send(wave, connection)
-            self._holders |= {block: member for block, member in wave if not self._inputs(block)}
+        for group in self._groups(lacking, min(BATCH_BYTES, memory // 8)):
+            self._send(group, connection)
+            self._holders |= {block: member for block, member in group if not self._inputs(block)}
         self._compute([pair for pair in lacking if self._inputs(pair[0])], connection)
 
-    def _waves(
+    def _groups(
         self, lacking: list[tuple[int, Member]], limit: int
     ) -> Iterator[list[tuple[int, Member]]]:
-        wave: list[tuple[int, Member]] = []
+        group: list[tuple[int, Member]] = []
         nbytes = 0
         for block, member in lacking:
-            if wave and nbytes + self._parcel_bytes(block) > limit:
-                yield wave
-                wave, nbytes = [], 0
-            wave.append((block, member))
-            nbytes += self._parcel_bytes(block)
-        if wave:
-            yield wave
+            if group and nbytes + self._sent_bytes(block) > limit:
+                yield group
+                group, nbytes = [], 0
+            group.append((block, member))
+            nbytes += self._sent_bytes(block)
+        if group:
+            yield group
 
-    def _send(self, wave: list[tuple[int, Member]], connection: Connection) -> None:
-        parcels: dict[Member, list[Any]] = {}
-        for block, member in wave:
+    def _send(self, group: list[tuple[int, Member]], connection: Connection) -> None:
+        contents: dict[Member, list[Any]] = {}
+        for block, member in group:
             recipe = self._graph.recipes[block] if self._graph else None
-            parcels.setdefault(member, []).append((block, self._slices(block), recipe))
-        sent = {
-            one: connection.send(cloudpickle.dumps(parcels[one]), one.address) for one in parcels
-        }
+            contents.setdefault(member, []).append((block, self._slices(block), recipe))
+        sent = {one: connection.send(contents[one], one.address) for one in contents}
         batch = Batch(self._client)
-        tasks = [batch.add(one.address, "receive", one.ticket, sent[one]) for one in sent]
+        tasks = [batch.add(one.address, "receive", one.ref, sent[one]) for one in sent]
         connection.gather(batch.submit(tasks))
 
     def _compute(self, blocks: list[tuple[int, Member]], connection: Connection) -> None:
         """Compute the blocks that need the scheduler, all in one graph so that they share work."""
         if self._graph is None or not blocks:
             return
-        homes = self.homes([member for _, member in blocks], connection) if self.borrows else {}
+        local = (
+            self.persisted_on([member for _, member in blocks], connection) if self.borrows else {}
+        )
         batch = Batch(self._client, self._graph.shared)
         tasks = [
-            batch.add(
-                one.address, "compute", one.ticket, at, homes.get(at) is one, *self._inputs(at)
-            )
+            batch.add(one.address, "compute", one.ref, at, local.get(at) is one, *self._inputs(at))
             for at, one in blocks
         ]
         futures = batch.submit(tasks)
@@ -134,7 +132,7 @@ class Supply:
             for name in self._sliced
         }
 
-    def _parcel_bytes(self, block: int) -> int:
+    def _sent_bytes(self, block: int) -> int:
         lines = int(self._source.bounds[block + 1] - self._source.bounds[block])
         in_graph = self._graph.recipes[block].data_bytes if self._graph else 0
         in_matrix = expected_bytes(self._source, lines) if self._source.resident else 0
