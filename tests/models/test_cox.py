@@ -1,5 +1,7 @@
 """Cox regression, against the partial likelihood written out with a matrix of risk sets."""
 
+from types import SimpleNamespace
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -9,12 +11,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import logsumexp, softmax
-from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit
+from sklearn.model_selection import KFold, LeaveOneOut, PredefinedSplit, TimeSeriesSplit
 
 import dprox
 from dprox import GeneralizedLinearModel, GeneralizedLinearModelCV, InputError
+from dprox.engine.cohort import Cohort, UnitMargins
+from dprox.losses.cox import RiskSets, periods
 from dprox.models.concordance import Concordance
 from dprox.penalties import GroupL1
+from dprox.tiles.risk_coupling import RiskCoupling, centre_on_risk_sets
 
 
 def survival(X, seed=0):
@@ -33,12 +38,13 @@ def normal(n_rows, n_columns, seed=0):
 
 def summed_loss(y, weights, margins):
     """The weighted sum over the events, and its gradient in the margins."""
-    (time, event), events = y.T, np.flatnonzero(y[:, 1] * weights)
+    time, events = y[:, 0], y[:, 1] * weights
+    times = np.unique(time[events > 0])[:, None]
     with np.errstate(divide="ignore"):
-        terms = np.where(time >= time[events, None], margins + np.log(weights), -np.inf)
-    tied = (time == time[events, None]) @ (weights * event)
-    value = weights[events] @ (logsumexp(terms, axis=1) - margins[events] - np.log(tied))
-    return value, weights[events] @ softmax(terms, axis=1) - weights * event
+        terms = np.where(time >= times, margins + np.log(weights), -np.inf)
+    tied = (time == times) @ events
+    value = tied @ (logsumexp(terms, axis=1) - np.log(tied)) - events @ margins
+    return value, tied @ softmax(terms, axis=1) - events
 
 
 def assert_optimal(X, y, vectors, path):
@@ -97,6 +103,76 @@ def test_a_store_is_read_a_few_times_for_a_whole_path(tmp_path):
     assert path.n_passes <= 6
 
 
+@pytest.mark.parametrize("tied", [True, False])
+def test_cross_validation_of_a_tall_store_takes_few_passes(tmp_path, tied):
+    import zarr
+
+    X = normal(24_000, 6)
+    y, vectors = survival(X)
+    y[:, 0] = np.minimum(y[:, 0], 30)
+    y[:, 0] += 0 if tied else np.random.default_rng(1).random(len(X))
+    store, folds = (
+        zarr.create_array(tmp_path / "X", data=X, chunks=(6000, 6)),
+        np.arange(len(X)) % 3,
+    )
+    alphas = np.geomspace(0.3, 0.02, 12)
+    model = GeneralizedLinearModelCV(loss="cox", alphas=alphas, cv=PredefinedSplit(folds))
+    model.fit(store, y, **vectors)
+    assert model.result_.converged and model.result_.n_passes <= 16
+    exact = GeneralizedLinearModel(model.alpha_, loss="cox", tol=1e-11).fit(X, y, **vectors)
+    assert -1e-10 <= model.result_.objective - exact.result_.objective <= model.dual_gap_
+    if tied:
+        weights = vectors["sample_weight"] / vectors["sample_weight"].sum()
+        value = summed_loss(y, weights, X @ model.coef_ + vectors["offset"])[0]
+        assert model.result_.objective == pytest.approx(
+            value + model.alpha_ * np.abs(model.coef_).sum(), rel=1e-12
+        )
+
+
+@settings(max_examples=30)
+@given(seed=st.integers(0, 2**16), spread=st.sampled_from([0.3, 3.0]))
+def test_a_discounted_sample_stays_below_the_loss(seed, spread):
+    """In what each adds to its tangent, on a move of any size that only the sample's rows make."""
+    rng, (y, vectors) = np.random.default_rng(seed), survival(normal(40, 3, seed), seed)
+    drawn, weights = rng.random(40) < 0.6, vectors["sample_weight"] + 0.1
+    at, move = spread * rng.normal(size=(2, 40))
+    y[0, 1] = drawn[0] = 1
+
+    def cohort(rows):
+        given = {"target": y[rows], "weight": weights[rows], "part": np.zeros(rows.sum(), int)}
+        plan = SimpleNamespace(working_bytes=1 << 20)
+        return Cohort(SimpleNamespace(vectors=given, shares=np.ones((1, 1)), plan=plan))
+
+    def excess(rows, move):
+        value, slope = summed_loss(y[rows], weights[rows], at[rows])
+        return (
+            summed_loss(y[rows], weights[rows], (at + move)[rows])[0] - value - slope @ move[rows]
+        )
+
+    everyone = np.ones(40, bool)
+    hazards = (whole := cohort(everyone)).folds.of_fold(0).at(at).log_baseline()
+    discount = cohort(drawn).discount(whole, 0, UnitMargins(at[drawn], np.zeros(1)), hazards)
+    assert discount > 0
+    for own in (move * drawn, *np.eye(40)[drawn]):
+        assert discount * excess(drawn, own) <= excess(everyone, own) + 1e-11
+
+
+@given(seed=st.integers(0, 2**16))
+def test_the_curvature_is_the_change_of_the_gradient(seed):
+    X = normal(30, 3, seed)
+    y, vectors = survival(X, seed)
+    weights, margins, columns = vectors["sample_weight"], 2 * X[:, 0], X.T.copy()
+    sets = RiskSets(periods(y, weights)[1], y[:, 1], weights)
+    risks = sets.at(margins)
+    ahead, behind = (
+        np.array([summed_loss(y, weights, margins + step * own)[1] for own in columns])
+        for step in (1e-5, -1e-5)
+    )
+    coupling = sets.period, risks.share, sets.events, risks.lasting, np.empty(len(sets.events))
+    centre_on_risk_sets(RiskCoupling(*coupling), columns)
+    assert_allclose(columns * risks.expected @ columns.T, (ahead - behind) / 2e-5 @ X, atol=1e-6)
+
+
 def test_a_path_on_genotypes_is_optimal(tmp_path):
     counts = np.random.default_rng(0).binomial(2, 0.3, (120, 600))
     y, vectors = survival(counts)
@@ -127,11 +203,14 @@ def test_fista_and_a_fit_without_an_intercept_agree(options):
         assert_allclose(other.coef_, first.coef_, atol=1e-5)
 
 
-def test_an_outlier_may_have_a_margin_in_the_thousands():
+@pytest.mark.parametrize("penalty", ["l1", GroupL1([0, 1, 2, 3])])
+def test_an_outlier_may_have_a_margin_in_the_thousands(penalty):
+    """The group penalty takes Newton steps on pooled rows, and the other coordinate descent."""
     X = normal(100, 4)
     y, vectors = survival(X)
+    y[:, 0] = np.minimum(y[:, 0], 12)
     X[0, 0], y[0], vectors["sample_weight"][0] = 1e4, (0.5, 1), 1
-    path = dprox.path(X, y, [0.01], loss="cox", tol=1e-9, max_iter=100, **vectors)
+    path = dprox.path(X, y, [0.01], loss="cox", penalty=penalty, tol=1e-9, max_iter=100, **vectors)
     assert X[0] @ path.coef(0) > 2000
     assert_optimal(X, y, vectors, path)
 
@@ -143,11 +222,21 @@ def test_a_column_that_nearly_orders_the_events_takes_few_steps():
     assert model.result_.converged and model.coef_[0] < -100
 
 
-@pytest.mark.parametrize("splitter", [KFold(3), LeaveOneOut(), TimeSeriesSplit(2)])
-def test_validation_error_is_what_the_held_out_rows_add(splitter):
-    X = normal(18, 3)
-    y, weights = survival(X)[0], np.linspace(1, 2, 18)
-    options = {"loss": "cox", "tol": 1e-10}
+@pytest.mark.parametrize(
+    ("splitter", "n_rows", "penalty"),
+    [
+        (KFold(3), 18, "l1"),
+        (LeaveOneOut(), 18, "l1"),
+        (TimeSeriesSplit(2), 18, "l1"),
+        (TimeSeriesSplit(2), 18, GroupL1([0, 1, 1])),
+        (KFold(3), 200, GroupL1([0, 1, 1])),  # whose rows are pooled
+    ],
+)
+def test_validation_error_is_what_the_held_out_rows_add(splitter, n_rows, penalty):
+    X = normal(n_rows, 3)
+    y, weights = survival(X)[0], np.linspace(1, 2, n_rows)
+    y[:, 0] = np.minimum(y[:, 0], 12)
+    options = {"loss": "cox", "penalty": penalty, "tol": 1e-10}
     model = GeneralizedLinearModelCV(alphas=[0.1], cv=splitter, **options).fit(X, y, weights)
     for error, (train, test) in zip(model.curve_.errors[0], splitter.split(X), strict=True):
         coef = GeneralizedLinearModel(0.1, **options).fit(X[train], y[train], weights[train]).coef_
