@@ -41,6 +41,10 @@ def record_sweep(
 ) -> None:
     """Account for the move in this slot, which changed the smooth part by `climb`."""
     _take_products(curvature, history, slot, scratch)
+    if len(curvature.risks.period):  # A sweep sees only the diagonal, which bounds H from above.
+        moved = history.margins[slot]
+        seen = _weighted_inner(moved, curvature.weight[0], moved)
+        climb -= (seen - history.products[slot, slot]) / 2
     for old in range(len(history.system)):
         history.slopes[old] += history.products[old, slot]
     history.slopes[slot] = climb + history.products[slot, slot] / 2

@@ -14,6 +14,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.tiles.intrinsics import inner_kernel, kernel, ordered_inner_kernel
+from dprox.tiles.risk_coupling import UNCOUPLED, RiskCoupling, subtract_coupling
 
 
 class RowCurvature(NamedTuple):
@@ -21,6 +22,7 @@ class RowCurvature(NamedTuple):
 
     weight: Array  # the diagonal
     coupling: Array  # elsewhere H is `-coupling[k] * coupling[l]`; empty if that is zero
+    risks: RiskCoupling = UNCOUPLED  # what a Cox model takes from H, across rows
 
 
 class Model(NamedTuple):
@@ -43,7 +45,7 @@ class Model(NamedTuple):
 @inner_kernel
 def apply_curvature(curvature: RowCurvature, margins: Array, out: Array) -> None:
     """Put `H @ margins` into the first rows of `out`, which has one more for scratch."""
-    (weight, coupling), mixed = curvature, out[-1]
+    (weight, coupling, risks), mixed = curvature, out[-1]
     for k in range(len(weight)):
         for i in range(len(mixed)):
             out[k, i] = weight[k, i] * margins[k, i]
@@ -53,6 +55,7 @@ def apply_curvature(curvature: RowCurvature, margins: Array, out: Array) -> None
     for k in range(len(coupling)):
         for i in range(len(mixed)):
             out[k, i] -= coupling[k, i] * (mixed[i] - coupling[k, i] * margins[k, i])
+    subtract_coupling(risks, margins[0], out[0])
 
 
 @ordered_inner_kernel
