@@ -1,7 +1,6 @@
 """A fit's state on disk, so that the same call can resume after the driver dies."""
 
 import json
-import os
 import tempfile
 import warnings
 from os import PathLike
@@ -13,6 +12,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.atomic import staged
 from dprox.errors import InputError
 
 VERSION = 2
@@ -86,15 +86,10 @@ class Checkpoint:
     def _write(self, state: dict[str, Array]) -> None:
         header = json.dumps({"version": VERSION, "identity": self._identity})
         arrays: dict[str, Any] = {**state, _HEADER: np.array(header)}
-        descriptor, partial = tempfile.mkstemp(prefix=_PARTIAL, dir=self._directory)
-        try:
-            with open(descriptor, "wb") as file:
+        with staged(self._file, _PARTIAL) as partial:
+            partial.touch(0o600)  # it holds values derived from the user's data
+            with partial.open("wb") as file:
                 np.savez(file, allow_pickle=False, **arrays)
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(partial, self._file)
-        finally:
-            Path(partial).unlink(missing_ok=True)
 
     def _refusal(self, problem: str) -> InputError:
         return InputError(
