@@ -35,9 +35,12 @@ def build_parser() -> ArgumentParser:
 
 
 def _convert(parser: ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="files, folders or globs")
-    parser.add_argument("store", metavar="STORE", help="the folder to create")
+    parser.add_argument(
+        "sources", nargs="+", metavar="SOURCE", help="files, folders or globs, as paths or URLs"
+    )
+    parser.add_argument("store", metavar="STORE", help="the folder or URL to create")
     _table_options(parser)
+    _cluster_options(parser)
     _memory_option(parser)
 
 
@@ -97,9 +100,7 @@ def _fit(parser: ArgumentParser) -> None:
     )
     add("--tol", type=_within(float, 0), help="the relative duality gap to reach (default: 1e-6)")
     add("--max-iter", type=_within(int, 1), metavar="N", help="the limit on iterations")
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--workers", type=_within(int, 1), metavar="N", help="start N processes")
-    where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
+    _cluster_options(parser)
     _memory_option(parser)
     add("--checkpoint", metavar="DIR", help="save progress here; the same command resumes")
     _output_options(parser, "MODEL", required=False)
@@ -200,6 +201,12 @@ def _alpha_options(parser: ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--alpha", type=_within(float, 0), metavar="A", help="the strength of the penalty")
     add("--cv", type=_within(int, 2), metavar="K", help="choose alpha on K folds (default: 5)")
+
+
+def _cluster_options(parser: ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=_within(int, 1), metavar="N", help="start N processes")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
 
 
 def _memory_option(parser: ArgumentParser) -> None:

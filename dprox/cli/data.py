@@ -3,9 +3,9 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
+from dprox.data.remote.files import File
 from dprox.data.roles import Targets
 from dprox.data.source import Dataset
 from dprox.data.tables.files import find_files, needs_conversion
@@ -32,7 +32,7 @@ def target(arguments: Namespace, is_table: bool = True) -> Any:
     return Targets(names) if len(names) > 1 else names[0]
 
 
-def raw_files(locations: Sequence[str]) -> list[Path]:
+def raw_files(locations: Sequence[str]) -> list[File]:
     """The tables that DATA names; none if it names data that is used in place."""
     stored = [location for location in locations if not _is_table(location)]
     if not stored:
@@ -43,9 +43,9 @@ def raw_files(locations: Sequence[str]) -> list[Path]:
 
 
 def _is_table(location: str) -> bool:
-    from dprox.data.genotypes.plink import plink_set
+    from dprox.data.views import names_plink_sets  # It loads Numba, unlike `dprox convert`.
 
-    return needs_conversion(location) and not plink_set(location)
+    return needs_conversion(location) and not names_plink_sets(location)
 
 
 def in_place(arguments: Namespace) -> str | list[str]:
@@ -59,7 +59,7 @@ def view_options(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in _VIEW if (value := getattr(arguments, name, None))}
 
 
-def training_data(files: list[Path], arguments: Namespace) -> Dataset:
+def training_data(files: list[File], arguments: Namespace) -> Dataset:
     """The data in place or, for raw files, encoded."""
     from dprox.datasets import open_dataset
 

@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,12 +16,12 @@ from dprox.cli.models import read_model_at
 from dprox.cli.output import check_out, inert, print_fields, print_json
 from dprox.cli.progress import logger, note
 from dprox.cli.summary import class_labels
-from dprox.data.genotypes.plink import plink_set
 from dprox.data.opening import open_features
+from dprox.data.remote.files import File
 from dprox.data.roles import Roles, with_event
 from dprox.data.source import Dataset
 from dprox.data.traits import FAM, TRAIT
-from dprox.data.views import View
+from dprox.data.views import View, names_plink_sets
 from dprox.errors import InputError
 from dprox.models.coefficients import task_labels
 from dprox.models.fitted import Fitted, Predictor
@@ -54,7 +53,7 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _on_tables(model: Fitted, files: list[Path], arguments: Namespace) -> Iterator[Margins]:
+def _on_tables(model: Fitted, files: list[File], arguments: Namespace) -> Iterator[Margins]:
     for option in view_options(arguments):
         raise InputError(f"--{option} is for data that is read in place; {files[0]} is a table.")
     fitted = Roles.recorded(model.encoding_)
@@ -71,7 +70,9 @@ def _in_place(model: Fitted, arguments: Namespace) -> Dataset:
         raise InputError(f"{option} is for raw tables; {arguments.data[0]} is used as it is.")
     X: Any = in_place(arguments)
     more: dict[str, Any] = {"offset": arguments.offset, "view": View(**view_options(arguments))}
-    if all(map(plink_set, arguments.data)):  # Its lists are long, so they are read only once.
+    if all(
+        map(names_plink_sets, arguments.data)
+    ):  # Its lists are long, so they are read only once.
         X, more = open_features(X, **more), {}
     if arguments.target is None and arguments.event is None:
         dataset = _with_fitted_target(model, X, more)

@@ -20,7 +20,7 @@ from dprox.data.sparse import SparseSource
 from dprox.data.tables.options import Options
 from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.vectors import PARAMETERS, bare, open_vector
-from dprox.data.views import View, assemble_view, joins_rows, several_sources
+from dprox.data.views import View, assemble_view, joins_rows, names_plink_sets, several_sources
 from dprox.errors import InputError
 
 _MEMORY = 2**28  # for encoding a table or computing a Dask graph, unless the caller has a budget
@@ -85,7 +85,7 @@ def is_raw(X: Any) -> bool:
     from dprox.data.tables.files import needs_conversion
 
     location = os.path.expanduser(X)
-    if plink_set(location) or (_is_npy(X) and os.path.isfile(location)):
+    if names_plink_sets(location) or (_is_npy(X) and os.path.isfile(location)):
         return False
     return needs_conversion(location)
 

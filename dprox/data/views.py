@@ -57,6 +57,10 @@ def several_sources(X: Any) -> dict[str, Any] | None:
     return {os.fspath(x) if isinstance(x, str) else f"X[{at}]": x for at, x in enumerate(X)}
 
 
+def names_plink_sets(location: str) -> bool:
+    return all(map(plink_set, _matches(location)))
+
+
 def assemble_view(
     parts: dict[str, Dataset],
     view: View,

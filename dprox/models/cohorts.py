@@ -88,7 +88,7 @@ def on_variants(given: Aligned, names: Array, means: Array, sites: Array, missin
     wanted = [Site(*site.split("\t")) for site in sites[used].tolist()]
     same = np.array_equal(names, dataset.feature_names)
     if same and wanted == sites_of(dataset.variants, used):  # even if some occur twice
-        matches = Matches(used, *np.zeros((2, len(used)), bool), {})
+        matches = Matches(used, np.zeros(len(used), bool), np.zeros(len(used), bool), {})
     else:
         matches = match_variants(wanted, dataset.variants)
     absent, swapped = matches.columns < 0, matches.swapped

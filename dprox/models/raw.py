@@ -4,12 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.remote.files import File, fetched_ahead
 from dprox.data.roles import Roles
 from dprox.data.tables.base import Table
 from dprox.data.tables.columns import find_kinds
@@ -63,10 +63,10 @@ class TableMargins:
             message = "Column %r: %s of the rows have a new level, which sets no indicator."
             logger.warning(message, name, f"{rows:,}")
 
-    def _on_sources(self, sources: Sequence[Path | Table]) -> Iterator[Margins]:
+    def _on_sources(self, sources: Sequence[File | Table]) -> Iterator[Margins]:
         wanted = [*self.encoding.inputs, *self.asked.role_columns]
         version, comma = self.encoding.version, self.encoding.decimal_comma
-        for source in sources:
+        for source in fetched_ahead(sources):
             if isinstance(source, Table):
                 yield from self._on_table(source)
             elif kind_of(source) == "libsvm":
@@ -75,7 +75,7 @@ class TableMargins:
                 table = open_table(source, wanted, self.model.budget, version, comma)
                 yield from self._on_table(table)
 
-    def _on_libsvm(self, path: Path) -> Iterator[Margins]:
+    def _on_libsvm(self, path: File) -> Iterator[Margins]:
         model = self.model
         if "first_index" not in model.origin:
             raise InputError(f"{path} is a LIBSVM file, but the model was not fitted on one.")

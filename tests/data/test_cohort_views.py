@@ -197,8 +197,8 @@ def test_pgen_calls_are_packed_and_dosages_are_kept(dosages):
     assert dataset.matrix.tile_type.packed != dosages
     assert dataset.vectors["target"].tolist() == list(range(2, 10))
     check_source(dataset.matrix, mean_filled(counts[2:]), 4)
-    joined = open_dataset(["set.pgen", "chr2.bed"], extract=["rs2_A1", "rs5_A"])
-    check_source(joined.matrix, mean_filled(counts[:, [2, 5]]))
+    joined = open_dataset(["set.pgen", "chr1.bed"], extract=["rs1_A1", "rs5_A"])
+    check_source(joined.matrix, mean_filled(counts[:, [1, 5]]))
 
 
 def test_all_alternative_alleles_of_a_pgen_variant_count():
@@ -206,7 +206,7 @@ def test_all_alternative_alleles_of_a_pgen_variant_count():
     alleles[1, :2] = -9
     with pgenlib.PgenWriter(b"set.pgen", 10, 2, False, allele_ct_limit=3) as writer:
         for line, count in zip(alleles, (2, 3), strict=True):
-            writer.append_alleles(line, count)
+            writer.append_alleles(line, allele_ct=count)
     write_lists("set", ["A", "A,T"])
     counts = np.where(alleles < 0, np.nan, alleles > 0).reshape(2, 10, 2).sum(axis=2).T
     dataset = open_dataset("set")

@@ -70,8 +70,10 @@ def side_by_side(first: Dataset, others: dict[str, Dataset], name: str, exact: b
     if all(variants):
         all_variants = Variants.concatenate([each for each in variants if each])
         return replace(joined, variants=all_variants, feature_names=all_variants.names())
-    named = all(each is not None for each in names)
-    return replace(joined, feature_names=np.concatenate(names) if named else None)
+    known = [each for each in names if each is not None]
+    return replace(
+        joined, feature_names=np.concatenate(known) if len(known) == len(parts) else None
+    )
 
 
 def one_below_another(parts: dict[str, Dataset]) -> Dataset:

@@ -87,7 +87,7 @@ def _numbers(fields: Array) -> tuple[Array, Array, Array]:
     with suppress(ValueError):  # A column of nothing but numbers is read at once.
         values = np.array(list(map(float, texts)))
         if np.isfinite(values).all() and "_" not in "".join(texts):
-            return values, *np.ones((2, len(texts)), bool)
+            return values, np.ones(len(texts), bool), np.ones(len(texts), bool)
     present = has_value(fields)
     values, numeric = np.zeros(len(fields)), np.zeros(len(fields), bool)
     for row in np.flatnonzero(present).tolist():
