@@ -1,4 +1,4 @@
-"""`dprox scale`: how the time of one pass falls as workers are added."""
+"""`dprox scale`: how the time of one pass, or of a whole fit, falls as workers are added."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
@@ -10,6 +10,8 @@ from dprox.cli.progress import clear, logger
 from dprox.errors import ClusterError, InputError
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from dprox.data.source import Dataset
 
 Table = list[dict[str, Any]]
@@ -25,6 +27,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     where("--workers", type=int, metavar="N", help=f"start N processes ({DEFAULT_WORKERS})")
     where("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
     add = parser.add_argument
+    add("--fit", action="store_true", help="time a whole cross-validated fit of STORE, not a pass")
+    add("--loss", help="the loss of that fit, as for `dprox fit` (default: squared)")
+    add("--fewest", type=int, default=1, metavar="N", help="begin with N workers (1)")
     add("--points", type=int, default=1, metavar="N", help="gradients per pass, as for N alphas")
     add("--memory", metavar="SIZE", help="the budget of each worker; half of it caches blocks")
     add("--out", metavar="FILE.png", help="plot the results")
@@ -35,24 +40,59 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from dprox.engine.execution.memory import budget
 
-    for name, count in {"--workers": arguments.workers, "--points": arguments.points}.items():
-        if count is not None and count < 1:
-            raise InputError(f"{name} must be at least 1, not {count}")
+    for name in ("workers", "points", "fewest"):
+        if (count := getattr(arguments, name)) is not None and count < 1:
+            raise InputError(f"--{name} must be at least 1, not {count}")
+    if arguments.loss and not arguments.fit:
+        raise InputError(f"--loss {arguments.loss} goes with --fit")
+    if arguments.fit and arguments.points > 1:
+        raise InputError(f"--points {arguments.points} is for a pass, and does not go with --fit")
     if arguments.out:
         if not arguments.out.lower().endswith(".png"):
             raise InputError(f"the plot is a PNG, so {arguments.out} must end in .png")
         check_out(arguments, [])
     memory = None if arguments.memory is None else budget(arguments.memory)
+    if arguments.fit:
+        _run_fits(arguments)
+    else:
+        _run_passes(arguments, memory)
+    return 0
+
+
+def _run_fits(arguments: Namespace) -> None:
+    from dprox.cli import scale_fit
+
+    fit = scale_fit.default_fit(arguments)
+    with connect(arguments.workers or DEFAULT_WORKERS, arguments.scheduler):
+        report = scale_fit.measure(fit, _subsets(arguments.fewest))
+    (print_json if arguments.json else scale_fit.print_table)(report)
+    if arguments.out:
+        _save(_plot_fits(report["fits"], scale_fit.PARTS), arguments)
+
+
+def _run_passes(arguments: Namespace, memory: int | None) -> None:
     datasets = _stored(arguments.data) if arguments.data else _generated(arguments.size)
     with connect(arguments.workers or DEFAULT_WORKERS, arguments.scheduler):
+        subsets = _subsets(arguments.fewest)
         tables = {
-            kind: _measure(kind, dataset, memory, arguments.points)
+            kind: _measure(kind, dataset, subsets, memory, arguments.points)
             for kind, dataset in datasets.items()
         }
     (print_json if arguments.json else _print_tables)(tables)
     if arguments.out:
-        _plot(tables, arguments.out, arguments.overwrite)
-    return 0
+        _save(_plot_passes(tables), arguments)
+
+
+def _subsets(fewest: int) -> list[list[str]]:
+    """So many of the workers, twice as many, and so on, and then all."""
+    from distributed import Client
+
+    workers = sorted(Client.current().nthreads())
+    if not workers:
+        raise ClusterError("the scheduler has no workers to measure")
+    most = len(workers)
+    counts = {min(fewest << power, most) for power in range(most.bit_length() + 1)}
+    return [workers[:count] for count in sorted(counts)]
 
 
 def _stored(location: str) -> dict[str, Callable[[int, int], "Dataset"]]:
@@ -82,21 +122,21 @@ def _generated(size: str) -> dict[str, Callable[[int, int], "Dataset"]]:
 
 
 def _measure(
-    kind: str, dataset: Callable[[int, int], "Dataset"], memory: int | None, points: int
+    kind: str,
+    dataset: Callable[[int, int], "Dataset"],
+    subsets: list[list[str]],
+    memory: int | None,
+    points: int,
 ) -> Table:
-    """On 1, 2, 4, ... and then all workers. Efficiency is each one's relative speed."""
+    """Efficiency is each worker's relative speed."""
     from distributed import Client
 
     from dprox.engine.scaling import time_pass
 
-    client = Client.current()
-    workers = sorted(client.nthreads())
-    if not workers:
-        raise ClusterError("the scheduler has no workers to measure")
-    most, timings = len(workers), []
-    for count in sorted({min(2**power, most) for power in range(most.bit_length() + 1)}):
-        logger.info("%s scaling: %d of %d workers", kind, count, most)
-        timings.append(time_pass(client, dataset(count, most), workers[:count], memory, points))
+    client, most, timings = Client.current(), len(subsets[-1]), []
+    for workers in subsets:
+        logger.info("%s scaling: %d of %d workers", kind, len(workers), most)
+        timings.append(time_pass(client, dataset(len(workers), most), workers, memory, points))
     rates = [timing.bytes / timing.seconds / timing.workers for timing in timings]
     pairs = zip(timings, rates, strict=True)
     return [{**timing._asdict(), "efficiency": rate / rates[0]} for timing, rate in pairs]
@@ -116,22 +156,44 @@ def _print_tables(tables: dict[str, Table]) -> None:
             )
 
 
-def _plot(tables: dict[str, Table], path: str, overwrite: bool) -> None:
+def _plot_passes(tables: dict[str, Table]) -> "Figure":
     from matplotlib.figure import Figure
-
-    from dprox.atomic import replacing
 
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     *time_axes, efficiency_axes = figure.subplots(1, 3)
     for axes, (kind, table) in zip(time_axes, tables.items(), strict=True):
-        counts = [str(row["workers"]) for row in table]
-        for position, part in enumerate(_PARTS):
-            below = [1e3 * sum(row[lower] for lower in _PARTS[:position]) for row in table]
-            axes.bar(counts, [1e3 * row[part] for row in table], bottom=below, label=part)
+        counts = _stack_bars(axes, table, _PARTS, 1e3)
         axes.set(title=f"{kind.capitalize()} scaling", xlabel="workers", ylabel="ms per pass")
         efficiency_axes.plot(counts, [row["efficiency"] for row in table], "o-", label=kind)
     efficiency_axes.set(title="Efficiency", xlabel="workers", ylim=(0, None))
     efficiency_axes.legend()
     figure.legend(*time_axes[0].get_legend_handles_labels(), loc="outside lower left", ncols=3)
-    with replacing(path, overwrite) as partial:
+    return figure
+
+
+def _plot_fits(table: Table, parts: tuple[str, ...]) -> "Figure":
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.8), layout="constrained")
+    axes = figure.subplots()
+    counts = _stack_bars(axes, table, parts, 1)
+    axes.plot(counts, [row["predicted"] for row in table], "ko", label="predicted")
+    axes.set(title="A whole fit", xlabel="workers", ylabel="seconds")
+    axes.legend()
+    return figure
+
+
+def _stack_bars(axes: Any, table: Table, parts: tuple[str, ...], unit: float) -> list[str]:
+    """Returns the bars' labels."""
+    counts = [str(row["workers"]) for row in table]
+    for position, part in enumerate(parts):
+        below = [unit * sum(row[lower] for lower in parts[:position]) for row in table]
+        axes.bar(counts, [unit * row[part] for row in table], bottom=below, label=part)
+    return counts
+
+
+def _save(figure: "Figure", arguments: Namespace) -> None:
+    from dprox.atomic import replacing
+
+    with replacing(arguments.out, arguments.overwrite) as partial:
         figure.savefig(partial, format="png", dpi=120)

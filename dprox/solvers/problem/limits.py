@@ -23,7 +23,6 @@ class Limits(NamedTuple):
     threads: int  # that sum a pass, in each process
     driver_threads: int
     descent_threads: int  # each holds vectors as long as a column
-    processes: int = 1  # that sum a pass
     on_cluster: bool = False
 
     def gram_columns(self, n_matrices: int = 1) -> int:
