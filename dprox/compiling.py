@@ -18,17 +18,19 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
-from numba.core import config, serialize, types
+from numba.core import serialize, types
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.extending import is_jitted
 
 from dprox import __version__
 from dprox.atomic import staged
+
+config: Any = numba.config  # its attributes are made as the environment is read
 
 
 def njit(*, cache: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -120,7 +122,7 @@ def _describe(value: Any, package: str, seen: set[Any]) -> Iterator[str]:
     """
     parts: Any = ()
     if is_jitted(value):
-        yield f"{value.__module__}.{value.__qualname__}"
+        yield f"{value.__module__}.{value.py_func.__qualname__}"
         if value not in seen:
             seen.add(value)
             function, scope = value.py_func, value.py_func.__globals__
@@ -140,7 +142,7 @@ def _describe(value: Any, package: str, seen: set[Any]) -> Iterator[str]:
         yield f"{value.__module__}.{value.__qualname__}{getattr(value, '_fields', '')}"
     elif isinstance(value, types.Type):
         yield str(value)
-        members = list(value) if isinstance(value, types.BaseTuple) else ()
+        members = list(cast(Any, value)) if isinstance(value, types.BaseTuple) else ()
         parts = members, getattr(value, "instance_class", None)
     elif isinstance(function := getattr(value, "__wrapped__", value), FunctionType):
         yield function.__qualname__

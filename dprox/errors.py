@@ -6,7 +6,15 @@ class DproxError(Exception):
 
 
 class InputError(DproxError, ValueError):
-    """The data, a file or a parameter cannot be used as given."""
+    """The data, a file or a parameter cannot be used as given.
+
+    Examples
+    --------
+    >>> import dprox
+    >>> dprox.penalties.L1(strength=-1)
+    Traceback (most recent call last):
+    dprox.errors.InputError: strength must be a number in [0, inf), not -1
+    """
 
 
 class ClusterError(DproxError, RuntimeError):

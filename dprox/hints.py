@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from numpy.typing import ArrayLike
 
+from dprox.arrays import Array
+
 if TYPE_CHECKING:
+    import dask.array
+
     from dprox.data.source import Dataset
 
 
@@ -27,7 +31,6 @@ Location: TypeAlias = str | PathLike[str]  # a path or a URL
 Size: TypeAlias = int | str  # bytes, or text such as "2GB"
 Data: TypeAlias = "ArrayLike | Shaped | Location | Sequence[Shaped | Location] | Dataset"
 Vector: TypeAlias = ArrayLike | Shaped | Location  # a value for each row, or a column's name
-PerColumn: TypeAlias = ArrayLike | Mapping[str, float]  # in order, or by name
-Bounds: TypeAlias = tuple[PerColumn | None, PerColumn | None]
+Predictions: TypeAlias = "Array | dask.array.Array"  # lazy if X is a Dask array
 ClassWeight: TypeAlias = str | Mapping[Any, float]
 Folds: TypeAlias = int | Vector | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from dprox.docstrings import documented
 from dprox.parts import choose, require_count, require_number
 
 
@@ -24,25 +25,59 @@ class Restart(ABC):
         """Whether to restart from the new point."""
 
 
+@documented
 @dataclass(frozen=True)
 class Gradient(Restart):
-    """Restart when the momentum points uphill."""
+    """Restart when the momentum points uphill.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(restart=dprox.restarts.Gradient())
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     def due(self, progress: Progress) -> bool:
         return progress.uphill > 0
 
 
+@documented
 @dataclass(frozen=True)
 class Function(Restart):
-    """Restart when the objective rises."""
+    """Restart when the objective rises.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(restart=dprox.restarts.Function())
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     def due(self, progress: Progress) -> bool:
         return progress.objectives[-1] > progress.objectives[-2]
 
 
+@documented
 @dataclass(frozen=True)
 class Stall(Restart):
-    """Restart after `patience` iterations in a row with a relative change under `threshold`."""
+    """Restart after `patience` iterations in a row with a relative change under `threshold`.
+
+    Parameters
+    ----------
+    patience : int, default 5
+        The iterations in a row.
+    threshold : float, default 1e-4
+        The relative change in the objective that counts as progress.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(restart=dprox.restarts.Stall())
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     patience: int = 5
     threshold: float = 1e-4
@@ -58,9 +93,18 @@ class Stall(Restart):
         )
 
 
+@documented
 @dataclass(frozen=True)
 class Never(Restart):
-    """Keep the momentum, and with it the worst-case bound O(1/k^2)."""
+    """Keep the momentum, and with it the worst-case bound O(1/k^2).
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(restart=dprox.restarts.Never())
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     def due(self, progress: Progress) -> bool:
         return False

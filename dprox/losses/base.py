@@ -5,14 +5,27 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.errors import InputError
 
 
+@documented
 class Loss(ABC):
     """A convex function of one row's margin, with infimum zero.
 
     `target` broadcasts against `margin`. A loss works entry by entry, unless it is `coupled`: then
     the last axis of `margin` holds one row's classes, and `target` has length one on that axis.
+
+    Examples
+    --------
+    $diabetes
+    >>> class SquaredError(dprox.losses.Loss):
+    ...     def value(self, target, margin):
+    ...         return (margin - target) ** 2
+    ...     def derivative(self, target, margin):
+    ...         return 2 * (margin - target)
+    >>> dprox.GeneralizedLinearModel(loss=SquaredError()).fit(X, y).result_.converged
+    True
     """
 
     quadratic = False  # exactly half the squared error, so that a Gram matrix describes it

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.losses.base import JointLoss
 from dprox.losses.classification import Logistic
 from dprox.parts import require_number
@@ -20,9 +21,18 @@ class _LogLink(JointLoss):
         return np.exp(margin)
 
 
+@documented
 @dataclass(frozen=True)
 class Poisson(_LogLink):
-    """Half the deviance of counts with mean `exp(m)`: `exp(m) - y - y * (m - log y)`."""
+    """Half the deviance of counts with mean `exp(m)`: `exp(m) - y - y * (m - log y)`.
+
+    Examples
+    --------
+    $diabetes
+    >>> loss = dprox.losses.Poisson()
+    >>> dprox.GeneralizedLinearModel(0.1, loss=loss).fit(X, y).result_.converged
+    True
+    """
 
     valid_targets = "non-negative numbers"
 
@@ -42,9 +52,18 @@ class Poisson(_LogLink):
         return target >= 0
 
 
+@documented
 @dataclass(frozen=True)
 class Gamma(_LogLink):
-    """Half the deviance of positive amounts with mean `exp(m)`: `y / exp(m) - 1 + m - log y`."""
+    """Half the deviance of positive amounts with mean `exp(m)`: `y / exp(m) - 1 + m - log y`.
+
+    Examples
+    --------
+    $diabetes
+    >>> loss = dprox.losses.Gamma()
+    >>> dprox.GeneralizedLinearModel(0.001, loss=loss).fit(X, y).result_.converged
+    True
+    """
 
     valid_targets = "positive numbers"
 
@@ -62,13 +81,25 @@ class Gamma(_LogLink):
         return target > 0
 
 
+@documented
 @dataclass(frozen=True)
 class Tweedie(_LogLink):
     """Half the deviance of amounts with mean `mu = exp(m)` and a variance that grows as `mu^power`.
 
-    `power` runs from 1 (`Poisson`) to 2 (`Gamma`); outside that range the loss is not convex.
     With `t = m - log y`, `a = 2 - power` and `b = 1 - power`, it is
     `y^a * (expm1(a * t) / a - expm1(b * t) / b)`, or `mu^a / a` where y is zero.
+
+    Parameters
+    ----------
+    power : float, default 1.5
+        From 1 (`Poisson`) to 2 (`Gamma`); outside that range the loss is not convex.
+
+    Examples
+    --------
+    $diabetes
+    >>> loss = dprox.losses.Tweedie(1.2)
+    >>> dprox.GeneralizedLinearModel(0.1, loss=loss).fit(X, y).result_.converged
+    True
     """
 
     power: float = 1.5
@@ -108,11 +139,19 @@ class Tweedie(_LogLink):
         return (self._limit or Poisson()).accepts(target)
 
 
+@documented
 @dataclass(frozen=True)
 class Binomial(JointLoss):
     """Half the deviance of a proportion y, whose number of trials is the row's weight.
 
     That is `log(1 + exp(m)) - y * m`, less its least value.
+
+    Examples
+    --------
+    $diabetes
+    >>> loss = dprox.losses.Binomial()
+    >>> dprox.GeneralizedLinearModel(0.001, loss=loss).fit(X, y / 400).result_.converged
+    True
     """
 
     valid_targets = "proportions from 0 to 1"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.losses.base import JointLoss, Loss, is_binary
 from dprox.parts import require_number
 
@@ -41,17 +42,40 @@ class Kinked(JointLoss):
         return Smoothed(self, width)
 
 
+@documented
 @dataclass(frozen=True)
 class Absolute(Kinked):
-    """`|m - y|`."""
+    """`|m - y|`, which fits the median.
+
+    Examples
+    --------
+    $diabetes
+    >>> loss = dprox.losses.Absolute()
+    >>> dprox.GeneralizedLinearModel(0.001, loss=loss).fit(X, y).result_.converged
+    True
+    """
 
     def kink(self, target: Array) -> Kink:
         return Kink(target, -1.0, 1.0)
 
 
+@documented
 @dataclass(frozen=True)
 class Quantile(Kinked):
-    """The pinball loss `max(q * (y - m), (1 - q) * (m - y))`, for the quantile q."""
+    """The pinball loss `max(q * (y - m), (1 - q) * (m - y))`, for the quantile q.
+
+    Parameters
+    ----------
+    quantile : float, default 0.5
+        The quantile of y to fit, between 0 and 1.
+
+    Examples
+    --------
+    $diabetes
+    >>> loss = dprox.losses.Quantile(0.9)
+    >>> dprox.GeneralizedLinearModel(0.001, loss=loss).fit(X, y).result_.converged
+    True
+    """
 
     quantile: float = 0.5
 
@@ -62,9 +86,18 @@ class Quantile(Kinked):
         return Kink(target, -self.quantile, 1 - self.quantile)
 
 
+@documented
 @dataclass(frozen=True)
 class Hinge(Kinked):
-    """`max(0, 1 - (2 y - 1) * m)`, for y in {0, 1}: the linear support vector machine."""
+    """`max(0, 1 - (2 y - 1) * m)`, for y in {0, 1}: the linear support vector machine.
+
+    Examples
+    --------
+    $iris
+    >>> loss = dprox.losses.Hinge()
+    >>> dprox.GeneralizedLinearModel(0.01, loss=loss).fit(X, y == 2).result_.converged
+    True
+    """
 
     classifies = True
     valid_targets = "two classes, 0 and 1"

@@ -5,13 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.losses.base import JointLoss, Loss
 from dprox.parts import require_number
 
 
+@documented
 @dataclass(frozen=True)
 class Squared(JointLoss):
-    """`(m - y)^2 / 2`."""
+    """`(m - y)^2 / 2`.
+
+    Examples
+    --------
+    $diabetes
+    >>> loss = dprox.losses.Squared()
+    >>> dprox.GeneralizedLinearModel(0.1, loss=loss).fit(X, y).result_.converged
+    True
+    """
 
     quadratic = True
 
@@ -26,9 +36,23 @@ class Squared(JointLoss):
         return np.ones_like(margin)
 
 
+@documented
 @dataclass(frozen=True)
 class Huber(JointLoss):
-    """`r^2 / 2` where `|r| <= delta`, and `delta * (|r| - delta / 2)` beyond, for `r = m - y`."""
+    """`r^2 / 2` where `|r| <= delta`, and `delta * (|r| - delta / 2)` beyond, for `r = m - y`.
+
+    Parameters
+    ----------
+    delta : float, default 1.0
+        Where the loss turns linear, in the units of y. One near the size of the noise is best.
+
+    Examples
+    --------
+    $diabetes
+    >>> loss = dprox.losses.Huber(delta=50)
+    >>> dprox.GeneralizedLinearModel(0.1, loss=loss).fit(X, y).result_.converged
+    True
+    """
 
     delta: float = 1.0
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from dprox.data.foreign import is_table
 from dprox.errors import InputError
+from dprox.hints import Data, Vector
 from dprox.losses import Squared
 from dprox.losses.base import Loss
 from dprox.models.codec import refuse_stand_ins
+from dprox.models.docstrings import with_parameters
 from dprox.models.fitted import Fitted
 from dprox.models.inputs import adding_hint, open_labelled
 from dprox.models.options import Options
@@ -28,18 +30,23 @@ class LinearModel(Options, Fitted, ABC):
     Subclasses are dataclasses, whose fields are scikit-learn's parameters.
     """
 
+    @with_parameters
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        offset: Any = None,
-        groups: Any = None,
+        X: Data,
+        y: Vector | None = None,
+        sample_weight: Vector | None = None,
+        offset: Vector | None = None,
+        groups: Vector | None = None,
     ) -> Self:
-        """Fit to an array, a data frame, a table's path or a store.
+        """Fit to data in memory, on disk, at a URL or on a Dask cluster.
 
-        A string names a column of X, and a store may bring its own `y` and weights. `groups` keeps
-        rows with the same label in one fold.
+        $parameters
+
+        Returns
+        -------
+        self
+            A fit that does not converge gives a warning that names the likely cause.
         """
         refuse_stand_ins(vars(self))
         if groups is not None and not hasattr(self, "cv"):

@@ -1,9 +1,10 @@
 """Any loss with any penalty: the models that the command line fits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from dprox import losses
+from dprox.hints import ClassWeight
 from dprox.losses.base import Loss
 from dprox.models.base import LinearModel
 from dprox.models.selection import CrossValidated, GivenAlpha
@@ -14,8 +15,8 @@ from dprox.penalties.base import Penalty
 class _GeneralizedModel(LinearModel):
     loss: str | Loss = "squared"
     penalty: str | Penalty | None = "l1"
-    l1_ratio: Any = None
-    class_weight: Any = None
+    l1_ratio: float | Sequence[float] | None = None
+    class_weight: ClassWeight | None = None
 
     def _loss(self) -> Loss:
         return losses.resolve(self.loss)

@@ -1,20 +1,21 @@
 """The options that estimators and `path` share, checked and turned into the engine's terms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from os import PathLike
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from dprox import penalties
-from dprox.arrays import Array
+from dprox.arrays import Array, Bounds, PerColumn
 from dprox.errors import InputError
 from dprox.fit.activity import Activity
 from dprox.fit.request import Grid, Settings
+from dprox.hints import Location, Size
 from dprox.parts import require_count, require_number
 from dprox.penalties.base import Penalty
+from dprox.solvers.method import Method
 from dprox.solvers.outcome import Record
 
 
@@ -22,19 +23,19 @@ from dprox.solvers.outcome import Record
 class Options:
     """How to fit, whatever the loss and the alphas."""
 
-    l1_ratio: Any = 1.0
+    l1_ratio: float | Sequence[float] | None = 1.0
     positive: bool = False
-    penalty_factor: Any = None
-    bounds: Any = None
+    penalty_factor: PerColumn | None = None
+    bounds: Bounds | None = None
     max_features: int | None = None
     fit_intercept: bool = True
     standardize: bool = False
     tol: float | None = None
     max_iter: int = Settings.max_iter
-    solver: Any = "auto"
-    memory: int | str | None = None
-    checkpoint: str | PathLike[str] | None = None
-    random_state: Any = 0
+    solver: str | Method = "auto"
+    memory: Size | None = None
+    checkpoint: Location | None = None
+    random_state: int | np.random.RandomState | None = 0
     verbose: int | Callable[[Record], None] = False
 
     def _settings(self) -> Settings:
@@ -80,6 +81,25 @@ class Options:
                 f"they cannot be combined with a {type(resolved).__name__} given as penalty."
             )
         return resolved
+
+
+class OptionKeywords(TypedDict, total=False):
+    """`Options` as a type checker needs them for a function's `**options`."""
+
+    l1_ratio: float | None
+    positive: bool
+    penalty_factor: PerColumn | None
+    bounds: Bounds | None
+    max_features: int | None
+    fit_intercept: bool
+    standardize: bool
+    tol: float | None
+    max_iter: int
+    solver: str | Method
+    memory: Size | None
+    checkpoint: Location | None
+    random_state: int | np.random.RandomState | None
+    verbose: int | Callable[[Record], None]
 
 
 def flag(name: str, value: Any) -> bool:

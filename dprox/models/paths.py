@@ -1,36 +1,55 @@
 """Solutions for a whole range of alphas."""
 
 from dataclasses import fields
-from typing import Any
+from typing import Unpack
+
+from numpy.typing import ArrayLike
 
 from dprox import losses
 from dprox.errors import InputError
+from dprox.hints import ClassWeight, Data, Vector
 from dprox.losses.base import Loss
+from dprox.models.docstrings import with_parameters
 from dprox.models.inputs import open_labelled
-from dprox.models.options import Options, alpha_grid
+from dprox.models.options import OptionKeywords, Options, alpha_grid
 from dprox.models.results import Path
 from dprox.models.runs import Run, warn_unless_converged
 from dprox.penalties.base import Penalty
 
 
+@with_parameters
 def path(
-    X: Any,
-    y: Any = None,
-    alphas: Any = 100,
+    X: Data,
+    y: Vector | None = None,
+    alphas: int | ArrayLike = 100,
     eps: float = 1e-3,
     *,
     loss: str | Loss = "squared",
     penalty: str | Penalty | None = "l1",
-    sample_weight: Any = None,
-    offset: Any = None,
-    class_weight: Any = None,
-    **options: Any,
+    sample_weight: Vector | None = None,
+    offset: Vector | None = None,
+    class_weight: ClassWeight | None = None,
+    **options: Unpack[OptionKeywords],
 ) -> Path:
     """Fit every alpha, in shared passes over the data, and certify each solution.
 
-    `alphas` holds the values, or their count: they then fall evenly in log, from the smallest
-    alpha that keeps every penalised coefficient at zero to `eps` times that. The `options` are
-    those of `GeneralizedLinearModel`, such as `l1_ratio`, `standardize`, `tol` and `memory`.
+    The problem is that of `GeneralizedLinearModel`.
+
+    $parameters
+
+    Returns
+    -------
+    dprox.models.results.Path
+        The `alphas` in decreasing order, with their `coefs`, `intercepts` and `gaps`.
+
+    Examples
+    --------
+    $diabetes
+    >>> path = dprox.path(X, y, alphas=20, standardize=True)
+    >>> path.coefs.shape
+    (20, 10)
+    >>> path.coef(1).nonzero()[0]  # the first columns to enter
+    array([2, 8])
     """
     known = [field.name for field in fields(Options)]
     if unknown := [name for name in options if name not in known]:

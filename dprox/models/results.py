@@ -18,7 +18,31 @@ _NAMED = 20  # columns in a message
 
 @dataclass(frozen=True)
 class Result:
-    """How a fit went. The status and the costs cover every alpha and fold that it took."""
+    """How a fit went. The status and the costs cover every alpha and fold that it took.
+
+    Attributes
+    ----------
+    status : dprox.solvers.outcome.Status
+        Why the fit stopped. `converged` and `message` explain it.
+    objective, gap, stationarity : float or None
+        At the chosen alpha, or a path's last. `stationarity` is set where no gap exists.
+    tol, null_objective : float
+        The tolerance, and the objective that it is relative to.
+    n_samples, n_iter : int
+        The rows, and the iterations of the slowest alpha and fold.
+    n_passes, bytes_read : int
+        The full reads of X, cached or not, and their size.
+    seconds : float
+        The time taken.
+    history : list of dprox.solvers.outcome.Record
+        The progress of the fit, which `dprox.plots.convergence` draws.
+    route : dprox.solvers.path.route.Route or None
+        How the fit found its columns.
+    failed_alpha, failed_fold : float, int or None
+        Where it first failed to converge. Folds count from 1; 0 is the fit on all rows.
+    doubtful_columns : list of str
+        The likely cause of that failure.
+    """
 
     status: Status
     objective: float
@@ -58,8 +82,21 @@ class Result:
 class Path:
     """Solutions at decreasing alphas.
 
-    Row k of `coefs` belongs to `alphas[k]`. With several classes or tasks it holds, for each column
-    of the data in turn, one coefficient per class or task.
+    Attributes
+    ----------
+    alphas : ndarray
+        In decreasing order.
+    coefs : scipy.sparse.csr_array
+        A row for each alpha. With several classes or tasks it holds, for each column of the data
+        in turn, one coefficient per class or task. `coef(k)` gives one solution, dense.
+    intercepts, objectives, gaps, stationarities : ndarray
+        One for each alpha. A gap is NaN where none exists, and a stationarity where one does.
+    result : Result
+        How the fit went.
+    feature_names, classes : ndarray or None
+        The names of the columns, and a classifier's sorted labels.
+    deviations, means : ndarray or None
+        Those of the `selected` columns; NaN for the others.
     """
 
     alphas: Array
@@ -98,7 +135,17 @@ class Path:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """Validation errors along a path. Lower is better."""
+    """Validation errors along a path. Lower is better.
+
+    Attributes
+    ----------
+    alphas : ndarray
+        In decreasing order.
+    errors : ndarray
+        Alphas by folds.
+    metric : str
+        The name of the error, such as "1 - ROC AUC".
+    """
 
     alphas: Array
     errors: Array  # alphas x folds

@@ -1,7 +1,7 @@
 """scikit-learn's interface to a model: parameters, tags, predictions and scores."""
 
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, overload
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -12,14 +12,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from dprox.arrays import Array
 from dprox.errors import InputError
+from dprox.hints import Data, Predictions, Vector
 from dprox.models.base import LinearModel
 from dprox.models.coefficients import coefficient_table
+from dprox.models.docstrings import with_parameters
 from dprox.models.files import write_model
 from dprox.models.fitted import Predictor
 from dprox.models.labels import takes_many_classes
 from dprox.models.outputs import Outputs, has_link
 from dprox.models.scores import Scores
 from dprox.models.stored_path import at_alpha
+
+if TYPE_CHECKING:
+    import dask.array
 
 
 def _classifies(model: LinearModel) -> bool:
@@ -36,38 +41,98 @@ class Estimator(LinearModel, BaseEstimator):
     # Without folds of its own, a model leaves routed groups to the splitter around it.
     __metadata_request__fit: ClassVar = {"groups": UNUSED}
 
-    def predict(self, X: Any, offset: Any = None, *, missing: str | None = None) -> Any:
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, X: "dask.array.Array", offset: Vector | None = None, *, missing: str | None = None
+    ) -> "dask.array.Array": ...
+
+    @overload
+    def predict(
+        self, X: Data, offset: Vector | None = None, *, missing: str | None = None
+    ) -> Array: ...
+
+    @with_parameters
+    def predict(
+        self, X: Data, offset: Vector | None = None, *, missing: str | None = None
+    ) -> Predictions:
         """The class, or the expected target, of each row. Lazy for a Dask array.
 
-        For a table, `missing` replaces the fit's rule: "refuse", "drop" or "mean".
+        $parameters
+
+        Returns
+        -------
+        ndarray or dask.array.Array
+            A value for each row, or a row of them for several tasks.
         """
         return self._predictor().apply(Outputs.predictions, X, offset, missing)
 
     @available_if(_gives_probabilities)
-    def predict_proba(self, X: Any, offset: Any = None, *, missing: str | None = None) -> Any:
-        """The probability of each of `classes_`, for each row."""
+    @with_parameters
+    def predict_proba(
+        self, X: Data, offset: Vector | None = None, *, missing: str | None = None
+    ) -> Predictions:
+        """The probability of each of `classes_`, for each row.
+
+        $parameters
+
+        Returns
+        -------
+        ndarray or dask.array.Array
+            Rows by classes.
+        """
         return self._predictor().apply(Outputs.probabilities, X, offset, missing)
 
     @available_if(_gives_probabilities)
-    def predict_log_proba(self, X: Any, offset: Any = None, *, missing: str | None = None) -> Any:
-        """The logarithm of `predict_proba`."""
+    @with_parameters
+    def predict_log_proba(
+        self, X: Data, offset: Vector | None = None, *, missing: str | None = None
+    ) -> Predictions:
+        """The logarithm of `predict_proba`.
+
+        $parameters
+
+        Returns
+        -------
+        ndarray or dask.array.Array
+            Rows by classes.
+        """
         return self._predictor().apply(Outputs.log_probabilities, X, offset, missing)
 
     @available_if(_classifies)
-    def decision_function(self, X: Any, offset: Any = None, *, missing: str | None = None) -> Any:
-        """The margins: one per row for two classes, else one per row and class."""
+    @with_parameters
+    def decision_function(
+        self, X: Data, offset: Vector | None = None, *, missing: str | None = None
+    ) -> Predictions:
+        """The margins: one per row for two classes, else one per row and class.
+
+        $parameters
+
+        Returns
+        -------
+        ndarray or dask.array.Array
+            `X @ coef_.T + intercept_ + offset`.
+        """
         return self._predictor().apply(Outputs.decisions, X, offset, missing)
 
+    @with_parameters
     def score(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        offset: Any = None,
+        X: Data,
+        y: Vector | None = None,
+        sample_weight: Vector | None = None,
+        offset: Vector | None = None,
         *,
         missing: str | None = None,
     ) -> float:
-        """The accuracy of a classifier, R^2 of a regressor, or concordance of a Cox model."""
+        """The accuracy of a classifier, R^2 of a regressor, or concordance of a Cox model.
+
+        $parameters
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
         predictor = self._predictor()
         scores = Scores(predictor.outputs, ranks=False)
         for batch in predictor.labelled(X, y, sample_weight, offset, missing):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 
 
 class CoordinateForm(NamedTuple):
@@ -32,11 +33,23 @@ class BlockForm(NamedTuple):
     taper: float = 0.0
 
 
+@documented
 class Penalty(ABC):
     """A function g of the coefficients: a vector, or a matrix with one row per column of the data.
 
     `value` and `prox` are enough to fit. `conjugate` adds the duality gap, and `entry_strength`
     with `restrict` adds working sets.
+
+    Examples
+    --------
+    $bowl
+    >>> class Halved(dprox.penalties.Penalty):
+    ...     def value(self, x):
+    ...         return (x**2).sum() / 2
+    ...     def prox(self, v, step):
+    ...         return v / (1 + step)
+    >>> dprox.minimize(bowl, [0, 0], Halved()).x.round(2)
+    array([1.5 , 0.25])
     """
 
     convex = True

@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dprox.arrays import Array
+from dprox.arrays import Array, PerColumn
 from dprox.errors import InputError
 from dprox.parts import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
@@ -33,13 +33,30 @@ class Constraint(Penalty):
 
 @dataclass(frozen=True, eq=False)
 class Box(ByValue, Constraint):
-    """`lower <= x <= upper`. Each bound is a number or one per column, and may be infinite.
+    """`lower <= x <= upper`.
 
-    A column that is bounded on one side only leaves no duality gap.
+    Parameters
+    ----------
+    lower, upper : float, array-like or dict, default -inf and inf
+        A bound for all columns, or one for each, in order or by name. A column that is bounded on
+        one side only leaves no duality gap.
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.Box(0, 1)
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
+    array([1. , 0.5])
     """
 
     lower: Any = -np.inf
     upper: Any = np.inf
+
+    if TYPE_CHECKING:  # what may be given; it is kept as arrays
+
+        def __init__(self, lower: PerColumn = -np.inf, upper: PerColumn = np.inf) -> None: ...
 
     def __post_init__(self) -> None:
         if waits_for_names(self, "lower", "upper"):
@@ -88,7 +105,22 @@ class Box(ByValue, Constraint):
 
 @dataclass(frozen=True)
 class Simplex(Constraint):
-    """`x >= 0` and `sum(x) = total`."""
+    """`x >= 0` and `sum(x) = total`.
+
+    Parameters
+    ----------
+    total : float, default 1.0
+        What the coefficients add up to.
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.Simplex()
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
+    array([1., 0.])
+    """
 
     total: float = 1.0
 
@@ -114,7 +146,22 @@ class _Ball(Constraint):
 
 
 class L1Ball(_Ball):
-    """`sum(|x|) <= radius`."""
+    """`sum(|x|) <= radius`.
+
+    Parameters
+    ----------
+    radius : float, default 1.0
+        The largest norm of the coefficients.
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.L1Ball(2.0)
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
+    array([2., 0.])
+    """
 
     def contains(self, x: Array) -> bool:
         return bool(np.abs(x).sum() <= self.radius * (1 + SLACK))
@@ -130,7 +177,22 @@ class L1Ball(_Ball):
 
 
 class L2Ball(_Ball):
-    """`sqrt(sum(x^2)) <= radius`."""
+    """`sqrt(sum(x^2)) <= radius`.
+
+    Parameters
+    ----------
+    radius : float, default 1.0
+        The largest norm of the coefficients.
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.L2Ball()
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([3.0, 4.0]), step=1.0)
+    array([0.6, 0.8])
+    """
 
     def contains(self, x: Array) -> bool:
         return bool(np.linalg.norm(x) <= self.radius * (1 + SLACK))

@@ -1,11 +1,12 @@
 """The elastic net and its special cases."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from dprox.arrays import NO_COLUMNS, Array
+from dprox.arrays import NO_COLUMNS, Array, Bounds, PerColumn
+from dprox.docstrings import documented
 from dprox.parts import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.penalties.common import (
@@ -24,13 +25,26 @@ from dprox.penalties.common import (
 from dprox.penalties.named import keep_names, refuse_names, waits_for_names
 
 
+@documented
 @dataclass(frozen=True, eq=False)
 class ElasticNet(ByValue, Adjustable):
     """`strength * sum_j factors_j * (l1_ratio * |x_j| + (1 - l1_ratio) * x_j^2 / 2)`.
 
-    A factor of 0 leaves a column unpenalised, and infinity excludes it. `positive` adds `x >= 0`.
-    `bounds=(lower, upper)` adds `lower <= x <= upper`, in the data's own units even if its columns
-    are standardised. Each is None, a number or one per column, with `lower <= 0 <= upper`.
+    Parameters
+    ----------
+    $strength
+    l1_ratio : float, default 0.5
+        The share of L1, from 0 to 1.
+    $elastic_net_options
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.ElasticNet(2.0, l1_ratio=0.5)
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
+    array([1., 0.])
     """
 
     strength: float = 1.0
@@ -43,6 +57,17 @@ class ElasticNet(ByValue, Adjustable):
     _finite: ClassVar[Any] = 1.0
     _excluded: ClassVar[Array] = NO_COLUMNS
     _free: ClassVar[Array] = NO_COLUMNS
+
+    if TYPE_CHECKING:  # what may be given; it is kept as arrays
+
+        def __init__(
+            self,
+            strength: float = 1.0,
+            l1_ratio: float = 0.5,
+            factors: PerColumn | None = None,
+            positive: bool = False,
+            bounds: Bounds | None = None,
+        ) -> None: ...
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -178,23 +203,85 @@ class ElasticNet(ByValue, Adjustable):
         return values
 
 
+@documented
 @dataclass(frozen=True, eq=False)
 class L1(ElasticNet):
-    """The Lasso: `strength * sum_j factors_j * |x_j|`."""
+    """The Lasso: `strength * sum_j factors_j * |x_j|`.
+
+    Parameters
+    ----------
+    $strength
+    $elastic_net_options
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.L1(factors=[1, 0])
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
+    array([2. , 0.5])
+    """
 
     l1_ratio: ClassVar[float] = 1.0  # type: ignore[misc]
 
+    if TYPE_CHECKING:  # what may be given; it is kept as arrays
 
+        def __init__(
+            self,
+            strength: float = 1.0,
+            factors: PerColumn | None = None,
+            positive: bool = False,
+            bounds: Bounds | None = None,
+        ) -> None: ...
+
+
+@documented
 @dataclass(frozen=True, eq=False)
 class Ridge(ElasticNet):
-    """`strength * sum_j factors_j * x_j^2 / 2`."""
+    """`strength * sum_j factors_j * x_j^2 / 2`.
+
+    Parameters
+    ----------
+    $strength
+    $elastic_net_options
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.Ridge()
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
+    array([1.5 , 0.25])
+    """
 
     l1_ratio: ClassVar[float] = 0.0  # type: ignore[misc]
+
+    if TYPE_CHECKING:  # what may be given; it is kept as arrays
+
+        def __init__(
+            self,
+            strength: float = 1.0,
+            factors: PerColumn | None = None,
+            positive: bool = False,
+            bounds: Bounds | None = None,
+        ) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Zero(ElasticNet):
-    """No penalty, and so no duality gap."""
+    """No penalty, and so no duality gap.
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.Zero()
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
+    array([3. , 0.5])
+    """
 
     strength: ClassVar[float] = 0.0  # type: ignore[misc]
     l1_ratio: ClassVar[float] = 0.0  # type: ignore[misc]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.parts import require_number
 from dprox.penalties.base import BlockForm, Penalty
 from dprox.penalties.common import Adjustable, column_maxima, entry_ratio, soft_threshold, store
@@ -29,9 +30,27 @@ class _Tapered(Adjustable):
         return np.minimum(np.abs(x), self.gamma * self.strength)
 
 
+@documented
 @dataclass(frozen=True)
 class MCP(_Tapered):
-    """The minimax concave penalty: its slope is `max(strength - |x| / gamma, 0)`."""
+    """The minimax concave penalty: its slope is `max(strength - |x| / gamma, 0)`.
+
+    Parameters
+    ----------
+    $strength
+    gamma : float, default 3.0
+        Coefficients beyond `gamma * strength` are not shrunk. The penalty is not convex, so a fit
+        finds a stationary point and has no duality gap.
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.MCP()
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([4.0, 0.5]), step=1.0)
+    array([4., 0.])
+    """
 
     strength: float = 1.0
     gamma: float = 3.0
@@ -53,9 +72,26 @@ class MCP(_Tapered):
         return BlockForm(None, np.full(n_columns, self.strength), 0.0, 1 / self.gamma)
 
 
+@documented
 @dataclass(frozen=True)
 class SCAD(_Tapered):
-    """Smoothly clipped absolute deviation: slope `strength` up to there, then falling linearly."""
+    """Smoothly clipped absolute deviation: slope `strength` up to there, then falling linearly.
+
+    Parameters
+    ----------
+    $strength
+    gamma : float, default 3.7
+        The slope reaches zero at `gamma * strength`. As with `MCP`, a fit has no duality gap.
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.SCAD()
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([4.0, 0.5]), step=1.0)
+    array([4., 0.])
+    """
 
     strength: float = 1.0
     gamma: float = 3.7

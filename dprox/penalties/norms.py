@@ -1,12 +1,14 @@
 """Norms that couple coefficients: over groups of columns, and over a matrix's singular values."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.errors import InputError
 from dprox.parts import ByValue
 from dprox.penalties.base import BlockForm, Penalty
@@ -24,16 +26,30 @@ from dprox.penalties.named import Named, as_named, groups_wait_for_names, keep_n
 _UNEVEN = 100  # a column whose step is this much above its group's least keeps its own
 
 
+@documented
 @dataclass(frozen=True, eq=False)
 class GroupL1(ByValue, Adjustable):
-    """The group Lasso: `strength * sum_g weights_g * ||x_g||`.
+    """The group Lasso: `strength * sum_g weights_g * ||x_g||`. A group spans all classes or tasks.
 
-    `groups` is one label per column, or one list of column numbers per group. `weights` follow the
-    sorted labels or the lists, and default to the square root of each group's size; 0 leaves a
-    group unpenalised, and infinity excludes it. A group spans all classes or tasks.
+    Parameters
+    ----------
+    groups : array-like, list of lists or dict, optional
+        A label for each column, or a list of column numbers for each group. For named columns,
+        also lists of names or a dict from name to label. The others form a group for each column
+        of their table, so by default each text column is a group.
+    $strength
+    weights : array-like, optional
+        In the order of the sorted labels, or of the lists; by default the square root of each
+        group's size. 0 leaves a group unpenalised, and infinity excludes it.
 
-    For named columns `groups` may be lists of names, or a dict from name to label. The others form
-    a group for each column of their table, so by default each text column is a group.
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.GroupL1([[0, 1], [2]], weights=[1, 1])
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
+    >>> penalty.prox(np.array([3.0, 4.0, 0.5]), step=1.0)
+    array([2.4, 3.2, 0. ])
     """
 
     groups: Any = None
@@ -41,6 +57,15 @@ class GroupL1(ByValue, Adjustable):
     weights: Any = None
 
     _weights: ClassVar[Array]
+
+    if TYPE_CHECKING:  # what may be given; it is kept as arrays
+
+        def __init__(
+            self,
+            groups: ArrayLike | Mapping[str, Hashable] | None = None,
+            strength: float = 1.0,
+            weights: ArrayLike | None = None,
+        ) -> None: ...
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -183,9 +208,24 @@ def _label_numbers(labels: Any) -> Array:
         raise InputError("group labels must be all numbers or all text, and none missing") from None
 
 
+@documented
 @dataclass(frozen=True)
 class Nuclear(Adjustable):
-    """`strength` times the sum of the singular values of x. A vector counts as one column."""
+    """`strength` times the sum of the singular values of x. A vector counts as one column.
+
+    Parameters
+    ----------
+    $strength
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> penalty = dprox.penalties.Nuclear()
+    >>> model = dprox.GeneralizedLinearModel(penalty=penalty)  # for a y with several columns
+    >>> penalty.value(np.diag([3.0, -1.0]))
+    4.0
+    """
 
     strength: float = 1.0
 

@@ -6,6 +6,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.errors import InputError
 from dprox.models.results import Curve, Path, dense_row
 from dprox.plots.canvas import add_legend, prepare
@@ -15,13 +16,28 @@ _DRAWN = 500
 _ROUNDING = 1e-16  # the log axis turns linear below this, so that a gap of zero has a place
 
 
+@documented
 def coefficient_path(
     path: Path, ax: Axes | None = None, *, effects: bool = False, alpha: float | None = None
 ) -> Axes:
     """Each coefficient against alpha. The ten largest are named, and the 500 largest drawn.
 
-    With `effects`, each is multiplied by its column's standard deviation. An `alpha` is marked,
-    and the coefficients are then ranked by their sizes there.
+    Parameters
+    ----------
+    path : dprox.models.results.Path
+        From `dprox.path`, or a cross-validated model's `path_`.
+    $axes
+    effects : bool, default False
+        Whether to multiply each coefficient by its column's standard deviation.
+    alpha : float, optional
+        An alpha to mark. The coefficients are then ranked by their sizes there.
+
+    $returns_axes
+
+    Examples
+    --------
+    $diabetes
+    >>> ax = dprox.plots.coefficient_path(dprox.path(X, y, alphas=20), effects=True)
     """
     coefs = path.coefs
     if effects:
@@ -49,8 +65,23 @@ def coefficient_path(
     return ax
 
 
+@documented
 def validation_curve(curve: Curve, ax: Axes | None = None) -> Axes:
-    """The mean validation error against alpha, with its standard error and the two choices."""
+    """The mean validation error against alpha, with its standard error and the two choices.
+
+    Parameters
+    ----------
+    curve : dprox.models.results.Curve
+        A cross-validated model's `curve_`.
+    $axes
+
+    $returns_axes
+
+    Examples
+    --------
+    $diabetes
+    >>> ax = dprox.plots.validation_curve(dprox.LassoCV(alphas=20).fit(X, y).curve_)
+    """
     ax = _along(curve.alphas, ax, curve.metric)
     mean, spread = curve.mean, curve.standard_error
     ax.fill_between(curve.alphas, mean - spread, mean + spread, alpha=0.2, linewidth=0)
@@ -65,8 +96,25 @@ def validation_curve(curve: Curve, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@documented
 def path_convergence(path: Path, ax: Axes | None = None, *, alpha: float | None = None) -> Axes:
-    """Each alpha's duality gap, or else its stationarity, against the tolerance."""
+    """Each alpha's duality gap, or else its stationarity, against the tolerance.
+
+    Parameters
+    ----------
+    path : dprox.models.results.Path
+        From `dprox.path`, or a cross-validated model's `path_`.
+    $axes
+    alpha : float, optional
+        An alpha to mark.
+
+    $returns_axes
+
+    Examples
+    --------
+    $diabetes
+    >>> ax = dprox.plots.path_convergence(dprox.path(X, y, alphas=20))
+    """
     label, errors = "duality gap / null objective", path.gaps / (path.result.null_objective or 1)
     if np.isnan(errors).all() and path.stationarities is not None:
         label, errors = "stationarity", path.stationarities

@@ -1,25 +1,50 @@
 """Pictures of how runs went. A run is a result, a fitted estimator or a list of records."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.errors import InputError
 from dprox.plots.canvas import add_legend, prepare
 from dprox.solvers.outcome import Record
 
+if TYPE_CHECKING:
+    from dprox.models.fitted import Fitted
+    from dprox.models.results import Result
+    from dprox.solvers.minimization import Minimum
+
+Runs: TypeAlias = "Fitted | Result | Minimum | Sequence[Record] | Mapping[str, Runs]"
 _CLOCKS = {"iterations": "iteration", "passes": "passes", "seconds": "seconds"}
 
 
+@documented
 def convergence(
-    runs: Any, against: str = "iterations", ax: Axes | None = None, *, optimum: float | None = None
+    runs: Runs, against: str = "iterations", ax: Axes | None = None, *, optimum: float | None = None
 ) -> Axes:
-    """The gap on log-log axes, with its fitted slope, for one run or for `{label: run}`.
+    """The gap on log-log axes, with its fitted slope. A run without a gap shows its stationarity.
 
-    A run without a gap shows its stationarity. Given the `optimum`, the true error is shown.
+    Parameters
+    ----------
+    runs : run or dict
+        A fitted estimator, a result or a list of records; or several, as `{label: run}`.
+    against : {"iterations", "passes", "seconds"}, default "iterations"
+        The horizontal axis.
+    $axes
+    optimum : float, optional
+        The least objective, if it is known. The true error is then shown.
+
+    $returns_axes
+
+    Examples
+    --------
+    $diabetes
+    >>> runs = {name: dprox.Lasso(0.5, solver=name).fit(X, y) for name in ("fista", "ista")}
+    >>> ax = dprox.plots.convergence(runs, against="passes")
     """
     if against not in _CLOCKS:
         raise InputError(f"against must be one of {', '.join(_CLOCKS)}; got {against!r}")
@@ -47,8 +72,23 @@ def fitted_slope(times: Array, errors: Array) -> float:
     return float(np.polyfit(even, np.interp(even, log_times, log_errors), 1)[0])
 
 
-def step_sizes(runs: Any, ax: Axes | None = None) -> Axes:
-    """The step at each iteration, with restarts marked, for one run or for `{label: run}`."""
+@documented
+def step_sizes(runs: Runs, ax: Axes | None = None) -> Axes:
+    """The step at each iteration, with restarts marked.
+
+    Parameters
+    ----------
+    runs : run or dict
+        A fitted estimator, a result or a list of records; or several, as `{label: run}`.
+    $axes
+
+    $returns_axes
+
+    Examples
+    --------
+    $diabetes
+    >>> ax = dprox.plots.step_sizes(dprox.Lasso(0.5, solver="fista").fit(X, y))
+    """
     ax = prepare(ax, xlabel="iterations", ylabel="step", yscale="log")
     entries, marks = [], []
     for label, history in _histories(runs).items():
@@ -60,14 +100,37 @@ def step_sizes(runs: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def iterates(objective: Callable[[Array], float], tracks: Any, ax: Axes | None = None) -> Axes:
-    """Points in the plane on the contours of `objective(x)`: one list, or `{label: list}`."""
-    tracks = {label: np.asarray(points, dtype=float) for label, points in _labelled(tracks).items()}
-    if any(points.shape[1:] != (2,) for points in tracks.values()):
+@documented
+def iterates(
+    objective: Callable[[Array], float],
+    tracks: ArrayLike | Mapping[str, ArrayLike],
+    ax: Axes | None = None,
+) -> Axes:
+    """Points in the plane, on the contours of a function.
+
+    Parameters
+    ----------
+    objective : callable
+        The value at a point with two coordinates.
+    tracks : list or dict
+        A list of points, or several as `{label: list}`.
+    $axes
+
+    $returns_axes
+
+    Examples
+    --------
+    $bowl
+    >>> points = []
+    >>> found = dprox.minimize(bowl, [0, 0], step=0.3, callback=lambda x, record: points.append(x))
+    >>> ax = dprox.plots.iterates(lambda x: bowl(x)[0], points)
+    """
+    arrays = {label: np.asarray(points, dtype=float) for label, points in _labelled(tracks).items()}
+    if any(points.shape[1:] != (2,) for points in arrays.values()):
         raise InputError("iterates must be lists of points with two coordinates")
     ax = prepare(ax, xlabel="x[0]", ylabel="x[1]")
-    _draw_contours(ax, objective, np.concatenate(list(tracks.values())))
-    lines = {label: ax.plot(*points.T, ".-", linewidth=1)[0] for label, points in tracks.items()}
+    _draw_contours(ax, objective, np.concatenate(list(arrays.values())))
+    lines = {label: ax.plot(*points.T, ".-", linewidth=1)[0] for label, points in arrays.items()}
     add_legend(ax, [(line, label) for label, line in lines.items() if label])
     return ax
 

@@ -1,12 +1,13 @@
 """Checks of a gradient and of a prox, each against its definition."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from numpy.linalg import norm
+from numpy.typing import ArrayLike
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.errors import InputError
 from dprox.penalties.base import Penalty
 from dprox.solvers.function import Fun, Function, Prox, ProxOnly, as_penalty, as_point
@@ -14,11 +15,34 @@ from dprox.solvers.function import Fun, Function, Prox, ProxOnly, as_penalty, as
 _COORDINATES = 50  # probed one at a time; more than these are probed along random directions
 
 
-def check_gradient(fun: Fun, x: Any, *, tol: float = 1e-5) -> float:
+@documented
+def check_gradient(fun: Fun, x: ArrayLike, *, tol: float = 1e-5) -> float:
     """Compare the gradient of `fun` at x with central differences of its value.
 
-    Returns the largest error relative to the gradient's size, or raises `InputError` naming the
-    place if that is above `tol`. Choose an x away from kinks and from the minimum.
+    Parameters
+    ----------
+    fun : callable
+        Returns the value and the gradient at x.
+    x : array-like
+        A point away from kinks and from the minimum.
+    tol : float, default 1e-5
+        The relative error allowed.
+
+    Returns
+    -------
+    float
+        The largest error, relative to the gradient's size.
+
+    Raises
+    ------
+    InputError
+        If that is above `tol`. The message names the place.
+
+    Examples
+    --------
+    $bowl
+    >>> dprox.check_gradient(bowl, [1, 2]) < 1e-8
+    True
     """
     function = Function(fun)
     point = function.at(as_point("x", x))
@@ -41,7 +65,7 @@ def check_gradient(fun: Fun, x: Any, *, tol: float = 1e-5) -> float:
 
 def check_prox(
     penalty: Penalty | Prox | str,
-    v: Any,
+    v: ArrayLike,
     step: Array | float = 1.0,
     *,
     value: Callable[[Array], float] | None = None,
@@ -49,8 +73,34 @@ def check_prox(
 ) -> float:
     """Check that `prox(v, step)` minimises `g(x) + sum((x - v)^2 / (2 step))`, against rivals.
 
-    A plain prox function needs g as `value`. Returns the largest relative margin by which a rival
-    wins, or raises `InputError` if that is above `tol`.
+    Parameters
+    ----------
+    penalty : dprox.penalties.Penalty, str or callable
+        A penalty, its name, or a function `prox(v, step)`.
+    v : array-like
+        The point to apply it to.
+    step : float or ndarray, default 1.0
+        The step, or one for each entry.
+    value : callable, optional
+        The penalty g, which a plain prox function needs.
+    tol : float, default 1e-9
+        The relative margin allowed.
+
+    Returns
+    -------
+    float
+        The largest relative margin by which a rival wins.
+
+    Raises
+    ------
+    InputError
+        If that is above `tol`.
+
+    Examples
+    --------
+    >>> import dprox
+    >>> dprox.check_prox(lambda v, step: v / (1 + step), [1, 2], value=lambda x: x @ x / 2) < 1e-9
+    True
     """
     centre = as_point("v", v)
     term = as_penalty(penalty, centre)

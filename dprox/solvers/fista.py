@@ -7,11 +7,13 @@ problems".
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import inf, isfinite
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dprox import restarts, steps
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.penalties.base import Penalty
 from dprox.solvers.loop import State
 from dprox.solvers.method import Method
@@ -23,13 +25,41 @@ _MAX_TRIALS = 100  # rejections in a row
 _ROUNDING = 1e-11  # a relative change in the function below this may be noise
 
 
+@documented
 @dataclass(frozen=True)
 class Fista(Method):
-    """FISTA's parts. It restarts by gradient, or with a non-convex penalty by function."""
+    """The accelerated proximal gradient method, for an estimator's `solver` or for `minimize`.
+
+    Parameters
+    ----------
+    step : dprox.steps.StepRule, str or float, default "backtracking"
+        A rule, "backtracking", "power", or a fixed size.
+    momentum : dprox.steps.Momentum or str, default "beck_teboulle"
+        A rule, "beck_teboulle", "nesterov", "off_near_optimum", or "none" for ISTA.
+    restart : dprox.restarts.Restart or str, optional
+        A rule, "gradient", "function", "stall" or "none". By default it restarts by gradient, or
+        with a non-convex penalty by function.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(restart="function")
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     step: StepRule = field(default_factory=Backtracking)
     momentum: Momentum = field(default_factory=BeckTeboulle)
     restart: restarts.Restart | None = None
+
+    if TYPE_CHECKING:  # the arguments, which `__post_init__` turns into the fields above
+
+        def __init__(
+            self,
+            step: StepRule | str | float = ...,
+            momentum: Momentum | str = ...,
+            restart: restarts.Restart | str | None = None,
+        ) -> None: ...
 
     def __post_init__(self) -> None:
         """Each part may also be given by name, and a fixed step as a number."""

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dprox import restarts, solvers, steps
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.errors import InputError
 from dprox.parts import require_count, require_number
 from dprox.penalties.base import Penalty
@@ -37,9 +39,10 @@ class Minimum:
         return self.status is Status.CONVERGED
 
 
+@documented
 def minimize(
     fun: Fun,
-    x0: Any,
+    x0: ArrayLike,
     penalty: Penalty | Prox | str | None = None,
     method: str | Method = "fista",
     *,
@@ -54,17 +57,41 @@ def minimize(
 
     Parameters
     ----------
-    fun : returns the value and the gradient (or a subgradient) at x.
-    x0 : the start, of any shape.
-    penalty : a `Penalty`, its name, or a function `prox(v, step)`.
-    method : "fista", "ista", "subgradient", or an object from `dprox.solvers`.
-    stop : "gap", "stationarity", or the relative change in "x" or in the "objective". By default
-        the gap if there is one, else stationarity.
-    tol : relative; 1e-6 by default, and 1e-2 for the subgradient method. With 0 the run goes on
-        to `max_iter`, without a warning.
-    lower_bound : promises that `fun` is convex and never below this, which the duality gap needs.
-    callback : called with x and its `Record` at each iteration; returning true stops the run.
-    options : the method's own: `step`, `momentum` and `restart`, or `step` and `average`.
+    fun : callable
+        Returns the value and the gradient (or a subgradient) at x.
+    x0 : array-like
+        The start, of any shape.
+    penalty : dprox.penalties.Penalty, str or callable, optional
+        A penalty, its name, or a function `prox(v, step)`.
+    method : str or dprox.solvers.Method, default "fista"
+        "fista", "ista", "subgradient", or an object from `dprox.solvers`.
+    stop : {"gap", "stationarity", "x", "objective"}, optional
+        What `tol` applies to; the last two are relative changes. By default the gap if there is
+        one, else stationarity.
+    tol : float, optional
+        Relative; 1e-6 by default, and 1e-2 for the subgradient method. With 0 the run goes on to
+        `max_iter`, without a warning.
+    max_iter : int, default 10000
+        The most iterations.
+    lower_bound : float, optional
+        Promises that `fun` is convex and never below this, which the duality gap needs.
+    callback : callable, optional
+        Called with x and its `Record` at each iteration; returning true stops the run.
+    **options
+        The method's own: `step`, `momentum` and `restart`, or `step` and `average`.
+
+    Returns
+    -------
+    Minimum
+        With `x`, `status`, `converged`, `objective`, `gap`, `stationarity`, `n_iter`,
+        `n_evaluations` and `history`.
+
+    Examples
+    --------
+    $bowl
+    >>> found = dprox.minimize(bowl, [0, 0], "l1", lower_bound=0)
+    >>> found.x.round(3), found.converged
+    (array([2., 0.]), True)
     """
     start, function = as_point("x0", x0), Function(fun)
     chosen, term = _configured(solvers.resolve(method), options), as_penalty(penalty, start)

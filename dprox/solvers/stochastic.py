@@ -16,6 +16,7 @@ from typing import Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.errors import InputError
 from dprox.parts import require_count, require_number
 from dprox.penalties.base import Penalty
@@ -92,12 +93,26 @@ class Stochastic(Method):
         """The update, with a fresh memory."""
 
 
+@documented
 @dataclass(frozen=True)
 class SGD(Stochastic):
-    """Proximal SGD. The batch starts at `batch` blocks, and grows by `growth` each epoch.
+    """Proximal SGD. A batch takes `step` times the root of its share of the blocks.
 
-    A batch takes `step` times the root of its share of the blocks. With an `adaptive` rule each
-    coordinate has its own step, and `step` is a distance in units of the standardised columns.
+    Parameters
+    ----------
+    $stochastic_options
+    growth : float, default 1.2
+        The factor by which the batch grows each epoch.
+    adaptive : dprox.steps.Adaptive, optional
+        A rule that gives each coordinate its own step. `step` is then a distance in units of the
+        standardised columns.
+
+    Examples
+    --------
+    $diabetes
+    >>> solver = dprox.solvers.SGD(batch=2)
+    >>> round(dprox.Lasso(0.1, solver=solver, tol=0.05).fit(X, y).score(X, y), 1)
+    0.5
     """
 
     growth: float = 1.2
@@ -138,9 +153,22 @@ class SGD(Stochastic):
         return update
 
 
+@documented
 @dataclass(frozen=True)
 class SVRG(Stochastic):
-    """Proximal SVRG: each batch corrects the full gradient from the start of the epoch."""
+    """Proximal SVRG: each batch corrects the full gradient from the start of the epoch.
+
+    Parameters
+    ----------
+    $stochastic_options
+
+    Examples
+    --------
+    $diabetes
+    >>> solver = dprox.solvers.SVRG()
+    >>> round(dprox.Lasso(0.1, solver=solver, tol=0.05).fit(X, y).score(X, y), 1)
+    0.5
+    """
 
     def _epochs(self, smooth: Sampled) -> Iterator[tuple[list[Array], float]]:
         while True:

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from math import isfinite
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.penalties.base import Penalty
 from dprox.solvers.loop import State, above
 from dprox.solvers.method import Method
@@ -16,11 +18,27 @@ from dprox.solvers.smooth import Evaluation, Smooth
 from dprox.steps import Polyak, Schedule, Situation, resolve_schedule
 
 
+@documented
 @dataclass(frozen=True)
 class Subgradient(Method):
-    """Its states hold the best iterate so far or, with `average`, the average of the iterates.
+    """The subgradient method, for functions with kinks.
 
     One subgradient proves little, so the gap comes from the average of all tangent planes.
+
+    Parameters
+    ----------
+    step : dprox.steps.Schedule, str or float, default "polyak"
+        A schedule, "polyak", "diminishing", "staged", "plateau", "backtracking", or a constant
+        size.
+    average : bool, default False
+        Whether the answer is the average of the iterates, rather than the best of them.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Subgradient(step="diminishing")
+    >>> dprox.minimize(bowl, [0, 0], method=method, tol=0, max_iter=100).x.round(1)
+    array([3. , 0.5])
     """
 
     step: Schedule = field(default_factory=Polyak)
@@ -29,6 +47,10 @@ class Subgradient(Method):
     default_tol = 1e-2
     patience = np.inf
     takes_kinks = True
+
+    if TYPE_CHECKING:  # the arguments, which `__post_init__` turns into the fields above
+
+        def __init__(self, step: Schedule | str | float = ..., average: bool = False) -> None: ...
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "step", resolve_schedule(self.step))

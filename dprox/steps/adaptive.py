@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.parts import require_number
 
 
@@ -29,9 +30,18 @@ class Adaptive(ABC):
         """A function with a fresh memory, to be called with each gradient in turn."""
 
 
+@documented
 @dataclass(frozen=True)
 class AdaGrad(Adaptive):
-    """Divides by the root of the sum of squared gradients."""
+    """Divides by the root of the sum of squared gradients.
+
+    Examples
+    --------
+    $diabetes
+    >>> solver = dprox.solvers.SGD(adaptive=dprox.steps.AdaGrad())
+    >>> round(dprox.Lasso(0.1, solver=solver, tol=0.05).fit(X, y).score(X, y), 1)
+    0.5
+    """
 
     def tracker(self) -> Tracker:
         total: Array | float = 0.0
@@ -44,9 +54,23 @@ class AdaGrad(Adaptive):
         return track
 
 
+@documented
 @dataclass(frozen=True)
 class RMSProp(Adaptive):
-    """Divides by the root of a moving average of squared gradients."""
+    """Divides by the root of a moving average of squared gradients.
+
+    Parameters
+    ----------
+    decay : float, default 0.99
+        The share of the average of squares that each step keeps.
+
+    Examples
+    --------
+    $diabetes
+    >>> solver = dprox.solvers.SGD(adaptive=dprox.steps.RMSProp())
+    >>> round(dprox.Lasso(0.1, solver=solver, tol=0.05).fit(X, y).score(X, y), 1)
+    0.5
+    """
 
     decay: float = 0.99
 
@@ -58,9 +82,22 @@ class RMSProp(Adaptive):
         return lambda gradient: Direction(gradient, square(np.square(gradient)))
 
 
+@documented
 @dataclass(frozen=True)
 class Adam(RMSProp):
-    """RMSProp along a moving average of the gradients."""
+    """RMSProp along a moving average of the gradients.
+
+    Parameters
+    ----------
+    $adam_options
+
+    Examples
+    --------
+    $diabetes
+    >>> solver = dprox.solvers.SGD(adaptive=dprox.steps.Adam())
+    >>> round(dprox.Lasso(0.1, solver=solver, tol=0.05).fit(X, y).score(X, y), 1)
+    0.5
+    """
 
     decay: float = 0.999
     momentum: float = 0.9
@@ -74,9 +111,22 @@ class Adam(RMSProp):
         return lambda gradient: scale(gradient)._replace(gradient=mean(gradient))
 
 
+@documented
 @dataclass(frozen=True)
 class AMSGrad(Adam):
-    """Adam with the largest average of squares so far, so that no coordinate's step grows."""
+    """Adam with the largest average of squares so far, so that no coordinate's step grows.
+
+    Parameters
+    ----------
+    $adam_options
+
+    Examples
+    --------
+    $diabetes
+    >>> solver = dprox.solvers.SGD(adaptive=dprox.steps.AMSGrad())
+    >>> round(dprox.Lasso(0.1, solver=solver, tol=0.05).fit(X, y).score(X, y), 1)
+    0.5
+    """
 
     def tracker(self) -> Tracker:
         adam = super().tracker()

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import sqrt
 
+from dprox.docstrings import documented
 from dprox.parts import require_number
 
 
@@ -22,33 +23,74 @@ class Momentum(ABC):
         return False
 
 
+@documented
 @dataclass(frozen=True)
 class BeckTeboulle(Momentum):
-    """The largest t that the bound allows."""
+    """FISTA's usual momentum: the largest t that the bound allows.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(momentum=dprox.steps.BeckTeboulle())
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     def advance(self, t: float, ratio: float) -> float:
         return (1 + sqrt(1 + 4 * ratio * t * t)) / 2
 
 
+@documented
 @dataclass(frozen=True)
 class Nesterov(Momentum):
-    """With equal steps, the weight `(k - 1) / (k + 2)`."""
+    """With equal steps, the weight `(k - 1) / (k + 2)`.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(momentum=dprox.steps.Nesterov())
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     def advance(self, t: float, ratio: float) -> float:
         return max(sqrt(ratio) * t + 0.5, 1.0)
 
 
+@documented
 @dataclass(frozen=True)
 class NoMomentum(Momentum):
-    """ISTA."""
+    """No momentum, which makes FISTA into ISTA.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(momentum=dprox.steps.NoMomentum())
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     def advance(self, t: float, ratio: float) -> float:
         return 1.0
 
 
+@documented
 @dataclass(frozen=True)
 class OffNearOptimum(BeckTeboulle):
-    """Momentum until an iteration gains less than `threshold` of all gains so far; then ISTA."""
+    """Momentum until an iteration gains less than `threshold` of all gains so far; then ISTA.
+
+    Parameters
+    ----------
+    threshold : float, default 1e-8
+        That share.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(momentum=dprox.steps.OffNearOptimum())
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     threshold: float = 1e-8
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from dprox.docstrings import documented
 from dprox.parts import require_number
 
 
@@ -27,9 +28,23 @@ class StepRule(ABC):
         return step
 
 
+@documented
 @dataclass(frozen=True)
 class Fixed(StepRule):
-    """The given step, never checked. It converges if it is at most 1/L."""
+    """The given step, never checked. It converges if it is at most 1/L.
+
+    Parameters
+    ----------
+    size : float
+        The step.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(step=dprox.steps.Fixed(0.5))
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     size: float
 
@@ -40,9 +55,23 @@ class Fixed(StepRule):
         return self.size
 
 
+@documented
 @dataclass(frozen=True)
 class PowerIteration(StepRule):
-    """The fixed step `safety / L`, for functions whose curvature is nowhere above the start's."""
+    """The fixed step `safety / L`, for functions whose curvature is nowhere above the start's.
+
+    Parameters
+    ----------
+    safety : float, default 0.95
+        Allows for the error in L, the largest curvature, which power iteration estimates.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(step=dprox.steps.PowerIteration())
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
+    """
 
     safety: float = 0.95
 
@@ -53,11 +82,26 @@ class PowerIteration(StepRule):
         return self.safety / curvature()
 
 
+@documented
 @dataclass(frozen=True)
 class Backtracking(StepRule):
-    """Shrink the step until the decrease is sufficient, and let it grow back by `growth`.
+    """Shrink the step until the decrease is sufficient, and let it grow back.
 
-    Growth starts faster, to forget a poor `initial` step. With `growth=1` the step never grows.
+    Parameters
+    ----------
+    initial : float, default 1.0
+        The first step to try. Growth starts faster, to forget a poor one.
+    shrink : float, default 0.5
+        The factor after a step is refused.
+    growth : float, default 1.05
+        The factor after a step is accepted. With 1 the step never grows.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Fista(step=dprox.steps.Backtracking(shrink=0.8))
+    >>> dprox.minimize(bowl, [0, 0], "l1", method).x.round(1)
+    array([2., 0.])
     """
 
     initial: float = 1.0

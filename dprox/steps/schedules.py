@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.parts import require_count, require_number
 
 
@@ -35,9 +36,23 @@ class Schedule(ABC):
         return None
 
 
+@documented
 @dataclass(frozen=True)
 class Constant(Schedule):
-    """Always `size`. It ends at a distance from the optimum in proportion to that."""
+    """Always `size`. It ends at a distance from the optimum in proportion to that.
+
+    Parameters
+    ----------
+    size : float
+        The step.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Subgradient(step=dprox.steps.Constant(0.1))
+    >>> dprox.minimize(bowl, [0, 0], method=method, tol=0, max_iter=100).x.round(1)
+    array([3. , 0.5])
+    """
 
     size: float
 
@@ -48,9 +63,25 @@ class Constant(Schedule):
         return self.size
 
 
+@documented
 @dataclass(frozen=True)
 class Diminishing(Schedule):
-    """`initial / k^power`. Power 1/2 suits any convex function, and 1 a strongly convex one."""
+    """`initial / k^power`. Power 1/2 suits any convex function, and 1 a strongly convex one.
+
+    Parameters
+    ----------
+    initial : float, default 1.0
+        The first step.
+    power : float, default 0.5
+        How fast it falls with the iteration k.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Subgradient(step=dprox.steps.Diminishing(0.5))
+    >>> dprox.minimize(bowl, [0, 0], method=method, tol=0, max_iter=100).x.round(1)
+    array([3. , 0.5])
+    """
 
     initial: float = 1.0
     power: float = 0.5
@@ -63,11 +94,28 @@ class Diminishing(Schedule):
         return self.initial / now.iteration**self.power
 
 
+@documented
 @dataclass(frozen=True)
 class LineSearch(Diminishing):
     """The diminishing step, shrunk until the objective falls, with at most `trials` tries.
 
     The last one is taken in any case: at a kink, no step along a subgradient need go downhill.
+
+    Parameters
+    ----------
+    initial, power : float, default 1.0 and 0.5
+        As in `Diminishing`.
+    shrink : float, default 0.5
+        The factor between tries.
+    trials : int, default 4
+        The most tries in an iteration.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Subgradient(step=dprox.steps.LineSearch())
+    >>> dprox.minimize(bowl, [0, 0], method=method, tol=0, max_iter=100).x.round(1)
+    array([3. , 0.5])
     """
 
     shrink: float = 0.5
@@ -82,13 +130,30 @@ class LineSearch(Diminishing):
         return self.shrink * step if trials < self.trials else None
 
 
+@documented
 @dataclass(frozen=True)
 class Polyak(Schedule):
     """`min(safety * (value - target) / ||subgradient||^2, cap)`, which needs no scale.
 
-    The target is the `optimum` if that is known, or else lies below the best value so far, by
-    `margin / sqrt(k)` of that value or of the total decrease, whichever is larger. The best value
-    itself would give a step of zero.
+    Parameters
+    ----------
+    optimum : float, optional
+        The least value of the objective, which is then the target.
+    margin : float, default 0.1
+        Without `optimum`, the target lies below the best value so far, by `margin / sqrt(k)` of
+        that value or of the total decrease, whichever is larger. The best value itself would give
+        a step of zero.
+    safety : float, default 1.0
+        A factor on the step.
+    cap : float, optional
+        The largest step.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Subgradient(step=dprox.steps.Polyak(optimum=0))
+    >>> dprox.minimize(bowl, [0, 0], method=method, tol=0, max_iter=100).x.round(1)
+    array([3. , 0.5])
     """
 
     optimum: float | None = None
@@ -117,11 +182,28 @@ class Polyak(Schedule):
         return now.best - self.margin * scale / sqrt(now.iteration)
 
 
+@documented
 @dataclass(frozen=True)
 class Staged(Schedule):
     """A `large` step, then one that shrinks by `decay` each iteration, then a `small` one.
 
-    The first stage lasts `hold` iterations or, without that, until `patience` bring no new best.
+    Parameters
+    ----------
+    large, small : float, default 1.0 and 1e-3
+        The first and last steps.
+    decay : float, default 0.98
+        The factor for each iteration between them.
+    hold : int, optional
+        The iterations that the first stage lasts.
+    patience : int, default 10
+        Without `hold`, it lasts until this many iterations bring no new best.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Subgradient(step=dprox.steps.Staged(large=0.5))
+    >>> dprox.minimize(bowl, [0, 0], method=method, tol=0, max_iter=100).x.round(1)
+    array([3. , 0.5])
     """
 
     large: float = 1.0
@@ -144,12 +226,27 @@ class Staged(Schedule):
         return last if holding and last == self.large else max(self.decay * last, self.small)
 
 
+@documented
 @dataclass(frozen=True)
 class Plateau(Schedule):
     """`initial / sqrt(k)`, wound back to a `boost` times larger step when progress stops.
 
-    That happens after `patience` iterations without a new best, then after twice as many, and so
-    on, which leaves the step time to shrink.
+    Parameters
+    ----------
+    initial : float, default 1.0
+        The first step.
+    patience : int, default 50
+        The iterations without a new best before the first boost. The next waits twice as long, and
+        so on, which leaves the step time to shrink.
+    boost : float, default 3.0
+        The factor on the step.
+
+    Examples
+    --------
+    $bowl
+    >>> method = dprox.solvers.Subgradient(step=dprox.steps.Plateau(0.5))
+    >>> dprox.minimize(bowl, [0, 0], method=method, tol=0, max_iter=100).x.round(1)
+    array([3. , 0.5])
     """
 
     initial: float = 1.0
