@@ -33,7 +33,7 @@ from dprox.tiles.dense import FEW_VECTORS, DenseTile
 from dprox.tiles.operands import Columns
 
 _THREADED_UNITS = 30_000  # below this, an evaluation is too short to gain from threads
-# In a Hessian, for each dense column. On the wide case of benchmarks/survival.py, a quarter as many
+# In a Hessian, for each dense column. On 400 x 4,000 (benchmarks/survival.py), a quarter as many
 # take 25% more Newton steps, and four times as many save 5%. Sparse columns are cheap beside them.
 _SPANS, _FEWEST_SPANS, _MOST_SPANS = 0.25, 8, 2048
 _PILOT_EVENTS, _EVENTS_PER_COLUMN = 256, 8  # the fewest that a sample should have
@@ -60,7 +60,7 @@ class CoxDesign(Design):
         eventful = limits.pilot_rows * events_per_row >= _PILOT_EVENTS
         pilot_rows = limits.pilot_rows * (tall and eventful)
         points = min(limits.points, self._cohort.most_points)
-        return limits._replace(pilot_rows=pilot_rows, fetch_bytes=0, points=points)
+        return limits._replace(pilot_rows=pilot_rows, points=points)
 
     @property
     def workers(self) -> Workers:
