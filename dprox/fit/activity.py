@@ -60,6 +60,9 @@ class Activity:
     def start_scoring(self) -> None:
         self._phase = "Scoring"
 
+    def end_scoring(self) -> None:
+        self._phase = "Validating"
+
     def note_error(self, error: float) -> None:
         self._best = min(self._best, error)
 

@@ -18,6 +18,7 @@ from dprox.engine.reductions.sweep import Totals, in_order
 from dprox.losses import Huber
 from dprox.losses.clipped import ClippedTargets, has_straight_tails
 from dprox.solvers.path.solution import Solution
+from dprox.solvers.path.stages import Outlook
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.fold import Fold
 from dprox.solvers.problem.goals import Estimate
@@ -34,31 +35,37 @@ def with_clipped_targets(
     design: Design,
     task: Task,
     start: Points | None,
-    solve: Callable[[Task, Points | None], Solution],
+    outlook: Outlook | None,
+    solve: Callable[[Task, Points | None, Outlook | None], Solution],
 ) -> Solution:
-    """`solve(task, start)`, with clipped targets if the loss is robust and needs them."""
+    """`solve(task, start, outlook)`, with clipped targets if the loss is robust and needs them."""
     if not has_straight_tails(task.loss) or design.targets.constant:
-        return solve(task, start)
+        return solve(task, start, outlook)
     rows = design.without_columns()
     assert isinstance(rows, RowDesign)
     if (loss := _clipped(rows, task)) is None:
-        return solve(task, start)
+        return solve(task, start, outlook)
     shape, fold = (1, 0, task.width), np.zeros(1, np.intp)
     anywhere = Points(NO_COLUMNS, np.empty(shape), np.zeros((1, task.width)), fold)
     (excess,) = rows.sum_rows(loss.excess, anywhere)
-    problem, alphas, estimates, doubtful, route = solve(
-        replace(task, loss=loss, excess=tuple(design.shares @ excess)),
-        start and replace(start, intercepts=start.intercepts - loss.centre),
-    )
-    most = _LARGEST_EXCESS * problem.folds[0].null_objective * design.targets.part_weights
-    estimates = [
-        [_unclipped(estimate, fold, loss.centre, np.minimum(excess, most)) for estimate in path]
-        for fold, path in zip(problem.folds, estimates, strict=True)
-    ]
-    folds = [replace(fold, null_objective=fold.whole_null) for fold in problem.folds]
-    return Solution(
-        replace(problem, loss=task.loss, folds=folds), alphas, estimates, doubtful, route
-    )
+
+    def in_true_terms(solution: Solution) -> Solution:
+        problem = solution.problem
+        most = _LARGEST_EXCESS * problem.folds[0].null_objective * design.targets.part_weights
+        estimates = [
+            [_unclipped(estimate, fold, loss.centre, np.minimum(excess, most)) for estimate in path]
+            for fold, path in zip(problem.folds, solution.estimates, strict=True)
+        ]
+        folds = [replace(fold, null_objective=fold.whole_null) for fold in problem.folds]
+        problem = replace(problem, loss=task.loss, folds=folds)
+        return solution._replace(problem=problem, estimates=estimates)
+
+    if outlook:
+        lowest = outlook.lowest
+        outlook = outlook._replace(lowest=lambda own, ended: lowest(in_true_terms(own), ended))
+    clipped = replace(task, loss=loss, excess=tuple(design.shares @ excess))
+    start = start and replace(start, intercepts=start.intercepts - loss.centre)
+    return in_true_terms(solve(clipped, start, outlook))
 
 
 def _unclipped(estimate: Estimate, fold: Fold, centre: Array, part_excess: Array) -> Estimate:

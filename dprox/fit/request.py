@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,7 +16,7 @@ from dprox.solvers.outcome import Certificate, Record, Status
 from dprox.solvers.path.route import Route
 from dprox.solvers.problem.task import Grid
 
-__all__ = ["Fit", "Folds", "Grid", "Labels", "Settings"]
+__all__ = ["Fit", "Folds", "Grid", "Labels", "LookAhead", "Settings"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Folds:
     """
 
     training: Array = field(default_factory=lambda: np.ones((1, 1)))  # folds x parts, 0 or 1
+    first_split: int = 1  # the number that messages give fold 1, if earlier fits took other splits
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,11 @@ class Fit:
     failure: Failure | None  # where it first did not converge
     deviations: Array  # the standard deviation of each column, on all rows
     means: Array | None  # likewise, if there is an intercept
-    ended: bool = False  # by its `Ending`, and not for want of alphas
-    signal_at: float = (
-        np.inf
-    )  # a smaller alpha, if the last holds back a column that clearly matters
+
+
+class LookAhead(NamedTuple):
+    """How cross-validation keeps a path from ending too soon. See `path.stages.Outlook`."""
+
+    improves: Callable[[Fit, bool], bool]  # whether the chosen score calls for smaller alphas
+    extends: bool
+    not_above: float = np.inf

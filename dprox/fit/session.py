@@ -27,7 +27,7 @@ from dprox.errors import InputError
 from dprox.fit import solving
 from dprox.fit.failure import first_failure
 from dprox.fit.planning import oriented, require_room, state_bytes
-from dprox.fit.request import Fit, Folds, Grid, Labels, Settings
+from dprox.fit.request import Fit, Folds, Grid, Labels, LookAhead, Settings
 from dprox.fit.resuming import resumed
 from dprox.fit.scoring import validation_errors
 from dprox.losses.base import Loss
@@ -36,7 +36,9 @@ from dprox.solvers.outcome import Record, Status
 from dprox.solvers.path.outlook import signal_at
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.solution import Solution, on_data_scale
-from dprox.solvers.problem.ending import Ending
+from dprox.solvers.path.stages import Outlook
+from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.ending import PATIENCE, Ending
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.task import Task
 
@@ -89,12 +91,9 @@ class Session(ExitStack):
         folds: Folds = _ALL_ROWS,
         start: tuple[Array, Array] | None = None,
         ending: Ending | None = None,
-        looks_ahead: bool = False,
+        look_ahead: LookAhead | None = None,
     ) -> Fit:
-        """`start` holds coefficients (columns x width) and intercepts, on the data's scale.
-
-        `looks_ahead` asks for `Fit.signal_at`, which may take a pass.
-        """
+        """`start` holds coefficients (columns x width) and intercepts, on the data's scale."""
         settings, history = self._settings, list[Record]()
         method = solving.choose_method(settings.solver, loss)
         default_tol = method.default_tol if method else DEFAULT_TOL
@@ -113,11 +112,11 @@ class Session(ExitStack):
         ):
             self._executor.cache_blocks = design.plan.caches_blocks(streaming=method is not None)
             posed = design if loss.rowwise else CoxDesign(design)
-            solution = solving.solve(posed, task, alphas, first, progress, method, settings.seed)
+            outlook = look_ahead and self._outlook(posed, look_ahead)
+            given = alphas, first, progress, method, settings.seed, outlook
+            solution = solving.solve(posed, task, *given)
             _require_no_negative_loss(solution, loss)
-            more = signal_at(posed, solution) if looks_ahead else np.inf
-            fit = self._assemble(solution, design.targets.part_weights, history)
-            return replace(fit, ended=progress.ended, signal_at=more)
+            return self._assemble(solution, design.targets.part_weights, history)
 
     def validation_errors(
         self, fit: Fit, new: Callable[[], Tally], labels: Labels | None, folds: Folds, parts: Array
@@ -144,6 +143,18 @@ class Session(ExitStack):
                 assert isinstance(design, RowDesign)
                 margins = design.on_blocks(list(range(first, last))).margins(point)
             yield slice(*source.bounds[[first, last]].tolist()), margins[0].T
+
+    def _outlook(self, design: Design, ahead: LookAhead) -> Outlook:
+        """A path goes on if its score improves or, at the cost of a pass, a gradient says so."""
+
+        def lowest(solution: Solution, ended: bool) -> float:
+            fit = self._assemble(solution, design.targets.part_weights, [])
+            improves, next_end = ahead.improves(fit, ended), solution.alphas[-1] / PATIENCE
+            self._settings.activity.end_scoring()
+            alpha = next_end if improves else signal_at(design, solution)
+            return min(alpha, next_end) if np.isfinite(alpha) else np.inf
+
+        return Outlook(lowest, ahead.extends, ahead.not_above)
 
     def _width(self, loss: Loss, labels: Labels | None) -> int:
         if labels is not None:

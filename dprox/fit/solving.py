@@ -25,6 +25,7 @@ from dprox.solvers.loop import State
 from dprox.solvers.path.by_working_sets import by_working_sets
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.solution import Solution
+from dprox.solvers.path.stages import Outlook
 from dprox.solvers.path.streaming import by_streaming
 from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design
@@ -71,6 +72,7 @@ def solve(
     progress: Progress,
     method: Method | BySmoothing | None,
     seed: int,
+    outlook: Outlook | None = None,
 ) -> Solution:
     """Every fold and alpha, by what `choose_method` gave."""
     if isinstance(alphas, Grid) and not task.loss.smooth:
@@ -86,9 +88,9 @@ def solve(
         )
     held = cache(lambda: design.keep(np.arange(design.shape[1])))
 
-    def attempt(task: Task, start: Points | None) -> Solution:
+    def attempt(task: Task, start: Points | None, outlook: Outlook | None) -> Solution:
         if method is None and not nearly_kinked(design, task):
-            return by_working_sets(design, task, alphas, start, progress)
+            return by_working_sets(design, task, alphas, start, progress, outlook)
 
         def solver_for(first: Problem, fold: int) -> GoalSolver:
             problem = replace(first, loss=task.loss)
@@ -99,10 +101,10 @@ def solve(
                 smooth = BlockSmooth(design, problem, fold, seed)
             return partial(_solve_goal, problem, smooth, method, progress)
 
-        given = design, softened(design, task), alphas, start, progress
+        given = design, softened(design, task), alphas, start, progress, outlook
         return by_streaming(*given, solver_for, true_loss=task.loss.smooth)
 
-    return with_clipped_targets(design, task, start, attempt)
+    return with_clipped_targets(design, task, start, outlook, attempt)
 
 
 def _smoothing(design: Design, problem: Problem, fold: int, progress: Progress) -> GoalSolver:

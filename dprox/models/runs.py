@@ -13,12 +13,12 @@ from dprox.arrays import Array
 from dprox.data.source import Dataset, Vector
 from dprox.errors import InputError
 from dprox.fit.failure import Failure
-from dprox.fit.request import Fit, Folds, Grid, Labels, Settings
+from dprox.fit.request import Fit, Folds, Grid, Labels, LookAhead, Settings
 from dprox.fit.session import Session
 from dprox.losses import Multinomial
 from dprox.losses.base import Loss
 from dprox.models.labels import loss_for, weigh_classes
-from dprox.models.results import Path, Result, dense_row
+from dprox.models.results import Path, Result
 from dprox.models.warning import warn
 from dprox.penalties.base import Penalty
 from dprox.penalties.named import for_columns
@@ -44,7 +44,6 @@ class Run(ExitStack):
         self._status, self._n_iter = Status.CONVERGED, 0
         self._history: list[Record] = []
         self._failure: Failure | None = None
-        self.splits_before = 0  # in earlier batches, which number their folds from 1 again
         self._began = perf_counter()
         self._earlier_passes, self._earlier_bytes = 0.0, 0  # of the sessions that are closed
 
@@ -88,19 +87,19 @@ class Run(ExitStack):
         folds: Folds = ALL_ROWS,
         start: Start | None = None,
         ending: Ending | None = None,
-        looks_ahead: bool = False,
+        look_ahead: LookAhead | None = None,
     ) -> Fit:
         penalty = for_columns(penalty, self.dataset.column_labels, self.dataset.column_origins)
         penalty.validate(self.dataset.matrix.shape[1])
         ending = ending or Ending(max_features=self.settings.max_features)
-        given = self.labels, folds, start, ending if ending.applies else None, looks_ahead
+        given = self.labels, folds, start, ending if ending.applies else None, look_ahead
         fit = self.session.fit(self.loss, penalty, alphas, *given)
         self._n_iter += fit.n_iter
         if start is not None and fit.status in (Status.NON_FINITE, Status.STALLED):
             # A start from other data can overflow.
-            return self.fit(penalty, alphas, folds, None, ending, looks_ahead)
+            return self.fit(penalty, alphas, folds, None, ending, look_ahead)
         if self._status is Status.CONVERGED and fit.failure:
-            fold = fit.failure.fold and fit.failure.fold + self.splits_before
+            fold = fit.failure.fold and fit.failure.fold + folds.first_split - 1
             self._status, self._failure = fit.status, fit.failure._replace(fold=fold)
         return fit
 
@@ -180,9 +179,3 @@ def warn_unless_converged(result: Result) -> None:
     if not result.converged:
         message = f"The fit did not converge ({result.status.value}). {result.message}"
         warn("ConvergenceWarning", message, stacklevel=3)
-
-
-def solution(fit: Fit, index: int) -> Start:
-    """One solution on all rows, as a start for another fit."""
-    intercept = fit.intercepts[0, index]
-    return dense_row(fit.coefs[0], index).reshape(-1, len(intercept)), intercept

@@ -5,20 +5,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import vstack
 
 from dprox.arrays import Array
-from dprox.fit.request import Fit, Grid
+from dprox.fit.request import Fit, Folds, Grid, LookAhead
 from dprox.models.folds import Batch
 from dprox.models.metrics import Metric
 from dprox.models.results import Curve
-from dprox.models.runs import Run, Start, solution
+from dprox.models.runs import Run
 from dprox.penalties.base import Penalty
-from dprox.solvers.problem.ending import HALVING, PATIENCE, WORTHWHILE, Ending, TooManyFeatures
+from dprox.solvers.problem.ending import HALVING, PATIENCE, WORTHWHILE, Ending
 
 FIRST_EPS = 1e-3  # where an automatic grid ends, unless it is extended
-_LAST_EPS = 1e-30
-_FEWEST_ALPHAS = 8  # among which a fit has room to find the path's end
 
 
 class Trial(NamedTuple):
@@ -41,67 +38,78 @@ class Validation(NamedTuple):
     extends: bool
 
     def trial(self, penalty: Penalty, alphas: Array | Grid) -> Trial:
-        """A fit ends where the loss on the first batch's splits says so. It is taken up again
-        while the chosen score, over all splits, or a column's gradient promises more.
+        """The first batch of splits finds the path's end, and the others follow it there.
+
+        If all of them together then show that end to be too soon, the trial is made again.
         """
         self.run.settings.activity.start_path(self.metric.loss_scale)
-        held_out = self.batches[0].validation if self.stops_early else None
-        ending = Ending(held_out, self.run.settings.max_features)
-        trial = self._stretch(penalty, alphas, None, ending)
-        ending = ending.after(trial.fit.part_losses[:, 0], trial.fit.part_weights)
-        while self.run.converged and len(further := self._further(trial, alphas)):
-            not_above = min(trial.fit.signal_at, trial.fit.alphas[-1] / PATIENCE)
-            start, ending = solution(trial.fit, -1), replace(ending, not_above=not_above)
-            try:
-                trial = _joined(trial, self._stretch(penalty, further, start, ending))
-            except TooManyFeatures:
-                break
+        trial, length = self._trial(penalty, alphas, np.inf), 0
+        count = alphas.count if isinstance(alphas, Grid) else len(alphas)
+        while len(self.batches) > 1 and self.run.converged and length < len(trial.fit.alphas):
+            length = len(trial.fit.alphas)
+            if (self.extends or length < count) and self._improves(trial.curve, ended=True):
+                trial = self._trial(penalty, alphas, trial.fit.alphas[-1] / HALVING)
         return trial
 
-    def _further(self, trial: Trial, grid: Array | Grid) -> Array:
-        """The alphas to try next, at the first ones' spacing."""
-        fitted, count = trial.fit.alphas, grid.count if isinstance(grid, Grid) else len(grid)
-        falling, ends_itself = (
-            trial.curve.still_falling,
-            self.stops_early and count >= _FEWEST_ALPHAS,
-        )
-        if ends_itself:
-            falling = not trial.curve.exact and (not trial.fit.ended or _gained_lately(trial.curve))
-        if not (falling or np.isfinite(trial.fit.signal_at)) or count == 1:
-            return np.empty(0)
-        if not isinstance(grid, Grid):
-            return grid[len(fitted) :]
-        left = count - len(fitted)
-        if self.extends and fitted[-1] > _LAST_EPS * fitted[0]:
-            left = count if ends_itself else min(max(-left, count // 3, 1), count)
-        return fitted[-1] * grid.eps ** (np.arange(1, left + 1) / (count - 1))
-
-    def _stretch(
-        self, penalty: Penalty, alphas: Array | Grid, start: Start | None, ending: Ending
-    ) -> Trial:
-        first, *others = self.batches
-        fit = self._fit(first, penalty, alphas, start, ending)
-        errors = [self.metric.errors(self.run, fit, first)]
+    def _trial(self, penalty: Penalty, alphas: Array | Grid, not_above: float) -> Trial:
+        (first, *others), run = self.batches, self.run
+        scores, ahead = _Scores(run, self.metric, first), None
+        if self.extends or self.stops_early:
+            ahead = LookAhead(
+                lambda fit, ended: self._improves(scores.curve(fit), ended), self.extends, not_above
+            )
+        ending = Ending(first.validation if self.stops_early else None, run.settings.max_features)
+        fit = run.fit(penalty, alphas, self._folds(first), ending=ending, look_ahead=ahead)
+        errors = [scores.curve(fit).errors]
         for batch in others:
-            self.run.splits_before = sum(own.shape[1] for own in errors)
-            later = self._fit(batch, penalty, fit.alphas, start)
-            errors.append(self.metric.errors(self.run, later, batch))
-        self.run.splits_before = 0
+            before = sum(own.shape[1] for own in errors)
+            later = run.fit(penalty, fit.alphas, self._folds(batch, before), ending=Ending())
+            errors.append(self.metric.errors(run, later, batch))
         curve = Curve(fit.alphas, np.hstack(errors), self.metric.name)
         return Trial(replace(fit, coefs=fit.coefs[:1]), curve)
 
-    def _fit(
-        self,
-        batch: Batch,
-        penalty: Penalty,
-        alphas: Array | Grid,
-        start: Start | None,
-        ending: Ending | None = None,
-    ) -> Fit:
+    def _folds(self, batch: Batch, splits_before: int = 0) -> Folds:
+        """The batch's folds, once the run has its parts."""
         if batch.parts is not None:
             self.run.assign_parts(batch.parts)
-        looks_ahead = ending is not None and (self.extends or self.stops_early)
-        return self.run.fit(penalty, alphas, batch.folds, start, ending or Ending(), looks_ahead)
+        return replace(batch.folds, first_split=splits_before + 1)
+
+    def _improves(self, curve: Curve, ended: bool) -> bool:
+        """Whether the chosen score calls for smaller alphas. The loss may have `ended` the path."""
+        if not self.stops_early:
+            return curve.still_falling
+        return not curve.exact and (not ended or _gained_lately(curve))
+
+
+class _Scores:
+    """A batch's errors along a path that grows. A score can take a pass, so each is taken once."""
+
+    def __init__(self, run: Run, metric: Metric, batch: Batch) -> None:
+        self._run, self._metric, self._batch = run, metric, batch
+        self._errors = np.empty((0, len(batch.validation)))
+        self._losses = np.empty(0)  # of the solutions that were scored
+
+    def curve(self, fit: Fit) -> Curve:
+        known = len(self._errors)
+        if not np.array_equal(self._losses, fit.part_losses[:, :known], equal_nan=True):
+            known = 0
+        errors = [self._errors[:known]]
+        if known < len(fit.alphas):
+            rest = _from_alpha(fit, known) if known else fit
+            errors.append(self._metric.errors(self._run, rest, self._batch))
+        self._errors, self._losses = np.vstack(errors), fit.part_losses
+        return Curve(fit.alphas, self._errors, self._metric.name)
+
+
+def _from_alpha(fit: Fit, first: int) -> Fit:
+    return replace(
+        fit,
+        alphas=fit.alphas[first:],
+        coefs=[own[first:] for own in fit.coefs],
+        intercepts=fit.intercepts[:, first:],
+        certificates=[own[first:] for own in fit.certificates],
+        part_losses=fit.part_losses[:, first:],
+    )
 
 
 def _gained_lately(curve: Curve) -> bool:
@@ -110,16 +118,3 @@ def _gained_lately(curve: Curve) -> bool:
     before = curve.mean[alphas >= HALVING * alphas[-1]].min(initial=np.inf)
     recent = alphas[curve.best] < PATIENCE * alphas[-1]
     return bool(recent and before - lowest > WORTHWHILE * abs(lowest))
-
-
-def _joined(early: Trial, late: Trial) -> Trial:
-    alphas = np.concatenate([early.fit.alphas, late.fit.alphas])
-    fit = replace(
-        late.fit,
-        alphas=alphas,
-        coefs=[vstack([early.fit.coefs[0], late.fit.coefs[0]], format="csr")],
-        intercepts=np.concatenate([early.fit.intercepts, late.fit.intercepts], axis=1),
-        certificates=[early.fit.certificates[0] + late.fit.certificates[0]],
-    )
-    errors = np.vstack([early.curve.errors, late.curve.errors])
-    return Trial(fit, Curve(alphas, errors, early.curve.metric))

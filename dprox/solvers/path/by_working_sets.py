@@ -1,6 +1,6 @@
 """From a design to certified solutions, by working sets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,11 +11,11 @@ from dprox.solvers.outcome import Status
 from dprox.solvers.path import tuning
 from dprox.solvers.path.cache import Cache
 from dprox.solvers.path.cancellation import has_dependent_columns
-from dprox.solvers.path.dominant import with_dominant_anchors
 from dprox.solvers.path.first_guess import Guesser
 from dprox.solvers.path.loop import solve_from_scores, solve_path, subproblem
 from dprox.solvers.path.null_model import fit_null_model
 from dprox.solvers.path.pilot import Forecast
+from dprox.solvers.path.precautions import Precautions
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import (
     ALL_COLUMNS,
@@ -28,7 +28,7 @@ from dprox.solvers.path.route import (
 )
 from dprox.solvers.path.select import Selector
 from dprox.solvers.path.solution import Solution, goals_and_starts, solution
-from dprox.solvers.path.stages import stages
+from dprox.solvers.path.stages import Outlook, Stages
 from dprox.solvers.path.state import PathState, evenly_spaced
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Goal
@@ -40,7 +40,12 @@ from dprox.solvers.problem.task import Grid, Task, has_coordinate_form, selects
 
 
 def by_working_sets(
-    design: Design, task: Task, alphas: Array | Grid, start: Points | None, progress: Progress
+    design: Design,
+    task: Task,
+    alphas: Array | Grid,
+    start: Points | None,
+    progress: Progress,
+    outlook: Outlook | None = None,
 ) -> Solution:
     """Solve all goals together in a few passes."""
     null_model, n_folds = fit_null_model(design, task), len(design.shares)
@@ -51,27 +56,39 @@ def by_working_sets(
     guesser = Guesser(Selector(design, route, task, n_goals), task, null_model, alphas)
     first, scores, start, cache, forecast = guesser.guess(start, progress)
     problem, _, starts = goals_and_starts(first, start, progress)
-    reach = first.reach
-    problem, cancelling = with_dominant_anchors(design, task, problem, first.alphas)
+    # A long first stage saves passes, which count for little beside a sketch's steps.
+    reach = 0.0 if cache and cache.solver is Solver.SKETCH else first.reach
     del first  # its gradients take memory
-    has_precise_solver = has_coordinate_form(task) and task.loss.rowwise
-    ordinary = replace(problem, escalates=has_precise_solver and not null_model.unbounded)
-    state = PathState(design, ordinary, [], starts, scores, progress)
-    selector = Selector(design, route, ordinary, n_goals)
+    precautions = Precautions(design, task, problem, progress)
+    precautions.update()
+    escalates = has_coordinate_form(task) and task.loss.rowwise and not null_model.unbounded
+    problem = replace(precautions.problem, escalates=escalates)
+    state = PathState(design, problem, [], starts, scores, progress)
+    selector = Selector(design, route, problem, n_goals)
+    stages = Stages(design, problem, route, progress, outlook)
     stride = stage_stride(design.limits, route, cache.solver if cache else None)
+
+    def with_precautions(staged: Iterable[list[Goal]]) -> Iterator[list[Goal]]:
+        for goals in staged:
+            if precautions.update():
+                state.problem = replace(precautions.problem, escalates=escalates)
+            if escalates and (precautions.cancelling or null_model.needs_precision):
+                raise Imprecise
+            yield goals
+
     try:
-        if ordinary.escalates and (cancelling or null_model.needs_precision):
-            raise Imprecise
-        ending = task.ending or without_scouts(design.limits, task)
-        staged = stages(design, ending, progress, stride, reach)
-        _solve_stages(selector, state, staged, progress, cache, forecast)
+        staged = stages.goals(task.ending or without_scouts(design.limits, task), stride, reach)
+        _solve_stages(selector, state, with_precautions(staged), progress, cache, forecast)
         _doubt_unpenalised_fits(selector, state, progress)
+        problem = precautions.problem
     except Imprecise:
-        problem = replace(problem, precise=True)
-        for goals in stages(design, task.ending, progress, max(stride, tuning.STAGE_FROM_DISK)):
+        for goals in stages.goals(task.ending, max(stride, tuning.STAGE_FROM_DISK)):
             design.drop_views()
-            _solve_precisely(design, problem, goals, scores, progress)
-    examined = ordinary.escalates and _can_be_precise(selector, problem)
+            precautions.update()
+            precise = replace(precautions.problem, precise=True)
+            _solve_precisely(design, precise, goals, scores, progress)
+        problem = replace(precautions.problem, precise=True)
+    examined = escalates and _can_be_precise(selector, problem)
     return solution(design, task, problem, null_model, progress, route, examined)
 
 

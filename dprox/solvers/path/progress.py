@@ -27,8 +27,7 @@ class Progress:
     current: Goal | None = None  # the one that was last worked on
     lowest_loss: float = np.inf  # on the validation rows, so far
     grid: Array | None = None
-    alphas: Array | None = None  # the grid, or its head once the path has ended early
-    ended: bool = False
+    alphas: Array | None = None  # the grid, as far as the path has extended or ended it
     inertia: dict[Goal, Array] = field(default_factory=dict)  # a method's state besides its point
 
     def note(self, goal: Goal, estimate: Estimate) -> None:

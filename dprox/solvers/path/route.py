@@ -132,6 +132,8 @@ def stage_stride(limits: Limits, route: Route, solver: Solver | None) -> float:
     whole = route.name == ALL_COLUMNS
     if whole and (solver is Solver.GRAM or (solver not in DESCENDING and not limits.cheap_passes)):
         return np.inf  # the tail takes no more passes, and little work
+    if solver is Solver.SKETCH:
+        return tuning.STAGE_FOR_SKETCH
     if whole or limits.small_steps:
         return tuning.SHORT_STAGE
     return tuning.STAGE_IN_MEMORY if limits.cheap_passes else tuning.STAGE_FROM_DISK

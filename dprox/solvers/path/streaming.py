@@ -7,13 +7,13 @@ from dprox.arrays import Array
 from dprox.solvers.inner.continuation import GoalSolver, along_paths
 from dprox.solvers.outcome import Status
 from dprox.solvers.path import tuning
-from dprox.solvers.path.dominant import with_dominant_anchors
 from dprox.solvers.path.first_pass import first_pass
 from dprox.solvers.path.null_model import fit_null_model
+from dprox.solvers.path.precautions import Precautions
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import STREAMING, Route
 from dprox.solvers.path.solution import Solution, goals_and_starts, solution
-from dprox.solvers.path.stages import stages
+from dprox.solvers.path.stages import Outlook, Stages
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Estimate
 from dprox.solvers.problem.points import Points
@@ -30,6 +30,7 @@ def by_streaming(
     alphas: Array | Grid,
     start: Points | None,
     progress: Progress,
+    outlook: Outlook | None,
     solver_for: Callable[[Problem, int], GoalSolver],
     true_loss: bool,
 ) -> Solution:
@@ -40,18 +41,21 @@ def by_streaming(
     null_model = fit_null_model(design, task)
     first, _ = first_pass(design, task, null_model, alphas)
     problem, _, starts = goals_and_starts(first, start, progress)
-    if not true_loss:  # a named solver is left to its own steps, and gets no such help
-        problem, _ = with_dominant_anchors(design, task, problem, first.alphas)
+    # A named solver is left to its own steps, and gets no help from dominant anchors.
+    precautions = Precautions(design, task, problem, progress, anchored=not true_loss)
     if true_loss and progress.claimed:
         _prove_claims(design, problem, progress)
     # A fold's solver learns from one stage for the next, but may hold vectors as long as the data.
     room = design.limits.hessian_entries // (_SOLVER_VECTORS * design.shape[0])
-    solvers = lru_cache(max(room, 1))(partial(solver_for, problem))
-    for goals in stages(design, task.ending, progress, tuning.SHORT_STAGE):
+    stages = Stages(design, problem, Route(STREAMING), progress, outlook)
+    for goals in stages.goals(task.ending, tuning.SHORT_STAGE):
+        if precautions.update():
+            problem = precautions.problem
+            solvers = lru_cache(max(room, 1))(partial(solver_for, problem))
         for goal, estimate in along_paths(problem, goals, starts, solvers, progress.closed):
             progress.close(goal, estimate)
             progress.mark()
-    return solution(design, task, problem, null_model, progress, Route(STREAMING), not true_loss)
+    return solution(design, task, problem, null_model, progress, stages.route, not true_loss)
 
 
 def _prove_claims(design: Design, problem: Problem, progress: Progress) -> None:

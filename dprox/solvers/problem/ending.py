@@ -1,7 +1,7 @@
 """Where a path may end before its last alpha, judged by the solutions so far."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ PATIENCE = 1.4  # how far alpha falls after the best one before a rise counts: 5
 HALVING = 1.999  # a grid's own factor of two may round below 2
 WORTHWHILE = 2e-3  # of the validation error, gained while alpha halves
 _OF_ALL_GAINS = 1e-2  # the same, of what the whole path has gained: the stricter for weak signals
+_COARSE = 4.0  # a step of alpha so long that it shows a trend by itself
 _CLEAR_RISE = 1e-2  # of the error of a single split, which has no standard error
 
 
@@ -39,17 +40,10 @@ class Ending:
     held_out: Array | None = None
     max_features: int | None = None
     not_above: float = np.inf  # an alpha that the validation error cannot end the path above
-    first_loss: float = -np.inf  # on the validation rows, if the path began in an earlier fit
 
     @property
     def applies(self) -> bool:
         return self.held_out is not None or self.max_features is not None
-
-    def after(self, part_losses: Array, part_weights: Array) -> "Ending":
-        """For the rest of a path whose first alpha had these losses, as folds x parts."""
-        if self.held_out is None:
-            return self
-        return replace(self, first_loss=self._validation(part_losses[:, None], part_weights).mean())
 
     def _validation(self, part_losses: Array, part_weights: Array) -> Array:
         assert self.held_out is not None
@@ -77,7 +71,7 @@ class Ending:
             if self.max_features is not None and trend.selected[last] > self.max_features:
                 return last
             may_end = self.held_out is not None and trend.alphas[last] <= self.not_above
-            ended = may_end and _has_ended(trend, last, self.first_loss)
+            ended = may_end and _has_ended(trend, last)
             if ended and not self._falls_later(trend, last):
                 return last + 1
         return None
@@ -90,19 +84,20 @@ class Ending:
         return bool(lowest - mean[~crowded].min() > WORTHWHILE * abs(lowest))
 
 
-def _has_ended(trend: Trend, last: int, first_loss: float) -> bool:
+def _has_ended(trend: Trend, last: int) -> bool:
     alphas, errors = trend.alphas[: last + 1], trend.validation[: last + 1]
     mean = np.nan_to_num(errors.sum(axis=1) / errors.shape[1], nan=np.inf)
     best, twice = int(mean.argmin()), int((alphas >= HALVING * alphas[-1]).sum()) - 1
-    gained = max(mean[0], first_loss) - mean[best]
+    gained = mean[0] - mean[best]
     negligible = min(WORTHWHILE * abs(mean[best]), _OF_ALL_GAINS * gained)
-    if last - best >= 2 and alphas[best] >= PATIENCE * alphas[-1]:
+    apart = 1 if last and alphas[-2] >= _COARSE * alphas[-1] else 2  # alphas that are compared
+    if last - best >= apart and alphas[best] >= PATIENCE * alphas[-1]:
         # Taken split by split, the rise is free of how hard each split happens to be.
         rises = errors[-1] - errors[best]
         chance = 2 * standard_error(rises) if len(rises) > 1 else _CLEAR_RISE * abs(mean[best])
         if mean[-1] - mean[best] > max(chance, negligible):
             return True
-    earlier = min(twice, last - 2)
+    earlier = min(twice, last - apart)
     if earlier < 0 or not (gain := mean[: earlier + 1].min() - mean[best]) <= negligible:
         return False
     # The error is also level between a few strong columns and many weak ones. There the training
