@@ -17,11 +17,11 @@ from dprox.fit.request import Fit, Folds, Grid, Labels, LookAhead, Settings
 from dprox.fit.session import Session
 from dprox.losses import Multinomial
 from dprox.losses.base import Loss
+from dprox.models.cohorts import penalty_for
 from dprox.models.labels import loss_for, weigh_classes
 from dprox.models.results import Path, Result
 from dprox.models.warning import warn
 from dprox.penalties.base import Penalty
-from dprox.penalties.named import for_columns
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.problem.ending import Ending
 
@@ -89,7 +89,7 @@ class Run(ExitStack):
         ending: Ending | None = None,
         look_ahead: LookAhead | None = None,
     ) -> Fit:
-        penalty = for_columns(penalty, self.dataset.column_labels, self.dataset.column_origins)
+        penalty = penalty_for(penalty, self.dataset)
         penalty.validate(self.dataset.matrix.shape[1])
         ending = ending or Ending(max_features=self.settings.max_features)
         given = self.labels, folds, start, ending if ending.applies else None, look_ahead
