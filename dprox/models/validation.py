@@ -76,7 +76,9 @@ class Validation(NamedTuple):
 
     def _improves(self, curve: Curve, ended: bool) -> bool:
         """Whether the chosen score calls for smaller alphas. The loss may have `ended` the path."""
-        if not self.stops_early:
+        # A step that halves alpha shows the trend by itself, whereas an `Ending` needs several.
+        coarse = len(curve.alphas) > 1 and curve.alphas[-2] >= HALVING * curve.alphas[-1]
+        if coarse or not self.stops_early:
             return curve.still_falling
         return not curve.exact and (not ended or _gained_lately(curve))
 

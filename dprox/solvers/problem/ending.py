@@ -15,7 +15,6 @@ PATIENCE = 1.4  # how far alpha falls after the best one before a rise counts: 5
 HALVING = 1.999  # a grid's own factor of two may round below 2
 WORTHWHILE = 2e-3  # of the validation error, gained while alpha halves
 _OF_ALL_GAINS = 1e-2  # the same, of what the whole path has gained: the stricter for weak signals
-_COARSE = 4.0  # a step of alpha so long that it shows a trend by itself
 _CLEAR_RISE = 1e-2  # of the error of a single split, which has no standard error
 
 
@@ -90,14 +89,13 @@ def _has_ended(trend: Trend, last: int) -> bool:
     best, twice = int(mean.argmin()), int((alphas >= HALVING * alphas[-1]).sum()) - 1
     gained = mean[0] - mean[best]
     negligible = min(WORTHWHILE * abs(mean[best]), _OF_ALL_GAINS * gained)
-    apart = 1 if last and alphas[-2] >= _COARSE * alphas[-1] else 2  # alphas that are compared
-    if last - best >= apart and alphas[best] >= PATIENCE * alphas[-1]:
+    if last - best >= 2 and alphas[best] >= PATIENCE * alphas[-1]:
         # Taken split by split, the rise is free of how hard each split happens to be.
         rises = errors[-1] - errors[best]
         chance = 2 * standard_error(rises) if len(rises) > 1 else _CLEAR_RISE * abs(mean[best])
         if mean[-1] - mean[best] > max(chance, negligible):
             return True
-    earlier = min(twice, last - apart)
+    earlier = min(twice, last - 2)
     if earlier < 0 or not (gain := mean[: earlier + 1].min() - mean[best]) <= negligible:
         return False
     # The error is also level between a few strong columns and many weak ones. There the training
