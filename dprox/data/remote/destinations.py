@@ -8,10 +8,11 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from dprox.data.files.retrying import retry
-from dprox.data.remote.files import details
+from dprox.data.remote.files import details, entries
 from dprox.data.remote.urls import concurrently, is_http, is_url, open_filesystem, redact
 from dprox.errors import InputError
 
@@ -112,8 +113,16 @@ class Prefix(Destination):
 
     def refuse_existing(self) -> None:
         self.filesystem.invalidate_cache()
-        if details(self.filesystem, self.root) is not None:
+        if (found := details(self.filesystem, self.root)) and self._holds_a_file(found):
             raise self._existing()
+
+    def _holds_a_file(self, entry: dict[str, Any]) -> bool:
+        """Some S3 servers go on listing a folder whose keys were all removed."""
+        if entry["type"] != "directory":
+            return True
+        path = entry["name"].rstrip("/")
+        inside = (e for e in entries(self.filesystem, path) if e["name"].rstrip("/") != path)
+        return any(map(self._holds_a_file, inside))
 
     def create(self, key: str, content: bytes) -> None:
         self.make_folders([""])
