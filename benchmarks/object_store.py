@@ -23,7 +23,8 @@ import pyarrow.parquet as pq
 from benchmarks.measuring import timed
 from benchmarks.s3_server import ENDPOINT, Proxy, s3_server
 from dprox.cli.clusters import connect
-from dprox.conversion import convert, open_dataset
+from dprox.conversion import convert
+from dprox.datasets import open_dataset
 from dprox.engine.execution.executors import open_executor
 
 COLUMNS, REPEATS = 100, 2
@@ -93,13 +94,13 @@ def main():
             for delay in (0, options.delay):
                 with Proxy(variables[ENDPOINT], delay / 1000) as proxy:
                     seconds[f"proxy, {delay} ms"] = measure_apart(proxy.endpoint, options.workers)
-    print(f"{f'{nbytes / 1e9:.2f} GB':<32}{'conversion':>12}{'pass':>12}")
+    print(f"{f'{nbytes / 1e9:.2f} GB':<32}{'conversion':>22}{'pass':>22}")
     for name, each in seconds.items():
-        print(f"{name:<32}" + "".join(f"{rate:>7.0f} MB/s" for rate in nbytes / each / 1e6))
+        print(f"{name:<32}" + "".join(f"{s:>8.2f} s{nbytes / s / 1e6:>7.0f} MB/s" for s in each))
     *undelayed, last = seconds
     for name in undelayed:
         shares = seconds[name] / seconds[last]
-        print(f"{f'delayed / {name}':<32}" + "".join(f"{share:>12.0%}" for share in shares))
+        print(f"{f'delayed / {name}':<32}" + "".join(f"{share:>22.0%}" for share in shares))
 
 
 if __name__ == "__main__":

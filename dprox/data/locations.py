@@ -10,7 +10,6 @@ from dprox.data.cells.anndata import split_member
 from dprox.data.cells.h5ad import open_h5ad, split_h5ad
 from dprox.data.files.numpy_formats import open_npy, open_npz
 from dprox.data.files.retrying import retry
-from dprox.data.genotypes.plink import open_plink
 from dprox.data.genotypes.vcf import is_vcf, open_vcf
 from dprox.data.source import Dataset
 from dprox.data.store import is_store, open_store_group
@@ -29,16 +28,11 @@ _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".ods")  # these are zip files too
 def open_location(
     location: str, target: str | None, labelled: bool, zero_is_missing: bool | None = None
 ) -> Dataset:
-    """If `labelled`, a target that comes with the data by default is wanted.
-
-    `zero_is_missing` is the coding of a model's phenotype; see `parse_trait`.
-    """
+    """`zero_is_missing` is the coding of a model's phenotype; see `parse_trait`."""
     location = os.path.expanduser(location)
     if h5ad := split_h5ad(location):
         return open_h5ad(*h5ad, target)
-    if "://" not in location and (
-        dataset := _open_file(location, target, labelled, zero_is_missing)
-    ):
+    if "://" not in location and (dataset := _open_file(location, target)):
         return dataset
     if (parts := split_member(location)) and (root := _anndata_at(parts[0])) is not None:
         with reading_members(root):
@@ -65,15 +59,9 @@ def _open_by_kind(node: Any, target: str | None, zero_is_missing: bool | None) -
     return bare(open_zarr_matrix(node), target)
 
 
-def _open_file(
-    path: str, target: str | None, labelled: bool, zero_is_missing: bool | None
-) -> Dataset | None:
+def _open_file(path: str, target: str | None) -> Dataset | None:
     """The formats other than Zarr."""
     prefix, suffix = os.path.splitext(path)
-    if suffix in _PLINK:
-        return open_plink(prefix, target, labelled, zero_is_missing)
-    if not os.path.exists(path) and os.path.isfile(path + ".bed"):
-        return open_plink(path, target, labelled, zero_is_missing)
     if os.path.isdir(path) and needs_conversion(path):
         raise InputError(
             f"cannot open {path} as a Zarr store: `dprox convert` makes one from a folder of tables"

@@ -157,4 +157,6 @@ def test_a_failed_conversion_removes_its_own_keys_only(s3):
     with pytest.raises(InputError, match="already exists"):
         write_store("s3://bucket/failed[1]", [(X, Y)])
     s3.rm_file("bucket/failed1/X/c.0.0")
-    np.testing.assert_array_equal(read_all(open_matrix(write_store("s3://bucket/failed1", [(X, Y)]))), X)
+    np.testing.assert_array_equal(
+        read_all(open_matrix(write_store("s3://bucket/failed1", [(X, Y)]))), X
+    )

@@ -48,7 +48,7 @@ _UNSUPPORTED: dict[str, tuple[str, tuple[bytes, ...]]] = {
     "a MATLAB file": (".mat", (b"MATLAB 5.0",)),
     "a Matrix Market file": (".mtx", (b"%%MatrixMarket",)),
     "an ARFF file": (".arff", ()),
-    "a VCF, BGEN or PLINK 2 file": (".vcf .bcf .bgen .pgen", (b"##fileformat=VCF",)),
+    "a VCF or BGEN file": (".vcf .bcf .bgen", (b"##fileformat=VCF",)),
 }
 _SMALL_BYTES = 4096
 _PARQUET = b"PAR1\x15"

@@ -10,7 +10,8 @@ from dprox.data.tables.base import tidy
 from dprox.data.tables.formats import KINDS, suffix_of
 from dprox.errors import InputError
 
-FITTED_IN_PLACE = (".zip", ".zarr", ".vcz", ".npz", ".h5ad", ".bed", ".bim", ".fam")
+_PLINK = (".bed", ".bim", ".fam", ".pgen", ".pvar", ".psam")
+FITTED_IN_PLACE = (".zip", ".zarr", ".vcz", ".npz", ".h5ad", *_PLINK)
 ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 # These formats keep superseded files, and only their logs say which rows are live.
 TABLE_LOGS = {

@@ -27,12 +27,11 @@ def open_sources(
 
 def _open_frame(frame: Any, vectors: Mapping[str, Any], memory: int) -> tuple[Table, Any]:
     if is_dask(frame):
-        from dask.dataframe.utils import make_meta
-
+        from dprox.data.dask.internals import meta_of
         from dprox.data.dask.partitions import open_partitions
 
         partitions, vectors = open_partitions(frame, vectors, memory)
-        return PandasTable(make_meta(frame), partitions), vectors
+        return PandasTable(meta_of(frame), partitions), vectors
     if library(frame) == "pandas":
         return PandasTable(frame), vectors
     if any(hasattr(values, "__len__") or hasattr(values, "collect") for values in vectors.values()):
