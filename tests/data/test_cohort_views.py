@@ -116,6 +116,18 @@ def test_samples_without_a_covariate_or_a_fold_and_test_samples_are_left_out():
     assert dataset.vectors["weight"].tolist() == [1] * 5 + [0]
 
 
+def test_of_a_wide_table_only_the_columns_in_use_are_held():
+    wide = {f"c{at}": np.arange(10) + at for at in range(200)}
+    write_table("t.txt", **wide)
+    dataset = open_dataset("chr1.bed", target="t.txt:c199", covariates="t.txt:c7-c8")
+    assert dataset.vectors["target"].tolist() == wide["c199"].tolist()
+    np.testing.assert_array_equal(values(dataset).T[2:], [wide["c7"], wide["c8"]])
+    assert len(dataset.samples.table("t.txt")._columns) == 4
+    Path("t.txt").write_text(Path("t.txt").read_text().replace("s3\t3", "s3\t3 kg"))
+    with pytest.raises(InputError, match="not every line has the header's 201 fields"):
+        open_dataset("chr1.bed", target="t.txt:c1")
+
+
 def test_another_trait_shares_the_matrix_and_has_its_own_gaps():
     write_table("t.tsv", a=[np.nan, *range(9)], b=[1, 2] * 4 + [0, 2], w=range(1, 11))
     first = open_dataset("chr*.bed", target="t.tsv:a", weight="t.tsv:w")

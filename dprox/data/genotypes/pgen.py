@@ -3,90 +3,95 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.genotypes.panels import MISSING, GenotypeSource, PackedGenotypes
 from dprox.data.genotypes.variants import Variants
 from dprox.data.layout import digest, even_bounds, spans
-from dprox.data.source import Source
+from dprox.data.source import Lines, Source
 from dprox.errors import InputError
 from dprox.extras import import_extra
+from dprox.tiles.base import Tile
+from dprox.tiles.packed import PackedTile
+from dprox.tiles.packing import pack
 
 _MAGIC = b"\x6c\x1b"
 _CALLS_ALONE, _INDEXED = (0x01, 0x02), (0x10, 0x11)  # storage modes, in the third byte
 _INDEX_BLOCK = 1 << 16  # variants
 _DOSAGE_BITS = 0x60  # of a variant's record type
+_UNPACKED_BYTES = 1 << 19  # pgenlib gives a byte for each call; so many are packed while in cache
 
 
-def open_pgen(path: str, samples: int, variants: Variants) -> Source:
-    """Counts of the alleles other than REF, as int8; or as float32 if any variant has dosages."""
+def open_pgen(path: str, samples: int, variants: Variants) -> GenotypeSource:
+    """Counts of the alleles other than REF, which are packed unless any variant has dosages."""
     import_extra("pgenlib")
     try:
         with open(path, "rb") as file:
             dosages = _has_dosages(file)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    alleles = np.strings.count(variants.fields[3], ",") + 2
-    source = PgenSource(path, samples, alleles, np.dtype(np.float32 if dosages else np.int8))
-    source.take(np.arange(1))  # pgenlib checks the numbers of samples and variants
-    return source
+    calls = PgenSource(path, samples, np.strings.count(variants.fields[3], ",") + 2, dosages)
+    calls.take(np.arange(0))  # pgenlib checks the numbers of samples and variants
+    return (GenotypeSource if dosages else PackedGenotypes)(calls)
 
 
 class PgenSource(Source):
-    """A missing call is negative. `alleles` has each variant's number of them."""
+    """A missing call is negative. `alleles` has each variant's number of them.
+
+    pgenlib can drop samples too, but takes twice as long as repacking the calls does.
+    """
 
     transposed = True
     packed = True
+    dtype = np.dtype(np.float32)
 
-    def __init__(self, path: str, samples: int, alleles: Array, dtype: np.dtype[Any]) -> None:
-        self._path, self._stored_samples, self.dtype = path, samples, dtype
-        self._kept: Array | None = None
+    def __init__(self, path: str, samples: int, alleles: Array, dosages: bool) -> None:
+        self._path, self._dosages, self.shape = path, dosages, (samples, len(alleles))
         self._alleles = alleles.astype(np.uint8) if (alleles > 2).any() else None
-        self.shape = samples, len(alleles)
-        self.nbytes = samples * len(alleles) * dtype.itemsize
-        self.bounds = even_bounds(len(alleles), self.nbytes)
+        self.nbytes = len(alleles) * (4 * samples if dosages else -(-samples // 4))
+        self.bounds = even_bounds(len(alleles), max(self.nbytes, samples * len(alleles)))
 
-    def subset(self, rows: Array | None = None, columns: Array | None = None) -> Source:
-        """pgenlib drops samples before it unpacks them, but cannot reorder them."""
-        if rows is None or (np.diff(rows) < 0).any():
-            return super().subset(rows, columns)
-        fewer = copy(self)
-        fewer._kept = (rows if self._kept is None else self._kept[rows]).astype(np.uint32)
-        fewer.shape = len(rows), self.shape[1]
-        fewer.nbytes = len(rows) * self.shape[1] * self.dtype.itemsize
-        return fewer.subset(None, columns)
+    @property
+    def tile_type(self) -> type[Tile]:
+        return super().tile_type if self._dosages else PackedTile
 
-    def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
-        buffer = np.empty((min(size, stop - start), self.shape[0]), self.dtype)
+    def tiles(self, start: int, stop: int, size: int) -> Iterator[Lines]:
         with self._reader() as reader:
-            for first, last in spans(start, stop, size):
-                yield self._read(reader, np.arange(first, last), buffer[: last - first])
+            yield from (self._tile(reader, np.arange(*span)) for span in spans(start, stop, size))
 
-    def take(self, lines: Array) -> Array:
-        out = np.empty((len(lines), self.shape[0]), self.dtype)
+    def take(self, lines: Array) -> Lines:
         with self._reader() as reader:
-            return self._read(reader, lines, out) if len(lines) else out
+            return self._tile(reader, lines)
 
     def describe(self) -> dict[str, Any]:
         return {
             "format": "PLINK 2 pgen",
             "location": self._path,
-            "stored_dtype": "dosages" if self.dtype.kind == "f" else "2 bits",
+            "stored_dtype": "dosages" if self._dosages else "2 bits",
             "stored_bytes": os.path.getsize(self._path),
         }
 
     def fingerprint(self) -> str:
         status = os.stat(self._path)
-        return digest(self._path, status.st_size, status.st_mtime_ns, self._kept)
+        return digest(self._path, status.st_size, status.st_mtime_ns)
 
-    def _read(self, reader: Any, lines: Array, out: Array) -> Array:
-        read = reader.read_dosages_list if self.dtype.kind == "f" else reader.read_list
-        if self._alleles is None:
+    def _tile(self, reader: Any, lines: Array) -> Lines:
+        samples = self.shape[0]
+        if self._dosages:
+            return self._read(reader.read_dosages_list, lines, np.float32)
+        codes = np.empty((len(lines), -(-samples // 4)), np.uint8)
+        for first, last in spans(0, len(lines), _UNPACKED_BYTES // samples + 1):
+            codes[first:last] = pack(self._read(reader.read_list, lines[first:last], np.int8))
+        return PackedTile(codes, samples, np.full(len(lines), MISSING))
+
+    def _read(self, read: Any, lines: Array, dtype: Any) -> Array:
+        out = np.empty((len(lines), self.shape[0]), dtype)
+        if len(lines) and self._alleles is None:
             read(lines.astype(np.uint32), out)
-        else:  # All ALT alleles count together, as they do in VCF Zarr.
+        elif len(lines):  # All ALT alleles count together, as they do in VCF Zarr.
             read(lines.astype(np.uint32), out, allele_idx=0)
             np.subtract(2, out, out=out, where=out >= 0)
         return out
@@ -98,7 +103,7 @@ class PgenSource(Source):
         offsets = None if counts is None else np.append(0, counts).cumsum().astype(np.uintp)
         try:
             with import_extra("pgenlib").PgenReader(
-                os.fsencode(self._path), self._stored_samples, self.shape[1], self._kept, offsets
+                os.fsencode(self._path), *self.shape, allele_idx_offsets=offsets
             ) as reader:
                 yield reader
         except RuntimeError as error:

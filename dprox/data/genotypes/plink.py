@@ -11,7 +11,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.files.mapped import FileSource
-from dprox.data.genotypes.panels import MISSING, GenotypeSource, PackedGenotypes
+from dprox.data.genotypes.panels import MISSING, PackedGenotypes
 from dprox.data.genotypes.pgen import open_pgen
 from dprox.data.genotypes.variants import read_variants
 from dprox.data.layout import even_bounds
@@ -61,8 +61,7 @@ def open_set(path: str, keep_excluded: bool = False) -> Dataset:
     if suffix == ".bed":
         matrix: Source = PackedGenotypes(BedSource(os.path.abspath(path), *shape))
     else:
-        calls = open_pgen(os.path.abspath(path), shape[0], variants)
-        matrix = (GenotypeSource if calls.dtype.kind == "f" else PackedGenotypes)(calls)
+        matrix = open_pgen(os.path.abspath(path), shape[0], variants)
     excluded = np.strings.startswith(variants.fields[2], "-")
     if excluded.any() and not keep_excluded:
         if not len(kept := np.flatnonzero(~excluded)):

@@ -124,13 +124,15 @@ def _expanded(samples: Samples, spec: str) -> Iterator[str]:
     if path is None:
         yield from (column.strip() for column in columns.split(","))
         return
-    names = samples.table(path).names
+    names, wanted = samples.table(path).names, []
     for column in [column.strip() for column in columns.split(",")] if columns else names:
         ends = [named(end, names) for end in column.split("-")]
         chosen = [column]
         if named(column, names) is None and len(ends) == 2 and ends[0] and ends[1]:
             chosen = names[names.index(ends[0]) : names.index(ends[1]) + 1] or chosen
-        yield from (f"{path}:{name}" for name in chosen)
+        wanted += chosen
+    samples.table(path).load(wanted)
+    yield from (f"{path}:{name}" for name in wanted)
 
 
 def _given_columns(samples: Samples, given: Any) -> Iterator[tuple[str, tuple[Array, Array]]]:

@@ -77,7 +77,7 @@ def row_of_each(ids: Array, samples: Array, path: str, distinct: bool = True) ->
 
 
 def keys_of(ids: Array) -> list[str]:
-    return list(map(" ".join, ids.tolist()))
+    return list(map(" ".join, zip(*ids.T.tolist(), strict=True)))
 
 
 def _row_numbers(count: int) -> list[list[str]]:

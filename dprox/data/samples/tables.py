@@ -1,8 +1,10 @@
 """Tables with a row for each sample, and PLINK's rules for their values."""
 
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,29 +22,45 @@ from dprox.data.tables.formats import kind_of, open_text, suffix_of
 from dprox.errors import InputError
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_WIDE = 50  # columns; of a wider table only those in use are held
+_CHECKED_FIELDS = 1 << 22  # at a time
 _SPLITTING = "split by commas (.csv), tabs (.tsv) or white space (other files)"
 
 
-def read_fields(path: str) -> Array:
+def read_fields(path: str, columns: list[int] | None = None) -> Array:
     """The fields of a text table, as objects: in a string array each is as long as the longest."""
-    if (kind := kind_of(Path(path))) in ("parquet", "npy"):
-        raise InputError(f"{path} is a {kind} file, but phenotypes are read from text, such as CSV")
-    with open_text(Path(path), newline=None) as file:
-        lines = list(file)
-    try:
-        return split_fields(lines, _DELIMITERS.get(suffix_of(Path(path))))
-    except ValueError as error:
-        raise InputError(f"cannot read {path}: {error}. Fields are {_SPLITTING}") from error
+    with _lines_of(path) as (lines, delimiter):
+        return split_fields(lines, delimiter, usecols=columns)
 
 
-def split_fields(lines: list[str], delimiter: str | None) -> Array:
+def split_fields(
+    lines: Iterable[str], delimiter: str | None, dtype: Any = object, **more: Any
+) -> Array:
     """Raises `ValueError` with the cause."""
-    if not (lines := [line for line in lines if line.strip(" ,\t\n")]):
+    filled = (line for line in lines if line.strip(" ,\t\n"))
+    if (first := next(filled, None)) is None:
         raise ValueError("it is empty")
     try:
-        return np.loadtxt(lines, object, None, delimiter, ndmin=2, quotechar='"')
+        lines = chain([first], filled)
+        return np.loadtxt(lines, dtype, None, delimiter, ndmin=2, quotechar='"', **more)
+    except UnicodeError:
+        raise
     except ValueError as error:
         raise ValueError(str(error).partition("; use")[0]) from None
+
+
+@contextmanager
+def _lines_of(path: str) -> Iterator[tuple[Iterator[str], str | None]]:
+    """With their delimiter."""
+    if (kind := kind_of(Path(path))) in ("parquet", "npy"):
+        raise InputError(f"{path} is a {kind} file, but this is read from text, such as CSV")
+    try:
+        with open_text(Path(path), newline=None) as file:
+            yield file, _DELIMITERS.get(suffix_of(Path(path)))
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"cannot read {path}: {error}. Fields are {_SPLITTING}") from error
 
 
 def has_value(fields: Array) -> Array:
@@ -103,27 +121,44 @@ class SampleTable:
     """
 
     def __init__(self, path: str, samples: Array) -> None:
-        header, rows = _split_header(np.strings.strip(read_fields(path).astype(str)), samples)
-        header, rows = without_row_numbers(header, rows, samples)
+        header = _header_if_wide(path)
+        held = [at for at, name in enumerate(header) if name.lower() in (*ID_NAMES, "fid")]
+        own, rows = _split_header(_text(read_fields(path, held or None)), samples)
+        own, rows = without_row_numbers(own, rows, samples)
         if not len(rows):
             raise InputError(f"{path} has a header, but no rows")
-        ids = id_columns(header, rows, samples)
+        ids, header, held = (
+            id_columns(own, rows, samples),
+            header or own,
+            held or [*range(rows.shape[1])],
+        )
         self.path, self.has_header, self.has_ids = path, bool(header), bool(ids)
         self._header, self._rows, self._samples = header, rows, samples
-        self._traits = [at for at in range(rows.shape[1]) if at not in ids]
+        self._columns = dict(zip(held, rows.T, strict=True))
+        self._traits = sorted({*range(len(header) or len(held))} - {held[at] for at in ids})
         self.names = [header[at] if header else str(n) for n, at in enumerate(self._traits, 1)]
         self._order = row_of_each(rows[:, ids], samples, path) if ids else None
 
+    def load(self, wanted: list[str]) -> list[int]:
+        """The places of these columns. One read fetches those that are not held yet."""
+        places = []
+        for column in wanted:
+            if (name := named(column, self.names)) is None:
+                more = " and more" * (len(self.names) > _WIDE)
+                raise InputError(
+                    f"{self.path} has no single column {column!r}; its traits are "
+                    f"{self.names[:_WIDE]}{more}. Its first line should be the header, {_SPLITTING}"
+                )
+            places.append(self._traits[self.names.index(name)])
+        if absent := [at for at in places if at not in self._columns]:
+            self._columns |= zip(absent, _text(read_fields(self.path, absent)[1:]).T, strict=True)
+        return places
+
     def column(self, wanted: str) -> Array:
         """The field of each sample, which is empty if the table does not list it."""
-        if (name := named(wanted, self.names)) is None:
-            raise InputError(
-                f"{self.path} has no single column {wanted!r}; its traits are {self.names}. "
-                f"Its first line should be the header, {_SPLITTING}"
-            )
-        at, rows = self._traits[self.names.index(name)], self._rows
+        [at], rows = self.load([wanted]), self._rows
         if self._order is not None:
-            return np.append(rows[:, at], "")[self._order]
+            return np.append(self._columns[at], "")[self._order]
         # Without a header, the first of several columns may be the identifiers though it is chosen.
         suspect_first = not self.has_header and len(self._traits) > 1
         others = [other for other in self._traits if other != at or (suspect_first and at == 0)]
@@ -133,6 +168,25 @@ class SampleTable:
                 f"column {wanted!r} of {self.path} has {len(rows)} values for {count} samples"
             )
         return rows[:, at]
+
+
+def _text(fields: Array) -> Array:
+    return np.strings.strip(fields.astype(str))
+
+
+def _header_if_wide(path: str) -> list[str]:
+    """If it also names the identifiers. Every line is then checked to have as many fields."""
+    with _lines_of(path) as (lines, delimiter):
+        first = next((line for line in lines if line.strip(" ,\t\n")), "")
+        header = [name.strip().lstrip("#") for name in split_fields([first], delimiter)[0]]
+        if len(header) <= _WIDE or not any(name.lower() in ID_NAMES for name in header):
+            return []
+        while batch := list(islice(lines, _CHECKED_FIELDS // len(header) + 1)):
+            try:
+                split_fields([first, *batch], delimiter, "U1")
+            except ValueError:
+                raise ValueError(f"not every line has the header's {len(header)} fields") from None
+    return header
 
 
 def _split_header(fields: Array, samples: Array) -> tuple[list[str], Array]:
