@@ -1,5 +1,6 @@
 """The public way to open data with the roles of its columns."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from dprox.data import opening
@@ -7,21 +8,24 @@ from dprox.data.roles import with_event
 from dprox.data.source import Dataset
 from dprox.data.tables.options import Options
 from dprox.data.views import View
+from dprox.docstrings import documented
 from dprox.engine.execution.memory import budget
+from dprox.hints import Data, Vector
 
 
+@documented
 def open_dataset(
-    sources: Any,
+    sources: Data,
     *,
-    target: Any = None,
+    target: Vector | int | None = None,
     event: str | None = None,
-    weight: Any = None,
-    offset: Any = None,
-    folds: Any = None,
-    groups: Any = None,
-    covariates: Any = None,
-    keep: Any = None,
-    extract: Any = None,
+    weight: Vector | None = None,
+    offset: Vector | None = None,
+    folds: Vector | None = None,
+    groups: Vector | None = None,
+    covariates: Vector | Mapping[str, Vector] | None = None,
+    keep: Vector | None = None,
+    extract: Vector | None = None,
     maf: float | None = None,
     join: str | None = None,
     log_normalize: bool = False,
@@ -30,26 +34,47 @@ def open_dataset(
 ) -> Dataset:
     """Data with the roles of its columns, for any number of calls of `fit`, `path` and `predict`.
 
+    The options from `covariates` to `log_normalize` are for data that is read in place.
+
     Parameters
     ----------
-    sources : anything that `fit` takes as X, a list of such things, or a pattern for their files.
-    target, weight, offset, folds, groups : a column's name, "FILE:COLUMN" of a table of samples,
-        or a value for each stored row.
-    event : the column that says whether the target, a time, ended in an event.
-    options : as in `convert`, for tables and frames.
-    memory : the budget. A table that would take over a quarter of it goes to a temporary store.
+    sources : array, frame, path, URL or list
+        Anything that `fit` takes as X, a list of such things, or a pattern for their files.
+    target, weight, offset, folds, groups : str or array-like, optional
+        A column's name, "FILE:COLUMN" of a table of samples, or a value for each stored row.
+    event : str, optional
+        The column that says whether the target, a time, ended in an event.
+    covariates : str, frame, dict or array, optional
+        Columns that are not penalised, as in "FILE:COLUMN,COLUMN". Samples that lack one are left
+        out; the dataset's `sample_ids` are those that stay.
+    keep : path, str or array-like, optional
+        The samples to use: a file or list of identifiers, "FILE:COLUMN=VALUE", a mask, or row
+        numbers.
+    extract : path or array-like, optional
+        The features to use: a file or list of names, a mask, or column numbers.
+    maf : float, optional
+        Leave out the variants whose minor allele is rarer than this among the kept samples.
+    join : {"rows", "columns"}, optional
+        By default several sources are joined by columns if they are genotypes or share no column's
+        name.
+    log_normalize : bool, default False
+        Scale each cell's counts to 10,000 and take log(1 + x), as predictions will.
+    memory : int or str, optional
+        The budget. A table that would take over a quarter of it goes to a temporary store.
+    **options
+        As in `convert`, for tables and frames.
 
-    For data that is read in place
-    ------------------------------
-    covariates : columns that are not penalised: "FILE:COLUMN,COLUMN", a frame, a dict or an array.
-        Samples that lack one are left out; the dataset's `sample_ids` are those that stay.
-    keep : the samples to use: a file or list of identifiers, "FILE:COLUMN=VALUE", a mask, or
-        row numbers.
-    extract : the features to use: a file or list of names, a mask, or column numbers.
-    maf : leave out the variants whose minor allele is rarer than this among the kept samples.
-    join : "rows" or "columns". By default several sources are joined by columns if they are
-        genotypes or share no column's name.
-    log_normalize : scale each cell's counts to 10,000 and take log(1 + x), as predictions will.
+    Returns
+    -------
+    Dataset
+        Pass it in place of X and y.
+
+    Examples
+    --------
+    $diabetes
+    >>> data = dprox.open_dataset(X, target=y, keep=range(300), extract=[2, 3, 8])
+    >>> dprox.Lasso(0.1).fit(data).coef_.shape
+    (3,)
     """
     return opening.open_dataset(
         sources,

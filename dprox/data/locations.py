@@ -26,7 +26,7 @@ _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".ods")  # these are zip files too
 
 
 def open_location(
-    location: str, target: str | None, labelled: bool, zero_is_missing: bool | None = None
+    location: str, target: str | None, zero_is_missing: bool | None = None
 ) -> Dataset:
     """`zero_is_missing` is the coding of a model's phenotype; see `parse_trait`."""
     location = os.path.expanduser(location)

@@ -237,7 +237,7 @@ def _open(X: Any, target: str | None, how: _Reading) -> Dataset:
     if isinstance(X, str | os.PathLike):
         from dprox.data.locations import open_location
 
-        return open_location(os.fspath(X), target, how.labelled, how.zero_is_missing)
+        return open_location(os.fspath(X), target, how.zero_is_missing)
     if library(X) == "zarr":
         from dprox.data.locations import open_zarr_node
 

@@ -2,9 +2,9 @@
 
 import glob
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from dprox.data.samples.covariates import read_covariates, with_covariates
 from dprox.data.samples.roles import role_vector, with_samples
 from dprox.data.selection import common_variants, extracted_columns, kept_rows
 from dprox.data.source import Dataset, Source
+from dprox.data.tables.names import natural_order
 from dprox.errors import InputError
 
 
@@ -132,14 +133,14 @@ def _matches(location: Any) -> list[str]:
     pattern = os.fspath(location)
     if "://" in pattern or glob.escape(pattern) == pattern or os.path.exists(pattern):
         return [pattern]
-    return sorted(glob.glob(os.path.expanduser(pattern)), key=_natural_order) or [pattern]
+    return sorted(glob.glob(os.path.expanduser(pattern)), key=_in_natural_order) or [pattern]
 
 
 def _in_order(paths: list[str]) -> dict[str, str]:
     """The three files of a PLINK set count as one."""
     distinct = {os.path.normpath(plink_set(path) or path) for path in paths}
-    return {path: path for path in sorted(distinct, key=_natural_order)}
+    return {path: path for path in sorted(distinct, key=_in_natural_order)}
 
 
-def _natural_order(path: str) -> list[Any]:
-    return [int(text) if at % 2 else text for at, text in enumerate(re.split(r"([0-9]+)", path))]
+def _in_natural_order(path: str) -> str:
+    return natural_order(Path(path))
