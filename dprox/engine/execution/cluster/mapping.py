@@ -13,7 +13,12 @@ from typing import Any
 from distributed import Client, Future
 
 from dprox.engine.execution.calls import Shared
-from dprox.engine.execution.cluster.connection import DISRUPTIONS, POLL_SECONDS, is_viable
+from dprox.engine.execution.cluster.connection import (
+    DISRUPTIONS,
+    POLL_SECONDS,
+    Disrupted,
+    is_viable,
+)
 from dprox.engine.execution.cluster.polling import Poll
 from dprox.engine.execution.cluster.pool import MOST_LOSSES, Member, WorkerPool
 from dprox.engine.execution.cluster.tasks import Batch
@@ -73,9 +78,8 @@ class ClusterMap:
                 call.future.release()
 
     def _requeue_lost(self, members: list[Member]) -> None:
-        for call in list(self._calls):
-            if call.member in members and is_viable(call.future):
-                continue
+        lost = [c for c in self._calls if c.member not in members or not is_viable(c.future)]
+        for call in lost:
             self._calls.remove(call)
             call.future.release()
             self._waiting = sorted([call.position, *self._waiting])
@@ -86,6 +90,8 @@ class ClusterMap:
                     f"the same task was lost {MOST_LOSSES} times: workers may be running out of "
                     "memory; see their logs"
                 )
+        if lost:
+            raise Disrupted  # the cause may be a worker that is still among the members
 
     def _submit(self, members: list[Member], busy: list[_Call]) -> None:
         """Fill the free threads, in one message."""
@@ -117,7 +123,7 @@ class ClusterMap:
 
     def _add_sharing(self, batch: Batch, members: list[Member]) -> dict[tuple[Member, Shared], Any]:
         """A value goes to one of the workers that lack it, and Dask copies it to the others."""
-        tasks = {}
+        tasks: dict[tuple[Member, Shared], Any] = {}
         for one in self._shared:
             if lacking := [m for m in members if not is_viable(m.shared.get(one.name))]:
                 fields = one.value, one.nbytes, one.prepare

@@ -136,7 +136,8 @@ class FitsPlugin(WorkerPlugin):
 
 def plugin_of(worker: Any = None) -> FitsPlugin:
     """That of this worker, or of the one that runs the current task. Empty before the first fit."""
-    return (worker or get_worker()).plugins.get(FitsPlugin.name) or FitsPlugin()
+    plugin = (worker or get_worker()).plugins.get(FitsPlugin.name)
+    return plugin if isinstance(plugin, FitsPlugin) else FitsPlugin()
 
 
 def install_plugin() -> FitsPlugin:
