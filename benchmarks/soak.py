@@ -1,7 +1,9 @@
 """Seeded fits during which workers and the driver are killed at random.
 
-    python -m benchmarks.soak --fits 100
+    python -m benchmarks.soak --fits 100 [--minutes 3]
 
+Besides the faults that come at any moment, a worker is killed inside one of a fit's first solving
+tasks, and inside one of the first tasks of a conversion, whose store must be the usual one.
 Every fit must end in time, with an answer that NumPy confirms, and leave nothing on the workers.
 The scheduler, the workers and each driver are forked from this process once it has loaded the
 kernels, so replacing one takes milliseconds. With `--repeatable`, faults come before seeded passes
@@ -21,6 +23,7 @@ import time
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 
 import dask
@@ -34,6 +37,9 @@ import dprox
 from benchmarks.gap import Judge
 from benchmarks.problem import Solution
 from dprox.data.store import write_store
+from dprox.data.tables import worker_tasks
+from dprox.engine import workers
+from dprox.engine.execution.cluster import worker
 from dprox.engine.execution.cluster.executor import ClusterExecutor
 from dprox.engine.execution.cluster.plugin import plugin_of
 from dprox.fit import checkpoint
@@ -56,7 +62,7 @@ class Case:
     @classmethod
     def draw(cls, random):
         model = random.choice(["lasso", "path", "cv", "logistic"])
-        form = random.choice(["store", "store", "sparse store", "numpy", "dask"])
+        form = random.choice(["store", "parquet", "sparse store", "numpy", "dask"])
         return cls(str(model), str(random.choice(["auto", "fista"])), str(form))
 
 
@@ -69,10 +75,30 @@ class Problem:
             form: write_store(folder / form, [(X, self.y)], chunk_bytes=2**20)
             for form, X in [("store", self.X), ("sparse store", scipy.sparse.csr_array(self.X))]
         }
+        self.stores["parquet"], self.tables = folder / "converted", folder / "tables"
 
-    def fit(self, case, **options):
+    def prepare_tables(self):
+        start(self._write_tables).join()  # apart, since these libraries' threads survive no fork
+
+    def _write_tables(self):
+        import pandas
+
+        self.tables.mkdir()
+        frame = pandas.DataFrame(self.X).add_prefix("x").assign(y=self.y)
+        for top in range(0, len(frame), 750):
+            frame[top : top + 750].to_parquet(self.tables / f"{top:04}.parquet", index=False)
+        self.convert(self.stores["parquet"])
+
+    def convert(self, store):
+        """Into this store, unless an earlier driver has finished it. It must be the usual one."""
+        if not store.exists():
+            dprox.convert(self.tables, store, "y")
+        assert contents(store) == contents(self.stores["parquet"]), "the store differs"
+        return store
+
+    def fit(self, case, store=None, **options):
         """Alphas, coefficients, intercepts, and the validation errors if there are any."""
-        X = self.stores.get(case.form, self.X)
+        X = store or self.stores.get(case.form, self.X)
         X = da.from_array(X, chunks=(250, 300)) * 1 if case.form == "dask" else X
         y = None if case.form in self.stores else self.y
         options |= {"solver": case.solver, "tol": TOL, "memory": "12MB"}
@@ -100,6 +126,11 @@ class Problem:
         return gap <= 2 * TOL and all(same)  # this dual point is not the solver's own
 
 
+def contents(folder):
+    files = filter(Path.is_file, folder.rglob("*"))
+    return {file.relative_to(folder): file.read_bytes() for file in files}
+
+
 def worst_gap(judge, alphas, coefs, intercepts):
     solution = Solution(
         alphas, scipy.sparse.csr_array(np.array(coefs)), np.reshape(intercepts, (-1, 1))
@@ -121,6 +152,13 @@ class Cluster:
             end(self.workers[index])
         for index in indices:
             self.workers[index] = self._start_worker()
+
+    def outlast(self, driver):
+        """Wait for the driver's end, and replace the workers that die meanwhile."""
+        deadline = time.monotonic() + HANG_SECONDS
+        while driver.is_alive() and time.monotonic() < deadline:
+            driver.join(0.05)
+            self.replace_workers([at for at, one in enumerate(self.workers) if not one.is_alive()])
 
     def close(self):
         for process in [*self.workers, self.scheduler]:
@@ -151,6 +189,28 @@ def serve(kind, **options):
             await server.finished()
 
     asyncio.run(until_closed())
+
+
+class Trap:
+    """Kills a worker inside a task, once one of these functions has done its work."""
+
+    def __init__(self, *functions):
+        """Each is an owner and a name. Workers that are forked later have the trap."""
+        self.countdown, self.kills = FORK.RawValue("i"), FORK.RawValue("i")
+        for owner, name in functions:
+            setattr(owner, name, self._trapped(getattr(owner, name)))
+
+    def _trapped(self, function):
+        @wraps(function)
+        def trapped(*arguments):
+            result = function(*arguments)
+            self.countdown.value -= 1
+            if self.countdown.value == 0:
+                self.kills.value += 1
+                os.kill(os.getpid(), signal.SIGKILL)
+            return result
+
+        return trapped
 
 
 class FreePace:
@@ -199,8 +259,10 @@ def drive(cluster, problem, case, folder, pace):
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a background job
         pace.install()
+        workers.REMOTE_FROM = 0  # these problems are too small to be solved on workers otherwise
         with Client(scheduler_file=cluster.file) as client:
-            answer = problem.fit(case, checkpoint=folder)
+            store = problem.convert(folder.with_suffix(".zarr")) if case.form == "parquet" else None
+            answer = problem.fit(case, store, checkpoint=folder)
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             np.savez(folder / "partial.npz", **answer)
             os.replace(folder / "partial.npz", folder / "answer.npz")
@@ -234,7 +296,7 @@ def disturbed_fit(cluster, problem, case, random, folder, faults, pace):
             return "an interrupted driver hung"
         driver = start(drive, cluster, problem, case, folder, pace)
     pace.release()
-    driver.join(HANG_SECONDS)
+    cluster.outlast(driver)
     if driver.exitcode != 0:
         problem = "hung" if driver.is_alive() else f"failed with status {driver.exitcode}"
         end(driver)
@@ -242,41 +304,56 @@ def disturbed_fit(cluster, problem, case, random, folder, faults, pace):
     return dict(np.load(folder / "answer.npz"))
 
 
-def soak(seeds, folder, new_pace):
-    problem, faults, failures = Problem(folder), Counter(), 0
+def soak(seeds, folder, new_pace, minutes):
+    problem, faults, verdicts = Problem(folder), Counter(), []
     randoms = {seed: np.random.default_rng(seed) for seed in seeds}
     cases = {seed: Case.draw(random) for seed, random in randoms.items()}
+    if any(case.form == "parquet" for case in cases.values()):
+        problem.prepare_tables()
     with dask.config.set(scheduler="synchronous"):  # a pool of threads would not survive a fork
         undisturbed = {case: problem.fit(case) for case in dict.fromkeys(cases.values())}
-    cluster = Cluster(folder)
+    traps = {
+        "kill a solving worker": Trap((worker, "call")),
+        "kill a converting worker": Trap(
+            (worker_tasks.Reading, "inspect"), (worker_tasks.Writing, "write")
+        ),
+    }
+    cluster, deadline = Cluster(folder), time.monotonic() + 60 * minutes
     try:
         for seed, case in cases.items():
+            if time.monotonic() > deadline:
+                break
+            for trap, tasks in zip(traps.values(), (2, 8), strict=True):
+                trap.countdown.value = randoms[seed].integers(1, tasks + 1)
             began, place = time.perf_counter(), folder / f"seed-{seed}"
             answer = disturbed_fit(cluster, problem, case, randoms[seed], place, faults, new_pace())
             if not isinstance(answer, str):
                 answer = "right" if problem.is_right(case, answer, undisturbed[case]) else "WRONG"
-            failures += answer != "right"
+            verdicts.append(answer == "right")
             print(
                 f"seed {seed}: {case}: {answer} in {time.perf_counter() - began:.1f} s", flush=True
             )
     finally:
         cluster.close()
-    print(f"{len(cases) - failures} of {len(cases)} right, after these faults: {dict(faults)}")
-    return failures
+    faults.update({name: trap.kills.value for name, trap in traps.items()})
+    print(f"{sum(verdicts)} of {len(verdicts)} right, after these faults: {dict(faults)}")
+    return all(verdicts)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--fits", type=int, default=100)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="begin no fit after these")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--repeatable", action="store_true")
     arguments = parser.parse_args()
     pace = CountedPace if arguments.repeatable else FreePace
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "Sending large graph")  # the "dask" form embeds its data
+    warnings.filterwarnings("ignore", "The validation error is still")  # the grids are short
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.fits)
     with tempfile.TemporaryDirectory(prefix="dprox-soak-") as folder, threadpool_limits(1):
-        return 1 if soak(seeds, Path(folder), pace) else 0
+        return 0 if soak(seeds, Path(folder), pace, arguments.minutes) else 1
 
 
 if __name__ == "__main__":
