@@ -10,7 +10,7 @@ import pytest
 from faults import eventually
 
 from dprox.data.opening import open_dataset
-from dprox.engine.execution.calls import Shared
+from dprox.engine.execution.calls import Shared, Stopped, results_of
 from dprox.engine.execution.cluster import mapping
 from dprox.engine.execution.cluster.plugin import plugin_of
 from dprox.engine.execution.executors import open_executor
@@ -69,6 +69,13 @@ def test_a_shared_value_takes_room_in_a_workers_cache_until_it_is_closed(client)
             assert dict(outcomes) == {0: True, 1: True}
             assert list(client.run(held).values()) == [X.nbytes + 1] * 2
         eventually(lambda: not any(client.run(held).values()))
+
+
+def test_a_stopped_call_is_closed_at_once():
+    call = (value for value in range(3))
+    with pytest.raises(Stopped):
+        list(results_of(call, lambda: True))
+    assert list(call) == []
 
 
 def test_an_error_cancels_the_other_calls(executor, tmp_path):

@@ -1,6 +1,7 @@
 """What `Executor.map` needs everywhere: values that its calls share, and a way to stop them."""
 
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import Any, Self
 from uuid import uuid4
 
@@ -41,7 +42,11 @@ class Shared:
 
 def results_of(outcome: Any, stopped: Callable[[], bool]) -> Iterator[Any]:
     """What a call returned, or each value that it yields. It can be stopped between values."""
-    for result in outcome if isinstance(outcome, Generator) else [outcome]:
-        if stopped():
-            raise Stopped
-        yield result
+    if not isinstance(outcome, Generator):
+        yield outcome
+        return
+    with closing(outcome):  # or the traceback would keep its arrays until a garbage collection
+        for result in outcome:
+            if stopped():
+                raise Stopped
+            yield result
