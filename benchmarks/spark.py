@@ -25,7 +25,7 @@ ALPHAS = [0.1, 0.03, 0.01, 0.003, 0.001]
 LOSSES = ("squared", "logistic")
 
 
-def fit_spark(folder, loss, cores):
+def fit_spark(folder, loss, alphas, folds, cores):
     from pyspark.ml.classification import LogisticRegression
     from pyspark.ml.evaluation import MulticlassClassificationEvaluator, RegressionEvaluator
     from pyspark.ml.feature import VectorAssembler
@@ -55,9 +55,9 @@ def fit_spark(folder, loss, cores):
             evaluator = MulticlassClassificationEvaluator(metricName="logLoss")
         search = CrossValidator(
             estimator=estimator.setElasticNetParam(1.0),
-            estimatorParamMaps=ParamGridBuilder().addGrid(estimator.regParam, ALPHAS).build(),
+            estimatorParamMaps=ParamGridBuilder().addGrid(estimator.regParam, alphas).build(),
             evaluator=evaluator,
-            numFolds=FOLDS,
+            numFolds=folds,
             parallelism=cores,
             seed=0,
         )
@@ -65,11 +65,11 @@ def fit_spark(folder, loss, cores):
         return outcome(began, best.getRegParam(), best.coefficients.toArray(), best.intercept)
 
 
-def fit_dprox(folder, loss, alphas):
+def fit_dprox(folder, loss, alphas, folds):
     from dprox import GeneralizedLinearModelCV
 
     began = time.perf_counter()
-    model = GeneralizedLinearModelCV(loss=loss, alphas=alphas, cv=FOLDS, standardize=True)
+    model = GeneralizedLinearModelCV(loss=loss, alphas=alphas, cv=folds, standardize=True)
     model.fit(folder, "label")
     return outcome(began, model.alpha_, model.coef_, model.intercept_)
 
@@ -128,16 +128,18 @@ def compare(folder, loss, options):
     from dprox.cores import core_count
 
     X, y = generate(folder, options.rows, options.columns, loss)
-    spark = run(options.spark_python, fit_spark, str(folder), loss, core_count())
-    results = {"Spark, 5 alphas": spark}
-    for name, alphas in {"dprox, 5 alphas": ALPHAS, "dprox, 100 alphas": 100}.items():
-        run(sys.executable, fit_dprox, str(folder), loss, alphas)
-        results[name] = run(sys.executable, fit_dprox, str(folder), loss, alphas)
+    grid, folds = options.alphas, options.folds
+    spark = run(options.spark_python, fit_spark, str(folder), loss, grid, folds, core_count())
+    results = {"Spark, grid": spark}
+    for name, alphas in {"dprox, grid": grid, "dprox, 100 alphas": 100}.items():
+        run(sys.executable, fit_dprox, str(folder), loss, alphas, folds)
+        results[name] = run(sys.executable, fit_dprox, str(folder), loss, alphas, folds)
     print(f"{loss}, {options.rows:,} x {options.columns}, {core_count()} cores")
+    print(f"  {folds} folds, and the grid {grid}")
     for name, each in results.items():
         times = (f"{k} {each[k]:6.2f} s ({spark[k] / each[k]:4.1f}x)" for k in ("whole", "work"))
         print(f"  {name:<18} {'  '.join(times)}  chose alpha {each['alpha']:.3g}")
-    alpha, ours = spark["alpha"], results["dprox, 5 alphas"]
+    alpha, ours = spark["alpha"], results["dprox, grid"]
     if not np.isclose(ours["alpha"], alpha):
         model = GeneralizedLinearModel(alpha, loss=loss, standardize=True).fit(folder, "label")
         ours = outcome(0, alpha, model.coef_, model.intercept_)
@@ -151,6 +153,8 @@ def main():
     parser.add_argument("--spark-python", required=True, metavar="PATH")
     parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--columns", type=int, default=50)
+    parser.add_argument("--alphas", type=float, nargs="+", default=ALPHAS)
+    parser.add_argument("--folds", type=int, default=FOLDS)
     options = parser.parse_args()
     for loss in options.losses:
         with TemporaryDirectory(prefix="dprox-spark-") as folder:

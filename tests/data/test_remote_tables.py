@@ -7,6 +7,7 @@ import json
 import tempfile
 import threading
 import traceback
+from collections import Counter
 from functools import partial
 
 import fsspec
@@ -35,6 +36,8 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         pass
 
     def send_head(self):
+        if self.command == "GET" and "Range" not in self.headers:
+            self.server.downloads[self.path] += 1
         faults = self.server.faults.get(self.path.partition("?")[0])
         if not faults or (self.command == "HEAD" and faults[-1] == "cut"):
             return super().send_head()
@@ -51,6 +54,7 @@ def web(tmp_path, monkeypatch):
     monkeypatch.setattr(http.server.ThreadingHTTPServer, "request_queue_size", 64)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.faults, server.url = {}, f"http://127.0.0.1:{server.server_port}"
+        server.downloads = Counter()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -76,6 +80,22 @@ def test_a_url_converts_to_the_same_store_as_a_path(tmp_path, web, memory, patte
             f"{root}/parts{pattern}", f"memory://bucket/{at}", "y", missing="mean"
         )
         assert files_of(store) == expected
+
+
+def test_fit_and_predict_download_each_file_once(tmp_path, web, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t").mkdir()
+    for part in range(4):
+        (tmp_path / "t" / f"{part}.csv").write_text(CSV + CSV.partition("\n")[2] * 2)
+    url = f"{web.url}/t/*.csv"
+    for command in (
+        ["fit", url, "--target", "y", "--alpha", "0.1", "--out", "model.npz"],
+        ["predict", "model.npz", url, "--out", "scores.csv"],
+    ):
+        web.downloads.clear()
+        assert main(command) == 0
+        assert [web.downloads[f"/t/{part}.csv"] for part in range(4)] == [1] * 4
+    assert len((tmp_path / "scores.csv").read_text().splitlines()) == 1 + 4 * 120
 
 
 def test_copies_are_few_and_do_not_last(tmp_path, memory, monkeypatch):

@@ -40,7 +40,10 @@ def storage_options(url: str, **for_s3: Any) -> dict[str, Any]:
     import fsspec
 
     if is_http(url):
-        import_extra("aiohttp")
+        # By default aiohttp gives up on any reply after five minutes, however well it flows.
+        timeout = import_extra("aiohttp").ClientTimeout(sock_connect=30, sock_read=120)
+        configured = fsspec.config.conf.get(url.partition(":")[0], {}).get("client_kwargs", {})
+        return {"client_kwargs": {"timeout": timeout, **configured}}
     if not url.startswith(("s3://", "s3a://")):
         return {}
     import_extra("s3fs")

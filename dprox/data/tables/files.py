@@ -51,12 +51,12 @@ def find_files(sources: Location | Sequence[Location]) -> list[File]:
     names = [each if isinstance(each, RemoteFile) else _spelled_out(each) for each in sources]
     if len(names) > 1:  # The shell may have expanded a pattern.
         names = [name for name in names if not is_left_by_a_job(Path(str(name)))]
-    found = (file for each in concurrently(_expand, names) for file in each)
-    files = list({_identity(file): file for file in found}.values())
+    found = concurrently(_expand, names)
+    files = list({_identity(file): file for each in found for file in each}.values())
     if not files:
         raise InputError("No files are named.")
     _refuse_logged_tables([file for file in files if isinstance(file, Path)])
-    refuse_logs_above([file for file in files if isinstance(file, RemoteFile)])
+    refuse_logs_above([[file for file in each if isinstance(file, RemoteFile)] for each in found])
     empty = dict.fromkeys(compress(files, concurrently(is_empty, files)))
     if len(empty) == len(files):
         raise InputError(f"{files[0]} is empty.")
@@ -70,7 +70,9 @@ def _spelled_out(source: Location) -> str:
 
 
 def _identity(file: File) -> object:
-    return (file.filesystem, file.path) if isinstance(file, RemoteFile) else file.resolve()
+    if isinstance(file, Path):
+        return file.resolve()
+    return file.url, file.path, repr(file.filesystem.storage_options)  # which may name the host
 
 
 def _expand(source: str | RemoteFile) -> Sequence[File]:

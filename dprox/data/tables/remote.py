@@ -43,13 +43,13 @@ def names_tables(url: str) -> bool:
     plain = without_query(url)
     if (suffix := suffix_of(Path(plain))) in KINDS or suffix in FITTED_IN_PLACE:
         return suffix in KINDS
-    filesystem, path = open_filesystem(url)
-    if plain != url or _has_wildcard(path):
+    if plain != url:  # No store can be read from below a query.
         return True
+    filesystem, path = open_filesystem(url)
     paths = [f"{path.rstrip('/')}/{name}" for name in ZARR_METADATA]
     try:
         is_zarr = any(concurrently(partial(details, filesystem), paths))
-        return not is_zarr and details(filesystem, path) is not None
+        return not is_zarr and (_has_wildcard(path) or details(filesystem, path) is not None)
     except InputError:  # Without the right to list, an absent key is refused. Zarr may still open.
         return False
 
@@ -67,18 +67,20 @@ def expand_url(url: str) -> list[RemoteFile]:
     return sorted(concurrently(_with_size, files), key=natural_order)
 
 
-def refuse_logs_above(files: Sequence[RemoteFile]) -> None:
-    """Looks in the folders that hold all of a file system's files; `_children` saw the others."""
-    for filesystem in {file.filesystem for file in files if not is_http(file.path)}:
-        paths = [file.path.split("/")[:-1] for file in files if file.filesystem == filesystem]
-        first, last = min(paths), max(paths)
-        depths = [at for at in range(1, len(first) + 1) if first[:at] == last[:at]]
-        places = [("/".join(first[:at]), kind) for at in depths for kind in TABLE_LOGS]
-        concurrently(partial(_refuse_log_if_visible, filesystem), places)
+def refuse_logs_above(expansions: Sequence[Sequence[RemoteFile]]) -> None:
+    """Looks in the folders that hold all of a URL's files; `_children` has seen the others."""
+    folders: dict[str, Any] = {}
+    for files in expansions:
+        if files and not is_http(files[0].path):
+            paths = [file.path.split("/")[:-1] for file in files]
+            first, last = min(paths), max(paths)
+            shared = (first[:at] for at in range(1, len(first) + 1) if first[:at] == last[:at])
+            folders |= {"/".join(parts): files[0].filesystem for parts in shared}
+    places = [(folders[folder], folder, kind) for folder in folders for kind in TABLE_LOGS]
+    concurrently(lambda place: _refuse_log_if_visible(*place), places)
 
 
-def _refuse_log_if_visible(filesystem: Any, place: tuple[str, str]) -> None:
-    folder, kind = place
+def _refuse_log_if_visible(filesystem: Any, folder: str, kind: str) -> None:
     try:
         found = details(filesystem, f"{folder}/{TABLE_LOGS[kind].partition('/')[0]}")
     except InputError:  # The user's rights may end below this folder.
