@@ -26,17 +26,20 @@ def kept_rows(dataset: Dataset, keep: Any) -> Array:
     assert samples is not None
     if isinstance(keep, str) and "=" in keep and not os.path.isfile(keep):
         return _meeting(dataset, keep)
-    if isinstance(keep, str | os.PathLike):
+    in_file = isinstance(keep, str | os.PathLike)
+    if not in_file and (positions := _positions(keep, count, "keep")) is not None:
+        return positions
+    if not samples.identified:
+        raise InputError(
+            "X has no sample identifiers, so keep takes FILE:COLUMN=VALUE, a mask or row numbers."
+        )
+    if in_file:
         source = os.path.expanduser(keep)
         ids = _listed_samples(read_fields(source).astype(str), samples.ids)
-    elif (positions := _positions(keep, count, "keep")) is not None:
-        return positions
     else:
         source, ids = "keep", np.array(list(keep) if isinstance(keep, set) else keep, str)
     if not len(ids):
         raise InputError(f"{source} lists no samples.")
-    if not samples.identified:
-        raise InputError("X has no sample identifiers, so keep takes a mask or row numbers.")
     ids = np.unique(ids.reshape(len(ids), -1), axis=0)
     rows = np.flatnonzero(row_of_each(ids, samples.ids, source, distinct=False) >= 0)
     logger.info("Kept %s of %s samples; %s lists %s", *_counts(rows, count, source, ids))

@@ -72,13 +72,13 @@ def assemble_view(
 
     `with_given` adds vectors that have a value for every stored row.
     """
+    changes = len(parts) > 1 or view.given or named
+    if changes and any(part.covariates is not None for part in parts.values()):
+        raise InputError("X has its covariates already. Open it again, with all the options.")
     if len(parts) > 1 and joins_rows(list(parts.values()), view.join):
         parts = {"X": one_below_another(parts)}
     (name, first), *others = ((name, with_samples(part)) for name, part in parts.items())
     first = with_given(first)
-    changes = set(view.given) or others or named.keys() & {"weight", "offset", "folds", "groups"}
-    if first.covariates is not None and changes:
-        raise InputError("X has its covariates already. Open it again, with all the options.")
     if view.keep is not None:
         first = with_rows(first, kept_rows(first, view.keep))
     dataset = side_by_side(first, dict(others), name, exact=view.keep is None)

@@ -1,5 +1,6 @@
 """What a model remembers of its variants and covariates, and how it reads a second cohort."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from dprox.errors import InputError
 from dprox.penalties import ElasticNet
 from dprox.penalties.base import Penalty
 from dprox.penalties.named import for_columns, named_fields
+
+logger = logging.getLogger(__name__)
 
 _NAMED = 5  # variants in a message
 
@@ -94,6 +97,10 @@ def on_variants(given: Aligned, names: Array, means: Array, sites: Array, missin
     absent, swapped = matches.columns < 0, matches.swapped
     if absent.any() and (missing != "mean" or absent.all()):
         raise _absence(names[used], wanted, matches)
+    if absent.any():
+        logger.warning(
+            "%s of the selected variants are absent, and count as their means.", absent.sum()
+        )
     # A count of the other allele is the ploidy less the count of this one.
     ploidy = dataset.ploidy or 2
     intercept = given.intercept + means[absent] @ coef[absent] + ploidy * coef[swapped].sum(axis=0)

@@ -83,7 +83,7 @@ def files(dprox):
 
 
 @pytest.fixture
-def model():
+def model(files):
     cohort = open_dataset(
         "chr*.pgen",
         target="traits.tsv:height",
@@ -118,6 +118,8 @@ def test_the_commands_of_the_guide_run(dprox):
         np.testing.assert_allclose(scores.prediction, truth[rows], atol=1e-5)
     assert load("asthma.model").classes_.tolist() == [1, 2]
     assert load("survival.model").coef_[0] > 0
+    held_out = "--covariates traits.tsv:age,sex --keep traits.tsv:split=test --out risks.csv --json"
+    assert dprox(f"predict survival.model chr*.pgen {held_out}").json["concordance"] > 0.5
     assert set(pd.read_csv("weights.tsv", sep="\t").variant) <= {f"rs{at}" for at in range(17)}
     exec(re.search(r"^```python\n(.*?)^```", GUIDE, re.MULTILINE | re.DOTALL)[1], found := {})
     assert list(found["scores"]) == PEOPLE.IID[SECOND].tolist()
@@ -132,6 +134,12 @@ def test_covariates_are_not_penalised(model):
     reference = ReferenceLasso(0.1, fit_intercept=False, tol=1e-12).fit(both[:, :-1], both[:, -1])
     np.testing.assert_allclose(model.coef_[:18], reference.coef_, atol=1e-5)
     assert model.coef_[18:].all()
+
+
+def test_workers_read_the_same_view(model, client):
+    options = {"keep": FITTED, "covariates": "traits.tsv:age,sex,PC1,PC2"}
+    cohort = open_dataset("chr*.pgen", target="traits.tsv:height", **options)
+    np.testing.assert_allclose(Lasso(0.1, tol=1e-12).fit(cohort).coef_, model.coef_, atol=1e-6)
 
 
 def test_a_penalty_that_cannot_leave_covariates_free_is_refused():

@@ -12,7 +12,7 @@ from bed_reader import to_bed
 from scipy.sparse import csr_array
 from source_checks import check_source, mean_filled, read_all, write_anndata, write_text
 
-from dprox import open_dataset
+from dprox import convert, open_dataset
 from dprox.data.pieces import wrap
 from dprox.errors import InputError
 
@@ -156,6 +156,7 @@ def test_events_are_the_higher_code(codes):
         ({"covariates": "t.tsv:none"}, "no single column 'none'"),
         ({"covariates": "t.tsv:three,three"}, "given twice"),
         ({"covariates": "absent.tsv:age"}, "no phenotype table absent.tsv"),
+        ({"covariates": {"PC1": ["(0.5)", "\u22120.2"] * 5}}, "which is not a number"),
         ({"covariates": np.ones(9)}, "9 values for 10 samples"),
         ({"covariates": np.full(10, np.inf)}, "infinite"),
         ({"target": "t.tsv:three", "event": "t.tsv:three"}, "events are 1 among 0s"),
@@ -173,6 +174,19 @@ def test_arrays_take_masks_numbers_and_covariates_by_position():
     dataset = open_dataset([X[:4], csr_array(X[4:])], keep=mask, extract=[3, 1], covariates=added)
     check_source(dataset.matrix, np.hstack([X[:, [1, 3]], added])[mask])
     check_source(open_dataset([X, added], join="columns").matrix, np.hstack([X, added]))
+
+
+def test_stores_with_level_codes_are_joined_and_subset():
+    towns = [f"t{row % 20}" for row in range(40)]
+    frame = pd.DataFrame({"y": RANDOM.random(40), "a": np.arange(40), "town": towns})
+    convert(frame, "a.zarr", "y"), convert(frame[::-1], "b.zarr", "y")
+    whole, rows = values(open_dataset("a.zarr")), np.arange(0, 80, 3)
+    check_source(open_dataset("a.zarr", keep=range(5, 30)).matrix, whole[5:30])
+    check_source(open_dataset("a.zarr", extract=["a", "town=t0"]).matrix, whole[:, :2])
+    both = open_dataset(["a.zarr", "b.zarr"], keep=rows, covariates={"age": np.arange(80)})
+    expected = np.column_stack([np.vstack([whole, whole[::-1]]), np.arange(80)])
+    np.testing.assert_array_equal(values(both), expected[rows])
+    assert both.vectors["target"].tolist() == np.r_[frame.y, frame.y[::-1]][rows].tolist()
 
 
 def test_cells_are_stacked_with_their_genes_matched_by_name():

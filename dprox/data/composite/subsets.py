@@ -30,10 +30,12 @@ class Subset(Source):
         self.nbytes = max(whole.nbytes * self.shape[0] // height * self.shape[1] // width, 1)
         self._lines, places = (columns, rows) if whole.transposed else (rows, columns)
         self._places = None if places is None else Columns(places, whole.shape[not self.transposed])
-        if places is not None and self.sparse:  # the entries may all lie in the places that stay
-            lines = self.shape[self.transposed]
+        if places is not None and self.sparse:
+            # Level codes become sparse entries, and those may all lie in the places that stay.
+            lines, entries = self.shape[self.transposed], int(whole.nbytes * whole.growth)
             full = self.shape[0] * self.shape[1] * (self.dtype.itemsize + 4) + 4 * lines
-            self.nbytes = max(min(whole.nbytes * lines // int(whole.bounds[-1]), full), 1)
+            self.nbytes = max(min(entries * lines // int(whole.bounds[-1]), full), 1)
+            self.growth = 1.0
         self.granule = min(whole.granule, self.shape[self.transposed])
         self._ordered = self._lines is None or bool((np.diff(self._lines) > 0).all())
         if self._lines is None:

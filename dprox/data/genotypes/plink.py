@@ -117,8 +117,8 @@ def _parse_samples(text: str, may_have_header: bool) -> Samples:
     """A psam file without a header is laid out as a fam file, perhaps without its phenotype."""
     lines, header = text.splitlines(), None
     while may_have_header and lines and (lines[0].startswith("#") or not lines[0].strip()):
-        if (line := lines.pop(0)).startswith(("#FID", "#IID")):
-            header = line[1:].split()
+        if (line := lines.pop(0)).upper().startswith(("#FID", "#IID")):
+            header = [n.upper() if n.upper() in _PEDIGREE else n for n in line[1:].split()]
             break
     fields = split_fields(lines, None)
     if header is None and fields.shape[1] < len(_FAM_COLUMNS) - may_have_header:

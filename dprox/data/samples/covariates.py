@@ -150,6 +150,8 @@ def _given_columns(samples: Samples, given: Any) -> Iterator[tuple[str, tuple[Ar
         ids = [] if np.array_equal(index, np.arange(len(index))) else [index]
     count = len(samples.stored_ids)
     rows = np.arange(count)
+    if ids and not samples.identified:
+        raise InputError(f"X has no sample identifiers to match the covariates' {keys[-1]} to.")
     if ids:
         rows = row_of_each(np.column_stack(ids).astype(str), samples.stored_ids, "covariates")
     rows = rows if samples.rows is None else rows[samples.rows]

@@ -28,7 +28,6 @@ class Samples:
     """A table is matched to all the stored samples, since it may go by their order."""
 
     stored_ids: Array  # a row for each: its identifier, after its family's if there is one
-    identified: bool = True  # if not, the identifiers are made up and match none
     path: str | None = None  # of the file that lists them
     own: Mapping[str, Array] = field(default_factory=dict)  # other columns of that file
     phenotype: str | None = None  # the one of those that is the target by default
@@ -38,7 +37,11 @@ class Samples:
 
     @classmethod
     def unidentified(cls, count: int) -> "Samples":
-        return cls(np.strings.add("row ", np.arange(count).astype(str))[:, None], False)
+        return cls(np.empty((count, 0), str))
+
+    @property
+    def identified(self) -> bool:
+        return self.stored_ids.shape[1] > 0
 
     @property
     def ids(self) -> Array:
@@ -50,11 +53,14 @@ class Samples:
     def table(self, path: str) -> SampleTable:
         """Each is read once, however many columns and subsets use it."""
         if path not in self._tables:
-            self._tables[path] = SampleTable(path, self.stored_ids)
+            ids = self.stored_ids
+            if not self.identified:  # They match no row, so the table has to go by its order.
+                ids = np.strings.add("row ", np.arange(len(ids)).astype(str))[:, None]
+            self._tables[path] = SampleTable(path, ids)
         return self._tables[path]
 
     def fields(self, wanted: str) -> Fields:
-        """ "FILE:COLUMN", or a column of the samples' own file or of the table beside it."""
+        """FILE:COLUMN, or a column of the samples' own file or of the table beside it."""
         path, column = file_and_column(wanted)
         if path is None and (own := named(wanted, list(self.own))) is not None:
             return Fields(self._kept(self.own[own]), own, f"column {own!r} of {self.path}", [own])

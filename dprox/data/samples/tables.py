@@ -1,5 +1,6 @@
 """Tables with a row for each sample, and PLINK's rules for their values."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
@@ -22,6 +23,7 @@ from dprox.data.tables.formats import kind_of, open_text, suffix_of
 from dprox.errors import InputError
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_LIKE_A_NUMBER = re.compile(r"\W*\d")  # as 1,5 and (0.2) are, which must not become levels
 _WIDE = 50  # columns; of a wider table only those in use are held
 _CHECKED_FIELDS = 1 << 22  # at a time
 _SPLITTING = "split by commas (.csv), tabs (.tsv) or white space (other files)"
@@ -90,7 +92,7 @@ def parse_trait(fields: Array, name: str, zero_is_missing: bool | None) -> Trait
     present &= values != -9
     if (stray := present & ~numeric).any():
         labels = np.unique(fields[stray])
-        if (numeric & present).any() or any(label.lstrip("+-")[:1].isdigit() for label in labels):
+        if (numeric & present).any() or any(map(_LIKE_A_NUMBER.match, labels.tolist())):
             raise InputError(f"{name} has {str(fields[stray][0])!r}, which is not a number")
         return Trait(fields, present, False)
     levels = set(values[present].tolist())
