@@ -9,6 +9,7 @@ from dprox.tiles import extrapolation
 from dprox.tiles.extrapolation import History
 from dprox.tiles.intrinsics import aligned_zeros, kernel, ordered_inner_kernel
 from dprox.tiles.lines import accumulate, accumulate_then_dot, dot
+from dprox.tiles.neighbours import Neighbours, sweep_blocks
 from dprox.tiles.quadratic_model import Model, RowCurvature, apply_curvature, best_value, total_of
 
 # The moves that an extrapolation combines. On paths over genotypes, text and dense columns, 2 take
@@ -21,7 +22,13 @@ _SLOW = 0.5
 
 
 def descend(
-    tile: Any, model: Model, curvature: RowCurvature, x: Array, threshold: float, max_epochs: int
+    tile: Any,
+    model: Model,
+    curvature: RowCurvature,
+    x: Array,
+    threshold: float,
+    max_epochs: int,
+    blocks: Neighbours | None = None,
 ) -> int:
     """Improve x in place until an epoch has no violation above the threshold; count the epochs."""
     margins = np.zeros_like(curvature.weight)
@@ -31,9 +38,8 @@ def descend(
     weight[:], curvature = curvature.weight, curvature._replace(weight=weight)
     coordinates = np.zeros_like(x), np.zeros_like(x), np.arange(len(model.lines))
     history = History.empty(_MOVES, x, margins)
-    epochs: int = _descend(
-        tile, model, curvature, x, margins, pushed, *coordinates, history, threshold, max_epochs
-    )
+    state = x, margins, pushed, *coordinates, history
+    epochs: int = _descend(tile, model, curvature, *state, threshold, max_epochs, blocks)
     np.clip(x, *model.form[2:], out=x)  # An extrapolation to a bound may round to beyond it.
     return epochs
 
@@ -52,6 +58,7 @@ def _descend(
     history: History,
     threshold: float,
     max_epochs: int,
+    blocks: Neighbours | None,
 ) -> int:
     """`margins` is `Z d` for the whole move d so far, and `pushed` is `H Z d` when needed."""
     clock, last_squares = _schedule(model, x, due), np.inf
@@ -65,12 +72,20 @@ def _descend(
             move, own = history.moves[slot, k], pushed[k]
             for i in range(len(change)):
                 change[i] = own[i]
-            violation, length, own_squares, own_climb, constant = _sweep(
-                tile, model, k, weight, x[k], own, move, subgradient[k], due[k], clock, order
-            )
-            _to_margins(weight, own, constant, change, margins[k])
+            level, level_climb = _move_intercept(model, k, x[k], own, move)
+            if blocks is None:
+                violation, length, own_squares, own_climb, constant = _sweep(
+                    tile, model, k, weight, x[k], own, move, subgradient[k], due[k], clock, order
+                )
+            else:
+                length = own_squares = 0.0
+                violation, own_climb, constant = sweep_blocks(
+                    tile, model, blocks, epoch, weight, x[k], own, move, subgradient[k], threshold
+                )
+            _to_margins(weight, own, level + constant, change, margins[k])
+            squares += level * level * model.diagonal[k, -1]
             worst, longest = max(worst, violation), max(longest, length)
-            squares, climb = squares + own_squares, climb + own_climb
+            squares, climb = squares + own_squares, climb + level_climb + own_climb
         if not worst > threshold:
             return epoch + 1
         if squares > _SLOW * last_squares:
@@ -139,6 +154,17 @@ def _slack(gradient: float, form: Array, j: int) -> float:
 
 
 @ordered_inner_kernel
+def _move_intercept(
+    model: Model, k: int, x: Array, pushed: Array, move: Array
+) -> tuple[float, float]:
+    """Returns its step, and the change of the smooth part."""
+    gradient, diagonal = model.gradient[k, -1] + total_of(pushed), model.diagonal[k, -1]
+    step = move[-1] = -gradient / diagonal if diagonal else 0.0
+    x[-1] += step
+    return step, step * gradient / 2
+
+
+@ordered_inner_kernel
 def _sweep(
     tile: Any,
     model: Model,
@@ -162,10 +188,7 @@ def _sweep(
     lines, shift, factor, form = model.lines, model.shift, model.factor, model.form
     centre, diagonals, first_gradient = model.centre[k], model.diagonal[k], model.gradient[k]
     total, mass = total_of(pushed), total_of(weight)
-    constant = move[-1] = -(first_gradient[-1] + total) / diagonals[-1] if diagonals[-1] else 0.0
-    x[-1] += constant
-    worst, longest, squares = 0.0, 0.0, constant * constant * diagonals[-1]
-    climb = constant * (first_gradient[-1] + total) + squares / 2
+    worst = longest = squares = climb = constant = 0.0
     pending = 0, 0.0, 0.0  # The last step is added in the loop of the next product.
     for j in order:
         move[j] = 0.0

@@ -31,8 +31,10 @@ def count_calls(codes: Array, length: int) -> tuple[Array, Array]:
         ones = absent = 0
         body = packed[: 8 * words].view(np.uint64)
         for at in range(words):
-            ones += _bits(body[at])
-            absent += _bits(body[at] & ~(body[at] >> np.uint64(1)) & np.uint64(0x5555555555555555))
+            ones += count_bits(body[at])
+            absent += count_bits(
+                body[at] & ~(body[at] >> np.uint64(1)) & np.uint64(0x5555555555555555)
+            )
         for place in range(32 * words, length):  # the bits after the last call may hold anything
             code = packed[place >> 2] >> 2 * (place & 3) & 3
             ones, absent = ones + (code & 1) + (code >> 1), absent + (code == 1)
@@ -47,7 +49,7 @@ def _code(count: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def _bits(word: np.uint64) -> int:
+def count_bits(word: np.uint64) -> int:
     """The number of set bits. The compiler knows this idiom, and uses one instruction for it."""
     unsigned = np.uint64
     word = word - (word >> unsigned(1) & unsigned(0x5555555555555555))

@@ -9,6 +9,7 @@ from dprox.solvers.inner.column_hessian import ColumnHessian
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses, Subset
 from dprox.solvers.inner.coordinate import Accuracy
 from dprox.tiles import descent
+from dprox.tiles.neighbours import Neighbours, neighbours_for
 
 _MODEL_EPOCHS = 200  # after which the exact gradient is taken again
 # Times in nanoseconds, from default cross-validation on churn, cells and mice.
@@ -34,6 +35,7 @@ class ModelSolver:
     def __init__(self, loss: ColumnLoss, room: int, null_objective: float) -> None:
         self._loss, self._room, self._null = loss, room, null_objective or 1.0
         self._hessian: ColumnHessian | None = None
+        self._blocks: Neighbours | None = None
         self._epochs: float = _USUAL_EPOCHS  # that descent took last time
         self.stale = False  # whether the last model had the curvature of an earlier point
 
@@ -58,8 +60,12 @@ class ModelSolver:
             loss, limit = self._loss, int(min(budget + 1, _MODEL_EPOCHS))
             curvature, proposal = loss.curvature(rows, damping, real), x.copy()
             model, lift = loss.model(at.subset, gradient, curvature, at.form, at.unit, at.moving)
+            blocks = neighbours_for(
+                loss.arrays, model, curvature.weight, 16 * self._room, self._blocks
+            )
+            self._blocks = blocks
             self._epochs = descent.descend(
-                loss.arrays, model, curvature, proposal, threshold, limit
+                loss.arrays, model, curvature, proposal, threshold, limit, blocks
             )
             proposal[:, -1] += (lift * (proposal - x)[:, :-1]).sum(axis=1)
             if self._epochs < budget:

@@ -1,0 +1,84 @@
+"""Correlations among lines of 2-bit calls, by counting the bits in which two lines differ.
+
+A pair costs about a hundredth of a product in floating point. Each missing call is taken as the
+whole number nearest to its line's fill, so the result is exact only where none is missing.
+"""
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.tiles.intrinsics import inner_kernel, kernel
+from dprox.tiles.packed_kernels import PackedArrays
+from dprox.tiles.packing import count_bits
+
+_STRIP = 128  # words of 64 calls; the strips of 300 lines fit in the second level of cache
+_EVEN, _ODD = np.uint64(0x5555555555555555), np.uint64(0xAAAAAAAAAAAAAAAA)
+_ONE, _ALL = np.uint64(1), ~np.uint64(0)
+
+
+def place_mask(counted: Array) -> Array:
+    """The places that count, as words in the order of `_split_bits`."""
+    padded = np.zeros(-(-len(counted) // 64) * 64, bool)
+    padded[: len(counted)] = counted
+    interleaved = padded.reshape(-1, 2, 32).transpose(0, 2, 1).ravel()
+    return np.packbits(interleaved, bitorder="little").view(np.uint64)
+
+
+@kernel
+def correlate(tile: PackedArrays, lines: Array, centre: Array, mask: Array, out: Array) -> None:
+    """Put the cosines between the lines less their centres into the top left corner of `out`."""
+    size, count = len(lines), 0
+    sums, squares = np.zeros(size), np.zeros(size)
+    distances = np.zeros((size, size), np.int64)
+    bits, codes = np.empty((size, 2, _STRIP), np.uint64), np.empty(16 * _STRIP, np.uint8)
+    words = codes.view(np.uint64)
+    for first in range(0, len(mask), _STRIP):
+        own = mask[first : first + _STRIP]
+        for word in own:
+            count += count_bits(word)
+        for a, line in enumerate(lines):
+            stored = tile.codes[line, 16 * first : 16 * (first + _STRIP)]
+            for i in range(len(stored)):
+                codes[i] = stored[i]
+            some, both = _split_bits(words, tile.fill[line], own, bits[a, 0], bits[a, 1])
+            sums[a], squares[a] = sums[a] + some + both, squares[a] + some + 3 * both
+            for b in range(a):
+                distances[a, b] += _distance(bits[a], bits[b], len(own))
+    other = 2 - centre  # the bits count the other allele
+    norms = np.sqrt(np.maximum(squares - 2 * other * sums + count * other**2, 1e-3))
+    for a in range(size):
+        out[a, a] = 1.0
+        for b in range(a):
+            product = (squares[a] + squares[b] - distances[a, b]) / 2
+            product += other[a] * (count * other[b] - sums[b]) - other[b] * sums[a]
+            out[a, b] = out[b, a] = product / (norms[a] * norms[b])
+
+
+@inner_kernel
+def _split_bits(
+    words: Array, fill: float, mask: Array, some: Array, both: Array
+) -> tuple[int, int]:
+    """Mark who has at least one allele A2, and who has two. Returns how many there are of each."""
+    if_missing = _ALL * np.uint64(fill < 1.5), _ALL * np.uint64(fill < 0.5)
+    n_some = n_both = 0
+    for k in range(len(mask)):
+        early, late = words[2 * k], words[2 * k + 1]
+        high = (early >> _ONE & _EVEN) | (late & _ODD)
+        low = (early & _EVEN) | (late << _ONE & _ODD)
+        some[k] = (high | low & if_missing[0]) & mask[k]
+        both[k] = low & (high | if_missing[1]) & mask[k]
+        n_some, n_both = n_some + count_bits(some[k]), n_both + count_bits(both[k])
+    return n_some, n_both
+
+
+@inner_kernel
+def _distance(left: Array, right: Array, length: int) -> int:
+    """The sum of the squared differences of two lines."""
+    differing = opposite = 0
+    for k in range(length):
+        some, both = left[0, k] ^ right[0, k], left[1, k] ^ right[1, k]
+        differing, opposite = (
+            differing + count_bits(some | both),
+            opposite + count_bits(some & both),
+        )
+    return differing + 3 * opposite

@@ -1,0 +1,173 @@
+"""Descent by blocks of neighbouring variants, whose linkage makes single coordinates crawl.
+
+A block's step minimises the model with the block's correlations in place of its Hessian. Gradients
+are exact and a step must lower the true model, so the correlations need only be close. Epochs take
+turns with two sets of blocks, each of which has the other's borders in its middles.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dprox.arrays import Array
+from dprox.tiles.block_solver import RIDGE, Block, minimise_block
+from dprox.tiles.correlations import correlate, place_mask
+from dprox.tiles.intrinsics import inner_kernel, ordered_inner_kernel
+from dprox.tiles.lines import accumulate, dot
+from dprox.tiles.packed_kernels import PackedArrays
+from dprox.tiles.quadratic_model import Model, best_value, total_of
+
+# Lines in a block. Larger ones save epochs, but their algebra grows with the square of the size
+# while products grow with the rows (benchmarks/polygenic.py).
+_SMALLEST, _LARGEST, _PER_ROOT_OF_ROWS = 16, 384, 1.5
+_ENTRY_BYTES = 16  # a correlation and an entry of the factor, in both sets
+
+
+class Neighbours(NamedTuple):
+    """For each set of blocks, the fields of `Block`, with a row for each of the model's lines."""
+
+    lines: Array
+    correlation: Array
+    upper: Array
+    members: Array  # sets x blocks x (size + 1)
+    vectors: Array  # 4 x size
+    scratch: Array
+    change: Array  # for each row of X
+
+
+def neighbours_for(
+    tile: Any, model: Model, weight: Array, room: float, last: Neighbours | None
+) -> Neighbours | None:
+    """Blocks in `room` bytes, if the model suits them. The `last` ones serve the same lines."""
+    if not (isinstance(tile, PackedArrays) and len(weight) == 1 and len(model.lines)):
+        return None
+    if last and last.change.dtype == weight.dtype and np.array_equal(last.lines, model.lines):
+        return last
+    count, n_rows = len(model.lines), weight.shape[1]
+    wanted = min(_PER_ROOT_OF_ROWS * np.sqrt(n_rows), _LARGEST, room / _ENTRY_BYTES / count)
+    size = max(int(wanted) // _SMALLEST, 1) * _SMALLEST
+    n_sets = 1 + (count > size)
+    correlation, upper = np.empty((2, n_sets, count, size), np.float32)
+    members = np.zeros((n_sets, count // size + 2, size + 1), np.int32)
+    centre = model.shift + model.centre[0]
+    mask, diagonal = place_mask(weight[0] > 0), model.diagonal[0, :-1]
+    ridge = RIDGE + model.form[1, :-1] / np.where(diagonal > 0, diagonal, np.inf)
+    for turn in range(n_sets):
+        for first in range(-turn * size // 2, count, size):
+            own = slice(max(first, 0), first + size)
+            out = correlation[turn, own]
+            _correlate(tile, model.lines[own], centre[own], mask, out)
+            out[np.diag_indices(len(out))] += ridge[own]
+    scratch = np.empty((4, size)), np.empty((3, size), np.float32), np.empty(n_rows, weight.dtype)
+    return Neighbours(model.lines, correlation, upper, members, *scratch)
+
+
+def _correlate(tile: PackedArrays, lines: Array, centre: Array, mask: Array, out: Array) -> None:
+    """Dense lines, such as covariates, are taken to correlate only with each other."""
+    is_dense = tile.dense_row[lines] >= 0 if len(tile.dense) else np.zeros(len(lines), bool)
+    correlate(tile, lines, np.where(is_dense, 0.0, centre), mask, out)
+    if is_dense.sum() > 1:
+        values = tile.dense[tile.dense_row[lines[is_dense]]] - centre[is_dense, None]
+        products = values @ values.T
+        norms = np.sqrt(np.maximum(products.diagonal(), np.finfo(float).tiny))
+        cosines = products / norms / norms[:, None]
+        np.fill_diagonal(cosines, 1.0)
+        out[np.ix_(*2 * [np.flatnonzero(is_dense)])] = cosines
+
+
+@ordered_inner_kernel
+def sweep_blocks(
+    tile: Any,
+    model: Model,
+    blocks: Neighbours,
+    epoch: int,
+    weight: Array,
+    x: Array,
+    pushed: Array,
+    move: Array,
+    subgradient: Array,
+    threshold: float,
+) -> tuple[float, float, float]:
+    """As `descent._sweep`, but it returns only the violation, the change and the constant."""
+    turn, size = epoch % len(blocks.upper), blocks.upper.shape[2]
+    form, diagonals = model.form, model.diagonal[0]
+    worst = climb = constant = 0.0
+    for number, start in enumerate(range(-turn * size // 2, len(model.lines), size)):
+        first, last = max(start, 0), min(start + size, len(model.lines))
+        scale, z = blocks.vectors[0, : last - first], blocks.vectors[1, : last - first]
+        gradient, before = blocks.vectors[2, : last - first], blocks.vectors[3, : last - first]
+        total, violation = total_of(pushed), 0.0
+        for at, j in enumerate(range(first, last)):
+            before[at] = model.gradient[0, j]
+            if diagonals[j] > 0:
+                product = dot(tile, model.lines[j], model.shift[j], pushed)
+                before[at] += model.factor[j] * (product - model.centre[0, j] * total)
+            best = best_value(x[j], before[at], diagonals[j], form, j)
+            violation = max(
+                violation, abs(best - x[j]) * (diagonals[j] + form[1, j]) / model.unit[j]
+            )
+            scale[at], z[at] = np.sqrt(diagonals[j]), x[j] if diagonals[j] > 0 else best
+            gradient[at] = before[at] + form[1, j] * x[j]
+        worst = max(worst, violation)
+        if violation > threshold:
+            matrices = blocks.correlation[turn, first:last], blocks.upper[turn, first:last]
+            members = blocks.members[turn, number]
+            block = Block(
+                matrices[0], scale, matrices[1], members, z, gradient, blocks.scratch, first
+            )
+            minimise_block(block, form, model.unit, threshold / 4)
+            rise, shift = _step(tile, model, first, z, before, weight, x, pushed, blocks.change)
+            climb, constant = climb + rise, constant + shift
+        for at, j in enumerate(range(first, last)):
+            move[j] = z[at] - x[j] if violation > threshold else 0.0
+            x[j] = z[at] if violation > threshold else x[j]
+            subgradient[j] = np.sign(x[j]) * form[0, j] + form[1, j] * x[j]
+            if not (form[2, j] < x[j] < form[3, j] and x[j] != 0):
+                subgradient[j] = form[1, j] * x[j] - gradient[at]
+    return worst, climb, constant
+
+
+@ordered_inner_kernel
+def _step(
+    tile: Any,
+    model: Model,
+    first: int,
+    z: Array,
+    gradient: Array,
+    weight: Array,
+    x: Array,
+    pushed: Array,
+    change: Array,
+) -> tuple[float, float]:
+    """Add the step from x to z to `pushed`, after drawing z back if it overshoots.
+
+    Returns the smooth part's change, and the constant that `pushed` leaves out.
+    """
+    for i in range(len(change)):
+        change[i] = 0
+    constant = slope = penalty_slope = ridge = 0.0
+    for at, j in enumerate(range(first, first + len(z))):
+        step, l1, l2 = z[at] - x[j], model.form[0, j], model.form[1, j]
+        if step != 0 and model.diagonal[0, j] > 0:
+            accumulate(tile, model.lines[j], model.shift[j], step * model.factor[j], None, change)
+            constant -= step * model.factor[j] * model.centre[0, j]
+        slope, ridge = slope + step * gradient[at], ridge + l2 * step * step
+        penalty_slope += l1 * (abs(z[at]) - abs(x[j])) + l2 * x[j] * step
+    curvature = _weighted_squares(weight, change, constant)
+    fall, length = -(slope + penalty_slope), 1.0
+    if not curvature + ridge <= 1.6 * fall:  # at twice, the whole step would gain nothing
+        length = fall / (curvature + ridge) if fall > 0 else 0.0
+        for at in range(len(z)):
+            z[at] = x[first + at] + (length * (z[at] - x[first + at]) if length else 0.0)
+    times = change.dtype.type(length)
+    for i in range(len(change) if length else 0):
+        pushed[i] += times * weight[i] * change[i]
+    return (length * (slope + length * curvature / 2), length * constant) if length else (0.0, 0.0)
+
+
+@inner_kernel
+def _weighted_squares(weight: Array, values: Array, constant: float) -> float:
+    result = 0.0
+    for i in range(len(values)):
+        result += weight[i] * (values[i] + constant) ** 2
+    return result
