@@ -7,9 +7,11 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dprox.arrays import Array
 from dprox.errors import InputError
+from dprox.hints import Folds
 from dprox.models.base import LinearModel
 from dprox.models.fitted import Predictor
 from dprox.models.folds import plan_batches
@@ -43,9 +45,9 @@ class GivenAlpha(LinearModel):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CrossValidated(LinearModel):
-    alphas: Any = 100
+    alphas: int | ArrayLike = 100
     eps: float | None = None
-    cv: Any = None
+    cv: Folds | None = None
     scoring: str | None = None
     one_standard_error: bool = False
     stop_early: bool | None = None
@@ -70,7 +72,8 @@ class CrossValidated(LinearModel):
             warnings.warn(message, UserWarning, stacklevel=3)
 
     def _penalties(self) -> list[Penalty]:
-        ratios = self.l1_ratio if np.ndim(self.l1_ratio) else [self.l1_ratio]
+        given: Any = self.l1_ratio
+        ratios = given if np.ndim(given) else [given]
         if len(ratios) == 0:
             raise InputError("l1_ratio is empty; give at least one value.")
         return [self._penalty(ratio) for ratio in ratios]
