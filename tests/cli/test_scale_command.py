@@ -5,6 +5,7 @@ import pytest
 
 from dprox.cli import main
 from dprox.data.store import write_store
+from dprox.engine.fit_timing import FitTiming, Step
 
 
 def test_generated_data_is_fixed_when_strong_and_grows_when_weak(cluster, capsys, tmp_path):
@@ -26,8 +27,38 @@ def test_weak_scaling_on_a_store_reads_a_share_of_it(cluster, capsys, tmp_path):
     assert rows == [["1", "0.008"], ["2", "0.008"], ["1", "0.004"], ["2", "0.008"]]
 
 
+def test_a_whole_fit_is_timed_on_each_number_of_workers(cluster, capsys, tmp_path):
+    X = np.random.default_rng(0).standard_normal((500, 4))
+    store = write_store(tmp_path / "store", [(X, X[:, 0] + X[::-1, 1])])
+    options = ["--fit", "--json", "--out", str(tmp_path / "plot.png")]
+    assert main(["scale", str(store), "--scheduler", cluster.scheduler_address, *options]) == 0
+    report = json.loads(capsys.readouterr().out)
+    one, two = report["fits"]
+    assert (one["workers"], two["workers"]) == (1, 2)
+    assert one["predicted"] == pytest.approx(one["seconds"])
+    assert 0 < one["driver"] / one["seconds"] < report["serial_share"] < 1
+    assert 1 <= report["largest_speed_up"] <= 1 / report["serial_share"]
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_workers_shorten_a_step_only_until_each_piece_has_one():
+    steps = [Step(True, 65.0, 64.0, pieces=64), Step(False, 13.0, 12.0, pieces=6)]
+    timing = FitTiming(workers=1, threads=1, seconds=80.0, steps=steps)
+    assert timing.serial == 4
+    assert [timing.predicted(n) for n in (4, 32, np.inf)] == [4 + 16 + 4, 4 + 2 + 2, 4 + 1 + 2]
+
+
 @pytest.mark.parametrize(
-    "options", [["--workers", "0"], ["--size", "big"], ["--out", "plot.svg"], ["no-such-store"]]
+    "options",
+    [
+        ["--workers", "0"],
+        ["--fewest", "0"],
+        ["--size", "big"],
+        ["--out", "plot.svg"],
+        ["no-such-store"],
+        ["--fit"],
+        ["--loss", "logistic"],
+    ],
 )
 def test_bad_options_are_refused_before_a_cluster_starts(options, capsys):
     assert main(["scale", *options]) == 1
