@@ -8,7 +8,7 @@ from typing import Any
 from dprox import losses
 from dprox.cli.fit import fit_quietly
 from dprox.cli.progress import clear, logger
-from dprox.conversion import open_dataset
+from dprox.datasets import open_dataset
 from dprox.engine.fit_timing import FitTiming, time_fit
 from dprox.errors import InputError
 from dprox.models.generalized import GeneralizedLinearModelCV
