@@ -59,9 +59,17 @@ def no_columns(source: Source) -> Held:
 
 
 class ColumnDesign(Design):
-    """`rows` has the same rows and no column."""
+    """`rows` has the same rows and no column. `run_pass` may share a pass with other fits."""
 
-    def __init__(self, executor: Executor, plan: Plan, rows: RowDesign, training: Array) -> None:
+    def __init__(
+        self,
+        executor: Executor,
+        plan: Plan,
+        rows: RowDesign,
+        training: Array,
+        run_pass: Callable[[EachPanel, Executor], list[Array]] = EachPanel.run,
+    ) -> None:
+        self._run_pass = run_pass
         self.executor = executor
         self.plan = plan
         self.shape = plan.shape
@@ -115,7 +123,7 @@ class ColumnDesign(Design):
             many = any(count > KERNEL_VECTORS for count in counts)
             only = gradients[0].columns if len(read) == len(gradients) == 1 else None
             job = EachPanel([f for f, _ in steps], self.plan.tile_lines(BLAS_ROWS * many), only)
-            results = job.finish(self.executor.run(job))
+            results = self._run_pass(job, self.executor) if only is None else job.run(self.executor)
             answers = {
                 id(r): end(own) for r, (_, end), own in zip(read, steps, results, strict=True)
             }

@@ -38,6 +38,7 @@ class Plan:
     in_memory: bool = False
     on_driver: bool = False  # columns that the driver fetched, and need not fetch again
     state_bytes: int = 0  # of the driver's vectors with an entry for each column
+    fits: int = 1  # that share passes, and so the room for their totals and cached blocks
 
     @classmethod
     def of(cls, source: Source, capacity: Capacity, width: int = 1, n_parts: int = 1) -> "Plan":
@@ -112,7 +113,7 @@ class Plan:
         if self.in_memory and self.source.sparse:
             # Totals far larger than the data cost more to map than another pass does.
             room = min(room, max(4 * self.nbytes, _QUICKLY_MAPPED))
-        count = max(room // max(each, 1), 1)
+        count = max(room // self.fits // max(each, 1), 1)
         if self.in_memory and not self.source.transposed:
             # Another pass reads nothing, so a large batch is not worth idle threads.
             on_all_threads = count * (self.totals + 1) // (self.capacity.threads + 1)
@@ -122,7 +123,7 @@ class Plan:
     def caches_blocks(self, streaming: bool) -> bool:
         """Copying a block pays if it is read many times, or if reading it means decoding it."""
         costly = self.source.remote or self.source.granule > 1
-        return not self.source.packed and (
+        return not (self.source.packed or self.fits > 1) and (
             streaming or (costly and self.nbytes <= self.cache_bytes)
         )
 
@@ -155,6 +156,7 @@ class Plan:
             density=self._density(),
             threads=self.totals,
             on_cluster=self.capacity.on_cluster,
+            fits=self.fits,
             driver_threads=self.driver_threads,
             descent_threads=max(self._descent_threads, 1),
         )

@@ -20,6 +20,7 @@ from dprox.engine.execution.blas import single_threaded_blas
 from dprox.engine.execution.executors import Capacity, open_executor
 from dprox.engine.plan import Plan
 from dprox.engine.reductions.collecting import CountClasses, DigestRows, NameNonFinite
+from dprox.engine.reductions.panels import EachPanel
 from dprox.engine.reductions.rows import RowReader
 from dprox.engine.reductions.statistics import NotFinite
 from dprox.engine.reductions.tallies import Tally
@@ -30,6 +31,7 @@ from dprox.fit.planning import oriented, require_room, state_bytes
 from dprox.fit.request import Fit, Folds, Grid, Labels, LookAhead, Settings
 from dprox.fit.resuming import resumed
 from dprox.fit.scoring import validation_errors
+from dprox.fit.sharing import current_sharer
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
 from dprox.solvers.outcome import Record, Status
@@ -180,9 +182,12 @@ class Session(ExitStack):
             if source.transposed:
                 empty = Plan.of(no_columns(source), self._capacity, width, n_parts)
                 rows = RowDesign(self._row_executor, empty, reader, training)
-                design = ColumnDesign(
-                    self._executor, plan, stack.enter_context(closing(rows)), training
-                )
+                stack.enter_context(closing(rows))
+                run_pass: Callable[..., list[Array]] = EachPanel.run
+                if sharer := current_sharer.get():
+                    plan = replace(plan, fits=sharer.count, state_bytes=sharer.count * state)
+                    run_pass = sharer.run_pass
+                design = ColumnDesign(self._executor, plan, rows, training, run_pass)
             else:
                 design = RowDesign(self._executor, plan, reader, training)
             try:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import spans
-from dprox.engine.execution.jobs import Block
+from dprox.engine.execution.jobs import Block, Executor
 from dprox.engine.reductions.collecting import Gathering, require_finite_entries
 from dprox.engine.reductions.sweep import Totals, in_order, merged
 from dprox.tiles.base import Tile
@@ -32,8 +32,10 @@ class EachPanel(Gathering):
                 total[0].append((first, [function(tile) for function in self.functions]))
         return total
 
-    def finish(self, total: Totals) -> list[Array]:
-        return [np.hstack(pieces) for pieces in zip(*in_order(total[0]), strict=True)]
+    def run(self, executor: Executor) -> list[Array]:
+        """Each function's results, side by side."""
+        panels = in_order(executor.run(self)[0])
+        return [np.hstack(pieces) for pieces in zip(*panels, strict=True)]
 
 
 @dataclass(frozen=True)

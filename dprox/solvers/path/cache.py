@@ -15,6 +15,7 @@ from dprox.solvers.inner.sketched import SketchedColumns
 from dprox.solvers.inner.subproblem import Subproblem
 from dprox.solvers.path.route import Solver
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.requests import FetchColumns, KeepColumns, Request
 
 _ON_VIEWS: dict[Solver | None, Any] = {
@@ -39,6 +40,12 @@ class Cache:
         if self.view is not None:
             self.view.close()
         self.subproblem = self.candidates = self.gram = self.view = None
+
+    def make_room(self, limits: Limits) -> None:
+        """Before a pass that several fits share, keep only what is within this one's share."""
+        room = limits.gram_columns(limits.fits) if self.gram else limits.cache_columns / limits.fits
+        if limits.fits > 1 and len(self.columns) > room / 2:
+            self.close()
 
 
 class Fill(NamedTuple):

@@ -32,6 +32,7 @@ def solve_path(selector: Selector, state: PathState, cache: Cache, trusted: bool
     while len(cache.columns) < design.shape[1]:
         goals = state.open if trusted else state.scouts()
         state.solve(goals, cache, subproblem(cache, state.scores), roughly=not trusted)
+        cache.make_room(design.limits)
         certificates, scores = check(design, state, goals)  # one pass
         missing = state.update(certificates, scores, cache.columns)
         if not state.open:

@@ -24,6 +24,7 @@ class Limits(NamedTuple):
     driver_threads: int
     descent_threads: int  # each holds vectors as long as a column
     on_cluster: bool = False
+    fits: int = 1  # that share passes; while one waits for a pass, the others use the memory
 
     def gram_columns(self, n_matrices: int = 1) -> int:
         """The side of so many matrices, as threads' totals, or beside a fold's and its factor."""
