@@ -21,7 +21,7 @@ class Anchors(Sequence[Evaluation]):
     """Planes, each given by its height at zero and its slope."""
 
     def __init__(self, heights: Array, slopes: Array) -> None:
-        self.heights, self.slopes = heights, slopes
+        self.heights, self._slopes = heights, slopes
         # Restrictions share their factorisations, which go by the rows' first numbers.
         self._tilts: dict[bytes, _Tilts] = {}
         self._numbers: Array | None = None
@@ -37,7 +37,7 @@ class Anchors(Sequence[Evaluation]):
         return len(self.heights)
 
     def __getitem__(self, index: Any) -> Any:
-        slope = self.slopes[index]
+        slope = self._slope(index)
         return Evaluation(np.broadcast_to(0.0, slope.shape), self.heights[index], slope)
 
     def __iter__(self) -> Iterator[Evaluation]:
@@ -46,7 +46,7 @@ class Anchors(Sequence[Evaluation]):
     def restrict(self, rows: Array) -> "Anchors":
         if not len(self):
             return self
-        restricted = Anchors(self.heights, self.slopes[:, rows])
+        restricted = self._on(rows)
         restricted._tilts, restricted._numbers = self._tilts, self._first_numbers(rows)
         return restricted
 
@@ -57,17 +57,53 @@ class Anchors(Sequence[Evaluation]):
         is almost 1. If no average will do, it is 0, and the plane is zero.
         """
         if (key := self._first_numbers(rows).tobytes()) not in self._tilts:
-            self._tilts[key] = _Tilts(self.slopes[:, rows].reshape(len(self), -1).T)
+            self._tilts[key] = _Tilts(self._slopes_on(rows).reshape(len(self), -1).T)
         x, value, gradient = point
         if (weights := self._tilts[key].cancelling(tilt.ravel())) is None:
             return 0.0, np.zeros_like(gradient), 0.0
         share = 1 / (1 + weights.sum())
         height = value - np.vdot(gradient, x) + weights @ self.heights
-        slope = gradient + (weights @ self.slopes.reshape(len(self), -1)).reshape(gradient.shape)
+        slope = gradient + self._mixed(weights)
         return share * height, share * slope, share
 
     def _first_numbers(self, rows: Array) -> Array:
-        return rows % self.slopes.shape[1] if self._numbers is None else self._numbers[rows]
+        return rows % self._slopes.shape[1] if self._numbers is None else self._numbers[rows]
+
+    def _on(self, rows: Array) -> "Anchors":
+        return Anchors(self.heights, self._slopes[:, rows])
+
+    def _slope(self, index: int) -> Array:
+        return self._slopes[index]
+
+    def _slopes_on(self, rows: Array) -> Array:
+        return self._slopes[:, rows]
+
+    def _mixed(self, weights: Array) -> Array:
+        return (weights @ self._slopes.reshape(len(self), -1)).reshape(self._slopes.shape[1:])
+
+
+class InterceptAnchors(Anchors):
+    """Planes that share one slope, but for its last row, the intercept's: those are the `tilts`.
+
+    With an anchor for each class, a slope for each would take classes^2 values for every column.
+    """
+
+    def __init__(self, heights: Array, slope: Array, tilts: Array) -> None:
+        super().__init__(heights, slope[None])
+        self._intercepts = tilts
+
+    def _on(self, rows: Array) -> Anchors:
+        return InterceptAnchors(self.heights, self._slopes[0, rows], self._intercepts)
+
+    def _slope(self, index: int) -> Array:
+        return np.vstack([self._slopes[0, :-1], self._intercepts[index]])
+
+    def _slopes_on(self, rows: Array) -> Array:
+        is_intercept = rows % self._slopes.shape[1] == self._slopes.shape[1] - 1
+        return np.where(is_intercept[:, None], self._intercepts[:, None], self._slopes[:, rows])
+
+    def _mixed(self, weights: Array) -> Array:
+        return np.vstack([weights.sum() * self._slopes[0, :-1], weights @ self._intercepts])
 
 
 class _Tilts:

@@ -14,8 +14,11 @@ from dprox.tiles.dense import DenseTile, first_non_finite, row_medians
 from dprox.tiles.lanes import LaneTile
 from dprox.tiles.operands import Columns, Vectors
 from dprox.tiles.sparse_kernels import SparseArrays
+from dprox.tiles.sparse_products import add_line_products
 
 INT32_MAX = np.iinfo(np.int32).max
+# From so many groups of vectors, and entries in a column (benchmarks/single_cells.py).
+_TURNED_GROUPS, _TURNED_ENTRIES = 6, 8
 
 
 class SparseTile(LaneTile):
@@ -76,6 +79,19 @@ class SparseTile(LaneTile):
 
     def columns(self, chosen: Columns) -> "SparseTile":
         return self._gather(chosen).copy()  # the copy has no spare room
+
+    def rmatmul(self, factors: Array, out: Array, single: bool = False) -> None:
+        """For many vectors it pays to turn the tile: a column's sums are then stored only once."""
+        width = self.shape[1]
+        if (
+            out.ndim == 3
+            and len(out) >= _TURNED_GROUPS
+            and self.matrix.nnz >= _TURNED_ENTRIES * width
+        ):
+            columns = self.transposed().arrays
+            add_line_products(columns, np.arange(width), np.zeros(width), factors, out)
+        else:
+            super().rmatmul(factors, out)
 
     def line_moments(self, weight: Array, part: Array, n_parts: int) -> Array:
         out = np.zeros((1 + 3 * n_parts, self.shape[0]))

@@ -6,6 +6,8 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.tiles.intrinsics import LANES, add_lanes, kernel, prefetch
+from dprox.tiles.simd import add, load, repeat, store
+from dprox.tiles.simd import multiply as times
 
 _AHEAD = 40  # entries: about as long as a read from memory takes
 
@@ -30,15 +32,15 @@ def _is_set(bits: Array, j: np.uintp) -> np.uintp:
 def multiply(tile: SparseArrays, xs: Array, out: Array) -> None:
     """`out = xs @ tile.T`, given `xs` as groups x columns x lanes."""
     data, indices, indptr = tile
+    sums = np.empty(LANES)
     for group in range(len(xs)):
         x, products = xs[group], out[LANES * group : LANES * (group + 1)]
         for i in range(len(indptr) - 1):
-            a = b = c = d = e = f = g = h = 0.0
+            total = repeat(0.0)
             for entry in range(np.uintp(indptr[i]), np.uintp(indptr[i + 1])):
-                v, j = np.float64(data[entry]), np.uintp(indices[entry])
-                a, b, c, d = a + v * x[j, 0], b + v * x[j, 1], c + v * x[j, 2], d + v * x[j, 3]
-                e, f, g, h = e + v * x[j, 4], f + v * x[j, 5], g + v * x[j, 6], h + v * x[j, 7]
-            sums = a, b, c, d, e, f, g, h
+                lanes = load(x, np.uintp(LANES) * np.uintp(indices[entry]))
+                total = add(total, times(repeat(np.float64(data[entry])), lanes))
+            store(sums, 0, total)
             for lane in range(len(products)):
                 products[lane, i] = sums[lane]
 

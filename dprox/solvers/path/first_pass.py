@@ -10,7 +10,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.penalties.common import zeroing_strength
 from dprox.solvers.inner.gram import Gram
-from dprox.solvers.path.null_model import NullModel, anchored, make_folds
+from dprox.solvers.path.null_model import NullModel, make_folds
 from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design, Moments, Sums
 from dprox.solvers.problem.fold import Fold
@@ -46,7 +46,7 @@ def first_pass(
 ) -> tuple[FirstPass, list[Any]]:
     """Also gives the answers to other requests, which the same pass serves."""
     origin = null_model.origin[: int(isinstance(alphas, Grid) or not probes)]
-    points = Points.joined(null_model.anchors, origin, probes or origin[:0])
+    points = Points.joined(null_model.visited, origin, probes or origin[:0])
     null_sums = null_model.null_sums or design.without_columns().evaluate(
         task.loss, null_model.null
     )
@@ -74,7 +74,7 @@ def _posed(
 ) -> FirstPass:
     """`sums` has those at the anchors, and then those whose gradients are wanted."""
     folds = make_folds(design, task, moments, null_model.origin, null_sums)
-    folds = anchored(folds, null_model.anchors, islice(sums, len(null_model.anchors)))
+    folds = null_model.anchor(folds, islice(sums, len(null_model.visited)))
     problem = Problem(task.loss, task.penalty, folds, task.tol, task.max_iter)
     gradients = [folds[0].standardization.gradient(own) for own in sums]
     if not task.loss.quadratic:
@@ -84,13 +84,11 @@ def _posed(
         top = alphas.headroom * largest_alpha(problem, gradients[0])
         alphas = top * np.geomspace(1, alphas.eps, alphas.count)
     if len(positive := alphas[alphas > 0]):
-        problem = replace(
-            problem, folds=[_exposed(problem, f, positive[-1]) for f in problem.folds]
-        )
+        problem = replace(problem, folds=[exposed(problem, f, positive[-1]) for f in problem.folds])
     return FirstPass(problem, alphas, gradients)
 
 
-def _exposed(problem: Problem, fold: Fold, alpha: float) -> Fold:
+def exposed(problem: Problem, fold: Fold, alpha: float) -> Fold:
     penalty, standard = problem.penalty_at(alpha), fold.standardization
 
     def ratios(sizes: Array) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.special import logit
 
 from dprox.arrays import NO_COLUMNS, Array
+from dprox.losses import Multinomial
 from dprox.penalties import Zero
-from dprox.solvers.anchors import Anchors
+from dprox.solvers.anchors import Anchors, InterceptAnchors
 from dprox.solvers.path.free_fit import TOL, FreeColumns
 from dprox.solvers.problem.design import Design, Moments, Sums
 from dprox.solvers.problem.fold import Fold
@@ -30,6 +31,29 @@ class NullModel(NamedTuple):
     needs_precision: bool = False  # these three are as in `FreeFit`
     unbounded: tuple[int, ...] = ()
     separating: Array = NO_COLUMNS
+    anchor_sums: list[Sums] | None = None  # over the rows alone, if anchors share their slopes
+
+    @property
+    def visited(self) -> Points:
+        """The anchors at which a pass must take the gradient."""
+        if self.anchor_sums is None:
+            return self.anchors
+        return self.anchors[np.unique(self.anchors.folds, return_index=True)[1]]
+
+    def anchor(self, folds: list[Fold], sums: Iterator[Sums]) -> list[Fold]:
+        """The folds with their anchors, given the sums at the `visited` ones on all columns."""
+        if self.anchor_sums is None:
+            return anchored(folds, self.anchors, sums)
+        alone = anchored(
+            [f.restrict(NO_COLUMNS) for f in folds], self.anchors, iter(self.anchor_sums)
+        )
+        found = []
+        for fold, own, visit in zip(folds, alone, sums, strict=True):
+            heights = np.array([plane.value for plane in own.anchors])
+            tilts = np.array([plane.gradient[-1] for plane in own.anchors])
+            anchors = InterceptAnchors(heights, fold.standardization.gradient(visit), tilts)
+            found.append(replace(fold, anchors=anchors, residual_norm16=own.residual_norm16))
+        return found
 
 
 def fit_null_model(design: Design, task: Task) -> NullModel:
@@ -46,7 +70,11 @@ def fit_null_model(design: Design, task: Task) -> NullModel:
         sums = list(rows.evaluate(task.loss, null))
     if not len(free):
         alone = FreeColumns(rows, task, make_folds(rows, task, no_moments, null, sums))
-        return NullModel(null, null, alone.anchors(null), sums)
+        anchors = alone.anchors(null)
+        shared = (
+            list(rows.evaluate(task.loss, anchors)) if _share_slopes(rows, task, null) else None
+        )
+        return NullModel(null, null, anchors, sums, anchor_sums=shared)
     view, constraint = design.keep(free), task.penalty.restrict(free)
     folds = make_folds(view, task, view.sweep(ColumnMoments())[0], null, sums)
     columns = FreeColumns(view, task, folds)
@@ -93,6 +121,21 @@ def anchored(folds: list[Fold], anchors: Points, sums: Iterator[Sums]) -> list[F
             norm16 = max(norm16, own.residual_norm16 + np.abs(own.intercept_gradient).max())
         folds[number] = replace(fold, anchors=Anchors(heights, slopes), residual_norm16=norm16)
     return folds
+
+
+def _share_slopes(rows: Design, task: Task, null: Points) -> bool:
+    """Whether the columns have the same gradient at any intercept.
+
+    Without offsets, an intercept changes all rows' derivatives alike, which no centred column sees.
+    """
+    if not (task.fit_intercept and type(task.loss) is Multinomial):
+        return False
+    zero = replace(null[:1], intercepts=np.zeros((1, task.width)))
+    return not rows.sum_rows(_margin_sizes, zero).any()
+
+
+def _margin_sizes(target: Array, margin: Array) -> Array:
+    return np.abs(margin).sum(axis=-1, keepdims=True)
 
 
 def _is_level(sums: Sums) -> bool:

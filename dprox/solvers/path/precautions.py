@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from dprox.solvers.path.dominant import with_dominant_anchors
-from dprox.solvers.path.first_pass import _exposed as exposed
+from dprox.solvers.path.first_pass import exposed
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.problem import Problem
