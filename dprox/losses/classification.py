@@ -7,14 +7,24 @@ from math import prod
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.losses.base import JointLoss, is_binary
 from dprox.losses.logistic_kernel import logistic
 from dprox.losses.multinomial_kernel import multinomial
 
 
+@documented
 @dataclass(frozen=True)
 class Logistic(JointLoss):
-    """`log(1 + exp(m)) - y * m`, for y in {0, 1}."""
+    """`log(1 + exp(m)) - y * m`, for y in {0, 1}.
+
+    Examples
+    --------
+    $iris
+    >>> loss = dprox.losses.Logistic()
+    >>> dprox.GeneralizedLinearModel(0.01, loss=loss).fit(X, y == 2).result_.converged
+    True
+    """
 
     classifies = True
     valid_targets = "two classes, 0 and 1"
@@ -40,9 +50,18 @@ class Logistic(JointLoss):
         return np.maximum(odds, margin > 0) / (1 + odds)
 
 
+@documented
 @dataclass(frozen=True)
 class Multinomial(JointLoss):
-    """`log(sum_k exp(m_k)) - m_y`, for a class number y."""
+    """`log(sum_k exp(m_k)) - m_y`, for a class number y.
+
+    Examples
+    --------
+    $iris
+    >>> loss = dprox.losses.Multinomial()
+    >>> dprox.GeneralizedLinearModel(0.01, loss=loss).fit(X, y).result_.converged
+    True
+    """
 
     coupled = True
     classifies = True
