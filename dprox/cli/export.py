@@ -13,8 +13,9 @@ from dprox.atomic import replacing
 from dprox.cli.models import read_model_at
 from dprox.cli.output import check_out, inert, print_written
 from dprox.cli.summary import output_labels
+from dprox.data.samples.covariates import column_names
 from dprox.errors import InputError
-from dprox.models.coefficients import selected
+from dprox.models.coefficients import markers, selected
 from dprox.models.fitted import Fitted
 
 INTERCEPT = "(intercept)"
@@ -39,13 +40,14 @@ def run(arguments: Namespace) -> int:
 
 
 def _table_rows(model: Fitted) -> Iterator[list[Any]]:
-    """With several classes or tasks, each has its own rows."""
+    """With several classes or tasks, each has its own rows; a class's start with its markers."""
     labels, chosen = [inert(label) for label in output_labels(model)], selected(model)
     kind = ["class" if hasattr(model, "classes_") else "task"] if labels else []
     yield ["name", *kind, "value", "effect"]
     for output, value in enumerate(np.atleast_1d(model.intercept_).tolist()):
         yield [INTERCEPT, *labels[output : output + 1], value, ""]
-    for row, output in np.argwhere(chosen.values).tolist():
+    places = markers(chosen) if kind == ["class"] else np.argwhere(chosen.values)
+    for row, output in places.tolist():
         value, effect = chosen.values.item(row, output), chosen.effects.item(row, output)
         name, label = inert(chosen.names[row]), labels[output : output + 1]
         yield [name, *label, value, "" if isnan(effect) else effect]
@@ -57,7 +59,12 @@ def _score_rows(model: Fitted) -> Iterator[list[Any]]:
     chosen = selected(model)
     weights = [re.sub(r"\s", "_", f"weight_{label}") for label in output_labels(model)]
     yield ["variant", "allele", *(weights or ["weight"])]
+    n_variants = model.n_features_in_ - len(column_names(getattr(model, "covariates_", [])))
     for row in np.argsort(chosen.columns).tolist():
+        if (
+            chosen.columns[row] >= n_variants
+        ):  # The CSV export has the covariates and the intercept.
+            break
         variant = _VARIANT.fullmatch(name := chosen.names[row])
         if variant is None or variant["repeat"]:
             raise InputError(

@@ -28,6 +28,13 @@ def selected(model: Fitted) -> Selected:
     return Selected(columns[order], names, values[order], effects[order])
 
 
+def markers(chosen: Selected) -> Array:
+    """The row and class of each coefficient: class by class, from the most positive effect down."""
+    places = np.argwhere(chosen.values)
+    strengths = np.where(np.isnan(chosen.effects), chosen.values, chosen.effects)[tuple(places.T)]
+    return places[np.lexsort((-strengths, places[:, 1]))]
+
+
 def feature_name(model: Fitted, column: int) -> str:
     """Unnamed columns go by their number, which for LIBSVM is the index in the file."""
     if hasattr(model, "feature_names_in_"):

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from dprox.data.stored_sparse import StoredSparseSource, is_sparse_group, member_nodes
+from dprox.data.stored_sparse import StoredSparseSource, member_nodes
 from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.stored import StoredArray, describe_together
-
-__all__ = ["SparseZarrSource", "is_sparse_group"]
 
 
 class SparseZarrSource(StoredSparseSource):
