@@ -11,7 +11,7 @@ from dprox.engine.execution.memory import budget, format_size
 from dprox.engine.plan import Plan
 from dprox.errors import InputError
 from dprox.fit.request import Settings
-from dprox.losses import Squared
+from dprox.losses import Multinomial, Squared
 from dprox.penalties import L1
 from dprox.solvers.path.route import ROW_SAMPLE, STREAMING, Route, choose_route
 from dprox.solvers.problem.task import Task
@@ -22,6 +22,13 @@ def oriented(dataset: Dataset, settings: Settings) -> Dataset:
     if settings.solver != "auto" or not dataset.matrix.turned:
         return dataset
     return replace(dataset, matrix=dataset.matrix.for_budget(budget(settings.memory)))
+
+
+def anchor_slopes(task: Task, n_columns: int, has_offsets: bool) -> int:
+    """How many a fold holds. A multinomial's anchors may all share one: see `InterceptAnchors`."""
+    count = task.n_anchors(n_columns)
+    shared = type(task.loss) is Multinomial and not has_offsets and not len(task.free(n_columns))
+    return min(count, 1) if shared else count
 
 
 def state_bytes(n_columns: int, n_folds: int, width: int, n_anchors: int) -> int:
