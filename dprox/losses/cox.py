@@ -20,6 +20,17 @@ class Cox(JointLoss):
 
     An event adds `log(S / d) - m`, where S is the weighted sum of `exp(m)` over the rows that last
     as long or longer, and d the weight of the events at that time. `mean` is the relative hazard.
+
+    Examples
+    --------
+    >>> import dprox
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 5))
+    >>> time, event = rng.exponential(np.exp(-X[:, 0])), rng.random(100) < 0.8
+    >>> model = dprox.GeneralizedLinearModel(0.2, loss=dprox.losses.Cox())
+    >>> model.fit(X, np.column_stack([time, event])).coef_.nonzero()[0]
+    array([0])
     """
 
     rowwise = False
