@@ -2,6 +2,7 @@
 
 Every tool gets the same 100 alphas and its own default tolerance, and must go to the last alpha.
 The error is a tool's largest excess over the best objective found, relative to the null objective.
+The case `store` is dprox alone: the passes of a default cross-validation from a Zarr array.
 """
 
 import argparse
@@ -133,12 +134,27 @@ def compare(case: str, commands: dict[str, list[str]], limit: float) -> None:
         )
 
 
+def from_store(n_rows: int) -> None:
+    import zarr
+
+    import dprox
+
+    X, y = make(n_rows, 50, 1.0)
+    with tempfile.TemporaryDirectory() as folder:
+        store = zarr.create_array(
+            folder, data=X.astype(np.float32), chunks=(10_000, 50), compressors=None
+        )
+        result = dprox.GeneralizedLinearModelCV(loss="cox", memory="1GB").fit(store, y).result_
+    print(f"store  dprox  {result.seconds:7.2f} s {result.n_passes} passes, {result.status.value}")
+
+
 def main() -> None:
     if sys.argv[1:2] == ["--solve"]:
         return solve(sys.argv[2], Path(sys.argv[3]))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("adelie_python")
-    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("cases", nargs="*", default=[*CASES, "store"])
+    parser.add_argument("--store-rows", type=int, default=100_000)
     parser.add_argument("--tools", nargs="+", default=["dprox", "adelie", "glmnet"])
     parser.add_argument("--limit", type=float, default=35, help="seconds for each tool's process")
     arguments = parser.parse_args()
@@ -149,7 +165,10 @@ def main() -> None:
         "glmnet": ["Rscript", "-e", GLMNET],
     }
     for case in arguments.cases:
-        compare(case, {tool: commands[tool] for tool in arguments.tools}, arguments.limit)
+        if case == "store":
+            from_store(arguments.store_rows)
+        else:
+            compare(case, {tool: commands[tool] for tool in arguments.tools}, arguments.limit)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ from dprox.solvers.metric import Metric
 from dprox.solvers.outcome import Status
 from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design, Sums
+from dprox.solvers.problem.fold import Fold
 from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
@@ -44,7 +45,7 @@ _MODEL_EPOCHS = 60
 _SMALL_MODEL_EPOCHS = 1000  # enough for a descent that crawls to turn to Newton steps
 _MODEL_ITERATIONS = 1000
 _MANY_STEPS = 20
-_HOPELESS_STEPS = 200  # for Cox, which has no precise solver to turn to; a hard fit takes 25
+_HOPELESS_STEPS = 200  # a hard fit takes 25
 
 
 class Question(NamedTuple):
@@ -81,6 +82,12 @@ def largest_model(n_rows: int, objective: Objective) -> float:
     return np.inf if has_coordinate_form(objective) or by_blocks else max(n_rows / 2, 1024)
 
 
+def is_hopeless(problem: Problem, fold: Fold, penalty: Penalty, steps: int) -> bool:
+    """Whether columns that may cancel hold up a Cox fit, which has no precise solver to turn to."""
+    crawls = steps >= _HOPELESS_STEPS and not problem.loss.rowwise
+    return crawls and len(problem.stiff_columns(fold, penalty)) > 1
+
+
 class Newton:
     """Solves goals of one fold, carrying the Hessian from one to the next."""
 
@@ -113,8 +120,7 @@ class Newton:
                 break
             if steps == _MANY_STEPS:
                 problem.suspect_rounding(self._fold, penalty)
-            crawls = steps >= _HOPELESS_STEPS and not problem.loss.rowwise
-            if crawls and len(problem.stiff_columns(self._fold, penalty)) > 1:
+            if is_hopeless(problem, self._fold, penalty, steps):
                 status = Status.IMPRECISE
                 break
             needed, scores = self._needed(penalty, point)
