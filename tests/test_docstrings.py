@@ -1,0 +1,85 @@
+"""`help()` and the type hints describe every public name, and the examples in them run."""
+
+import ast
+import doctest
+import inspect
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+from sklearn.datasets import load_iris
+
+import dprox
+from dprox.models.options import OptionKeywords, Options
+
+# These serve only the authors of new parts.
+EXTENSION_POINTS = {"resolve", "Situation", "Progress"}
+
+
+def public_names():
+    for name in dprox.__all__:
+        value = getattr(dprox, name)
+        if not inspect.ismodule(value):
+            yield name, value
+            continue
+        for inner in getattr(value, "__all__", None) or vars(value):
+            member = getattr(value, inner)
+            home = getattr(member, "__module__", "")
+            if home.startswith(value.__name__) and inner not in EXTENSION_POINTS:
+                yield f"{name}.{inner}", member
+
+
+PUBLIC = {name: value for name, value in public_names() if not inspect.isabstract(value)}
+WITH_EXAMPLES = PUBLIC | {"Loss": dprox.losses.Loss, "Penalty": dprox.penalties.Penalty}
+
+
+def described(value, section):
+    """The names under a numpydoc heading."""
+    found = re.search(rf"^{section}\n-+\n(.*?)(\n\n|\Z)", inspect.getdoc(value), re.M | re.S)
+    lines = re.findall(r"^\**(\w[\w, ]*?)(?: : .*)?$", found[1] if found else "", re.M)
+    return {name for line in lines for name in line.split(", ")}
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLIC if name != "InputError"])
+def test_every_parameter_is_described(name):
+    parameters = inspect.signature(PUBLIC[name]).parameters.values()
+    named = {one.name for one in parameters if one.kind is not one.VAR_KEYWORD}
+    assert named <= described(PUBLIC[name], "Parameters")
+
+
+def test_every_fitted_attribute_is_described():
+    X, y = load_iris(return_X_y=True)
+    model = dprox.LassoCV(alphas=5).fit(X, y)
+    assert {name for name in vars(model) if name[-1] == "_"} <= described(type(model), "Attributes")
+    for result in model.result_, model.path_, model.curve_:
+        assert {field.name for field in fields(result)} == described(type(result), "Attributes")
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_the_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    example = doctest.DocTestParser().get_doctest(WITH_EXAMPLES[name].__doc__, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
+    plt.close("all")
+    assert attempted > 0
+    assert failed == 0
+
+
+def test_editors_see_every_lazy_name_in_its_own_module():
+    stub = ast.parse(Path(dprox.__file__).with_suffix(".pyi").read_text())
+    homes = {
+        alias.asname: node.module
+        for node in ast.walk(stub)
+        if isinstance(node, ast.ImportFrom) and node.module != "typing"
+        for alias in node.names
+    }
+    assert homes == {
+        name: getattr(getattr(dprox, name), "__module__", "dprox") for name in dprox.__all__
+    }
+
+
+def test_editors_see_every_option_of_path():
+    assert list(OptionKeywords.__annotations__) == [field.name for field in fields(Options)]
