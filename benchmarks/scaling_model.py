@@ -66,7 +66,7 @@ def main() -> None:
     y = random.random(len(X)) < expit(X[:, :3].sum(axis=1))
     fit = partial(dprox.SparseLogisticRegressionCV().fit, Dataset(source, {"target": y}))
     place = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
-    threads = {"processes": False, "threads_per_worker": 1, "memory_limit": None}
+    threads = {"processes": False, "protocol": "tcp", "threads_per_worker": 1, "memory_limit": None}
     with (
         patch.object(Plan, "caches_blocks", return_value=False),  # as for data beyond all caches
         Client(n_workers=max(options.workers), **threads, **place) as client,
