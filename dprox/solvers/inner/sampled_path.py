@@ -126,7 +126,7 @@ class _State:
     next: dict[float, Array] = field(default_factory=dict)  # the points for the next pass, if any
     points: dict[float, Array] = field(default_factory=dict)  # the latest at each alpha
     tilts: dict[float, Array] = field(default_factory=dict)  # exact less sampled gradients there
-    errors: dict[float, float] = field(default_factory=dict)  # at the points of the last pass
+    errors: dict[float, float] = field(default_factory=dict)  # the least at the last pass's alphas
     fine: set[float] = field(default_factory=set)  # the alphas to visit until all are
     found: Starts = field(default_factory=dict)
     passes: int = 0
@@ -186,7 +186,9 @@ class _SampledPath:
         sampled = dict(zip(visited, self._loss.smooth(list(visited.values())), strict=True))
         self._judge(exact, sampled, sums)
         errors = {alpha: self._error(alpha, exact[alpha]) for alpha in state.open if alpha in exact}
-        left, state.errors = _share_left(state.errors, errors), errors
+        left = _share_left(state.errors, errors)
+        # Against the last error alone, steps that go round in a cycle would seem to gain.
+        state.errors = {a: min(error, state.errors.get(a, error)) for a, error in errors.items()}
         exhausted = state.passes >= self._problem.max_iter
         if exhausted or not state.open or (state.slow and not left < _PROGRESS):
             return
