@@ -12,12 +12,11 @@ from typing import Any, NamedTuple, TypeAlias
 from uuid import uuid4
 
 import numpy as np
-from dask.array import Array as DaskArray
 from dask.core import flatten
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.typing import Key
 
-from dprox.data.dask.internals import as_task_objects, fused_steps, joint_query, meta_of
+from dprox.data.dask.internals import DaskArray, as_task_objects, fused_steps, joint_query, meta_of
 
 Graph: TypeAlias = dict[Key, Any]
 

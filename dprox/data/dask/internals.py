@@ -1,12 +1,16 @@
 """The private or undocumented names of Dask that dprox needs. No other module uses any."""
 
 from collections.abc import Awaitable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from dask._task_spec import _execute_subgraph, convert_legacy_graph
+from dask.array.core import Array
 from dask.base import collections_to_expr
 from dask.task_spec import Task
 from dask.typing import Key
+
+# Built on a graph. With query planning, `dask.array.Array` is another class.
+DaskArray: TypeAlias = Array
 
 
 def as_task_objects(graph: Mapping[Key, Any]) -> dict[Key, Any]:

@@ -6,11 +6,11 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from dask.array import Array as DaskArray
 from dask.blockwise import Blockwise
 
 from dprox.data.dask.computing import Computed, compute_once
 from dprox.data.dask.graphs import Joint, is_frame, join, layer_of
+from dprox.data.dask.internals import DaskArray
 from dprox.data.dask.shuffles import has_disk_shuffle, has_shuffle, in_fixed_order, shuffles
 from dprox.data.foreign import as_numpy, library
 from dprox.data.scratch import no_room
