@@ -19,12 +19,15 @@ from dprox.solvers.smooth import Evaluation
 from dprox.tiles import lines
 from dprox.tiles.base import Tile
 from dprox.tiles.quadratic_model import Model, RowCurvature
+from dprox.tiles.sparse_kernels import SparseArrays
+from dprox.tiles.sparse_products import line_products
 
 # Within these ranges, float32 keeps four digits of a centred column, and no product underflows.
 _SINGLE_CANCELLATION = 1e3
 _SINGLE_SCALE = 1e6
 # Nanoseconds that an epoch of descent takes for an entry, and for a row's margin.
 _DENSE_ENTRY, _SPARSE_ENTRY, _MARGIN = 0.15, 1.5, 2.5
+_LANE_MARGINS = 4  # from so many, a sparse column is read once for all (benchmarks/single_cells.py)
 
 
 class RowLosses(NamedTuple):
@@ -167,7 +170,14 @@ class ColumnLoss:
         self, subset: Subset, rows: RowLosses, real: type = np.float64, moving: Array = lines.ALL
     ) -> Array:
         derivative: Array = rows.derivative.astype(real, copy=False)
-        raw = lines.products(self.arrays, subset.lines, subset.shift, derivative, moving)
+        if (
+            isinstance(self.arrays, SparseArrays)
+            and len(derivative) >= _LANE_MARGINS
+            and not len(moving)
+        ):
+            raw = line_products(self.arrays, subset.lines, subset.shift, derivative)
+        else:
+            raw = lines.products(self.arrays, subset.lines, subset.shift, derivative, moving)
         varies = self._fold.standardization.intercept_varies
         return column_kernels.centred_gradient(
             raw, rows.totals, subset.centre, subset.factor, moving, varies
