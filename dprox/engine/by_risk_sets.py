@@ -37,6 +37,7 @@ _THREADED_UNITS = 30_000  # below this, an evaluation is too short to gain from 
 # take 25% more Newton steps, and four times as many save 5%. Sparse columns are cheap beside them.
 _SPANS, _FEWEST_SPANS, _MOST_SPANS = 0.25, 8, 2048
 _PILOT_EVENTS, _EVENTS_PER_COLUMN = 256, 8  # the fewest that a sample should have
+_USUAL_RATE = 1 / 8  # of a sample that is short of events
 # What a pass is asked, or None, and what makes the answer from its reply.
 Step = tuple[Any, Callable[[Any], Any]]
 
@@ -58,7 +59,7 @@ class CoxDesign(Design):
         limits, events_per_row = self._base.limits, self._cohort.n_events / self.shape[0]
         tall = limits.density == 1 and not limits.wide
         eventful = limits.pilot_rows * events_per_row >= _PILOT_EVENTS
-        pilot_rows = limits.pilot_rows * (tall and eventful)
+        pilot_rows = limits.pilot_rows if tall and eventful else 0
         points = min(limits.points, self._cohort.most_points)
         return limits._replace(pilot_rows=pilot_rows, points=points)
 
@@ -97,9 +98,9 @@ class CoxDesign(Design):
 
     def sample(self, n_rows: int) -> tuple[Design, Array] | None:
         drawn = self._base.sample(n_rows)
-        return (
-            None if drawn is None or not _has_events(drawn[0]) else (CoxDesign(drawn[0]), drawn[1])
-        )
+        if drawn is None or not _has_events(drawn[0]):
+            return None
+        return CoxDesign(drawn[0]), drawn[1]
 
     def recipe(self, threads: int) -> Callable[[], Design]:
         return partial(_made, self._base.recipe(threads))
@@ -107,7 +108,7 @@ class CoxDesign(Design):
     def drawable_share(self) -> float:
         """It is the events in a sample that make it a guide."""
         share = self._base.drawable_share()
-        events = min(share, 1 / 8) * self._cohort.n_events
+        events = min(share, _USUAL_RATE) * self._cohort.n_events
         return share if events >= _EVENTS_PER_COLUMN * self.shape[1] else 0.0
 
     def drop_views(self) -> None:
@@ -174,7 +175,8 @@ class CoxDesign(Design):
         margins = Margins(points, self.shape[1])
         if cohort.n_pools:
             return cohort.of_pools(*base.sweep(Pooling(margins, cohort.pool, cohort.n_pools)))
-        return cohort.of_rows(np.concatenate(*base.sweep(Collect(margins)), axis=2)[:, 0])
+        (pieces,) = base.sweep(Collect(margins))
+        return cohort.of_rows(np.concatenate(pieces, axis=2)[:, 0])
 
     def _combined(self, tile: Tile, points: Points) -> Array:
         """Points x rows, from a tile whose lines are the columns."""
@@ -194,8 +196,8 @@ class CoxDesign(Design):
         single = rough and tile_type.single_products and len(points) > FEW_VECTORS
         vectors = np.empty((len(points), cohort.n_periods if by_rows else self.shape[0]))
         norms, losses = np.empty((len(points), 3)), [dict[str, Any]() for _ in margins]
-        samples = [] if rough else self._samples
-        sampled = [(own._cohort, list(own._margins(_points_of(request)))) for own in samples]
+        samples = [] if rough or columns is not None else self._samples
+        sampled = [(own._cohort, list(own._margins(points))) for own in samples]
 
         @np.errstate(all="ignore")
         def evaluate(k: int) -> None:

@@ -173,6 +173,14 @@ def test_the_curvature_is_the_change_of_the_gradient(seed):
     assert_allclose(columns * risks.expected @ columns.T, (ahead - behind) / 2e-5 @ X, atol=1e-6)
 
 
+def test_margins_come_from_fetched_sparse_columns():
+    X = sparse.random_array((300, 3000), density=0.04, format="csr", rng=0)
+    y, vectors = survival(X.toarray())
+    path = dprox.path(X, y, 8, 0.3, loss="cox", tol=1e-8, **vectors)
+    assert path.result.route.name == "gradient"
+    assert_optimal(X, y, vectors, path)
+
+
 def test_a_path_on_genotypes_is_optimal(tmp_path):
     counts = np.random.default_rng(0).binomial(2, 0.3, (120, 600))
     y, vectors = survival(counts)
