@@ -41,7 +41,7 @@ from dprox.solvers.smooth import Evaluation
 from dprox.tiles.intrinsics import LANES
 
 _REMEMBERED = 10  # points that `secant` combines
-_SHORTEST_SEGMENT = 8  # goals, which pay for the cold start of the first
+_SHORTEST_SEGMENT = 8  # goals, which pay for the cold start of the first if they have no starts
 _STEPS_OF_A_SKETCH = 12  # twice the usual for a goal; a new sketch costs about four
 _MANY_STEPS = 50  # for one goal; a cold start takes 10 to 25
 _PATIENCE = 30
@@ -87,7 +87,7 @@ class SketchedColumns:
             _SketchedPath(self, problem, own[0].fold, _MANY_STEPS if replaceable else np.inf).walk(
                 own, starts
             )
-            for own in _segments(goals, problem.width)
+            for own in _segments(goals, starts, problem.width)
         ]
         with ThreadPoolExecutor(limits.driver_threads) as pool:
             paths = together(walks, evaluate)
@@ -119,11 +119,11 @@ def _objective(point: Evaluation, form: CoordinateForm) -> float:
     return objective if np.isfinite(objective) else np.inf
 
 
-def _segments(goals: Sequence[Goal], width: int) -> list[list[Goal]]:
+def _segments(goals: Sequence[Goal], starts: Starts, width: int) -> list[list[Goal]]:
     """Each fold's path, cut into as many runs as fill the lanes of a pass."""
-    paths, segments = by_fold(goals).values(), []
-    for path in paths:
-        runs = max(min(LANES // (len(paths) * width), len(path) // _SHORTEST_SEGMENT), 1)
+    shortest, segments = 1 if all(goal in starts for goal in goals) else _SHORTEST_SEGMENT, []
+    for path in by_fold(goals).values():
+        runs = max(min(LANES * len(path) // (len(goals) * width), len(path) // shortest), 1)
         ends = [k * len(path) // runs for k in range(runs + 1)]
         segments += [path[first:last] for first, last in pairwise(ends)]
     return segments
