@@ -6,15 +6,17 @@
 Each fit runs in a new process, after small ones that load its code. Memory is the peak above the
 size at rest. Paths have 100 alphas, down to a thousandth, from a pandas frame of categories.
 glum holds a dense Hessian of all the levels, so they are few by default. PYTHON is that of an
-environment with glum, pyarrow and psutil.
+environment with glum, pyarrow and psutil. glum is stopped after `--limit` seconds.
 """
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -86,15 +88,18 @@ def objective(frame, y, loss, alpha, coef, intercept):
     return values.mean() + alpha * np.abs(coef).sum()
 
 
-def fit_path(tool, loss, rows, levels):
+def fit_path(tool, loss, rows, levels, limit):
     fit = {"dprox": dprox_path, "glum": glum_path}[tool]
-    warming = WARMING.values() if tool == "dprox" else [(2000, 100)]
+    import_module(tool)
+    warming = WARMING.values() if tool == "dprox" else []  # glum compiles nothing
     for size in [*warming, (int(rows), int(levels))]:
         frame = pa.concat_tables(clicks.tables(*size, loss)).to_pandas()
         y = frame.pop("y").to_numpy()
         frame = frame.apply(lambda column: column.cat.remove_unused_categories())
+        signal.alarm(int(limit) if tool == "glum" else 0)
         began, start = time.process_time(), time.perf_counter()
         last = fit(frame, y, loss)
+    signal.alarm(0)
     return {
         "seconds": round(time.perf_counter() - start, 2),
         "CPU seconds": round(time.process_time() - began, 2),
@@ -106,7 +111,11 @@ def fit_path(tool, loss, rows, levels):
 
 def in_new_process(python, job, *arguments):
     command = [python, "-m", "benchmarks.categorical", "--job", job.__name__, *map(str, arguments)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    done = subprocess.run(command, check=False, stdout=subprocess.PIPE)
+    if done.returncode == -signal.SIGALRM:
+        return None
+    done.check_returncode()
+    return json.loads(done.stdout)
 
 
 def compare_sizes(options):
@@ -120,14 +129,16 @@ def compare_sizes(options):
 
 
 def compare_paths(options):
+    size = options.rows, options.levels, options.limit
     for loss in options.loss:
         found = {
-            tool: in_new_process(python, fit_path, tool, loss, options.rows, options.levels)
+            tool: in_new_process(python, fit_path, tool, loss, *size)
             for tool, python in {"dprox": sys.executable, "glum": options.glum}.items()
         }
         for tool, own in found.items():
-            print(f"{loss}, {tool}: {own}")
-        print(f"{loss}: {found['glum']['seconds'] / found['dprox']['seconds']:.1f}x", flush=True)
+            print(f"{loss}, {tool}: {own or 'stopped'}")
+        sign, seconds = ("", found["glum"]["seconds"]) if found["glum"] else ("> ", options.limit)
+        print(f"{loss}: {sign}{seconds / found['dprox']['seconds']:.1f}x", flush=True)
 
 
 def main():
@@ -135,14 +146,15 @@ def main():
     parser.add_argument("--job", nargs="+", help=argparse.SUPPRESS)
     commands = parser.add_subparsers()
     cv, paths = commands.add_parser("cv"), commands.add_parser("paths")
-    cv.add_argument("--rows", type=int, nargs="+", default=[1_000_000])
+    cv.add_argument("--rows", type=int, nargs="+", default=[10_000_000])
     cv.add_argument("--levels", type=int, default=100_000)
     cv.add_argument("--memory", default="1GB")
     cv.add_argument("--scratch")
     cv.set_defaults(run=compare_sizes)
     paths.add_argument("--glum", required=True)
-    paths.add_argument("--rows", type=int, default=300_000)
-    paths.add_argument("--levels", type=int, default=2000)
+    paths.add_argument("--rows", type=int, default=150_000)
+    paths.add_argument("--levels", type=int, default=1000)
+    paths.add_argument("--limit", type=int, default=30)
     paths.add_argument("--loss", nargs="+", choices=LOSSES, default=LOSSES)
     paths.set_defaults(run=compare_paths)
     options = parser.parse_args()
