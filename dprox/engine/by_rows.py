@@ -1,6 +1,7 @@
 """The design of a source that is read by rows: a sweep runs a reduction for each request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -277,11 +278,15 @@ class RowDesign(Design):
             count = int(turned // room) + 1
             slices = np.array_split(np.arange(len(columns)), count)
             picks = (partial(collecting.pick_columns, Columns(own, len(columns))) for own in slices)
-            pieces = (Tile.stack(view._collect(pick)).transposed() for pick in picks)
-            tile = joined(pieces, len(columns), turned > self.limits.cache_bytes)
-            if view is not self:
-                view.close()
-            return tile
+
+            def pieces() -> Iterator[Tile]:
+                yield from (Tile.stack(view._collect(pick)).transposed() for pick in picks)
+                if view is not self:  # now, since sparse pieces are joined after the last
+                    view.close()
+                return_freed_memory()
+
+            with closing(view) if view is not self else nullcontext():
+                return joined(pieces(), len(columns), turned > self.limits.cache_bytes)
 
         return reduction, in_slices
 
