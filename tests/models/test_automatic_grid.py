@@ -166,3 +166,34 @@ def test_rounding_selects_no_group_at_the_first_alpha():
     for first in range(8):
         y = X[:, first : first + 5].sum(axis=1) + random.normal(size=100)
         assert not dprox.path(X, y, 12, eps=0.5, penalty=penalty).coef(0).any()
+
+
+def test_a_grid_is_extended_without_another_pass_and_resumes_there(tmp_path):
+    X, y = linear()
+    model = dprox.ElasticNetCV(alphas=30, checkpoint=tmp_path).fit(X, 1e5 * y)
+    assert len(model.alphas_) > 40
+    assert model.n_passes_ == 1
+    assert [file.name for file in tmp_path.iterdir()] == ["checkpoint.npz"]
+    again = dprox.ElasticNetCV(alphas=30, checkpoint=tmp_path).fit(X, 1e5 * y)
+    np.testing.assert_array_equal(again.alphas_, model.alphas_)
+
+
+@pytest.mark.parametrize(("loss", "level"), [("squared", 0.0), ("huber", 1e6)])
+def test_scores_that_are_taken_stage_by_stage_are_those_of_a_fixed_grid(loss, level):
+    X, y = linear()
+    X[:, 0] *= 1e4
+    options = {"loss": loss, "scoring": "neg_mean_absolute_error", "cv": 2}
+    model = dprox.GeneralizedLinearModelCV(alphas=20, **options).fit(X, y + level)
+    fixed = dprox.GeneralizedLinearModelCV(alphas=model.alphas_, **options).fit(X, y + level)
+    assert len(model.alphas_) > 30
+    assert model.curve_.mean.min() < 0.85  # the noise alone leaves 0.8
+    np.testing.assert_allclose(model.curve_.errors, fixed.curve_.errors, rtol=1e-2)
+
+
+def test_later_batches_of_splits_may_call_for_a_longer_path():
+    """The first split trains on a few rows, so its own best alpha is far too large."""
+    X, y = wide()
+    few, most = (np.arange(12), np.arange(120, 240)), (np.arange(200), np.arange(200, 240))
+    model = dprox.LassoCV(alphas=60, cv=[few] * 40 + [most] * 40).fit(X[:, :40], y)
+    whole = dprox.LassoCV(alphas=60, cv=[few] * 40 + [most] * 40, eps=1e-3).fit(X[:, :40], y)
+    assert model.curve_.mean.min() <= 1.002 * whole.curve_.mean.min()

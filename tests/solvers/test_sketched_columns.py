@@ -143,3 +143,17 @@ def test_separable_classes_go_on_with_the_true_hessian(table, steps, monkeypatch
     assert model.result_.status is Status.CONVERGED
     assert gain(X, logistic(margins > 0), model.coef_, model.intercept_, 1e-5) <= model.dual_gap_
     assert 10 <= len(steps) < 60
+
+
+def test_spare_lanes_begin_the_next_goals_of_a_fold(table, steps, monkeypatch):
+    source, _, margins = table
+    y = np.random.default_rng(6).random(ROWS) < expit(margins)
+    options = {"loss": "logistic", "alphas": np.geomspace(2e-4, 1e-4, 12), "cv": 4}
+    batches, joined = [], sketched.Points.joined
+    monkeypatch.setattr(
+        sketched.Points, "joined", lambda *own: batches.append(len(own)) or joined(*own)
+    )
+    model = dprox.GeneralizedLinearModelCV(**options).fit(source, y)
+    assert model.result_.converged
+    assert max(batches) == 8  # for five folds
+    assert len(batches) < len(steps) / 5

@@ -9,12 +9,13 @@ Xu, Yang, Roosta-Khorasani, Ré and Mahoney (2016), "Sub-sampled Newton methods 
 sampling".
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count, pairwise
 from operator import call
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,23 +76,25 @@ class SketchedColumns:
         if self._exact:
             return self._exact.solve(problem, goals, starts)
 
-        def evaluate(asked: list[_Proposal]) -> Iterator[Sums]:
+        def evaluate(asked: list[_Proposal | None]) -> list[Sums | None]:
+            if not (points := list(pool.map(call, filter(None, asked)))):
+                return [None] * len(asked)
             self._age += 1
-            points = Points.joined(*pool.map(call, asked))
-            return self.design.evaluate(problem.loss, points)
+            sums = self.design.evaluate(problem.loss, Points.joined(*points))
+            return [proposal and next(sums) for proposal in asked]
 
         limits, size = self.design.limits, self.design.shape[1]
         fetchable = size * limits.column_bytes <= limits.fetch_bytes
         replaceable = fetchable or size * problem.width <= limits.gram_columns()
-        walks = [
-            _SketchedPath(self, problem, own[0].fold, _MANY_STEPS if replaceable else np.inf).walk(
-                own, starts
-            )
+        paths = [
+            _SketchedPath(self, problem, own, starts, _MANY_STEPS if replaceable else np.inf)
             for own in _segments(goals, starts, problem.width)
         ]
+        # Lanes come in groups, and a pass costs little more if the last one is full.
+        n_lanes = -(-len(paths) * problem.width // LANES) * LANES // problem.width
         with ThreadPoolExecutor(limits.driver_threads) as pool:
-            paths = together(walks, evaluate)
-        solved = {goal: found for path in paths for goal, found in path.items()}
+            lanes = together([_lane(paths) for _ in range(n_lanes)], evaluate)
+        solved = {goal: found for lane in lanes for goal, found in lane.items()}
         if left := [goal for goal in goals if not (goal in solved and solved[goal].status)]:
             self._sketch = None
             self._exact = _fetched(self.design) if fetchable else KeptColumns(self.design)
@@ -129,28 +132,58 @@ def _segments(goals: Sequence[Goal], starts: Starts, width: int) -> list[list[Go
     return segments
 
 
+def _lane(paths: list["_SketchedPath"]) -> Generator[_Proposal | None, Any, Starts]:
+    """Solves one goal after another, from the path that has the most left. It may have to wait."""
+    solved = Starts()
+    while unfinished := [path for path in paths if path.waiting]:
+        if ready := [path for path in unfinished if path.ready]:
+            solved |= yield from max(ready, key=lambda path: len(path.waiting)).solve_next()
+        else:
+            yield None
+    return solved
+
+
 class _SketchedPath:
-    """Solves the goals of one fold, in order. It yields the points that it needs evaluated."""
+    """Solves some goals of one fold, in order. It yields the points that it needs evaluated.
+
+    A point is within the tolerance several steps before its gap shows that. It is a good start by
+    then, so the path is `ready` for another lane to begin the next goal.
+    """
 
     def __init__(
-        self, columns: SketchedColumns, problem: Problem, fold: int, most_steps: float
+        self,
+        columns: SketchedColumns,
+        problem: Problem,
+        goals: Sequence[Goal],
+        starts: Starts,
+        most_steps: float,
     ) -> None:
-        self._problem, self._number, self._fold = problem, fold, problem.folds[fold]
-        self._smooth = DataSmooth(columns.design, problem, fold)
+        self.waiting, self.ready, self._starts = deque(goals), True, starts
+        self._problem, self._number = problem, goals[0].fold
+        self._fold = problem.folds[self._number]
+        self._smooth = DataSmooth(columns.design, problem, self._number)
         self._columns, self._most_steps, self._damping = columns, most_steps, 0.0
         self._errors = np.append(self._fold.standardization.variance**0.25, 0.0)
         self._model: SketchModel | None = None
-        self._solutions: list[_Known] = []  # the last two, whose span holds the path's tangent
+        # The best points of the last two goals, whose span holds the path's tangent.
+        self._solutions: dict[Goal, _Known] = {}
 
-    def walk(self, goals: Sequence[Goal], starts: Starts) -> Generator[_Proposal, Sums, Starts]:
-        solved = Starts()
-        for goal in goals:
-            start = starts.get(goal) if solved else nearest_start(goal, starts)
-            solved[goal] = yield from self._solve(goal, start)
-            self._problem.note(goal, solved[goal])
-            if not solved[goal].status:
-                break
-        return solved
+    def solve_next(self) -> Generator[_Proposal, Sums, Starts]:
+        goal, self.ready = self.waiting.popleft(), False
+        start = self._starts.get(goal) if self._solutions else nearest_start(goal, self._starts)
+        found = yield from self._solve(goal, start)
+        self._problem.note(goal, found)
+        if not found.status:
+            self.waiting.clear()
+        return {goal: found}
+
+    def _hand_on(self, goal: Goal, known: _Known) -> None:
+        """Let the goals after this one start from this point."""
+        if all(goal.alpha < other.alpha for other in self._solutions):
+            self._solutions = dict([*self._solutions.items()][-1:]) | {goal: known}
+            self.ready = True
+        elif goal in self._solutions:
+            self._solutions[goal] = known
 
     def _solve(self, goal: Goal, start: Estimate | None) -> Generator[_Proposal, Sums, Estimate]:
         problem, penalty = self._problem, self._problem.penalty_at(goal.alpha, goal.fold)
@@ -161,7 +194,7 @@ class _SketchedPath:
         def objective(known: _Known) -> float:
             return _objective(known.point, aimed)
 
-        recent = list(self._solutions)
+        recent = list(self._solutions.values())
         if start:
             recent.append((yield from self._at(goal, start.padded(problem.n_columns))))
         if not np.isfinite(min(map(objective, recent), default=np.inf)):
@@ -196,11 +229,14 @@ class _SketchedPath:
                 recent = [best] * (trial is not best)
             failed = length <= line_search.SHORT
             self._damping = max(10 * self._damping, 1e-4) if failed else self._damping / 4
-            best = trial if objective(trial) <= objective(best) + noise else best
+            gain = objective(best) - objective(trial)
+            best = trial if gain >= -noise else best
+            if length == 1 and 0 <= gain <= problem.allowed_gap(self._fold):
+                self._hand_on(goal, best)
             recent.append(latest := trial)
         if status is not Status.CONVERGED and latest is not best:
             latest, proof = best, problem.certify(goal, penalty, best.point)
-        self._solutions = [*(s for s in self._solutions[-1:] if s is not latest), latest]
+        self._hand_on(goal, latest)
         x, value, gradient = latest.point
         verdict = latest.part_losses, proof, status, spent + max(steps, 1)
         whole = Estimate(np.arange(problem.n_columns), x, value, gradient, *verdict)
