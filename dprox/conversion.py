@@ -1,71 +1,14 @@
-"""The public ways to open raw tables: as a store that lasts, or as a dataset for this process."""
+"""The public way to turn raw tables into a store."""
 
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from dprox.data.roles import Roles, Targets, is_names
-from dprox.data.source import Dataset
+from dprox.data.roles import Roles, is_names, with_event
 from dprox.data.tables.options import Options
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
-from dprox.hints import Data, Location, Shaped, Size, Vector
-
-
-def open_dataset(
-    sources: Data,
-    *,
-    target: Vector | Sequence[str] | int | None = None,
-    event: str | None = None,
-    weight: Vector | None = None,
-    offset: Vector | None = None,
-    folds: Vector | None = None,
-    groups: Vector | None = None,
-    memory: Size | None = None,
-    **options: Any,
-) -> Dataset:
-    """Data with the roles of its columns, for any number of calls of `fit` and `path`.
-
-    Parameters
-    ----------
-    sources : array, frame, path, URL or list
-        Anything that `fit` takes as X, or a list of tables.
-    target, weight, offset, folds, groups : str or array, optional
-        A column's name as in `convert`, or a value for each row.
-    event : str, optional
-        As in `convert`.
-    memory : int or str, optional
-        The budget. A table that would take over a quarter of it goes to a temporary store.
-    **options
-        As in `convert`, for tables and frames.
-
-    Returns
-    -------
-    Dataset
-        Pass it to `fit` or `path` in place of X and y.
-
-    Examples
-    --------
-    >>> from pathlib import Path
-    >>> import dprox
-    >>> _ = Path("flats.csv").write_text("rooms,area,price\\n1,30,90\\n2,55,160\\n3,70,200\\n")
-    >>> dprox.open_dataset("flats.csv", target="price").feature_names.tolist()
-    ['rooms', 'area']
-    """
-    from dprox.data import opening  # It loads Numba, which `convert` does not need.
-
-    return opening.open_dataset(
-        sources,
-        target=_with_event(target, event),
-        sample_weight=weight,
-        offset=offset,
-        folds=folds,
-        groups=groups,
-        options=Options.of(**options),
-        memory=budget(memory),
-        read_apart=folds is not None or groups is not None,
-    )
+from dprox.hints import Location, Shaped, Size
 
 
 def convert(
@@ -148,7 +91,7 @@ def convert(
     destination_at(store).refuse_existing()
     given = {"target": target, "weight": weight, "offset": offset, "folds": folds, "groups": groups}
     named = {role: _name(role, value) for role, value in given.items() if value is not None}
-    roles = Roles.of(named | {"target": _with_event(named.get("target"), event)})
+    roles = Roles.of(named | {"target": with_event(named.get("target"), event)})
     schema = open_schema(open_sources(sources, {}, allowed)[0], roles, chosen, allowed, True)
     return convert_to_store(schema, store)
 
@@ -159,11 +102,3 @@ def _name(role: str, value: Any) -> Any:
     if hasattr(value, "__len__") and not isinstance(value, str):
         raise InputError(f"convert takes the name of a column as {role}, not its values.")
     return str(value)
-
-
-def _with_event(target: Any, event: str | None) -> Any:
-    if event is None:
-        return str(target) if isinstance(target, int | PathLike) else target
-    if not isinstance(target, str) or not isinstance(event, str):
-        raise InputError("--event names a column, and --target must name that of the times.")
-    return Targets([target, event])

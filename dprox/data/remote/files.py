@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from tempfile import mkstemp
 from typing import Any, TypeAlias, TypeVar
@@ -24,6 +25,7 @@ Item = TypeVar("Item")
 
 # Downloads run ahead of the file that is being read, up to either limit.
 AHEAD_FILES, AHEAD_BYTES = 16, 256 * 2**20
+START_BYTES = 64  # which tell a file's format
 
 
 class RemoteFile:
@@ -58,13 +60,14 @@ class RemoteFile:
             self._copy = local
         return self._copy
 
-    def start(self, count: int) -> bytes:
+    @cached_property
+    def start(self) -> bytes:
         """The first bytes, without a copy of the rest."""
-        if self._copy is not None or (self.size is not None and self.size <= count):
+        if self._copy is not None or (self.size is not None and self.size <= START_BYTES):
             with open(self, "rb") as file:
-                return file.read(count)
-        read = self.filesystem.cat_file
-        return bytes(retry(self, lambda: read(self.path, start=0, end=count))[:count])
+                return file.read(START_BYTES)
+        read = partial(self.filesystem.cat_file, self.path, start=0, end=START_BYTES)
+        return bytes(retry(self, read)[:START_BYTES])  # A web server may ignore the range.
 
     def fetched(self) -> "RemoteFile":
         """This file with a copy. If it had none, the copy lasts only as long as the result."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from dprox.data.remote.files import File, RemoteFile
+from dprox.data.remote.files import START_BYTES, File, RemoteFile
 from dprox.errors import InputError
 
 KINDS = {
@@ -122,10 +122,10 @@ def open_text(path: File, newline: str | None = "") -> Iterator[IO[str]]:
 
 def _start(path: File) -> bytes:
     if isinstance(path, RemoteFile):
-        return path.start(64)
+        return path.start
     try:
         with open(path, "rb") as file:
-            return file.read(64)
+            return file.read(START_BYTES)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
