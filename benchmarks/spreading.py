@@ -26,11 +26,10 @@ from dprox.engine.fit_timing import time_fit
 CASES: dict[str, tuple[Design, str]] = {
     "tall": (Dense(262_144, 1_024), "squared"),
     "tall-logistic": (Dense(1_000_000, 100, support=30), "logistic"),
-    "wide": (Dense(2_560, 20_000), "squared"),
-    "sparse": (Text(100_000, 100_000, support=1_000), "logistic"),
-    "genotypes": (Genotypes(16_000, 20_000, support=1_000), "squared"),
+    "wide": (Dense(2_048, 20_000), "squared"),
+    "sparse": (Text(100_000, 100_000), "squared"),
+    "genotypes": (Genotypes(8_000, 20_000, support=500), "squared"),
 }
-WARM_UP = 1 / 8  # of the size: a fit that loads the kernels, and is not timed
 
 
 def _serve(pipe: Connection) -> None:
@@ -55,7 +54,6 @@ def separate_cluster() -> Iterator[Client]:
 
 def default_fit(design: Design, loss: str, folder: Path) -> Callable[[], Any]:
     """Writes the data: genotypes as PLINK files, and the others as a store."""
-    folder.mkdir()
     np.savez(folder / "targets.npz", **(targets := design.write(folder)))
     if isinstance(design, Genotypes):
         data = prepare(folder, "plink", loss) / "genotypes.bed", targets[loss]
@@ -72,6 +70,7 @@ def cpu_seconds(client: Client) -> np.ndarray:
 
 def report(client: Client, name: str, design: Design, fit: Callable[[], Any]) -> None:
     workers = sorted(client.nthreads())
+    fit()  # which loads the kernels
     one, before = time_fit(fit, workers[:1]), cpu_seconds(client)
     two = time_fit(fit, workers)
     spent = cpu_seconds(client) - before
@@ -95,10 +94,9 @@ def main() -> None:
     with separate_cluster() as client:
         for name in options.cases:
             design, loss = CASES[name]
-            small, design = (design.scaled(options.scale * share, 0) for share in (WARM_UP, 1))
+            design = design.scaled(options.scale, 0)
             with tempfile.TemporaryDirectory() as scratch:
-                default_fit(small, loss, Path(scratch, "small"))()
-                report(client, name, design, default_fit(design, loss, Path(scratch, "data")))
+                report(client, name, design, default_fit(design, loss, Path(scratch)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Subproblems are solved on a cluster's workers, with the answers that threads give."""
 
 import threading
+import warnings
 from collections import Counter
 from contextlib import nullcontext
 
@@ -18,6 +19,7 @@ from dprox.engine.workers import REMOTE_FROM
 from dprox.solvers.inner.column_path import ColumnPath
 from dprox.solvers.inner.least_squares import LeastSquares
 from dprox.solvers.inner.sampled_path import _SampledPath
+from dprox.solvers.path.check import _Check
 
 ALPHAS = np.geomspace(0.1, 0.02, 6)
 SOLVERS = (ColumnPath, "solve"), (LeastSquares, "solve"), (_SampledPath, "after_pass")
@@ -37,7 +39,7 @@ class Calls:
     def __init__(self, monkeypatch):
         self.on_driver, self.items, self.shared = Counter(), [], {}
         monkeypatch.setattr(workers, "REMOTE_FROM", 0)
-        for owner, name in SOLVERS:
+        for owner, name in (*SOLVERS, (_Check, "run")):
             monkeypatch.setattr(owner, name, self._counted(owner, getattr(owner, name)))
         cluster_map = ClusterExecutor.map
 
@@ -83,6 +85,22 @@ def test_workers_solve_every_fold(solver, data, loss, calls, request, monkeypatc
     assert not calls.on_driver
     assert max(calls.items) == 4  # three splits, and the fit on all rows
     assert all(one.value is None for one in calls.shared.values())  # the workers are freed
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_workers_check_data_that_is_smaller_than_its_gradients(loss, calls, request):
+    X, y = example(300, 4000, density=0.02, classes=loss == "logistic")
+    weights = np.arange(300) % 3
+    model = dprox.GeneralizedLinearModelCV(loss=loss, alphas=12, eps=0.3, cv=3, tol=1e-9)
+    with warnings.catch_warnings(action="ignore"):  # that the grid is short
+        expected = model.fit(X, y, sample_weight=weights).mse_path_
+        assert calls.on_driver[_Check]
+        calls.on_driver.clear()
+        request.getfixturevalue("client")
+        model.fit(X, y, sample_weight=weights)
+    assert model.result_.converged
+    assert not calls.on_driver[_Check]
+    np.testing.assert_allclose(model.mse_path_, expected, rtol=1e-4)
 
 
 def test_columns_are_sent_once_for_all_stages(client, calls):

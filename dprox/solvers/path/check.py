@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from dprox.arrays import Array
 from dprox.solvers.outcome import Certificate
 from dprox.solvers.path.interpolation import segments, sensitivities
 from dprox.solvers.path.route import interpolation_room
+from dprox.solvers.path.spread_check import Checked, SpreadCheck
 from dprox.solvers.path.state import PathState
 from dprox.solvers.problem.design import Design, Sums
-from dprox.solvers.problem.goals import Estimate, Goal, by_fold, in_batches
+from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold, in_batches
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import Gradients
 from dprox.solvers.problem.screening import certify_screened, spares_anchors
@@ -23,40 +25,48 @@ _ROUGH_ERROR = 5e-5  # about what float32 products add to a correlation
 _ROUGH_RANGE = 1e9  # of magnitudes, within which those products neither overflow nor vanish
 
 
-def check(
-    design: Design, state: PathState, goals: Sequence[Goal]
-) -> tuple[dict[Goal, Certificate], Array]:
+def check(design: Design, state: PathState, goals: Sequence[Goal]) -> Checked:
     """Each goal's certificate on all columns, and each column's largest KKT score.
 
     An estimate brings its exact value, and its exact gradient on its own set. For the other
     columns, a gradient that is overstated by its rounding error keeps the gap an upper bound.
     """
-    return _Check(design, state, goals).run()
+    problem, least = state.problem, interpolation_room(design.limits)
+    # The scores so far tell which columns have room for the error of interpolating.
+    room = np.fmax(_ROOM_USED * (1 - state.scores), least) if least and len(goals) > 1 else None
+    rough = not state.exact and _rough_will_do(problem, goals)
+    of_estimates = partial(_check_estimates, room=room, rough=rough)
+    if state.spread_check is None:
+        state.spread_check = SpreadCheck.if_quicker(design, problem, len(state.open))
+    if state.spread_check:
+        return state.spread_check.run(of_estimates, goals, state.estimates)
+    return of_estimates(design, problem, {goal: state.estimates[goal] for goal in goals})
+
+
+def _check_estimates(
+    design: Design, problem: Problem, estimates: Starts, room: Array | None, rough: bool
+) -> Checked:
+    return _Check(design, problem, estimates, room, rough).run()
 
 
 class _Check:
-    def __init__(self, design: Design, state: PathState, goals: Sequence[Goal]) -> None:
-        problem, estimates, least = (
-            state.problem,
-            state.estimates,
-            interpolation_room(design.limits),
-        )
-        # The scores so far tell which columns have room for the error of interpolating.
-        room = np.fmax(_ROOM_USED * (1 - state.scores), least) if least and len(goals) > 1 else None
+    def __init__(
+        self, design: Design, problem: Problem, estimates: Starts, room: Array | None, rough: bool
+    ) -> None:
         self._design = design
         self._problem = problem
         self._estimates = estimates
-        self._rough = not state.exact and _rough_will_do(problem, goals)
+        self._rough = rough
         self._norms_held = True  # the rows' derivatives are as small as `_not_rare` takes them
         self._segments = [
             segment
-            for path in by_fold(goals).values()
+            for path in by_fold(list(estimates)).values()
             for segment in segments(problem, path, [estimates[goal] for goal in path], room)
         ]
         self.certificates: dict[Goal, Certificate] = {}
         self.scores = np.zeros(problem.n_columns)
 
-    def run(self) -> tuple[dict[Goal, Certificate], Array]:
+    def run(self) -> Checked:
         columns = self._not_rare()
         doubts = self._check_ends(columns)
         if columns is not None and not self._norms_held:

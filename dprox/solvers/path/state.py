@@ -13,6 +13,7 @@ from dprox.solvers.path import tuning
 from dprox.solvers.path.cache import Cache
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import DESCENDING, Solver
+from dprox.solvers.path.spread_check import SpreadCheck
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold, in_batches, solved_before
 from dprox.solvers.problem.problem import Problem
@@ -38,6 +39,7 @@ class PathState:
         self.estimates = dict(starts)
         self.scores = scores
         self.exact = False  # whether checks must do without float32
+        self.spread_check: SpreadCheck | None = None  # once workers have copies of the data
         self._design = design
         self._progress = progress
         self._checked: dict[Goal, Certificate] = {}
