@@ -93,14 +93,15 @@ def test_workers_check_data_that_is_smaller_than_its_gradients(loss, calls, requ
     weights = np.arange(300) % 3
     model = dprox.GeneralizedLinearModelCV(loss=loss, alphas=12, eps=0.3, cv=3, tol=1e-9)
     with warnings.catch_warnings(action="ignore"):  # that the grid is short
-        expected = model.fit(X, y, sample_weight=weights).mse_path_
+        expected = model.fit(X, y, sample_weight=weights).coef_
         assert calls.on_driver[_Check]
         calls.on_driver.clear()
         request.getfixturevalue("client")
         model.fit(X, y, sample_weight=weights)
     assert model.result_.converged
     assert not calls.on_driver[_Check]
-    np.testing.assert_allclose(model.mse_path_, expected, rtol=1e-4)
+    np.testing.assert_allclose(model.coef_, expected, atol=1e-4)
+    assert expected.any()
 
 
 def test_columns_are_sent_once_for_all_stages(client, calls):
