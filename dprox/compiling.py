@@ -24,6 +24,7 @@ import numba
 import numpy as np
 from numba.core import serialize, types
 from numba.core.caching import NullCache
+from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler import CompileResult
 from numba.extending import is_jitted
 
@@ -43,6 +44,12 @@ def njit(*, cache: bool = False, **options: Any) -> Callable[[Callable[..., Any]
         return kernel
 
     return decorate
+
+
+def processor_features() -> list[str]:
+    """Those that kernels are compiled for, such as "+avx2"."""
+    features: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return features.split(",")
 
 
 @cache

@@ -25,14 +25,18 @@ def place_mask(counted: Array) -> Array:
 
 
 @kernel
-def correlate(tile: PackedArrays, lines: Array, centre: Array, mask: Array, out: Array) -> None:
+def correlate(
+    tile: PackedArrays, lines: Array, centre: Array, mask: Array, out: Array, strips: int = 99
+) -> None:
     """Put the cosines between the lines less their centres into the top left corner of `out`."""
     size, count = len(lines), 0
     sums, squares = np.zeros(size), np.zeros(size)
     distances = np.zeros((size, size), np.int64)
-    bits, codes = np.empty((size, 2, _STRIP), np.uint64), np.empty(16 * _STRIP, np.uint8)
+    spacious, codes = np.empty(size * 2 * _STRIP + 8, np.uint64), np.empty(16 * _STRIP, np.uint8)
+    skipped = np.int64(-np.int64(spacious.ctypes.data) % 64 // 8)  # to the start of a line of cache
+    bits = spacious[skipped : skipped + size * 2 * _STRIP].reshape(size, 2, _STRIP)
     words = codes.view(np.uint64)
-    for first in range(0, len(mask), _STRIP):
+    for first in range(0, len(mask), max(len(mask) // strips, _STRIP)):
         own = mask[first : first + _STRIP]
         for word in own:
             count += count_bits(word)
@@ -42,8 +46,7 @@ def correlate(tile: PackedArrays, lines: Array, centre: Array, mask: Array, out:
                 codes[i] = stored[i]
             some, both = _split_bits(words, tile.fill[line], own, bits[a, 0], bits[a, 1])
             sums[a], squares[a] = sums[a] + some + both, squares[a] + some + 3 * both
-            for b in range(a):
-                distances[a, b] += _distance(bits[a], bits[b], len(own))
+            _add_distances(bits, a, len(own), distances[a])
     other = 2 - centre  # the bits count the other allele
     norms = np.sqrt(np.maximum(squares - 2 * other * sums + count * other**2, 1e-3))
     for a in range(size):
@@ -72,13 +75,11 @@ def _split_bits(
 
 
 @inner_kernel
-def _distance(left: Array, right: Array, length: int) -> int:
-    """The sum of the squared differences of two lines."""
-    differing = opposite = 0
-    for k in range(length):
-        some, both = left[0, k] ^ right[0, k], left[1, k] ^ right[1, k]
-        differing, opposite = (
-            differing + count_bits(some | both),
-            opposite + count_bits(some & both),
-        )
-    return differing + 3 * opposite
+def _add_distances(bits: Array, line: int, length: int, out: Array) -> None:
+    """The sums of the squared differences between this line and each one before it."""
+    for other in range(line):
+        distance = 0
+        for k in range(length):
+            some, both = bits[line, 0, k] ^ bits[other, 0, k], bits[line, 1, k] ^ bits[other, 1, k]
+            distance += count_bits(some | both) + 3 * count_bits(some & both)
+        out[other] += distance

@@ -14,8 +14,8 @@ from numba.extending import overload
 from dprox.arrays import Array
 from dprox.tiles import packed_kernels
 from dprox.tiles.dense import DenseArrays
-from dprox.tiles.intrinsics import inner_kernel, kernel, ordered_inner_kernel
-from dprox.tiles.packed_kernels import PackedArrays
+from dprox.tiles.intrinsics import aligned_zeros, inner_kernel, kernel, ordered_inner_kernel
+from dprox.tiles.packed_kernels import PackedArrays, dense_row
 from dprox.tiles.sparse_kernels import SparseArrays
 
 ALL = np.empty((0, 0), bool)
@@ -115,15 +115,9 @@ def _sparse_moments(
 
 
 @inner_kernel
-def _dense_row(tile: PackedArrays, line: int) -> int:
-    """Where a mixed tile holds this line among its dense ones; negative if it is packed."""
-    return tile.dense_row[line] if len(tile.dense) else -1
-
-
-@inner_kernel
 def _mixed_dot(tile: PackedArrays, line: int, shift: float, vector: Array) -> float:
     result: float = 0.0
-    row = _dense_row(tile, line)
+    row = dense_row(tile, line)
     if row < 0:
         result = packed_kernels.dot(tile, line, shift, vector)
         return result
@@ -137,7 +131,7 @@ def _mixed_dot(tile: PackedArrays, line: int, shift: float, vector: Array) -> fl
 def _mixed_accumulate(
     tile: PackedArrays, line: int, shift: float, factor: float, weight: Array | None, out: Array
 ) -> None:
-    row = _dense_row(tile, line)
+    row = dense_row(tile, line)
     if row < 0:
         packed_kernels.accumulate(tile, line, shift, factor, weight, out)
     else:
@@ -148,20 +142,36 @@ def _mixed_accumulate(
 def _mixed_accumulate_then_dot(
     tile: PackedArrays, added: Addition, line: int, shift: float, weight: Array, vector: Array
 ) -> float:
-    result: float
-    if _dense_row(tile, line) < 0 and _dense_row(tile, added[0]) < 0:
-        result = packed_kernels.accumulate_then_dot(tile, added, line, shift, weight, vector)
-    else:
-        _mixed_accumulate(tile, added[0], added[1], added[2], weight, vector)
-        result = _mixed_dot(tile, line, shift, vector)
+    _mixed_accumulate(tile, added[0], added[1], added[2], weight, vector)
+    result: float = _mixed_dot(tile, line, shift, vector)
     return result
+
+
+@inner_kernel
+def dot_each(tile: PackedArrays, lines: Array, shift: Array, vector: Array, out: Array) -> None:
+    """`dot` for many lines of a packed tile, which is quicker than one by one."""
+    packed_kernels.dot_each(tile, lines, shift, vector, out)
+    for at, line in enumerate(lines):
+        if dense_row(tile, line) >= 0:
+            out[at] = _mixed_dot(tile, line, shift[at], vector)
+
+
+@inner_kernel
+def accumulate_each(
+    tile: PackedArrays, lines: Array, shift: Array, factors: Array, out: Array
+) -> None:
+    """The same for `accumulate`."""
+    packed_kernels.accumulate_each(tile, lines, shift, factors, out)
+    for at, line in enumerate(lines):
+        if dense_row(tile, line) >= 0 and factors[at] != 0:
+            _mixed_accumulate(tile, line, shift[at], factors[at], None, out)
 
 
 @inner_kernel
 def _mixed_moments(
     tile: PackedArrays, line: int, shift: float, weight: Array
 ) -> tuple[float, float]:
-    row = _dense_row(tile, line)
+    row = dense_row(tile, line)
     if row < 0:
         first, second = packed_kernels.moments(tile, line, shift, weight)
     else:
@@ -188,7 +198,7 @@ def _by_layout(dense: Any, sparse: Any, packed: Any) -> Callable[..., Any]:
 dot = _by_layout(_dense_dot, _sparse_dot, _mixed_dot)
 # `out += factor * weight * (line - shift)`, where the weight may be None
 accumulate = _by_layout(_dense_accumulate, _sparse_accumulate, _mixed_accumulate)
-# Both of those. A single loop reads the vector once, which saves a sixth of the time.
+# Both of those. For dense lines one loop reads the vector once, which saves a sixth of the time.
 accumulate_then_dot = _by_layout(
     _dense_accumulate_then_dot, _sparse_accumulate_then_dot, _mixed_accumulate_then_dot
 )
@@ -196,18 +206,23 @@ accumulate_then_dot = _by_layout(
 moments = _by_layout(_dense_moments, _sparse_moments, _mixed_moments)
 
 
-def single_rounding(tile: Any, length: int) -> float | None:
-    """A bound on the error of a float32 `dot`, as a share of the sum of its terms' sizes.
+def single_rounding(tile: Any) -> float | None:
+    """A bound on the error of float32 `products`, as a share of the sum of their terms' sizes.
 
-    None for the layouts that memory holds back, where float32 saves little. A packed line adds
-    into 32 sums, and each term is rounded a few more times before and after that.
+    None for the layouts that memory holds back, where float32 saves little. A strip of a packed
+    line adds into eight sums or more, and each term is rounded a few more times before that.
     """
-    return (length / 32 + 8) * 2.0**-23 if isinstance(tile, PackedArrays) else None
+    return (packed_kernels.STRIP / 8 + 8) * 2.0**-23 if isinstance(tile, PackedArrays) else None
+
+
+def products(tile: Any, lines: Array, shift: Array, vectors: Array, wanted: Array) -> Array:
+    """`vectors @ (tile[lines] - shift).T` where it is `wanted`, or with `ALL` everywhere."""
+    loop = _packed_products if isinstance(tile, PackedArrays) else _products
+    return loop(tile, lines, shift, vectors, wanted)
 
 
 @kernel
-def products(tile: Any, lines: Array, shift: Array, vectors: Array, wanted: Array) -> Array:
-    """`vectors @ (tile[lines] - shift).T` where it is `wanted`, or with `ALL` everywhere."""
+def _products(tile: Any, lines: Array, shift: Array, vectors: Array, wanted: Array) -> Array:
     out = np.zeros((len(vectors), len(lines)))
     for at, line in enumerate(lines):
         for k in range(len(vectors)):
@@ -216,13 +231,43 @@ def products(tile: Any, lines: Array, shift: Array, vectors: Array, wanted: Arra
     return out
 
 
+def _packed_products(tile: Any, lines: Array, shift: Array, vectors: Array, wanted: Array) -> Array:
+    out = np.zeros((len(vectors), len(lines)))
+    for k, vector in enumerate(vectors):
+        own = np.flatnonzero(wanted[k, : len(lines)]) if len(wanted) else np.arange(len(lines))
+        aligned = aligned_zeros(vector.shape, vector.dtype)
+        aligned[:] = vector
+        out[k, own] = _dot_each(tile, lines[own], shift[own], aligned)
+    return out
+
+
 @kernel
+def _dot_each(tile: PackedArrays, lines: Array, shift: Array, vector: Array) -> Array:
+    out = np.empty(len(lines))
+    dot_each(tile, lines, shift, vector, out)
+    return out
+
+
 def add_combinations(tile: Any, lines: Array, shift: Array, factors: Array, out: Array) -> None:
     """`out += factors @ (tile[lines] - shift)`."""
+    loop = _add_packed_combinations if isinstance(tile, PackedArrays) else _add_combinations
+    loop(tile, lines, shift, factors, out)
+
+
+@kernel
+def _add_combinations(tile: Any, lines: Array, shift: Array, factors: Array, out: Array) -> None:
     for at, line in enumerate(lines):
         for k in range(len(out)):
             if factors[k, at] != 0:
                 accumulate(tile, line, shift[at], factors[k, at], None, out[k])
+
+
+@kernel
+def _add_packed_combinations(
+    tile: PackedArrays, lines: Array, shift: Array, factors: Array, out: Array
+) -> None:
+    for k in range(len(out)):
+        accumulate_each(tile, lines, shift, factors[k], out[k])
 
 
 def weighted_moments(

@@ -12,14 +12,15 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.tiles.block_solver import RIDGE, Block, minimise_block
 from dprox.tiles.correlations import correlate, place_mask
-from dprox.tiles.intrinsics import inner_kernel, ordered_inner_kernel
-from dprox.tiles.lines import accumulate, dot
+from dprox.tiles.intrinsics import aligned_zeros, inner_kernel, ordered_inner_kernel
+from dprox.tiles.lines import accumulate_each, dot_each
 from dprox.tiles.packed_kernels import PackedArrays
 from dprox.tiles.quadratic_model import Model, best_value, total_of
 
 # Lines in a block. Larger ones save epochs, but their algebra grows with the square of the size
 # while products grow with the rows (benchmarks/polygenic.py).
 _SMALLEST, _LARGEST, _PER_ROOT_OF_ROWS = 16, 384, 1.5
+STRIPS = 99
 _ENTRY_BYTES = 16  # a correlation and an entry of the factor, in both sets
 
 
@@ -30,7 +31,7 @@ class Neighbours(NamedTuple):
     correlation: Array
     upper: Array
     members: Array  # sets x blocks x (size + 1)
-    vectors: Array  # 4 x size
+    vectors: Array  # 5 x size
     scratch: Array
     change: Array  # for each row of X
 
@@ -58,14 +59,15 @@ def neighbours_for(
             out = correlation[turn, own]
             _correlate(tile, model.lines[own], centre[own], mask, out)
             out[np.diag_indices(len(out))] += ridge[own]
-    scratch = np.empty((4, size)), np.empty((3, size), np.float32), np.empty(n_rows, weight.dtype)
-    return Neighbours(model.lines, correlation, upper, members, *scratch)
+    scratch = np.empty((5, size)), np.empty((3, size), np.float32)
+    change = aligned_zeros((n_rows,), weight.dtype)
+    return Neighbours(model.lines, correlation, upper, members, *scratch, change)
 
 
 def _correlate(tile: PackedArrays, lines: Array, centre: Array, mask: Array, out: Array) -> None:
     """Dense lines, such as covariates, are taken to correlate only with each other."""
     is_dense = tile.dense_row[lines] >= 0 if len(tile.dense) else np.zeros(len(lines), bool)
-    correlate(tile, lines, np.where(is_dense, 0.0, centre), mask, out)
+    correlate(tile, lines, np.where(is_dense, 0.0, centre), mask, out, STRIPS)
     if is_dense.sum() > 1:
         values = tile.dense[tile.dense_row[lines[is_dense]]] - centre[is_dense, None]
         products = values @ values.T
@@ -97,10 +99,10 @@ def sweep_blocks(
         scale, z = blocks.vectors[0, : last - first], blocks.vectors[1, : last - first]
         gradient, before = blocks.vectors[2, : last - first], blocks.vectors[3, : last - first]
         total, violation = total_of(pushed), 0.0
+        dot_each(tile, model.lines[first:last], model.shift[first:last], pushed, before)
         for at, j in enumerate(range(first, last)):
-            before[at] = model.gradient[0, j]
+            product, before[at] = before[at], model.gradient[0, j]
             if diagonals[j] > 0:
-                product = dot(tile, model.lines[j], model.shift[j], pushed)
                 before[at] += model.factor[j] * (product - model.centre[0, j] * total)
             best = best_value(x[j], before[at], diagonals[j], form, j)
             violation = max(
@@ -116,7 +118,7 @@ def sweep_blocks(
                 matrices[0], scale, matrices[1], members, z, gradient, blocks.scratch, first
             )
             minimise_block(block, form, model.unit, threshold / 4)
-            rise, shift = _step(tile, model, first, z, before, weight, x, pushed, blocks.change)
+            rise, shift = _step(tile, model, first, z, before, weight, x, pushed, blocks)
             climb, constant = climb + rise, constant + shift
         for at, j in enumerate(range(first, last)):
             move[j] = z[at] - x[j] if violation > threshold else 0.0
@@ -137,22 +139,23 @@ def _step(
     weight: Array,
     x: Array,
     pushed: Array,
-    change: Array,
+    blocks: Neighbours,
 ) -> tuple[float, float]:
     """Add the step from x to z to `pushed`, after drawing z back if it overshoots.
 
     Returns the smooth part's change, and the constant that `pushed` leaves out.
     """
+    change, factors, own = blocks.change, blocks.vectors[4, : len(z)], slice(first, first + len(z))
     for i in range(len(change)):
         change[i] = 0
     constant = slope = penalty_slope = ridge = 0.0
     for at, j in enumerate(range(first, first + len(z))):
         step, l1, l2 = z[at] - x[j], model.form[0, j], model.form[1, j]
-        if step != 0 and model.diagonal[0, j] > 0:
-            accumulate(tile, model.lines[j], model.shift[j], step * model.factor[j], None, change)
-            constant -= step * model.factor[j] * model.centre[0, j]
+        factors[at] = step * model.factor[j] if model.diagonal[0, j] > 0 else 0.0
+        constant -= factors[at] * model.centre[0, j]
         slope, ridge = slope + step * gradient[at], ridge + l2 * step * step
         penalty_slope += l1 * (abs(z[at]) - abs(x[j])) + l2 * x[j] * step
+    accumulate_each(tile, model.lines[own], model.shift[own], factors, change)
     curvature = _weighted_squares(weight, change, constant)
     fall, length = -(slope + penalty_slope), 1.0
     if not curvature + ridge <= 1.6 * fall:  # at twice, the whole step would gain nothing

@@ -8,15 +8,11 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.tiles import packed_kernels as kernels
 from dprox.tiles.base import Allocate, Tile, filled, head_rows
-from dprox.tiles.dense import FEW_VECTORS, KERNEL_VECTORS, STRIP, DenseTile, row_medians
+from dprox.tiles.dense import DenseTile, row_medians
+from dprox.tiles.intrinsics import aligned_zeros
 from dprox.tiles.operands import Columns, Vectors
 from dprox.tiles.packed_kernels import PackedArrays
 from dprox.tiles.packing import count_calls
-
-# On 2,000 x 24,000 calls, the kernels take 5.5e9 float64 products a second. BLAS on unpacked
-# patches takes 3.5e9 with 4 vectors, 6.5e9 with 8 and 12.5e9 with 32.
-_FEW_VECTORS = 6
-_PATCH_LINES, _PATCH_LENGTH = 128, 512  # A patch fits in the second level of cache.
 
 
 class PackedTile(Tile):
@@ -72,34 +68,26 @@ class PackedTile(Tile):
 
     def dense(self) -> DenseTile:
         values = np.empty(self.shape, self.dtype)
-        kernels.unpack(self.arrays, 0, 0, values)
+        kernels.unpack(self.arrays, values)
         return DenseTile(values)
 
     def columns(self, chosen: Columns) -> DenseTile:
         return DenseTile(self._gather(chosen.indices))
 
     def _multiply(self, vectors: Vectors, out: Array) -> None:
-        if len(vectors.nonzero) == 1 and vectors.real is np.float64:
-            k = int(vectors.nonzero[0])
-            kernels.multiply_vector(self.arrays, vectors.padded[k], out[k])
-            return
         fours = vectors.prepared(_in_fours)
-        if len(vectors) <= (KERNEL_VECTORS if vectors.real is np.float32 else FEW_VECTORS):
-            for k in range(0, len(vectors), 4):
-                kernels.multiply_four(self.arrays, fours[k : k + 4], STRIP, out[k : k + 4])
+        if len(vectors.nonzero) > 2:
+            kernels.multiply_fours(self.arrays, fours, self.length, out)
             return
-        for lines, places, patch in self._patches(vectors.real):
-            out[:, lines] += fours[: len(vectors), places] @ patch.T
+        for k in vectors.nonzero:
+            kernels.multiply_vector(self.arrays, fours[k, : self.length], out[k])
 
     def rmatmul(self, factors: Array, out: Array, single: bool = False) -> None:
-        factors = factors.astype(np.float32 if single else np.float64, copy=False)
-        few = np.count_nonzero(factors) <= _FEW_VECTORS * self.shape[0]
-        if few and out.flags.c_contiguous and out.shape == (len(factors), self.length):
-            for vector, sums in zip(factors, out, strict=True):
-                kernels.add_transposed_vector(self.arrays, vector, sums)
-            return
-        for lines, places, patch in self._patches(factors.dtype):
-            out[:, places] += factors[:, lines] @ patch
+        for vector, sums in zip(np.ascontiguousarray(factors, np.float64), out, strict=False):
+            own = np.ascontiguousarray(sums)
+            kernels.add_transposed_vector(self.arrays, vector, own)
+            if own is not sums:
+                sums[:] = own
 
     def line_moments(self, weight: Array, part: Array, n_parts: int) -> Array:
         out = np.zeros((1 + 2 * n_parts, self.shape[0]))
@@ -117,22 +105,13 @@ class PackedTile(Tile):
         kernels.gather(self.arrays, places, picked)
         return picked
 
-    def _patches(self, dtype: Any) -> Iterator[tuple[slice, slice, Array]]:
-        """Unpacked rectangles for BLAS, each of which overwrites the last."""
-        (n_lines, length), buffer = self.shape, np.empty(_PATCH_LINES * _PATCH_LENGTH, dtype)
-        for place in range(0, length, _PATCH_LENGTH):
-            for line in range(0, n_lines, _PATCH_LINES):
-                height, width = (
-                    min(_PATCH_LINES, n_lines - line),
-                    min(_PATCH_LENGTH, length - place),
-                )
-                patch = buffer[: height * width].reshape(height, width)
-                kernels.unpack(self.arrays, line, place // 16, patch)
-                yield slice(line, line + height), slice(place, place + width), patch
-
 
 def _in_fours(vectors: Vectors) -> Array:
-    """The vectors in the type of their sums, and zeros to make their number a multiple of four."""
-    fours = np.zeros((len(vectors) + -len(vectors) % 4, vectors.columns.width), vectors.real)
-    fours[: len(vectors)] = vectors.padded
+    """The vectors in the type of their sums, with zeros to make their number a multiple of four.
+
+    Each starts where a line of cache does.
+    """
+    count, length = vectors.padded.shape
+    fours = aligned_zeros((count + -count % 4, length + -length % 16), vectors.real)
+    fours[:count, :length] = vectors.padded
     return fours

@@ -1,6 +1,7 @@
-"""Vectors of eight floats for Numba kernels, which it cannot derive from loops over 2-bit calls.
+"""Vectors of floats for Numba kernels, which it cannot derive from loops over 2-bit calls.
 
-Everything is portable LLVM IR but for one table look-up, which has a quicker form on x86.
+`repeat` and `load` make vectors of eight, and their wide forms and `decode` those of `WIDTH`.
+Everything is portable LLVM IR but for one table look-up, which has quicker forms on x86.
 """
 
 from typing import Any
@@ -10,39 +11,44 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from dprox.tiles.intrinsics import address
+from dprox.compiling import processor_features
+from dprox.tiles.intrinsics import LANES, address
 
-WIDTH = 8
+_FEATURES = processor_features()
+WIDTH = 16 if "+avx512f" in _FEATURES else 8  # the float32 values in a register
+_PERMUTE = {8: "llvm.x86.avx.vpermilvar.ps.256", 16: "llvm.x86.avx512.vpermilvar.ps.512"}[WIDTH]
 _INDICES = ir.VectorType(cgutils.int32_t, WIDTH)
 _SINGLES = ir.VectorType(ir.FloatType(), WIDTH)
 _FUSED = ("contract",)
 
 
 class _Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"{WIDTH} x {dtype}")
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"{width} x {dtype}")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Vector) -> None:
         entry = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(entry, WIDTH))
+        super().__init__(manager, kind, ir.VectorType(entry, kind.width))
 
 
-def _repeated(builder: Any, value: Any) -> Any:
-    empty = ir.VectorType(value.type, WIDTH)(ir.Undefined)
-    first = builder.insert_element(empty, value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, empty, _INDICES([0] * WIDTH))
+def _lanes(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, len(lanes))(lanes))
 
 
-def _look_up(context: Any, builder: Any, table: Any, indices: Any) -> Any:
-    """`table[indices % 4]`, where the table holds its four values twice."""
-    if "+avx2" in context.codegen().magic_tuple()[2].split(","):
+def _repeated(builder: Any, value: Any, width: int = WIDTH) -> Any:
+    empty = ir.VectorType(value.type, width)(ir.Undefined)
+    return _lanes(builder, builder.insert_element(empty, value, cgutils.int32_t(0)), [0] * width)
+
+
+def _look_up(builder: Any, table: Any, indices: Any) -> Any:
+    """`table[indices % 4]`, where the table repeats its four values."""
+    if "+avx2" in _FEATURES:
         kind = ir.FunctionType(_SINGLES, [_SINGLES, _INDICES])
-        name = "llvm.x86.avx.vpermilvar.ps.256"
-        permute = cgutils.get_or_insert_function(builder.module, kind, name)
+        permute = cgutils.get_or_insert_function(builder.module, kind, _PERMUTE)
         return builder.call(permute, [table, indices])
     indices, picked = builder.and_(indices, _INDICES([3] * WIDTH)), _SINGLES(ir.Undefined)
     for lane in map(cgutils.int32_t, range(WIDTH)):
@@ -51,44 +57,52 @@ def _look_up(context: Any, builder: Any, table: Any, indices: Any) -> Any:
     return picked
 
 
-def _decode(typing: Any, codes: Any, index: Any, half: Any, table: Any, shift: Any) -> Any:
-    """`table[code] - shift` for eight codes of two bits, in the type of `shift`.
+def _decode(typing: Any, codes: Any, line: Any, place: Any) -> Any:
+    """`table[code] - shift` for the codes of two bits from `place` on, in the type of `shift`.
 
-    They are the lower or the upper `half` of the four bytes from `codes[index]`.
+    `line` is its first byte, the table and the shift. The place is a multiple of four, and four
+    bytes are read, whatever the width.
     """
+    shift = line[2]
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = address(context, builder, codes, arguments, cgutils.int32_t)
-        skipped = builder.shl(builder.trunc(arguments[2], cgutils.int32_t), cgutils.int32_t(4))
-        bits = builder.add(_INDICES(list(range(0, 2 * WIDTH, 2))), _repeated(builder, skipped))
-        word = builder.load(word, align=1, typ=cgutils.int32_t)
-        indices = builder.lshr(_repeated(builder, word), bits)
-        values, shifts = _SINGLES(ir.Undefined), _repeated(builder, arguments[4])
-        for lane, value in enumerate(2 * cgutils.unpack_tuple(builder, arguments[3])):
+        first, table, less = cgutils.unpack_tuple(builder, arguments[1])
+        byte = builder.add(first, builder.lshr(arguments[2], first.type(2)))
+        word = address(context, builder, codes, [arguments[0], byte], cgutils.int32_t)
+        words = _repeated(builder, builder.load(word, align=1, typ=cgutils.int32_t))
+        indices = builder.lshr(words, _INDICES(list(range(0, 2 * WIDTH, 2))))
+        values, shifts = _SINGLES(ir.Undefined), _repeated(builder, less)
+        for lane, value in enumerate(WIDTH // 4 * cgutils.unpack_tuple(builder, table)):
             values = builder.insert_element(values, value, cgutils.int32_t(lane))
         if shift == types.float32:  # This way the subtraction is done once, outside the loop.
-            return _look_up(context, builder, builder.fsub(values, shifts), indices)
-        picked = _look_up(context, builder, values, indices)
-        return builder.fsub(builder.fpext(picked, shifts.type), shifts)
+            return _look_up(builder, builder.fsub(values, shifts), indices)
+        return builder.fsub(builder.fpext(_look_up(builder, values, indices), shifts.type), shifts)
 
-    return _Vector(shift)(codes, index, types.int64, table, shift), emit
-
-
-def _repeat(typing: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _repeated(builder, arguments[0])
-
-    return _Vector(value)(value), emit
+    return _Vector(shift, WIDTH)(codes, line, types.int64), emit
 
 
-def _load(typing: Any, array: Any, index: Any) -> Any:
-    """`array[index : index + WIDTH]`."""
+def _repeating(width: int) -> Any:
+    def repeat(typing: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return _repeated(builder, arguments[0], width)
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = context.get_value_type(signature.return_type)
-        return builder.load(address(context, builder, array, arguments, kind), align=4, typ=kind)
+        return _Vector(value, width)(value), emit
 
-    return _Vector(array.dtype)(array, index), emit
+    return intrinsic(repeat)
+
+
+def _loading(width: int) -> Any:
+    def load(typing: Any, array: Any, index: Any) -> Any:
+        """`array[index : index + width]`."""
+
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            kind = context.get_value_type(signature.return_type)
+            place = address(context, builder, array, arguments, kind)
+            return builder.load(place, align=4, typ=kind)
+
+        return _Vector(array.dtype, width)(array, index), emit
+
+    return intrinsic(load)
 
 
 def _store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
@@ -96,7 +110,7 @@ def _store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
         vector = arguments[2]
         builder.store(vector, address(context, builder, array, arguments, vector.type), align=4)
 
-    return types.void(array, index, _Vector(array.dtype)), emit
+    return types.void(array, index, _Vector(array.dtype, vector.width)), emit
 
 
 def _multiply(typing: Any, left: Any, right: Any) -> Any:
@@ -117,18 +131,20 @@ def _total(typing: Any, vector: Any) -> Any:
     """The sum of the lanes, in float64."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        result = ir.DoubleType()(0.0)
-        for lane in map(cgutils.int32_t, range(WIDTH)):
-            value = builder.extract_element(arguments[0], lane)
-            result = builder.fadd(result, context.cast(builder, value, vector.dtype, types.float64))
-        return result
+        width, sums = vector.width, arguments[0]
+        if vector.dtype == types.float32:
+            sums = builder.fpext(sums, ir.VectorType(ir.DoubleType(), width))
+        while width := width // 2:
+            halves = list(range(width)), list(range(width, 2 * width))
+            sums = builder.fadd(*(_lanes(builder, sums, half) for half in halves))
+        return builder.extract_element(sums, cgutils.int32_t(0))
 
     return types.float64(vector), emit
 
 
 decode: Any = intrinsic(_decode)
-repeat: Any = intrinsic(_repeat)
-load: Any = intrinsic(_load)
+repeat, repeat_wide = _repeating(LANES), _repeating(WIDTH)
+load, load_wide = _loading(LANES), _loading(WIDTH)
 store: Any = intrinsic(_store)
 multiply: Any = intrinsic(_multiply)
 add: Any = intrinsic(_add)

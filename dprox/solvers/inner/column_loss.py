@@ -155,7 +155,7 @@ class ColumnLoss:
 
     def rough_gradient(self, subset: Subset, rows: RowLosses) -> Array | None:
         """The gradient in float32, moved away from zero by its largest error, where that pays."""
-        rounding = lines.single_rounding(self.arrays, len(self._weight))
+        rounding = lines.single_rounding(self.arrays)
         if rounding is None or not self.single_is_safe:
             return None
         # By Cauchy-Schwarz, the terms' sizes add up to at most the product of these two norms.
