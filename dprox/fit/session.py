@@ -27,7 +27,7 @@ from dprox.engine.reductions.tallies import Tally
 from dprox.errors import InputError
 from dprox.fit import solving
 from dprox.fit.failure import first_failure
-from dprox.fit.planning import oriented, require_room, state_bytes
+from dprox.fit.planning import anchor_slopes, oriented, require_room, state_bytes
 from dprox.fit.request import Fit, Folds, Grid, Labels, LookAhead, Settings
 from dprox.fit.resuming import resumed
 from dprox.fit.scoring import validation_errors
@@ -165,7 +165,8 @@ class Session(ExitStack):
 
     def _state_bytes(self, task: Task, folds: Folds) -> int:
         n_columns = self._dataset.matrix.shape[1]
-        nbytes = state_bytes(n_columns, len(folds.training), task.width, task.n_anchors(n_columns))
+        n_slopes = anchor_slopes(task, n_columns, "offset" in self._dataset.vectors)
+        nbytes = state_bytes(n_columns, len(folds.training), task.width, n_slopes)
         require_room(nbytes, self._capacity.memory)
         return nbytes
 

@@ -9,6 +9,7 @@ from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
 from dprox.solvers.inner.column_model import ModelSolver
 from dprox.solvers.inner.column_newton import ColumnNewton, StallWatch
 from dprox.solvers.inner.continuation import moved_within_signs, with_recession
+from dprox.solvers.inner.newton import is_hopeless
 from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.problem.goals import Estimate, Goal, Starts
 from dprox.solvers.problem.problem import Problem
@@ -107,6 +108,8 @@ class ColumnPath:
             searching += min(newton.steps - before, _MANY_STEPS // 2) * growing
             if not status and newton.steps - min(searching, _MOST_SEARCHING) > _MANY_STEPS:
                 problem.suspect_rounding(self._fold, penalty)
+            if not status and is_hopeless(problem, self._fold, penalty, newton.steps):
+                status = Status.IMPRECISE
             if not status and (progress.has_stalled(error, proof.objective) or not error > 0):
                 status = Status.STALLED
             if status:

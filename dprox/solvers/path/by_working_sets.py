@@ -66,7 +66,7 @@ def by_working_sets(
     state = PathState(design, problem, [], starts, scores, progress)
     selector = Selector(design, route, problem, n_goals)
     stages = Stages(design, problem, route, progress, outlook)
-    stride = stage_stride(design.limits, route, cache.solver if cache else None)
+    stride = stage_stride(design.limits, task, route, cache.solver if cache else None)
 
     def with_precautions(staged: Iterable[list[Goal]]) -> Iterator[list[Goal]]:
         for goals in staged:

@@ -127,14 +127,17 @@ def choose_solver(
     return Solver.GRAM_BY_FOLDS if size <= limits.gram_columns() else Solver.NEWTON
 
 
-def stage_stride(limits: Limits, route: Route, solver: Solver | None) -> float:
+def stage_stride(
+    limits: Limits, objective: Objective, route: Route, solver: Solver | None
+) -> float:
     """How far alpha falls before the validation error is looked at again."""
     whole = route.name == ALL_COLUMNS
     if whole and (solver is Solver.GRAM or (solver not in DESCENDING and not limits.cheap_passes)):
         return np.inf  # the tail takes no more passes, and little work
     if solver is Solver.SKETCH:
         return tuning.STAGE_FOR_SKETCH
-    if whole or limits.small_steps:
+    # With many classes on sparse columns, one alpha too many costs more than a pass.
+    if whole or limits.small_steps or (objective.loss.coupled and limits.density < 1):
         return tuning.SHORT_STAGE
     return tuning.STAGE_IN_MEMORY if limits.cheap_passes else tuning.STAGE_FROM_DISK
 
@@ -142,10 +145,10 @@ def stage_stride(limits: Limits, route: Route, solver: Solver | None) -> float:
 def without_scouts(limits: Limits, objective: Objective) -> Ending | None:
     """An ending that never comes, for a path that is quicker in stages than after scouts.
 
-    A Cox model on wide data soon orders the events almost perfectly, and Newton steps to a far
-    alpha are then many and dear: scouts double the time (benchmarks/survival.py, wide).
+    A Cox model on wide, dense data soon uses about as many columns as there are rows, and Newton
+    steps to a far alpha are then dear: scouts take twice the time (benchmarks/survival.py, wide).
     """
-    wide = limits.small_steps and (limits.wide or limits.density < 1)
+    wide = limits.small_steps and limits.wide and not limits.packed
     return Ending() if wide and not objective.loss.rowwise else None
 
 
