@@ -190,6 +190,7 @@ class ColumnDesign(Design):
         return self._moments
 
     def _from_columns(self, request: requests.Request | Products) -> Any:
+        assert not isinstance(request, Products)
         match request:
             case requests.FetchColumns(columns):
                 return self._fetch(columns)

@@ -1,7 +1,7 @@
 """Correlations among lines of 2-bit calls, by counting the bits in which two lines differ.
 
-A pair costs about a hundredth of a product in floating point. Each missing call is taken as the
-whole number nearest to its line's fill, so the result is exact only where none is missing.
+They are estimates: long lines are sampled, and each missing call is taken as the whole number
+nearest to its line's fill.
 """
 
 import numpy as np
@@ -12,38 +12,41 @@ from dprox.tiles.packed_kernels import PackedArrays
 from dprox.tiles.packing import count_bits
 
 _STRIP = 128  # words of 64 calls; the strips of 300 lines fit in the second level of cache
+# With half as many, 20,000 people take a third more epochs (benchmarks/polygenic.py).
+_MOST_GROUPS = 256
 _EVEN, _ODD = np.uint64(0x5555555555555555), np.uint64(0xAAAAAAAAAAAAAAAA)
 _ONE, _ALL = np.uint64(1), ~np.uint64(0)
 
 
-def place_mask(counted: Array) -> Array:
-    """The places that count, as words in the order of `_split_bits`."""
+def sampled_places(counted: Array) -> tuple[Array, Array]:
+    """Groups of 64 places from all over a line, and a word for each with the places that count."""
     padded = np.zeros(-(-len(counted) // 64) * 64, bool)
     padded[: len(counted)] = counted
-    interleaved = padded.reshape(-1, 2, 32).transpose(0, 2, 1).ravel()
-    return np.packbits(interleaved, bitorder="little").view(np.uint64)
+    interleaved = padded.reshape(-1, 2, 32).transpose(0, 2, 1).ravel()  # as by `_split_bits`
+    mask = np.packbits(interleaved, bitorder="little").view(np.uint64)
+    groups = np.flatnonzero(mask)
+    count = min(len(groups), _MOST_GROUPS)
+    groups = groups[np.arange(count) * len(groups) // max(count, 1)]
+    return groups, mask[groups]
 
 
 @kernel
 def correlate(
-    tile: PackedArrays, lines: Array, centre: Array, mask: Array, out: Array, strips: int = 99
+    tile: PackedArrays, lines: Array, centre: Array, groups: Array, mask: Array, out: Array
 ) -> None:
     """Put the cosines between the lines less their centres into the top left corner of `out`."""
     size, count = len(lines), 0
     sums, squares = np.zeros(size), np.zeros(size)
     distances = np.zeros((size, size), np.int64)
-    spacious, codes = np.empty(size * 2 * _STRIP + 8, np.uint64), np.empty(16 * _STRIP, np.uint8)
+    spacious, words = np.empty(size * 2 * _STRIP + 8, np.uint64), np.empty(2 * _STRIP, np.uint64)
     skipped = np.int64(-np.int64(spacious.ctypes.data) % 64 // 8)  # to the start of a line of cache
     bits = spacious[skipped : skipped + size * 2 * _STRIP].reshape(size, 2, _STRIP)
-    words = codes.view(np.uint64)
-    for first in range(0, len(mask), max(len(mask) // strips, _STRIP)):
+    for word in mask:
+        count += count_bits(word)
+    for first in range(0, len(mask), _STRIP):
         own = mask[first : first + _STRIP]
-        for word in own:
-            count += count_bits(word)
         for a, line in enumerate(lines):
-            stored = tile.codes[line, 16 * first : 16 * (first + _STRIP)]
-            for i in range(len(stored)):
-                codes[i] = stored[i]
+            _copy_groups(tile.codes[line], groups[first : first + _STRIP], words)
             some, both = _split_bits(words, tile.fill[line], own, bits[a, 0], bits[a, 1])
             sums[a], squares[a] = sums[a] + some + both, squares[a] + some + 3 * both
             _add_distances(bits, a, len(own), distances[a])
@@ -55,6 +58,18 @@ def correlate(
             product = (squares[a] + squares[b] - distances[a, b]) / 2
             product += other[a] * (count * other[b] - sums[b]) - other[b] * sums[a]
             out[a, b] = out[b, a] = product / (norms[a] * norms[b])
+
+
+@kernel
+def _copy_groups(codes: Array, groups: Array, words: Array) -> None:
+    whole = codes[: len(codes) // 16 * 16].view(np.uint64)
+    for k, group in enumerate(groups):
+        if 2 * group < len(whole):
+            words[2 * k], words[2 * k + 1] = whole[2 * group], whole[2 * group + 1]
+        else:
+            last = words[2 * k : 2 * k + 2].view(np.uint8)
+            for i in range(len(codes) - 16 * group):
+                last[i] = codes[16 * group + i]
 
 
 @inner_kernel

@@ -11,7 +11,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.tiles.block_solver import RIDGE, Block, minimise_block
-from dprox.tiles.correlations import correlate, place_mask
+from dprox.tiles.correlations import correlate, sampled_places
 from dprox.tiles.intrinsics import aligned_zeros, inner_kernel, ordered_inner_kernel
 from dprox.tiles.lines import accumulate_each, dot_each
 from dprox.tiles.packed_kernels import PackedArrays
@@ -20,7 +20,6 @@ from dprox.tiles.quadratic_model import Model, best_value, total_of
 # Lines in a block. Larger ones save epochs, but their algebra grows with the square of the size
 # while products grow with the rows (benchmarks/polygenic.py).
 _SMALLEST, _LARGEST, _PER_ROOT_OF_ROWS = 16, 384, 1.5
-STRIPS = 99
 _ENTRY_BYTES = 16  # a correlation and an entry of the factor, in both sets
 
 
@@ -51,23 +50,25 @@ def neighbours_for(
     correlation, upper = np.empty((2, n_sets, count, size), np.float32)
     members = np.zeros((n_sets, count // size + 2, size + 1), np.int32)
     centre = model.shift + model.centre[0]
-    mask, diagonal = place_mask(weight[0] > 0), model.diagonal[0, :-1]
+    places, diagonal = sampled_places(weight[0] > 0), model.diagonal[0, :-1]
     ridge = RIDGE + model.form[1, :-1] / np.where(diagonal > 0, diagonal, np.inf)
     for turn in range(n_sets):
         for first in range(-turn * size // 2, count, size):
             own = slice(max(first, 0), first + size)
             out = correlation[turn, own]
-            _correlate(tile, model.lines[own], centre[own], mask, out)
+            _correlate(tile, model.lines[own], centre[own], places, out)
             out[np.diag_indices(len(out))] += ridge[own]
     scratch = np.empty((5, size)), np.empty((3, size), np.float32)
     change = aligned_zeros((n_rows,), weight.dtype)
     return Neighbours(model.lines, correlation, upper, members, *scratch, change)
 
 
-def _correlate(tile: PackedArrays, lines: Array, centre: Array, mask: Array, out: Array) -> None:
+def _correlate(
+    tile: PackedArrays, lines: Array, centre: Array, places: tuple[Array, Array], out: Array
+) -> None:
     """Dense lines, such as covariates, are taken to correlate only with each other."""
     is_dense = tile.dense_row[lines] >= 0 if len(tile.dense) else np.zeros(len(lines), bool)
-    correlate(tile, lines, np.where(is_dense, 0.0, centre), mask, out, STRIPS)
+    correlate(tile, lines, np.where(is_dense, 0.0, centre), *places, out)
     if is_dense.sum() > 1:
         values = tile.dense[tile.dense_row[lines[is_dense]]] - centre[is_dense, None]
         products = values @ values.T

@@ -10,7 +10,7 @@ from sklearn.linear_model import enet_path
 import dprox
 from dprox.solvers.inner import column_model
 from dprox.tiles import descent
-from dprox.tiles.correlations import correlate, place_mask
+from dprox.tiles.correlations import correlate, sampled_places
 from dprox.tiles.packed import PackedTile
 from dprox.tiles.packing import pack
 
@@ -23,7 +23,7 @@ def test_correlations_are_those_of_the_rounded_calls(length, seed):
     counted, centre, lines = rng.random(length) < 0.8, rng.uniform(0.1, 0.9, 4), [5, 0, 2, 3]
     counted[0], out = True, np.zeros((4, 4), np.float32)
     tile = PackedTile(pack(calls), length, fill)
-    correlate(tile.arrays, np.array(lines), centre, place_mask(counted), out)
+    correlate(tile.arrays, np.array(lines), centre, *sampled_places(counted), out)
     values = np.where(calls < 0, fill.round()[:, None], calls)[lines][:, counted] - centre[:, None]
     values /= np.linalg.norm(values, axis=1, keepdims=True)
     np.testing.assert_allclose(out, values @ values.T, atol=1e-6)
