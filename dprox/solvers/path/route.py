@@ -110,7 +110,10 @@ def choose_solver(
         return Solver.SKETCH
     if fetchable and _small_beside_a_pass(limits, objective, nbytes):
         return Solver.DESCENT
-    if fetchable and size > limits.first_set * (not limits.packed):
+    # A few sparse columns have many coefficients if there are many classes.
+    if fetchable and (side if limits.density < 1 else size) > limits.first_set * (
+        not limits.packed
+    ):
         # Each epoch also goes over a dozen vectors that are as long as a column.
         matrix_over_columns = 8 * side**2 / (nbytes + 8 * 12 * n_rows)
         # Folds that share a set of wide data each use few of its columns.
