@@ -74,11 +74,13 @@ def report(client: Client, name: str, design: Design, fit: Callable[[], Any]) ->
     one, before = time_fit(fit, workers[:1]), cpu_seconds(client)
     two = time_fit(fit, workers)
     spent = cpu_seconds(client) - before
+    rest = one.seconds - one.passing - one.solving
     driver, scheduler, _ = spent / spent.sum()
     print(
         f"| {name} | {design.rows:,} x {design.columns:,} | {spent.sum():.1f} s | {driver:.1%} "
         f"| {scheduler:.1%} | {one.seconds:.1f} s | {two.seconds:.1f} s "
-        f"| {one.seconds / two.seconds:.2f}x | {one.serial / one.seconds:.1%} |",
+        f"| {one.seconds / two.seconds:.2f}x | {one.serial / one.seconds:.1%} "
+        f"| {one.passing:.1f} + {one.solving:.1f} + {rest:.2f} s |",
         flush=True,
     )
 
@@ -89,8 +91,11 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full data size")
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
-    print("| Data | Shape | CPU | Driver | Scheduler | 1 worker | 2 workers | Speed-up | Serial |")
-    print("|---" * 9 + "|")
+    print(
+        "| Data | Shape | CPU | Driver | Scheduler | 1 worker | 2 workers | Speed-up | Serial "
+        "| Passes + solves + driver, on 1 |"
+    )
+    print("|---" * 10 + "|")
     with separate_cluster() as client:
         for name in options.cases:
             design, loss = CASES[name]
