@@ -16,6 +16,7 @@ _HOMES = {
     "GeneralizedLinearModel": "models.estimators",
     "GeneralizedLinearModelCV": "models.estimators",
     "path": "models.paths",
+    "fit_traits": "models.traits",
     "load": "models.estimators",
     "convert": "conversion",
     "open_dataset": "datasets",

@@ -215,6 +215,7 @@ def _memory_option(parser: ArgumentParser) -> None:
 
 def _model_argument(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file from `dprox fit --out`")
+    parser.add_argument("--trait", metavar="NAME", help="use this one of several traits' models")
     parser.add_argument(
         "--alpha",
         type=_within(float, 0),

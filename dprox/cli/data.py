@@ -24,11 +24,9 @@ def table_options(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value}
 
 
-def target(arguments: Namespace, is_table: bool = True) -> Any:
-    """None, a name, or several, each of which is a task."""
+def target(arguments: Namespace) -> Any:
+    """For a table: None, a name, or several, each of which is a task."""
     names = arguments.target or [None]
-    if len(names) > 1 and not is_table:
-        raise InputError(f"Only raw tables take several targets, and {arguments.data[0]} is none.")
     return Targets(names) if len(names) > 1 else names[0]
 
 
@@ -59,31 +57,34 @@ def view_options(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in _VIEW if (value := getattr(arguments, name, None))}
 
 
-def training_data(files: list[File], arguments: Namespace) -> Dataset:
-    """The data in place or, for raw files, encoded."""
+def traits(arguments: Namespace) -> list[str]:
+    """What each --target names of data in place."""
+    from dprox.data.samples.known import each_column
+
+    return [column for wanted in arguments.target or [] for column in each_column(wanted)]
+
+
+def inputs(files: list[File], arguments: Namespace) -> list[Any]:
+    """All that may be the path of a file which the command reads."""
+    named = []
+    for option in ("target", *_ROLES, "covariates", "keep", "extract"):
+        given = getattr(arguments, option, None) or []
+        named += [given] if isinstance(given, str) else given
+    return [*(files or arguments.data), *named, *(name.rpartition(":")[0] for name in named)]
+
+
+def training_sets(files: list[File], arguments: Namespace) -> list[Dataset]:
+    """Raw files, encoded; or data in place, once for each trait, with one matrix for all."""
     from dprox.datasets import open_dataset
 
-    if not files:
-        target(arguments, is_table=False)
-        return training_sets(arguments)[0]
-    if arguments.target is None and kind_of(files[0]) != "libsvm":
+    options, view = table_options(arguments), view_options(arguments)
+    if files and arguments.target is None and kind_of(files[0]) != "libsvm":
         raise InputError(f"Name the column to predict in {files[0]} with --target.")
-    options = table_options(arguments) | view_options(arguments)
-    return open_dataset(files, **options, memory=arguments.memory)
-
-
-def training_sets(arguments: Namespace) -> list[Dataset]:
-    """Data in place, once for each --target. They share the matrix and the folds."""
-    from dprox.datasets import open_dataset
-
-    options = table_options(arguments)
+    if files:
+        return [open_dataset(files, **options, **view, memory=arguments.memory)]
     for name in [name.replace("_", "-") for name in options if name not in ("target", *_ROLES)]:
         raise InputError(f"--{name} is for raw tables; {arguments.data[0]} is used as it is.")
-    first, *others = arguments.target or [None]
-    dataset = open_dataset(
-        in_place(arguments), **options | {"target": first}, **view_options(arguments)
-    )
-    return [
-        dataset,
-        *(open_dataset(dataset, target=name, event=arguments.event) for name in others),
-    ]
+    first, *others = traits(arguments) or [None]
+    dataset = open_dataset(in_place(arguments), **options | {"target": first}, **view)
+    more = [open_dataset(dataset, target=name, event=arguments.event) for name in others]
+    return [dataset, *more]

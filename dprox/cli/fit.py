@@ -2,6 +2,9 @@
 
 import warnings
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -10,55 +13,86 @@ from dprox import losses, solvers
 from dprox.arrays import Array
 from dprox.cli import NOT_CONVERGED
 from dprox.cli.clusters import connect
-from dprox.cli.data import raw_files, training_data
+from dprox.cli.data import inputs, raw_files, training_sets
 from dprox.cli.info import ALPHAS
 from dprox.cli.output import check_out, print_json
 from dprox.cli.progress import note
-from dprox.cli.summary import print_summary, summarize
+from dprox.cli.summary import print_summary, print_traits, summarize, summarize_traits
 from dprox.data.source import Dataset
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.models.base import LinearModel
-from dprox.models.files import write_model
+from dprox.models.files import TraitModels, write_model
 from dprox.models.generalized import GeneralizedLinearModel, GeneralizedLinearModelCV
+from dprox.models.traits import fit_together
+
+_Model = GeneralizedLinearModel | GeneralizedLinearModelCV
 
 
 def run(arguments: Namespace) -> int:
     files = raw_files(arguments.data)
     if arguments.out is not None:
-        check_out(arguments, files or arguments.data)
+        check_out(arguments, inputs(files, arguments))
     model = _model(arguments)
     with connect(arguments.workers, arguments.scheduler):
-        dataset = training_data(files, arguments)
-        targets = _first_targets(dataset, arguments.data[0])
-        if arguments.loss is None:
-            model.loss = losses.Cox() if arguments.event else _default_loss(targets)
+        datasets = training_sets(files, arguments)
+        models = [_for_target(copy(model), dataset, arguments) for dataset in datasets]
         if model.standardize:
             note("Columns are standardised for the penalty; coefficients are in the data's units.")
-        fit_quietly(model, dataset)
+        fitted: _Model | TraitModels = models[0]
+        if len(models) == 1:
+            fit_quietly(models[0], datasets[0])
+        else:
+            with _quietly():
+                fitted = fit_together(models, datasets)
     try:
         if arguments.out is not None:
-            write_model(model, arguments.out, arguments.overwrite)
+            write_model(fitted, arguments.out, arguments.overwrite)
     finally:  # A full disk must not cost the result of a long fit.
-        (print_json if arguments.json else print_summary)(summarize(model))
-    return exit_status(model)
+        if isinstance(fitted, dict):
+            (print_json if arguments.json else print_traits)(summarize_traits(fitted))
+        else:
+            (print_json if arguments.json else print_summary)(summarize(fitted))
+    if isinstance(fitted, dict):
+        return max(exit_status(own, f" of {name}") for name, own in fitted.items())
+    return exit_status(fitted)
 
 
 def fit_quietly(model: LinearModel, dataset: Dataset) -> None:
-    """`exit_status` reports a fit that did not converge."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The fit did not converge")
+    with _quietly():
         model.fit(dataset)
 
 
-def exit_status(model: LinearModel) -> int:
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """`exit_status` reports a fit that did not converge."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The fit did not converge")
+        yield
+
+
+def exit_status(model: LinearModel, which: str = "") -> int:
     if model.result_.converged:
         return 0
-    note(f"dprox: the fit did not converge. {model.result_.message}")
+    note(f"dprox: the fit{which} did not converge. {model.result_.message}")
     return NOT_CONVERGED
 
 
-def _model(arguments: Namespace) -> GeneralizedLinearModel | GeneralizedLinearModelCV:
+def _for_target(model: _Model, dataset: Dataset, arguments: Namespace) -> _Model:
+    """With the loss that the target calls for, unless one is given."""
+    targets, record = _first_targets(dataset, arguments.data[0]), dataset.encoding or {}
+    if arguments.loss is not None:
+        return model
+    if arguments.event:
+        model.loss = losses.Cox()
+    elif dataset.ploidy and record.get("case_control"):  # as PLINK takes such a trait
+        model.loss = losses.Logistic()
+    else:
+        model.loss = _default_loss(targets)
+    return model
+
+
+def _model(arguments: Namespace) -> _Model:
     # Refuse these now, not after a long conversion.
     budget(arguments.memory)
     if arguments.solver != "auto":

@@ -1,9 +1,9 @@
 """`dprox predict`."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,8 @@ import pyarrow.csv
 
 from dprox.arrays import Array
 from dprox.atomic import replacing
-from dprox.cli.data import in_place, raw_files, target, view_options
-from dprox.cli.models import read_model_at
+from dprox.cli.data import in_place, inputs, raw_files, target, traits, view_options
+from dprox.cli.models import read_models
 from dprox.cli.output import check_out, inert, print_fields, print_json
 from dprox.cli.progress import logger, note
 from dprox.cli.summary import class_labels
@@ -31,54 +31,124 @@ from dprox.models.outputs import Outputs, chosen_class, has_link
 from dprox.models.scores import Scores
 
 
+class _Job:
+    """One model's predictions for the command's data. `wanted` is a target to score against."""
+
+    def __init__(self, model: Fitted, data: "_Data", wanted: Any, arguments: Namespace) -> None:
+        predictor, ids = Predictor(model), {}
+        self._counts: Mapping[str, int] = {}
+        if data.files:
+            self._batches = _on_tables(model, data.files, wanted, arguments)
+        else:
+            dataset = _in_place(model, data, wanted, arguments)
+            aligned = predictor.aligned(dataset, arguments.missing)
+            ids, self._counts = _identifiers(dataset), aligned.counts
+            self._batches = _with_identifiers(predictor.stream(aligned), ids)
+        self.columns = _Columns(model, predictor.outputs, [*arguments.id, *ids])
+        self._scores, self._rows = Scores(predictor.outputs), 0
+
+    def tables(self) -> Iterator[pa.Table]:
+        predicted = 0
+        for batch in self._batches:
+            yield (table := self.columns.of(batch))
+            self._scores.add(batch)
+            self._rows, predicted = self._rows + len(table), predicted + len(batch.values)
+            logger.info("Predicted %s rows", f"{self._rows:,}")
+        if not self._rows:
+            raise InputError("The data has no rows.")
+        if absent := self._rows - predicted:
+            note(f"{absent:,} of the rows have missing values, and so no prediction.")
+
+    def result(self) -> dict[str, Any]:
+        scores = self._scores
+        return {"n_samples": self._rows, **self._counts, "n_scored": scores.rows, **scores.result()}
+
+
+class _Data(NamedTuple):
+    """Raw files; or else what `open_dataset` takes, with more keywords for it."""
+
+    files: list[File]
+    X: Any = None
+    more: Mapping[str, Any] = {}
+
+
 def run(arguments: Namespace) -> int:
     files = raw_files(arguments.data)
-    check_out(arguments, [arguments.model, *(files or arguments.data)])
-    model = read_model_at(arguments)
-    outputs = Predictor(model).outputs
-    ids: dict[str, Array] = {}
-    counts: Mapping[str, int] = {}
-    if files:
-        batches = _on_tables(model, files, arguments)
-    else:
-        predictor, dataset = Predictor(model), _in_place(model, arguments)
-        aligned = predictor.aligned(dataset, arguments.missing)
-        ids, counts = _identifiers(dataset), aligned.counts
-        batches = _with_identifiers(predictor.stream(aligned), ids)
-    columns, scores = _Columns(model, outputs, [*arguments.id, *ids]), Scores(outputs)
+    check_out(arguments, [arguments.model, *inputs(files, arguments)])
+    models = read_models(arguments)
+    data = _Data(files) if files else _opened(arguments)
     with replacing(arguments.out, arguments.overwrite) as partial, partial.open("wb") as file:
-        rows = _write(file, batches, columns, scores)
-    result = {"n_samples": rows, **counts, "n_scored": scores.rows, **scores.result()}
+        if isinstance(models, dict):
+            result = _write_traits(file, models, data, arguments)
+        else:
+            wanted = target(arguments) if files else _targets(arguments, 1)[0]
+            job = _Job(models, data, wanted, arguments)
+            for table in job.tables():
+                options = pyarrow.csv.WriteOptions(include_header=not file.tell())
+                pyarrow.csv.write_csv(table, file, options)
+            result = job.result()
     (print_json if arguments.json else print_fields)(result)
     return 0
 
 
-def _on_tables(model: Fitted, files: list[File], arguments: Namespace) -> Iterator[Margins]:
+def _write_traits(
+    file: BinaryIO, models: dict[str, Fitted], data: _Data, arguments: Namespace
+) -> dict[str, Any]:
+    """Each trait reads its own features, so the output is held until all are done."""
+    columns, results = {}, {}
+    for (trait, model), wanted in zip(
+        models.items(), _targets(arguments, len(models)), strict=True
+    ):
+        try:
+            job = _Job(model, data, wanted, arguments)
+            table = pa.concat_tables(job.tables())
+        except InputError as error:
+            raise InputError(f"Trait {trait!r}: {error}") from error
+        for at, name in enumerate(table.column_names):
+            kind, *label = name.split("_", 1)
+            is_id = at < len(job.columns.ids)
+            columns[name if is_id else "_".join([kind, trait, *label])] = table[at]
+        results[trait] = job.result()
+    pyarrow.csv.write_csv(pa.table(columns), file)
+    return {"traits": results}
+
+
+def _targets(arguments: Namespace, count: int) -> Sequence[str | None]:
+    if len(wanted := traits(arguments)) not in (0, count):
+        raise InputError(f"--target names {len(wanted)} columns, but the model has {count}.")
+    return wanted or [None] * count
+
+
+def _opened(arguments: Namespace) -> _Data:
+    """The lists of PLINK sets are long, so they are read once, whatever targets are tried."""
+    more: dict[str, Any] = {"offset": arguments.offset, "view": View(**view_options(arguments))}
+    if all(map(names_plink_sets, arguments.data)):
+        return _Data([], open_features(in_place(arguments), **more))
+    return _Data([], in_place(arguments), more)
+
+
+def _on_tables(
+    model: Fitted, files: list[File], wanted: Any, arguments: Namespace
+) -> Iterator[Margins]:
     for option in view_options(arguments):
         raise InputError(f"--{option} is for data that is read in place; {files[0]} is a table.")
     fitted = Roles.recorded(model.encoding_)
     sought = replace(fitted, offset=None, folds=None, groups=None)
-    wanted = with_event(target(arguments), arguments.event)
+    wanted = with_event(wanted, arguments.event)
     asked = Roles.of({"target": wanted, "offset": arguments.offset or fitted.offset})
     return Predictor(model).on_tables(files, asked, sought, {}, arguments.missing, arguments.id)
 
 
-def _in_place(model: Fitted, arguments: Namespace) -> Dataset:
+def _in_place(model: Fitted, data: _Data, wanted: Any, arguments: Namespace) -> Dataset:
     for_variants = arguments.missing != "drop" and hasattr(model, "variant_sites_")
     if arguments.id or (arguments.missing and not for_variants):
         option = "--id" if arguments.id else f"--missing {arguments.missing}"
         raise InputError(f"{option} is for raw tables; {arguments.data[0]} is used as it is.")
-    X: Any = in_place(arguments)
-    more: dict[str, Any] = {"offset": arguments.offset, "view": View(**view_options(arguments))}
-    if all(
-        map(names_plink_sets, arguments.data)
-    ):  # Its lists are long, so they are read only once.
-        X, more = open_features(X, **more), {}
-    if arguments.target is None and arguments.event is None:
-        dataset = _with_fitted_target(model, X, more)
+    if wanted is None and arguments.event is None:
+        dataset = _with_fitted_target(model, data.X, data.more)
     else:
-        wanted = with_event(target(arguments, False), arguments.event)
-        dataset = open_as_coded(X, wanted, model.encoding_, **more)
+        wanted = with_event(wanted, arguments.event)
+        dataset = open_as_coded(data.X, wanted, model.encoding_, **data.more)
     first = (dataset.encoding or {}).get("first_index")
     if first is not None and first != (model.encoding_ or {}).get("first_index", first):
         raise InputError("The store's indices start elsewhere. Predict from the LIBSVM file.")
@@ -103,7 +173,7 @@ def _with_identifiers(batches: Iterator[Margins], ids: dict[str, Array]) -> Iter
         yield batch._replace(copied=[pa.array(own[first:done].tolist()) for own in ids.values()])
 
 
-def _with_fitted_target(model: Fitted, X: Any, more: dict[str, Any]) -> Dataset:
+def _with_fitted_target(model: Fitted, X: Any, more: Mapping[str, Any]) -> Dataset:
     """The data with the target that the model was fitted to, or else with none."""
     fitted = model.encoding_ or {}
     try:
@@ -129,21 +199,6 @@ def _unscored(dataset: Dataset, cause: str) -> Dataset:
     note(f"{cause} Nothing is scored; --target names a column to score against.")
     offsets = {role: vector for role, vector in dataset.vectors.items() if role == "offset"}
     return replace(dataset, vectors=offsets)
-
-
-def _write(file: BinaryIO, batches: Iterator[Margins], columns: "_Columns", scores: Scores) -> int:
-    rows = predicted = 0
-    for batch in batches:
-        table = columns.of(batch)
-        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not file.tell()))
-        scores.add(batch)
-        rows, predicted = rows + len(table), predicted + len(batch.values)
-        logger.info("Predicted %s rows", f"{rows:,}")
-    if not rows:
-        raise InputError("The data has no rows.")
-    if predicted < rows:
-        note(f"{rows - predicted:,} of the rows have missing values, and so no prediction.")
-    return rows
 
 
 class _Columns:

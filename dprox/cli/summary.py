@@ -1,5 +1,6 @@
 """A fitted model as plain values, for the terminal, for JSON and for the report."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,32 @@ def print_summary(summary: dict[str, Any]) -> None:
     title = f"strongest {SHOWN} features" if len(coef) > SHOWN else "feature"
     effect = "largest effect per s.d." if np.ndim(summary["intercept"]) else "effect per s.d."
     print_table([[title, effect, "coefficient"], *rows])
+
+
+def summarize_traits(models: Mapping[str, Fitted]) -> dict[str, Any]:
+    """The fits ran together, and a pass that they shared is counted for one of them."""
+    traits = {name: summarize(model) for name, model in models.items()}
+    totals = {key: sum(own[key] for own in traits.values()) for key in ("n_passes", "bytes_read")}
+    return {
+        "traits": traits,
+        "converged": all(own["converged"] for own in traits.values()),
+        **totals,
+        "seconds": max(own["seconds"] for own in traits.values()),
+    }
+
+
+def print_traits(summary: dict[str, Any]) -> None:
+    fields = {name: headline(own) for name, own in summary["traits"].items()}
+    first = next(iter(fields.values()))
+    passes = f"{summary['n_passes']}, in {summary['seconds']:.1f} s"
+    print_fields({"data": first["data"], "passes": passes})
+    print()
+    shown = [key for key in ("validation", "status") if key in first]
+    rows = [
+        [name, own["loss"], own["alpha"], len(own["coef"]), *(fields[name][key] for key in shown)]
+        for name, own in summary["traits"].items()
+    ]
+    print_table([["trait", "loss", "alpha", "selected", *shown], *rows])
 
 
 def _validation(model: Fitted) -> dict[str, Any]:

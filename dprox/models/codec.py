@@ -117,10 +117,16 @@ def _is_stand_in(encoded: Any) -> bool:
 
 def _encode_array(array: Array, arrays: dict[str, Any]) -> Any:
     if array.dtype.hasobject:
-        return {"items": encode(array.tolist(), arrays)}
+        items = array.tolist()
+        return {"items": items if _is_text(items) else encode(items, arrays)}
     name = f"array{len(arrays)}"
     arrays[name] = array
     return {"array": name}
+
+
+def _is_text(items: Any) -> bool:
+    """Such a list is JSON as it is, which matters for a million names."""
+    return isinstance(items, list) and set(map(type, items)) == {str}
 
 
 def _stand_in(value: object) -> NotSaved | NotSavedLoss:
@@ -144,7 +150,7 @@ def decode(value: Any, arrays: Mapping[str, Array]) -> Any:
         case {"array": name}:
             return arrays[name]
         case {"items": items}:
-            return np.array(decode(items, arrays), dtype=object)
+            return np.array(items if _is_text(items) else decode(items, arrays), dtype=object)
         case {"dict": pairs}:
             return dict(decode(pairs, arrays))
         case {"csr": members}:

@@ -3,7 +3,8 @@
 import json
 import zlib
 from collections.abc import Callable
-from dataclasses import fields
+from copy import copy
+from dataclasses import fields, replace
 from os import PathLike
 from typing import Any, TypeVar
 from zipfile import BadZipFile
@@ -11,6 +12,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from dprox import __version__
+from dprox.arrays import Array
 from dprox.atomic import replacing
 from dprox.errors import InputError
 from dprox.losses.base import Loss
@@ -37,31 +39,66 @@ _DAMAGE = (
 )
 
 
-def write_model(model: LinearModel, path: str | PathLike[str], overwrite: bool) -> None:
+class TraitModels(dict[str, Any]):
+    """A fitted estimator for each trait, by its name."""
+
+    def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write all of them to one file, which `dprox.load` reads."""
+        write_model(self, path, overwrite)
+
+
+def write_model(
+    model: LinearModel | TraitModels, path: str | PathLike[str], overwrite: bool
+) -> None:
     """Write a fitted model, whole or not at all. A user's subclass is saved as its dprox class."""
-    kind = next(kind for kind in type(model).__mro__ if kind.__module__.startswith("dprox."))
     arrays: dict[str, Any] = {}
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "written_by": __version__,
-        "estimator": kind.__name__,
-        "options": encode(_options(model, kind), arrays),
-        "fitted": encode({k: v for k, v in vars(model).items() if _is_fitted_name(k)}, arrays),
-    }
+    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "written_by": __version__}
+    header |= _of_traits(model, arrays) if isinstance(model, dict) else _entry(model, arrays)
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), dtype=np.uint8)
     with replacing(path, overwrite) as partial, partial.open("wb") as file:
         np.savez_compressed(file, **arrays)
 
 
-def read_model(path: str | PathLike[str], build: Callable[[str, dict[str, Any]], Model]) -> Model:
-    """`build` makes an object from the estimator's name and options, to take the fitted values."""
+def _entry(model: LinearModel, arrays: dict[str, Any]) -> dict[str, Any]:
+    kind = next(kind for kind in type(model).__mro__ if kind.__module__.startswith("dprox."))
+    return {
+        "estimator": kind.__name__,
+        "options": encode(_options(model, kind), arrays),
+        "fitted": encode({k: v for k, v in vars(model).items() if _is_fitted_name(k)}, arrays),
+    }
+
+
+def _of_traits(models: TraitModels, arrays: dict[str, Any]) -> dict[str, Any]:
+    """The names of the features, which outweigh all else, are written once."""
+    first, *others = (getattr(model, "feature_names_in_", None) for model in models.values())
+    if not all(names is first or np.array_equal(names, first) for names in others):
+        raise InputError("Models that share a file must have been fitted on the same features.")
+    entries = {name: _entry(_named(copy(model), None), arrays) for name, model in models.items()}
+    return {"traits": entries, "feature_names": encode(first, arrays)}
+
+
+def _named(model: Model, names: Array | None) -> Model:
+    vars(model).pop("feature_names_in_", None)
+    if names is not None:
+        model.feature_names_in_ = names
+    if hasattr(model, "path_"):
+        model.path_ = replace(model.path_, feature_names=names)
+    return model
+
+
+def read_model(
+    path: str | PathLike[str], build: Callable[[str, dict[str, Any]], Model]
+) -> Model | Any:
+    """`build` makes an object from the estimator's name and options, to take the fitted values.
+
+    A file of several traits gives `TraitModels` of such objects.
+    """
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes())
             version = {FORMAT: header["version"]}[header["format"]]
             if version in range(1, VERSION + 1):
-                return _rebuild(header, arrays, build)
+                return (_rebuild_traits if "traits" in header else _rebuild)(header, arrays, build)
     except _DAMAGE as error:
         if isinstance(error, OSError) and error.filename:
             raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
@@ -69,7 +106,7 @@ def read_model(path: str | PathLike[str], build: Callable[[str, dict[str, Any]],
     raise InputError(f"{path} has format {version!r}; this dprox reads formats 1 to {VERSION}.")
 
 
-def read_fitted(path: str | PathLike[str]) -> Fitted:
+def read_fitted(path: str | PathLike[str]) -> Fitted | dict[str, Fitted]:
     """What predictions and reports need of a model file, whatever its estimator."""
 
     def build(_: str, options: dict[str, Any]) -> Fitted:
@@ -107,6 +144,19 @@ def _rebuild(
     return model
 
 
+def _rebuild_traits(
+    header: dict[str, Any], arrays: Any, build: Callable[..., Fitted]
+) -> TraitModels:
+    names, models = decode(header["feature_names"], arrays), TraitModels()
+    for trait, entry in header["traits"].items():
+        models[trait] = _named(
+            _rebuild(entry | {"version": header["version"]}, arrays, build), names
+        )
+    if not (models and all(map(_is_consistent, models.values()))):
+        raise ValueError("the names do not fit the models")
+    return models
+
+
 def _is_consistent(model: Fitted) -> bool:
     predictor = Predictor(model)
     coef, intercept, names = predictor.coef, predictor.intercept, predictor.names
@@ -117,7 +167,7 @@ def _is_consistent(model: Fitted) -> bool:
         and isinstance(model.result_, Result)
         and coef.dtype == intercept.dtype == np.float64
         and (model.n_features_in_, intercept.shape) == (n_columns, (width,))
-        and (names is None or names.shape == (n_columns,))
+        and all(n is None or n.shape == (n_columns,) for n in (names, predictor.variant_sites))
         and all(s is None or (s.shape, s.dtype.kind) == ((n_columns,), "f") for s in statistics)
         and model.loss_.classifies == hasattr(model, "classes_")
         and (not model.loss_.classifies or model.classes_.shape == (max(width, 2),))

@@ -136,6 +136,41 @@ def test_covariates_are_not_penalised(model):
     assert model.coef_[18:].all()
 
 
+def test_traits_share_their_passes_and_keep_their_own_models(dprox):
+    options = "--covariates traits.tsv:age,sex --folds traits.tsv:split --json"
+    run = dprox(f"fit chr*.pgen --target traits.tsv:height,asthma {options} --out m --checkpoint c")
+    both, passes = run.json, 0
+    assert sorted(path.name for path in Path("c").iterdir()) == ["trait-asthma", "trait-height"]
+    given = "other_cohort.bed --covariates other.tsv:age,sex --json"
+    scores = dprox(f"predict m {given} --target other.tsv:height,asthma --out both.csv").json
+    assert dprox("export m --format plink --out w.tsv").status == 0
+    assert dprox("export m --out all.csv").status == 0
+    weights, listed = pd.read_csv("w.tsv", sep="\t", index_col=0), pd.read_csv("all.csv")
+    for trait, loss, column in (
+        ("height", "squared", "prediction"),
+        ("asthma", "logistic", "probability_2"),
+    ):
+        alone = dprox(f"fit chr*.pgen --target traits.tsv:{trait} {options} --out {trait}").json
+        own, passes = both["traits"][trait], passes + alone["n_passes"]
+        assert (own["loss"], own["alpha"]) == (loss, pytest.approx(alone["alpha"]))
+        assert own["coef"] == pytest.approx(alone["coef"], abs=1e-3)
+        score = dprox(
+            f"predict m {given} --trait {trait} --target other.tsv:{trait} --out {trait}.csv"
+        )
+        assert score.json == scores["traits"][trait]
+        kind, *label = column.split("_")
+        found = pd.read_csv("both.csv")["_".join([kind, trait, *label])]
+        np.testing.assert_array_equal(found, pd.read_csv(f"{trait}.csv")[column])
+        rows = listed[listed.trait == trait][1:]
+        assert dict(zip(rows.name, rows.value, strict=True)) == pytest.approx(own["coef"])
+        wanted = [own["coef"].get(f"{variant}_A", 0) for variant in weights.index]
+        np.testing.assert_allclose(weights[f"weight_{trait}"], wanted)
+    assert both["n_passes"] < passes
+    assert load("m")["height"].path_.feature_names[0] == "rs0_A"
+    assert "each of height, asthma. Name one with --trait" in dprox("report m --out r.html").error
+    assert "is an input" in dprox(f"predict m {given} --out other.tsv --overwrite").error
+
+
 def test_workers_read_the_same_view(model, client):
     options = {"keep": FITTED, "covariates": "traits.tsv:age,sex,PC1,PC2"}
     cohort = open_dataset("chr*.pgen", target="traits.tsv:height", **options)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.samples.tables import SampleTable, named
+from dprox.data.samples.tables import SampleTable, first_line, named
 from dprox.errors import InputError
 
 _SUFFIXES = (".pheno", ".pheno.txt", ".phe")
@@ -83,6 +83,14 @@ class Samples:
 
     def _kept(self, values: Array) -> Array:
         return values if self.rows is None else values[self.rows]
+
+
+def each_column(wanted: str) -> list[str]:
+    """FILE:A,B as FILE:A and FILE:B, unless a column's own name holds the comma."""
+    path, columns = file_and_column(wanted)
+    if path is None or "," not in columns or named(columns, first_line(path)):
+        return [wanted]
+    return [f"{path}:{column.strip()}" for column in columns.split(",")]
 
 
 def file_and_column(wanted: str) -> tuple[str | None, str]:

@@ -176,13 +176,18 @@ def _text(fields: Array) -> Array:
     return np.strings.strip(fields.astype(str))
 
 
+def first_line(path: str) -> list[str]:
+    with _lines_of(path) as (lines, delimiter):
+        return [name.strip().lstrip("#") for name in split_fields(lines, delimiter, max_rows=1)[0]]
+
+
 def _header_if_wide(path: str) -> list[str]:
     """If it also names the identifiers. Every line is then checked to have as many fields."""
+    header = first_line(path)
+    if len(header) <= _WIDE or not any(name.lower() in ID_NAMES for name in header):
+        return []
     with _lines_of(path) as (lines, delimiter):
-        first = next((line for line in lines if line.strip(" ,\t\n")), "")
-        header = [name.strip().lstrip("#") for name in split_fields([first], delimiter)[0]]
-        if len(header) <= _WIDE or not any(name.lower() in ID_NAMES for name in header):
-            return []
+        first = (delimiter or " ").join("x" * len(header))
         while batch := list(islice(lines, _CHECKED_FIELDS // len(header) + 1)):
             try:
                 split_fields([first, *batch], delimiter, "U1")
