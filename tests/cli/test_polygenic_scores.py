@@ -40,7 +40,7 @@ COVARIATES = np.column_stack([PEOPLE.age, PEOPLE.sex == "M", PEOPLE.PC1, PEOPLE.
 RISK = COMPLETE[:, ::2] @ np.resize([1.0, -1.0], 9) + COVARIATES @ [0.05, 2, 0, 0]
 PEOPLE["height"] = 165 + RISK + RANDOM.normal(size=260)
 PEOPLE["asthma"] = 1 + (RISK + RANDOM.normal(size=260) > 5)
-PEOPLE["years"], PEOPLE["died"] = RANDOM.exponential(np.exp(-RISK / 3)), RANDOM.integers(0, 2, 260)
+PEOPLE["years"], PEOPLE["died"] = RANDOM.exponential(np.exp(-RISK)), RANDOM.integers(0, 2, 260)
 PEOPLE.loc[1, "height"] = PEOPLE.loc[2, "age"] = np.nan
 FITTED = np.setdiff1d(np.arange(190), [2, *range(4, 190, 5)])  # kept, complete, and not for tests
 MEANS = np.nanmean(CALLS[FITTED], axis=0)
@@ -117,7 +117,7 @@ def test_the_commands_of_the_guide_run(dprox):
         assert scores.IID.tolist() == PEOPLE.IID[rows].tolist()
         np.testing.assert_allclose(scores.prediction, truth[rows], atol=1e-5)
     assert load("asthma.model").classes_.tolist() == [1, 2]
-    assert load("survival.model").coef_[0] > 0
+    assert np.corrcoef(load("survival.model").coef_[:18], np.resize([1, 0, -1, 0], 18))[0, 1] > 0.8
     held_out = "--covariates traits.tsv:age,sex --keep traits.tsv:split=test --out risks.csv --json"
     assert dprox(f"predict survival.model chr*.pgen {held_out}").json["concordance"] > 0.5
     assert set(pd.read_csv("weights.tsv", sep="\t").variant) <= {f"rs{at}" for at in range(17)}
