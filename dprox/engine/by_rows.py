@@ -259,7 +259,10 @@ class RowDesign(Design):
         if self._fetches(columns):
             collect = Collect(partial(collecting.pick_columns, chosen))
             return collect, lambda totals: self._fetched(collect.finish(totals), columns)
-        view = self._view_of(columns)
+        return self._copying(columns)
+
+    def _copying(self, columns: Array) -> Step:
+        chosen, view = Columns(columns, self.shape[1]), self._view_of(columns)
         keep, kept = collecting.Keep(chosen, view), self._viewed(view, columns)
         self._views.append(kept)
         return keep, lambda totals: kept._measured(keep.finish(totals))
@@ -270,7 +273,9 @@ class RowDesign(Design):
         if nbytes <= room:
             collect = Collect(partial(collecting.pick_columns, Columns(columns, self.shape[1])))
             return collect, lambda totals: Tile.stack(collect.finish(totals)).transposed()
-        reduction, kept = self._keeping(columns)
+        # Even of all columns: cached blocks would stay beside the turned ones, and a copy is freed.
+        copies = self.plan.source.sparse and not (self.plan.in_memory or self.executor.cache_blocks)
+        reduction, kept = self._copying(columns) if copies else self._keeping(columns)
 
         def in_slices(totals: Totals) -> Tile:
             view: RowDesign = kept(totals)

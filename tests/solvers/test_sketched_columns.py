@@ -9,6 +9,7 @@ from scipy.special import expit, log_softmax, softmax
 import dprox
 from dprox.data.coded import CodedMatrix
 from dprox.data.coded_source import CodedSource
+from dprox.engine import workers
 from dprox.solvers.inner import sketch, sketched
 from dprox.solvers.outcome import Status
 
@@ -157,3 +158,16 @@ def test_spare_lanes_begin_the_next_goals_of_a_fold(table, steps, monkeypatch):
     assert model.result_.converged
     assert max(batches) == 8  # for five folds
     assert len(batches) < len(steps) / 5
+
+
+def test_workers_take_the_steps(table, client, monkeypatch):
+    source, X, margins = table
+    y = np.random.default_rng(4).random(ROWS) < expit(margins)
+    takers, take = [], workers.Cluster.map
+    monkeypatch.setattr(workers, "REMOTE_FROM", 0)
+    monkeypatch.setattr(
+        workers.Cluster, "map", lambda *given: takers.append(given[1].__name__) or take(*given)
+    )
+    model = dprox.SparseLogisticRegressionCV(alphas=[5e-3], cv=2).fit(source, y)
+    assert "step" in takers
+    assert gain(X, logistic(y), model.coef_, model.intercept_, 5e-3) < 1e-6

@@ -121,7 +121,6 @@ class SketchModel:
         # Columns that cancel in the sketch may differ in the other rows, by about a row's worth.
         counts = np.diff(sketch.tile.as_matrix().indptr)
         self._unseen = np.append(_UNSEEN / np.maximum(counts, 1), 0)
-        self.sketch = sketch
 
     def step(
         self,

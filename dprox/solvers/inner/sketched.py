@@ -11,10 +11,7 @@ sampling".
 
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import count, pairwise
-from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +24,8 @@ from dprox.solvers.inner.columns import LocalColumns
 from dprox.solvers.inner.continuation import feasible, nearest_start, with_recession
 from dprox.solvers.inner.kept import KeptColumns
 from dprox.solvers.inner.lockstep import together
-from dprox.solvers.inner.sketch import Sketch, SketchModel, draw_sketch
+from dprox.solvers.inner.sketch import draw_sketch
+from dprox.solvers.inner.sketch_steps import SketchSteps, Step
 from dprox.solvers.inner.subproblem import Subproblem
 from dprox.solvers.loop import Watch
 from dprox.solvers.outcome import Status
@@ -37,7 +35,6 @@ from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import FetchColumns
-from dprox.solvers.problem.standardization import WithIntercept
 from dprox.solvers.smooth import Evaluation
 from dprox.tiles.intrinsics import LANES
 
@@ -50,8 +47,11 @@ _MOST_SLACK = 1e-2  # of a threshold
 _SPARED = 0.8  # of the allowed gap
 
 
-# Finds the next point to evaluate. The paths' proposals run side by side, on the driver's threads.
-_Proposal = Callable[[], Points]
+class _Proposal(NamedTuple):
+    """The next point to evaluate, or the step that finds it, and what makes that a model."""
+
+    x: Array | Step
+    as_model: Callable[[Array], Points]
 
 
 class _Known(NamedTuple):
@@ -68,7 +68,7 @@ class SketchedColumns:
 
     def __init__(self, design: Design) -> None:
         self.design = design
-        self._sketch: Sketch | None = None
+        self._sketch: SketchSteps | None = None
         self._age = 0  # passes since the sketch was drawn
         self._exact: Subproblem | None = None
 
@@ -77,7 +77,7 @@ class SketchedColumns:
             return self._exact.solve(problem, goals, starts)
 
         def evaluate(asked: list[_Proposal | None]) -> list[Sums | None]:
-            if not (points := list(pool.map(call, filter(None, asked)))):
+            if not (points := self._models(list(filter(None, asked)))):
                 return [None] * len(asked)
             self._age += 1
             sums = self.design.evaluate(problem.loss, Points.joined(*points))
@@ -92,8 +92,7 @@ class SketchedColumns:
         ]
         # Lanes come in groups, and a pass costs little more if the last one is full.
         n_lanes = -(-len(paths) * problem.width // LANES) * LANES // problem.width
-        with ThreadPoolExecutor(limits.driver_threads) as pool:
-            lanes = together([_lane(paths) for _ in range(n_lanes)], evaluate)
+        lanes = together([_lane(paths) for _ in range(n_lanes)], evaluate)
         solved = {goal: found for lane in lanes for goal, found in lane.items()}
         if left := [goal for goal in goals if not (goal in solved and solved[goal].status)]:
             self._sketch = None
@@ -101,11 +100,16 @@ class SketchedColumns:
             solved |= self._exact.solve(problem, left, starts | solved)
         return {goal: solved[goal] for goal in goals}
 
-    def sketch_near(self, problem: Problem, fold: int, x: Array, steps: int) -> Sketch:
+    def renew_sketch(self, problem: Problem, fold: int, x: Array, steps: int) -> None:
         """A new one is drawn for a goal that has taken many steps with the present one."""
         if self._sketch is None or min(steps, self._age) >= _STEPS_OF_A_SKETCH:
-            self._sketch, self._age = draw_sketch(self.design, problem, fold, x), 0
-        return self._sketch
+            sketch, self._age = draw_sketch(self.design, problem, fold, x), 0
+            self._sketch = SketchSteps(self.design, problem, sketch)
+
+    def _models(self, proposals: list[_Proposal]) -> list[Points]:
+        steps = [x for x, _ in proposals if isinstance(x, Step)]
+        ends = iter(self._sketch.take(steps) if steps and self._sketch else ())
+        return [as_model(next(ends) if isinstance(x, Step) else x) for x, as_model in proposals]
 
 
 def _fetched(design: Design) -> LocalColumns:
@@ -164,7 +168,6 @@ class _SketchedPath:
         self._smooth = DataSmooth(columns.design, problem, self._number)
         self._columns, self._most_steps, self._damping = columns, most_steps, 0.0
         self._errors = np.append(self._fold.standardization.variance**0.25, 0.0)
-        self._model: SketchModel | None = None
         # The best points of the last two goals, whose span holds the path's tangent.
         self._solutions: dict[Goal, _Known] = {}
 
@@ -217,8 +220,8 @@ class _SketchedPath:
                 if known is not latest and secant.nearly_quadratic(known.point, latest.point, noise)
             ] + [latest]
             before = latest.point.x
-            sketch = self._columns.sketch_near(problem, goal.fold, best.point.x, steps)
-            step = partial(self._step, sketch, recent, penalty, aimed, steps)
+            self._columns.renew_sketch(problem, goal.fold, best.point.x, steps)
+            step = Step(goal, [known.point for known in recent], aimed, self._damping, steps)
             trial = yield from self._at(goal, step)
             # A step that overshot still tells the curvature, unless it left the quadratic range.
             overshot, length = objective(trial) > objective(best) + noise, 1.0
@@ -246,20 +249,6 @@ class _SketchedPath:
         rows = np.append(kept, -1)
         return whole._replace(columns=kept, x=x[rows], gradient=gradient[rows])
 
-    def _step(
-        self,
-        sketch: Sketch,
-        recent: list[_Known],
-        penalty: WithIntercept,
-        aimed: CoordinateForm,
-        steps: int,
-    ) -> Array:
-        if self._model is None or self._model.sketch is not sketch:
-            shares = self._columns.design.shares[self._number]
-            self._model = SketchModel(sketch, self._problem, self._number, shares)
-        x, gradient = secant.combine([known.point for known in recent], aimed)
-        return self._model.step(x, gradient, penalty, aimed, self._damping, steps)
-
     def _search(
         self, goal: Goal, form: CoordinateForm, start: _Known, end: _Known
     ) -> Generator[_Proposal, Sums, tuple[_Known, float]]:
@@ -275,16 +264,16 @@ class _SketchedPath:
             end = yield from self._at(goal, x + length * move)
         return start, 0.0
 
-    def _at(self, goal: Goal, x: Array | Callable[[], Array]) -> Generator[_Proposal, Sums, _Known]:
-        """At a point, or at the one that a function finds."""
+    def _at(self, goal: Goal, x: Array | Step) -> Generator[_Proposal, Sums, _Known]:
+        """At a point, or at the end of a step."""
         penalty, found = self._problem.penalty_at(goal.alpha, goal.fold), list[Array]()
 
         @np.errstate(all="ignore")  # an overflow ends in a rejected step, or in a status
-        def proposal() -> Points:
-            found.append(feasible(self._problem, goal, penalty, x() if callable(x) else x))
+        def as_model(point: Array) -> Points:
+            found.append(feasible(self._problem, goal, penalty, point))
             return self._smooth.models(found)
 
-        sums = yield proposal
+        sums = yield _Proposal(x, as_model)
         return _Known(self._smooth.record(found, [sums])[0], sums.part_losses)
 
     def _lowered(self, form: CoordinateForm, x: Array) -> CoordinateForm:
