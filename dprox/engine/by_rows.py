@@ -115,12 +115,18 @@ class RowDesign(Design):
     def target_shift(self) -> Array:
         return self.targets.means(self.shares[0])
 
-    @cached_property
+    @property
     def shift(self) -> Array:
+        # The parent may wait for a pass that fits share, and so must not be asked under the lock
+        # that Python 3.11's `cached_property` has for all instances.
+        if self.shape[1] and self._parent:
+            return self._parent[0].shift[self._parent[1]]
+        return self._own_shift
+
+    @cached_property
+    def _own_shift(self) -> Array:
         if not self.shape[1]:
             return np.empty(0)
-        if self._parent:
-            return self._parent[0].shift[self._parent[1]]
         return self._take(self.targets.first_rows)[0].rough_centre()
 
     @cached_property
