@@ -7,8 +7,15 @@ from hypothesis import strategies as st
 from scipy import sparse, special
 
 import dprox
+from dprox.data.sparse import SparseSource
+from dprox.engine.execution.executors import Capacity
+from dprox.engine.plan import Plan
+from dprox.losses import Multinomial
+from dprox.penalties import L1
 from dprox.solvers.anchors import Anchors, InterceptAnchors
 from dprox.solvers.path import first_pass
+from dprox.solvers.path.route import Solver, choose_solver
+from dprox.solvers.problem.task import Task
 from dprox.tiles.base import each_sum
 from dprox.tiles.sparse import SparseTile
 from dprox.tiles.sparse_products import line_products
@@ -65,3 +72,10 @@ def test_anchors_are_tangents_and_share_a_slope_only_without_offsets(monkeypatch
     ):
         np.testing.assert_allclose(own, other, atol=1e-12)
     assert mixed[2] > 0
+
+
+def test_few_sparse_columns_of_many_classes_take_no_hessian():
+    limits = Plan.of(SparseSource(sparse.eye_array(2000)), Capacity(1, 2, 2 * 10**9)).limits
+    limits = limits._replace(cheap_passes=False, density=0.06)
+    task = Task(Multinomial(), L1(), 12, True, True, 1e-6, 100)
+    assert choose_solver((100_000, 256), limits, task, 4e7, 600, 5) is Solver.DESCENT
