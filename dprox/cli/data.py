@@ -66,7 +66,7 @@ def traits(arguments: Namespace) -> list[str]:
 
 def inputs(files: list[File], arguments: Namespace) -> list[Any]:
     """All that may be the path of a file which the command reads."""
-    named = []
+    named: list[str] = []
     for option in ("target", *_ROLES, "covariates", "keep", "extract"):
         given = getattr(arguments, option, None) or []
         named += [given] if isinstance(given, str) else given
@@ -84,7 +84,8 @@ def training_sets(files: list[File], arguments: Namespace) -> list[Dataset]:
         return [open_dataset(files, **options, **view, memory=arguments.memory)]
     for name in [name.replace("_", "-") for name in options if name not in ("target", *_ROLES)]:
         raise InputError(f"--{name} is for raw tables; {arguments.data[0]} is used as it is.")
-    first, *others = traits(arguments) or [None]
-    dataset = open_dataset(in_place(arguments), **options | {"target": first}, **view)
-    more = [open_dataset(dataset, target=name, event=arguments.event) for name in others]
+    names = traits(arguments)
+    options["target"] = names[0] if names else None
+    dataset = open_dataset(in_place(arguments), **options, **view)
+    more = [open_dataset(dataset, target=name, event=arguments.event) for name in names[1:]]
     return [dataset, *more]

@@ -71,7 +71,9 @@ def _entry(model: LinearModel, arrays: dict[str, Any]) -> dict[str, Any]:
 def _of_traits(models: TraitModels, arrays: dict[str, Any]) -> dict[str, Any]:
     """The names of the features, which outweigh all else, are written once."""
     first, *others = (getattr(model, "feature_names_in_", None) for model in models.values())
-    if not all(names is first or np.array_equal(names, first) for names in others):
+    if not all(
+        names is first or np.array_equal(np.asarray(names), np.asarray(first)) for names in others
+    ):
         raise InputError("Models that share a file must have been fitted on the same features.")
     entries = {name: _entry(_named(copy(model), None), arrays) for name, model in models.items()}
     return {"traits": entries, "feature_names": encode(first, arrays)}

@@ -117,7 +117,13 @@ def test_the_commands_of_the_guide_run(dprox):
         assert scores.IID.tolist() == PEOPLE.IID[rows].tolist()
         np.testing.assert_allclose(scores.prediction, truth[rows], atol=1e-5)
     assert load("asthma.model").classes_.tolist() == [1, 2]
-    assert np.corrcoef(load("survival.model").coef_[:18], np.resize([1, 0, -1, 0], 18))[0, 1] > 0.8
+    survival, rows = load("survival.model"), np.setdiff1d(FIRST, [2, *FIRST[4::5]])
+    X = np.where(np.isnan(CALLS[rows]), np.nanmean(CALLS[rows], axis=0), CALLS[rows])
+    dense = GeneralizedLinearModel(
+        survival.alpha_, loss="cox", standardize=True, penalty_factor=[1] * 18 + [0, 0], tol=1e-10
+    ).fit(np.hstack([X, COVARIATES[rows, :2]]), PEOPLE.loc[rows, ["years", "died"]].to_numpy())
+    np.testing.assert_allclose(survival.coef_, dense.coef_, atol=2e-3)
+    assert survival.coef_[:18].any()
     held_out = "--covariates traits.tsv:age,sex --keep traits.tsv:split=test --out risks.csv --json"
     assert dprox(f"predict survival.model chr*.pgen {held_out}").json["concordance"] > 0.5
     assert set(pd.read_csv("weights.tsv", sep="\t").variant) <= {f"rs{at}" for at in range(17)}
