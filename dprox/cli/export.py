@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from dprox.atomic import replacing
-from dprox.cli.models import read_model_at
+from dprox.cli.export_traits import one_after_another, side_by_side
+from dprox.cli.models import read_models
 from dprox.cli.output import check_out, inert, print_written
 from dprox.cli.summary import output_labels
 from dprox.data.samples.covariates import column_names
@@ -26,15 +27,20 @@ _BASES = re.compile(r"[ACGT1-4,]+")
 
 def run(arguments: Namespace) -> int:
     check_out(arguments, [arguments.model])
-    model, for_plink = read_model_at(arguments), arguments.format == "plink"
+    model, for_plink = read_models(arguments), arguments.format == "plink"
+    export, join = (_score_rows, side_by_side) if for_plink else (_table_rows, one_after_another)
+    if isinstance(model, dict):
+        rows = join({trait: export(own) for trait, own in model.items()})
+    else:
+        rows = export(model)
     with (
         replacing(arguments.out, arguments.overwrite) as draft,
         draft.open("w", encoding="utf-8", newline="") as file,
     ):
         if for_plink:
-            file.writelines("\t".join(map(str, row)) + "\n" for row in _score_rows(model))
+            file.writelines("\t".join(map(str, row)) + "\n" for row in rows)
         else:
-            csv.writer(file).writerows(_table_rows(model))
+            csv.writer(file).writerows(rows)
     print_written(arguments.out)
     return 0
 
