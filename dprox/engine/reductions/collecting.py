@@ -35,8 +35,7 @@ class Keep(Reduction):
 
     def end_block(self, totals: Totals, block: Block) -> None:
         pieces, sizes = totals
-        sizes.append(self._view.keep(block, pieces).nbytes)
-        pieces.clear()
+        sizes += [run.nbytes for run in self._view.keep(block, pieces)]
 
     def finish(self, totals: Totals) -> int:
         """The bytes kept."""

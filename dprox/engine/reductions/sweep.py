@@ -15,6 +15,7 @@ from dprox.tiles.dense import DenseTile
 from dprox.tiles.operands import Columns
 
 _SERIAL = count()
+_RUN_BYTES = 4 << 20  # about the size of a tile
 Totals = tuple[Any, ...]  # arrays or lists: `+` merges both
 
 
@@ -44,14 +45,20 @@ class View:
     def tiles(self, block: Block, size: int, read_size: int) -> Iterator[Tile]:
         if not len(self.columns):
             return DenseTile(np.empty((block.stop - block.start, 0))).split(size)
-        kept: Tile | None = block.get(self.name)
+        kept: list[Tile] | None = block.get(self.name)
         if kept is None:
             kept = self.keep(block, [tile.columns(self.columns) for tile in block.tiles(read_size)])
-        return kept.split(size)
+        return (tile for run in kept for tile in run.split(size))
 
-    def keep(self, block: Block, pieces: list[Tile]) -> Tile:
-        kept = Tile.stack(pieces)
-        block.put(self.name, kept, kept.nbytes)
+    def keep(self, block: Block, pieces: list[Tile]) -> list[Tile]:
+        """This empties `pieces`. Sparse ones are joined in runs, so few are ever held twice."""
+        kept = []
+        while pieces:
+            sizes = np.cumsum([piece.nbytes for piece in pieces])
+            length = int(sizes.searchsorted(_RUN_BYTES)) + 1 if pieces[0].sparse else len(pieces)
+            kept.append(Tile.stack(pieces[:length]))
+            del pieces[:length]
+        block.put(self.name, kept, sum(run.nbytes for run in kept))
         return kept
 
 

@@ -17,6 +17,8 @@ from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.workers import Load, Reused
 from dprox.solvers.smooth import Evaluation
 
+_STEP_BYTES = 100  # that a step holds for each margin of the sketch
+
 
 class Step(NamedTuple):
     """From the best combination of some recent points. See `SketchModel.step` for the rest."""
@@ -33,13 +35,16 @@ class SketchSteps:
 
     def __init__(self, design: Design, problem: Problem, sketch: Sketch) -> None:
         self._workers, nbytes = design.workers, sketch.tile.nbytes
+        each = _STEP_BYTES * sketch.tile.shape[1] * problem.width
+        self._at_once = max(design.limits.cache_bytes // 2 // max(each, 1), 1)
         self._load = Load(nbytes * problem.width, 1, nbytes, problem.penalty)
         self._models = Reused(_Models(sketch, problem.detached(), design.shares), nbytes)
 
     def take(self, steps: Sequence[Step]) -> list[Array]:
         """The point at which each ends."""
         workers = self._workers.suited_to(self._load._replace(goals=len(steps)))
-        with closing(workers.map(_Models.step, list(enumerate(steps)), [self._models])) as results:
+        tasks = list(enumerate(steps))
+        with closing(workers.map(_Models.step, tasks, [self._models], self._at_once)) as results:
             ends = dict(results)
         return [ends[position] for position in range(len(steps))]
 
