@@ -81,16 +81,16 @@ class CachedBlock:
 
     def _tiles(self, size: int) -> Iterator[Tile]:
         ahead = self._reader.ahead.pop(self._index, None)
-        self._prefetch_upcoming(size)
+        self._prefetch_upcoming()
         pieces = self._cache.block(self._index)
         if pieces is None:
-            pieces = ahead.result() if ahead else self._read_if_cacheable(size)
+            pieces = ahead.result() if ahead else self._read_if_affordable(size)
             self._keep(pieces)
         if pieces is None:
             return map(wrap, self._source.tiles(self.start, self.stop, size))
         return (tile for piece in pieces for tile in piece.split(size))
 
-    def _prefetch_upcoming(self, size: int) -> None:
+    def _prefetch_upcoming(self) -> None:
         reader, source = self._reader, self._source
         reader.ahead = {at: read for at, read in reader.ahead.items() if at in reader.upcoming}
         for index in reader.upcoming:
@@ -99,9 +99,11 @@ class CachedBlock:
             start, stop = source.bounds[index : index + 2].tolist()
             source.prefetch(start, stop)
             if reader.fetcher is not None:
-                reader.ahead[index] = reader.fetcher.submit(read_whole, source, start, stop, size)
+                reader.ahead[index] = reader.fetcher.submit(read_whole, source, start, stop)
 
-    def _read_if_cacheable(self, size: int) -> list[Tile] | None:
+    def _read_if_affordable(self, size: int) -> list[Tile] | None:
+        if self._reader.fetcher is not None:  # there is room for it beside the upcoming blocks
+            return read_whole(self._source, self.start, self.stop)
         expected = expected_bytes(self._source, self.stop - self.start)
         if not (self._reader.fills_cache and self._cache.reserve(expected)):
             return None
@@ -125,7 +127,8 @@ def expected_bytes(source: Source, lines: int) -> int:
     return source.nbytes * lines // max(int(source.bounds[-1]), 1)
 
 
-def read_whole(source: Source, start: int, stop: int, size: int) -> list[Tile]:
-    """A copy of these lines: one tile if they are dense, else several."""
+def read_whole(source: Source, start: int, stop: int, size: int | None = None) -> list[Tile]:
+    """A copy of these lines. Without a `size` they are one read, whose requests go out together."""
     shape = stop - start, source.shape[0 if source.transposed else 1]
-    return source.tile_type.collect(map(wrap, source.tiles(start, stop, size)), shape, source.dtype)
+    tiles = source.tiles(start, stop, size or stop - start)
+    return source.tile_type.collect(map(wrap, tiles), shape, source.dtype)

@@ -190,7 +190,8 @@ def split_evenly(source: Source, blocks: Sequence[int], count: int) -> list[list
 
 def _read_ahead_depth(source: Source, memory: int) -> int:
     """Only many requests at once hide a network's latency. `memory` is one thread's."""
-    affordable = memory // max(_largest_block(source) + source.read_bytes, 1) - 1
+    block = _largest_block(source)  # which is also held as it arrives, and as it is assembled
+    affordable = memory // max(block + max(source.read_bytes, 2 * block), 1) - 1
     return min(max(affordable, 1), _MOST_AHEAD) if source.remote else 1
 
 
