@@ -7,6 +7,7 @@ covariates <- as.matrix(traits[, c("age", "sex", paste0("PC", 1:10))])
 train <- which(traits$split != "test")
 test <- which(traits$split == "test")
 regression <- if (arguments[2] == "disease") big_spLogReg else big_spLinReg
+options(bigstatsr.check.parallel.blas = FALSE, default.nproc.blas = NULL)
 set.seed(0)
 cat("ready\n")
 seconds <- system.time({
