@@ -44,6 +44,7 @@ from dprox.solvers.problem.workers import Workers
 from dprox.tiles.base import Tile, each_sum
 from dprox.tiles.dense import KERNEL_VECTORS, STRIP, DenseTile
 from dprox.tiles.operands import Columns, Vectors
+from dprox.tiles.packed import LONGEST_SINGLE_SUM
 
 _LOSS_ENTRIES = 2**17  # margins that go through the loss at once, so that they stay in cache
 _Gradients = requests.Gradients | Products
@@ -182,7 +183,8 @@ class ColumnDesign(Design):
         for margins, piece in self._pieces(slopes):
             margins[:] = weighted_slopes(loss, margins, piece, shares, sums).reshape(margins.shape)
         vectors = Vectors(slopes.reshape(-1, self.shape[0]), single=single)
-        rounding = (STRIP + 4) * SINGLE_ROUNDING * single
+        terms = LONGEST_SINGLE_SUM if self._tile_type.packed else STRIP
+        rounding = (terms + 4) * SINGLE_ROUNDING * single
         return methodcaller("matmul", vectors), lambda own: point_sums(sums, own, shares, rounding)
 
     def _keep_moments(self, sums: Array) -> Moments:

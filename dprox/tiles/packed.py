@@ -14,6 +14,8 @@ from dprox.tiles.operands import Columns, Vectors
 from dprox.tiles.packed_kernels import PackedArrays
 from dprox.tiles.packing import count_calls
 
+LONGEST_SINGLE_SUM = kernels.STRIP // kernels.WIDTH  # terms that are added up in float32
+
 
 class PackedTile(Tile):
     """Each line counts one variant's allele A1 in `length` samples.

@@ -75,3 +75,23 @@ def test_blocks_serve_logistic_loss(linked, epochs):
     used = model.coef_[0] != 0
     assert np.abs(slopes).max() <= 0.002 * 1.001
     np.testing.assert_allclose(slopes[used], -0.002 * np.sign(model.coef_[0, used]), rtol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "cox"])
+def test_covariates_cost_few_more_epochs(linked, epochs, loss):
+    """Levelled covariates need no anchors, so descent may stop as soon as without them."""
+    bed, _, y = linked
+    rng = np.random.default_rng(1)
+    age, group = rng.normal(55, 8, len(y)), rng.integers(2, size=len(y))
+    covariates = np.c_[age, age**2 / 100, group, 1 - group].astype(np.float32)
+    y = (y + age + 5 * group) / y.std()
+    target = {"squared": y, "logistic": y > np.median(y), "cox": np.c_[y - y.min(), group | 1]}
+    model = dprox.GeneralizedLinearModel(0.004, loss=loss).fit(bed, target[loss])
+    plain = sum(epochs)
+    model.fit(dprox.open_dataset(bed, target=target[loss], covariates=covariates))
+    assert model.result_.converged and model.result_.gap is not None
+    assert sum(epochs) - plain <= 1.5 * plain + 10
+    if loss == "squared":
+        X = np.c_[linked[1], covariates]
+        slopes = X.T @ (X @ model.coef_ + model.intercept_ - y) / len(y)
+        assert np.abs(slopes[-4:]).max() < 1e-9 and np.abs(slopes).max() <= 0.004 * 1.001

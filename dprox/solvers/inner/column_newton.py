@@ -4,6 +4,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.inner import line_search
+from dprox.solvers.inner.column_covariates import Covariates
 from dprox.solvers.inner.column_kernels import climb, penalty_rise
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
 from dprox.solvers.inner.column_model import Coordinates, ModelSolver
@@ -20,6 +21,7 @@ _SINGLE_FORCING, _DOUBLE_FORCING = 3e-6, 1e-9
 _PATIENCE = 8  # steps or rounds without progress
 _STALE = 0.1  # a step that leaves more of the violation needs the curvature taken anew
 _LEVELLING_STEPS = 3
+_WORTH_LEVELLING = 0.01  # the largest violation that is ever asked for
 _LEAST_DAMPING = 1e-9  # A row without curvature would hide its margin from `descend`.
 
 
@@ -37,7 +39,9 @@ class ColumnNewton:
         form: Array,
         x: Array,
         rows: RowLosses,
+        covariates: Covariates | None = None,
     ) -> None:
+        self._covariates = covariates
         self._loss, self._fold, self._whole_form = loss, fold, form
         self._models, self._whole_x = models, x.copy()
         self._damping = _LEAST_DAMPING
@@ -55,6 +59,9 @@ class ColumnNewton:
         unit = np.where(
             form[0] > 0, np.minimum(np.maximum(form[0], LEAST_UNIT * natural), natural), natural
         )
+        if self._covariates and (form[0] > 0).any():
+            # Levelling them passes what is left of their gradient on to the other columns.
+            unit[:-1][form[0, :-1] == 0] *= (unit / natural).min()
         self.at = Coordinates(self._loss.subset(columns), places, moving, form, unit)
         self._measure()
 
@@ -72,7 +79,9 @@ class ColumnNewton:
             self.steps += 1
             if self.violation > wanted and progress.has_stalled(self.violation, self.objective()):
                 break
-        if self.violation <= wanted and self._level_intercept():
+        if self._covariates and self.violation <= _WORTH_LEVELLING:
+            self._level_covariates(self._covariates)
+        elif self.violation <= wanted and self._level_intercept():
             self._measure()
         self._whole_x[:, self.at.places] = self._x
 
@@ -145,6 +154,13 @@ class ColumnNewton:
             self._x[:, -1] += move
             self.rows = found
         return self.rows is not before
+
+    def _level_covariates(self, covariates: Covariates) -> None:
+        if levelled := covariates.level(self.rows):
+            own = np.searchsorted(self.at.places[:-1], covariates.places)
+            self._x[0, own], self.rows = self._x[0, own] + levelled[0], levelled[1]
+            self._measure()
+            self.gradient[0, own] = 0.0
 
     def _measure(self) -> None:
         subset, _, moving, form, unit = self.at

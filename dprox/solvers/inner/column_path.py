@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.solvers.inner.column_covariates import Covariates
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
 from dprox.solvers.inner.column_model import ModelSolver
 from dprox.solvers.inner.column_newton import ColumnNewton, StallWatch
@@ -45,7 +46,7 @@ class ColumnPath:
         self, problem: Problem, fold: int, loss: ColumnLoss, room: int, polishes: bool
     ) -> None:
         self._problem, self._fold, self._loss = problem, problem.folds[fold], loss
-        self._polishes = polishes
+        self._polishes, self._room = polishes, room
         self._models = ModelSolver(loss, room, self._fold.null_objective)
         self._solved: list[_Solved] = []  # the last two
 
@@ -62,7 +63,8 @@ class ColumnPath:
         form = np.array(penalty.coordinate_form(problem.n_columns + 1))
         given = start and np.ascontiguousarray(start.padded(problem.n_columns).T)
         first, rows, expected = self._start(goal.alpha, penalty, form, given)
-        newton = ColumnNewton(self._loss, self._models, self._fold, form, first, rows)
+        covariates = Covariates.of(self._loss, self._fold, form, self._room) if goal.alpha else None
+        newton = ColumnNewton(self._loss, self._models, self._fold, form, first, rows, covariates)
         self._models.renew()
         spent = start.iterations if start else 0
         limit = max(problem.max_iter - spent, 1)

@@ -1,7 +1,8 @@
 """Certifying a point on the few columns that count, where the intercept allows that.
 
 A column at zero whose KKT score is below 1 adds nothing to the duality gap. That changes once the
-anchors are mixed in, with their own gradients, but a point whose intercept is level needs none.
+anchors are mixed in, with their own gradients, but a point needs none if it is level along the
+intercept and any unpenalised columns.
 """
 
 from dataclasses import replace
@@ -30,11 +31,13 @@ def spares_anchors(problem: Problem, goal: Goal, estimate: Estimate) -> bool:
     fold = problem.folds[goal.fold]
     assert estimate.gradient is not None
     simple = problem.penalty.convex and not fold.excess and fold.dominant is None
-    return (
-        simple
-        and not len(problem.penalty.free(problem.n_columns))
-        and is_level(fold, estimate.gradient[-1])
-    )
+    if not (simple and is_level(fold, estimate.gradient[-1])):
+        return False
+    if not len(free := problem.penalty.free(problem.n_columns)):
+        return True
+    # A solver that has levelled the unpenalised columns reports their gradient as zero.
+    own = estimate.gradient[:-1][np.isin(estimate.columns, free)]
+    return len(own) == len(free) and not own.any()
 
 
 def certify_screened(
