@@ -33,6 +33,9 @@ from dprox.atomic import staged
 
 config: Any = numba.config  # its attributes are made as the environment is read
 
+_CACHE_BYTES = 2**28  # All the kernels of one version take a few tens of megabytes.
+_OWN_FILE = re.compile(r".+-[0-9a-f]{32}\.nbc")
+
 
 def njit(*, cache: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """A decorator that takes the options of `numba.njit`."""
@@ -119,6 +122,19 @@ class _KernelCache(NullCache):
         with suppress(OSError), staged(file) as partial:
             partial.touch(0o644)  # whatever the umask, no other user may write it
             partial.write_bytes(serialize.dumps(cres._reduce()))
+        _prune(file.parent)
+
+
+def _prune(folder: Path) -> None:
+    """Remove the kernels that were used longest ago, as far as they exceed the cache's size."""
+    with suppress(OSError):  # The folder is read-only, or another process is doing the same.
+        files = {file: file.stat() for file in folder.iterdir() if _OWN_FILE.fullmatch(file.name)}
+        excess = sum(status.st_size for status in files.values()) - _CACHE_BYTES
+        for file in sorted(files, key=lambda f: max(files[f].st_atime, files[f].st_mtime)):
+            if excess <= 0:
+                break
+            file.unlink()
+            excess -= files[file].st_size
 
 
 def _describe(value: Any, package: str, seen: set[Any]) -> Iterator[str]:

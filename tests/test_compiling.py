@@ -141,3 +141,15 @@ def test_the_folder_of_another_user_is_not_used(folders):
     folders[0].mkdir(0o755, parents=True)
     os.chown(folders[0], 12345, -1)
     assert compiling.cache_folder() == folders[1]
+
+
+def test_the_oldest_kernels_make_room_and_other_files_stay(run, folders, monkeypatch):
+    run()
+    (used,) = folders[0].iterdir()
+    stale, foreign = folders[0] / f"gone-{'0' * 32}.nbc", folders[0] / "notes.nbc"
+    for file in (stale, foreign):
+        file.write_bytes(bytes(2**20))
+        os.utime(file, (0, 0))
+    monkeypatch.setattr(compiling, "_CACHE_BYTES", 2**20)
+    run("OFFSET = 1", "OFFSET = 2")
+    assert [file.exists() for file in (used, stale, foreign)] == [True, False, True]

@@ -54,7 +54,8 @@ class SlabSource(Source):
 
     def _slab(self, asked: int) -> int:
         """Whole granules, but beyond the first no more lines than the caller has room for."""
-        return self.granule * max(1, min(asked, _SLAB_BYTES // self._line_bytes) // self.granule)
+        lines = asked if self.remote else min(asked, _SLAB_BYTES // self._line_bytes)
+        return self.granule * max(1, lines // self.granule)
 
     def _as_tile(self, lines: Array) -> Array:
         if lines.dtype == self.dtype and lines.flags.c_contiguous:

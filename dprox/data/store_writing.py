@@ -53,8 +53,7 @@ def write_store(
                 writer.append(batch)
             for array in writer.arrays:
                 array.pad()
-            header = store.describe(writer, feature_names, encoding)
-        store.commit(header)
+        store.commit(writer, feature_names, encoding)
     return store.destination.location
 
 
@@ -101,10 +100,13 @@ class NewStore:
     def make_folders(self, writer: BatchWriter) -> None:
         self.destination.make_folders({"X", *(array.name for array in writer.arrays)})
 
-    def describe(
+    def commit(
         self, writer: BatchWriter, names: Sequence[str] | None, encoding: dict[str, Any] | None
-    ) -> dict[str, Any]:
-        """Write the members' metadata and the feature names. Returns the header for `commit`."""
+    ) -> None:
+        """Once all chunks are there, write the members' metadata and then the header.
+
+        Any earlier, a member could be opened by itself, and its absent chunks be read as zeros.
+        """
         files: dict[str, Any] = {}
         group = zarr.open_group(files, mode="w", zarr_format=3)
         writer.describe(group)
@@ -115,10 +117,7 @@ class NewStore:
         concurrently(lambda key: self.put(key, files[key].to_bytes()), keys)
         version = max((encoding or {}).get("version", 1), writer.version)
         members = sorted(group.keys())
-        return {"version": version, "complete": True, "members": members, "encoding": encoding}
-
-    def commit(self, header: dict[str, Any]) -> None:
-        """Mark the store as complete, once all its chunks are there."""
+        header = {"version": version, "complete": True, "members": members, "encoding": encoding}
         self.destination.tidy()
         self.put(_HEADER, _group_metadata(header))
 

@@ -1,7 +1,7 @@
 """Sparse matrices on disk, in AnnData's layout: a group of `data`, `indices` and `indptr`."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ from scipy.sparse import csr_array, vstack
 
 from dprox.arrays import Array
 from dprox.data.layout import digest, spans
+from dprox.data.remote.urls import concurrently
 from dprox.data.sparse import CompressedSource, check_indices, entry_lines, has_duplicates
 from dprox.errors import InputError
 from dprox.tiles.sparse import csr_tile
@@ -64,7 +65,7 @@ class StoredSparseSource(CompressedSource):
     def entries(self, size: int) -> Iterator[tuple[Array, Array, Array]]:
         indptr, windows = self._indptr[:], self._windows(self.n_entries)
         for start, stop in spans(0, self.n_entries, size):
-            data, indices = (window.read(start, stop) for window in windows)
+            data, indices = self._entries(windows, start, stop)
             run = csr_tile(data, indices, np.array([0, stop - start]), self._width)
             check_indices(run, self._name)
             yield entry_lines(indptr, start, stop), run.indices, run.data
@@ -86,8 +87,12 @@ class StoredSparseSource(CompressedSource):
     def _windows(self, end: int) -> list["_Window"]:
         return [_Window(member, end, self._step(member)) for member in (self._data, self._indices)]
 
+    def _entries(self, windows: list["_Window"], start: int, stop: int) -> Iterable[Array]:
+        waits = self.remote and not all(window.holds(stop) for window in windows)
+        return (concurrently if waits else map)(lambda window: window.read(start, stop), windows)
+
     def _read(self, windows: list["_Window"], indptr: Array) -> csr_array:
-        data, indices = (window.read(int(indptr[0]), int(indptr[-1])) for window in windows)
+        data, indices = self._entries(windows, int(indptr[0]), int(indptr[-1]))
         tile = csr_tile(data, indices, indptr - indptr[0], self._width)
         check_indices(tile, self._name)
         if not self._complete and has_duplicates(tile):
@@ -101,6 +106,9 @@ class _Window:
     def __init__(self, array: Any, end: int, step: int) -> None:
         self._array, self._end, self._step = array, end, step
         self._start, self._values = 0, np.empty(0, array.dtype.newbyteorder("="))
+
+    def holds(self, stop: int) -> bool:
+        return stop <= self._start + len(self._values)
 
     def read(self, start: int, stop: int) -> Array:
         held = self._values[start - self._start :]

@@ -1,6 +1,8 @@
 """The validation errors of all a fit's alphas and splits, in one pass if the budget allows."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -34,21 +36,39 @@ def validation_errors(
 def _errors(
     design: RowDesign | ColumnDesign, points: Points, new: Callable[[], Tally], validation: Array
 ) -> Array:
-    tallies = Tallies([new] * len(np.unique(points.folds)), points, validation, design.shape[1])
-    errors = design.tally(tallies, points)
+    counts = np.unique(points.folds, return_counts=True)[1].tolist()
+    sizes = [count * _point_bytes(design, new()) for count in counts]
+
+    def tallies_of(makers: list[Callable[[], Tally]]) -> Tallies:
+        sized = [partial(_sized, *pair) for pair in zip(makers, sizes, strict=True)]
+        return Tallies(sized, points, validation, design.shape[1])
+
+    errors = design.tally(tallies := tallies_of([new] * len(sizes)), points)
     again = [tally.again() for tally in tallies.finished]
     if not any(again):
         return errors
-    tallies = Tallies([make or new for make in again], points, validation, design.shape[1])
-    return design.tally(tallies, points)
+    return design.tally(tallies_of([make or new for make in again]), points)
+
+
+def _sized(make: Callable[[], Any], nbytes: int) -> Any:
+    """A tally starts empty. Its final size tells the executor how many threads can have one."""
+    tally = make()
+    tally.nbytes = nbytes
+    return tally
+
+
+def _planned_threads(design: RowDesign | ColumnDesign) -> int:
+    return design.plan.totals if isinstance(design, RowDesign) else 1
+
+
+def _point_bytes(design: RowDesign | ColumnDesign, tally: Tally) -> int:
+    return tally.point_bytes(design.shape[0] // _planned_threads(design))
 
 
 def _points_per_pass(design: RowDesign | ColumnDesign, tally: Tally, entries: int) -> int:
-    plan, n_rows = design.plan, design.shape[0]
-    by_rows = isinstance(design, RowDesign)
-    threads = plan.capacity.threads if by_rows else 1
+    plan, by_rows = design.plan, isinstance(design, RowDesign)
     # One for each thread, and one for their sum
-    tally_bytes = (threads + 1) * tally.point_bytes(n_rows // threads)
+    tally_bytes = (_planned_threads(design) + 1) * _point_bytes(design, tally)
     size = plan.capacity.memory // 2 // (tally_bytes + _COEFFICIENT_BYTES * (entries + 1))
     return max(1, size if by_rows else min(size, plan.points_per_pass(0)))
 

@@ -65,6 +65,38 @@ def test_the_problems_of_all_files_are_named_as_they_are_here(client, here, tmp_
     assert not (tmp_path / "s").exists()
 
 
+def test_a_file_that_changes_after_the_first_read_is_refused(client, tmp_path, monkeypatch):
+    def change(schema):
+        status = (file := tmp_path / "1.csv").stat()
+        file.write_text("a,y\n0.1,1\n")
+        os.utime(file, ns=(0, status.st_mtime_ns ^ 1))  # within the same second
+
+    for part in range(2):
+        (tmp_path / f"{part}.csv").write_text("a,y\n0.5,1\n")
+    monkeypatch.setattr(on_workers, "conclude", change)
+    with pytest.raises(InputError, match=r"1\.csv changed while it was read"):
+        dprox.convert(tmp_path / "*.csv", tmp_path / "s", "y")
+    assert not (tmp_path / "s").exists()
+
+
+def test_duckdb_takes_no_more_threads_than_its_worker_has(client, tmp_path):
+    def forget_pools():
+        from dprox.data.tables.duck import database
+
+        database.cache_clear()
+
+    def pools():
+        from dprox.data.tables.duck import database
+
+        database(1)
+        return database.cache_info().currsize
+
+    assert set(client.nthreads().values()) == {1}
+    client.run(forget_pools)
+    dprox.convert(write_parts(tmp_path / "parts"), tmp_path / "s", "y", missing="drop")
+    assert set(client.run(pools).values()) == {1}
+
+
 def test_what_workers_cannot_see_is_converted_here(client, here, tmp_path, caplog):
     parts = write_parts(tmp_path / "parts")
     expected = files_of(here(dprox.convert, parts, tmp_path / "here", "y", missing="drop"))

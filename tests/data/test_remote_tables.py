@@ -1,19 +1,24 @@
 """Tables and stores by URL: over HTTP on loopback, and in fsspec's memory."""
 
+import asyncio
 import gc
 import gzip
 import http.server
 import json
+import os
 import tempfile
 import threading
+import time
 import traceback
 from collections import Counter
 from functools import partial
 
 import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 from remote_checks import files_of, write_parts
+from scipy import sparse
 from source_checks import read_all
 
 import dprox
@@ -23,8 +28,10 @@ from dprox.data.opening import open_dataset, open_matrix
 from dprox.data.remote import files
 from dprox.data.remote.urls import redact
 from dprox.data.store import write_store
-from dprox.data.store_writing import new_store
+from dprox.data.store_writing import NewStore, new_store
 from dprox.data.tables.files import find_files
+from dprox.data.tables.schema import TableSchema
+from dprox.data.zarr.nodes import _RetryingStore
 from dprox.errors import InputError
 
 X = np.random.default_rng(0).normal(size=(40, 3))
@@ -108,6 +115,71 @@ def test_copies_are_few_and_do_not_last(tmp_path, memory, monkeypatch):
     del found
     gc.collect()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("part-{}.csv", "a,unfilled,y\n" + "1,,2\n" * 2000), ("part-{}", "1 1:2\n" * 2000)],
+    ids=["empty-column", "libsvm"],
+)
+def test_files_that_are_read_for_their_kind_are_not_kept(
+    tmp_path, memory, monkeypatch, name, content
+):
+    def counting(file, local, download=files.RemoteFile._download):
+        copies.append(len(list(tmp_path.iterdir())))
+        download(file, local)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(files, "AHEAD_FILES", 1)
+    monkeypatch.setattr(files.RemoteFile, "_download", counting)
+    memory.pipe({f"/bucket/{name.format(i)}": content.encode() for i in range(12)})
+    copies, target = [], "y" if "csv" in name else None
+    assert open_dataset("memory://bucket/part-*", target).matrix.shape == (24000, 1)
+    assert max(copies) <= 6
+
+
+@pytest.mark.parametrize("by_url", [False, True])
+def test_a_file_that_changes_between_two_reads_is_refused(tmp_path, web, monkeypatch, by_url):
+    def change(schema, check=TableSchema.check):
+        check(schema)
+        changing.write_text("a,y\n0.1,1\n")  # of the same size, and rounded by a type for 0.5
+        os.utime(changing, (0, 0))
+
+    (tmp_path / "t").mkdir()
+    (tmp_path / "t" / "0.csv").write_text("a,y\n1,1\n")
+    (changing := tmp_path / "t" / "1.csv").write_text("a,y\n0.5,1\n")
+    monkeypatch.setattr(TableSchema, "check", change)
+    with pytest.raises(InputError, match=r"1\.csv changed while it was read"):
+        dprox.convert(f"{web.url if by_url else tmp_path}/t", tmp_path / "s", "y")
+    assert not (tmp_path / "s").exists()
+
+
+def test_a_first_part_without_rows_is_passed_over(tmp_path):
+    frame = pd.DataFrame({"a": [1.5, 2.5], "zip": ["01", "02"], "y": [1.0, 2.0]})
+    frame[:0].to_parquet(tmp_path / "0.parquet")
+    frame.to_parquet(tmp_path / "1.parquet")
+    whole, parts = (open_dataset(tmp_path / name, "y") for name in ("1.parquet", ""))
+    assert parts.encoding == whole.encoding
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_a_block_of_small_chunks_takes_few_round_trips(memory, monkeypatch, layout):
+    async def get(*arguments, get=_RetryingStore.get):
+        counts["round trips"] += not counts["waiting"]
+        counts.update(["waiting", "requests"])
+        await asyncio.sleep(0.1)
+        counts["waiting"] -= 1
+        return await get(*arguments)
+
+    monkeypatch.setattr("dprox.data.slabs._SLAB_BYTES", 1)
+    chunk_bytes = 120 if layout is np.asarray else 16 * 120
+    source = open_matrix(write_store("memory://bucket/s", [(layout(X),)], chunk_bytes=chunk_bytes))
+    monkeypatch.setattr(_RetryingStore, "get", get)
+    counts = Counter()
+    (block,) = source.tiles(0, len(X), len(X))
+    np.testing.assert_array_equal(sparse.csr_array(block).toarray(), X)
+    assert counts["requests"] >= 8
+    assert counts["round trips"] <= (1 if layout is np.asarray else 2)
 
 
 @pytest.mark.parametrize("faults", [[429, 503], ["cut"], [500, "cut", 502]])
@@ -206,6 +278,19 @@ def test_a_remote_store_is_refused_until_it_is_complete(memory):
     with pytest.raises(KeyboardInterrupt):
         write_store("memory://bucket/s", batches(), chunk_bytes=240)
     assert not memory.exists("/bucket/s")
+
+
+def test_no_member_can_be_opened_before_its_chunks_are_there(memory, monkeypatch):
+    def put(store, key, content, put=NewStore.put):
+        if not key.endswith(".json"):
+            time.sleep(0.05)
+        put(store, key, content)
+        written.append(key.endswith(".json"))
+
+    written = []
+    monkeypatch.setattr(NewStore, "put", put)
+    write_store("memory://bucket/s", [(X, X[:, 0])], chunk_bytes=480)
+    assert written == sorted(written)
 
 
 def test_a_late_writer_cannot_spoil_the_next_store(tmp_path):

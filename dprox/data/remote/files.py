@@ -7,7 +7,7 @@ treats it exactly as it treats a local file.
 import os
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
@@ -26,6 +26,8 @@ Item = TypeVar("Item")
 # Downloads run ahead of the file that is being read, up to either limit.
 AHEAD_FILES, AHEAD_BYTES = 16, 256 * 2**20
 START_BYTES = 64  # which tell a file's format
+# Details that change when a file is written, and that a listing gives just as `info` does
+_MARKS = ("size", "ETag", "etag", "mtime", "Last-Modified")
 
 
 class RemoteFile:
@@ -34,8 +36,11 @@ class RemoteFile:
     The copy is removed when this object is forgotten.
     """
 
-    def __init__(self, filesystem: Any, path: str, size: int | None) -> None:
-        self.filesystem, self.path, self.size = filesystem, path, size
+    def __init__(self, filesystem: Any, path: str, listed: Mapping[str, Any]) -> None:
+        """`listed` are its `details`."""
+        self.filesystem, self.path = filesystem, path
+        self.size: int | None = listed.get("size")
+        self._marks = _marks(listed)
         self.url = redact(filesystem.unstrip_protocol(path))
         inside = self.url.partition("://")[2]
         self.parts = PurePosixPath(unquote(inside) if is_http(path) else inside).parts
@@ -75,10 +80,22 @@ class RemoteFile:
         os.fspath(file)
         return file
 
+    def has_changed(self) -> bool:
+        """Since it was listed, as far as its server tells."""
+        self.filesystem.invalidate_cache()
+        if (now := details(self.filesystem, self.path)) is None:
+            return True
+        return any(self._marks.get(key, mark) != mark for key, mark in _marks(now).items())
+
     def _download(self, local: str) -> None:
         self.filesystem.get_file(self.path, local)
         if self.size is not None and (size := os.path.getsize(local)) != self.size:
             raise OSError(f"{size:,} bytes arrived, but it was listed with {self.size:,}")
+
+
+def _marks(details: Mapping[str, Any]) -> dict[str, str]:
+    """An ETag has its quotes in some replies only."""
+    return {key: str(details[key]).strip('"') for key in _MARKS if details.get(key) is not None}
 
 
 File: TypeAlias = Path | RemoteFile

@@ -66,6 +66,7 @@ class Table(ABC):
     known_numeric: Collection[int] = ()  # columns whose metadata shows that they hold numbers
     known_days: Collection[int] = ()  # columns whose type is a date, a time or a duration
     has_text = True  # whether a cell can hold text at all
+    threads = 1  # that a scan uses
     notation = Notation()
 
     def __init__(self, path: File, names: dict[str, int]) -> None:

@@ -47,16 +47,22 @@ class Kinds(NamedTuple):
     text: set[str]
     in_days: set[str]
     empty: set[str]
+    digits: dict[str, list[str]]  # the first values of those of type text that read as numbers
 
 
 def find_kinds(tables: Iterable[Table], names: Sequence[str]) -> Kinds:
     """Each column is of the kind that most of its first values are."""
-    kinds = Kinds(set(), set(), set())
+    kinds = Kinds(set(), set(), set(), {})
     undecided = list(names)
     for table in tables:
         pairs = zip(undecided, table.positions(undecided), strict=True)
         columns = [name for name, position in pairs if position not in table.known_numeric]
         undecided = _decide(table, columns, kinds) if columns else []
+        others = {*undecided, *kinds.text, *kinds.in_days}
+        if digits := table.strings([name for name in columns if name not in others]):
+            first = next(table.scan([], table.positions(digits))).texts
+            for name, cells in zip(digits, first, strict=True):
+                kinds.digits[name] = list(filter(None, distinct(cells)[0]))
         if not undecided:
             break
     kinds.empty.update(undecided)
@@ -78,16 +84,15 @@ def _decide(table: Table, names: list[str], kinds: Kinds) -> list[str]:
     return list(compress(names, undecided))
 
 
-def find_codes(table: Table, names: list[str], has_types: bool) -> set[str]:
+def find_codes(kinds: Kinds, names: list[str], has_types: bool) -> set[str]:
     """Of columns whose type is text, but which read as numbers, those that begin with codes only.
 
     Where a table `has_types` besides text, its author chose text for these. Where it has not,
     whole numbers are what they seem, unless they have a leading zero or a letter among them.
     """
     codes = set()
-    first = next(table.scan([], table.positions(names))).texts if names else []
-    for name, cells in zip(names, first, strict=True):
-        values = list(filter(None, distinct(cells)[0]))
+    for name in names:
+        values = kinds.digits.get(name, [])
         is_meant = has_types or not all(map(_COUNT.fullmatch, values))
         if is_meant and values and all(map(_CODE.fullmatch, values)):
             codes.add(name)

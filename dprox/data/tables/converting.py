@@ -11,6 +11,7 @@ from dprox.data.chunk_writing import Batch
 from dprox.data.remote.files import File
 from dprox.data.roles import Roles
 from dprox.data.tables.base import Table
+from dprox.data.tables.changes import Snapshot
 from dprox.data.tables.formats import kind_of
 from dprox.data.tables.libsvm import LibsvmSchema
 from dprox.data.tables.options import Options
@@ -28,7 +29,7 @@ def open_schema(
 ) -> Schema:
     """If `labelled`, the tables must hold the target."""
     files = [source for source in sources if not isinstance(source, Table)]
-    if len(files) == len(sources) and all(kind_of(path) == "libsvm" for path in files):
+    if len(files) == len(sources) and kind_of(files[0]) == "libsvm":
         if roles.by_role.keys() - {"target"} or {*options.given} - {"float32"}:
             raise InputError(f"{files[0]} is a LIBSVM file: it has no named columns, and no gaps.")
         return LibsvmSchema(files, options.float32)
@@ -47,13 +48,13 @@ def encode_all(schema: Schema, keep: Callable[..., Kept]) -> Kept:
 
     `keep` takes the arguments of `write_store`, less the path. It may be abandoned and called anew.
     """
-    batches = _observed(schema)
+    snapshot, batches = Snapshot(schema.sources), _observed(schema)
     first = next(batches)
     with suppress(_Outgrown):
         return _encode(schema, _while_unchanged(schema, chain([first], batches)), keep)
     for _ in batches:
         pass
-    return _encode(schema, schema.read(), keep)
+    return _encode(schema, snapshot.checked_after(schema.read()), keep)
 
 
 def _observed(schema: Any) -> Iterator[Any]:

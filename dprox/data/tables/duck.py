@@ -123,7 +123,6 @@ def affordable_threads(path: File, thread_bytes: int, memory: int) -> int:
 class DuckTable(Table):
     """A file with the `own` names and SQL `types`. Folders named key=value add columns to them."""
 
-    threads: int
     durations: dict[int, pa.DataType]  # the Arrow types of the columns that hold durations
 
     def __init__(self, path: File, own: Sequence[str], types: list[str], version: int) -> None:

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from dprox.arrays import Array
 from dprox.data.chunk_writing import Batch
 from dprox.data.remote.files import File, fetched_ahead
-from dprox.data.tables.formats import open_text
+from dprox.data.tables.formats import kind_of, open_text
 from dprox.data.tables.precision import FLOAT32, widen
 from dprox.errors import InputError
 
@@ -115,6 +115,8 @@ class LibsvmSchema:
 
     def read(self) -> Iterator[tuple[csr_array, Array]]:
         for path in fetched_ahead(self.sources):
+            if kind_of(path) != "libsvm":
+                raise InputError(f"{path} is not a LIBSVM file, but the first one is.")
             yield from read_libsvm(path)
 
     def add(self, rows: tuple[csr_array, Array]) -> None:

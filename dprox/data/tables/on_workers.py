@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -31,6 +31,7 @@ from dprox.data.dask.client import active_client
 from dprox.data.remote.files import File, RemoteFile
 from dprox.data.store_writing import NewStore, new_store, write_store
 from dprox.data.tables.base import Table
+from dprox.data.tables.changes import Snapshot
 from dprox.data.tables.converting import Schema, conclude, encode_all
 from dprox.data.tables.worker_tasks import (
     Encoder,
@@ -91,6 +92,7 @@ class Survey:
     def __init__(self, client: Any, schema: Any, store: NewStore | None = None) -> None:
         self._client, self._threads = client, max(sum(client.nthreads().values()), 1)
         files = [each.absolute() if isinstance(each, Path) else each for each in schema.sources]
+        self._snapshot = Snapshot(files)
         runs = _runs(files, _RUNS_PER_THREAD * self._threads)
         marks = [[*map(mark_of, run)] for run in runs]
         self.schema, rows = schema.part(files), []
@@ -116,10 +118,10 @@ class Survey:
         """The encoded rows. Workers encode them, if each can hold a run in that much `room`."""
         if self.nbytes * max(self._encoder.rows) // self.schema.rows > room:
             yield from map(self.plan.encode, self.schema.part(self.schema.sources).read())
-            return
-        encoder = _node(self._encoder)
-        for batches in self._results([*map(encoder.listed, self._filled)], self._threads + 1):
-            yield from batches
+        else:
+            tasks = [*map(_node(self._encoder).listed, self._filled)]
+            yield from chain.from_iterable(self._results(tasks, self._threads + 1))
+        self._snapshot.check()
 
     def write_new(self, path: Path) -> None:
         with new_store(path) as store:
@@ -149,7 +151,8 @@ class Survey:
                 )
         for done, _ in enumerate(self._results(tasks), 1):
             logger.info("Converting: wrote %d%%", 100 * done // len(tasks))
-        store.commit(store.describe(layout, self.plan.feature_names, self.plan.encoding))
+        self._snapshot.check()
+        store.commit(layout, self.plan.feature_names, self.plan.encoding)
 
     @cached_property
     def _first(self) -> Batch:

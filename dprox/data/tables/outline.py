@@ -49,7 +49,7 @@ def outline(
     strings = first.strings([name for name in candidates if name not in declared])
     not_numbers = kinds.text | kinds.in_days
     digits = [name for name in strings if name not in not_numbers]
-    text = declared | kinds.text | find_codes(first, digits, len(strings) < len(candidates))
+    text = declared | kinds.text | find_codes(kinds, digits, len(strings) < len(candidates))
     if digits := [name for name in digits if name not in text and name != roles.target]:
         message = "The text in %s is read as numbers. If it holds codes, make it a category."
         logger.warning(message, listing(digits))

@@ -30,7 +30,7 @@ from dprox.errors import InputError
 class _Entry(NamedTuple):
     path: str
     is_folder: bool
-    size: int | None = None
+    listed: dict[str, Any]
 
     @property
     def name(self) -> str:
@@ -108,7 +108,7 @@ def _entry(filesystem: Any, path: str) -> _Entry | None:
         return None
     is_index = is_http(path) and found.get("mimetype") == "text/html"
     is_folder = is_index or found["type"] == "directory"
-    return _Entry(path.rstrip("/") if is_folder else path, is_folder, found["size"])
+    return _Entry(path.rstrip("/") if is_folder else path, is_folder, found)
 
 
 def _children(filesystem: Any, folder: _Entry) -> list[_Entry]:
@@ -118,7 +118,7 @@ def _children(filesystem: Any, folder: _Entry) -> list[_Entry]:
         path = each["name"].rstrip("/")
         name = path.removeprefix(prefix)
         if path.startswith(prefix) and "/" not in name and without_query(path) == path:
-            children[name] = _Entry(path, each["type"] == "directory", each["size"])
+            children[name] = _Entry(path, each["type"] == "directory", each)
     for kind, log in TABLE_LOGS.items():
         if log.partition("/")[0] in children:
             _refuse_log(filesystem, folder.path, kind)
@@ -142,7 +142,7 @@ def _matches(filesystem: Any, pattern: str) -> list[_Entry]:
     """A wildcard matches no hidden name, unless the pattern spells out its "_" or "."."""
     parts = pattern.rstrip("/").split("/")
     fixed = next(at for at in range(len(parts)) if _has_wildcard("/".join(parts[: at + 1])))
-    level = [_Entry("/".join(parts[:fixed]), is_folder=True)]
+    level = [_Entry("/".join(parts[:fixed]), is_folder=True, listed={})]
     for part in parts[fixed:]:
         if part == "**":
             level += [each for each in _descendants(filesystem, level) if each.is_folder]
@@ -153,7 +153,7 @@ def _matches(filesystem: Any, pattern: str) -> list[_Entry]:
 
 
 def _file(filesystem: Any, entry: _Entry) -> RemoteFile:
-    return RemoteFile(filesystem, entry.path, entry.size)
+    return RemoteFile(filesystem, entry.path, entry.listed)
 
 
 def _part(filesystem: Any, entry: _Entry) -> RemoteFile | None:
@@ -166,6 +166,6 @@ def _part(filesystem: Any, entry: _Entry) -> RemoteFile | None:
 
 def _with_size(file: RemoteFile) -> RemoteFile:
     """A web server's index gives no sizes."""
-    if file.size is None:
-        file.size = (details(file.filesystem, file.path) or {}).get("size")
-    return file
+    if file.size is not None:
+        return file
+    return RemoteFile(file.filesystem, file.path, details(file.filesystem, file.path) or {})

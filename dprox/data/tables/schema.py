@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.cores import core_count
 from dprox.data.chunk_writing import Batch
 from dprox.data.remote.files import File, fetched_ahead
 from dprox.data.roles import Roles
@@ -66,8 +67,10 @@ class TableSchema:
         self.problems, self._checked = Problems(), False
         self._first_is_open = True
         self.first = open_table(sources[0], self.wanted, memory)
+        self.threads = core_count()  # that may read a file
+        tables = self._tables(_first_then_fetched(sources))
         self.outline, declared, strings = outline(
-            self.first, self._tables(sources), roles, options, self._shared_folders()
+            self.first, tables, roles, options, self._shared_folders()
         )
         self.levels = {
             name: Levels(name, name in declared, name in strings, options.min_count)
@@ -198,9 +201,9 @@ class TableSchema:
             if any(name.endswith(".npy") for name in self.wanted):
                 raise InputError("A target in its own .npy file goes with one matrix, not several.")
             with self.problems.catching("unreadable", str(source)):
-                yield self._matching(
-                    open_table(source, self.wanted, self.memory, expects_comma=comma)
-                )
+                table = open_table(source, self.wanted, self.memory, expects_comma=comma)
+                table.threads = min(table.threads, self.threads)
+                yield self._matching(table)
 
     def _matching(self, table: Table) -> Table:
         names = (name for name in table.names if name not in table.index_columns)
@@ -210,3 +213,9 @@ class TableSchema:
                 f"{table.path} has {some} {listing(extra)} that {self.first.path} lacks."
             )
         return table
+
+
+def _first_then_fetched(sources: Sequence[File | Table]) -> Iterator[File | Table]:
+    """The first table mostly shows every column's kind, and then no other is downloaded."""
+    yield sources[0]
+    yield from fetched_ahead(sources[1:])

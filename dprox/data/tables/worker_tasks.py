@@ -13,6 +13,7 @@ import numpy as np
 from dprox.data.chunk_writing import Batch, BatchWriter, Position
 from dprox.data.remote.files import File, RemoteFile, details
 from dprox.data.store_writing import NewStore
+from dprox.data.tables.changes import changed_file
 from dprox.data.tables.rows import Rows
 from dprox.data.tables.vocabulary import Coded
 from dprox.errors import ClusterError, InputError
@@ -50,6 +51,8 @@ class Reading:
 
     def part(self, run: int, store: NewStore | None = None) -> Any:
         """The schema that reads a run, once this worker is known to see what it needs."""
+        from distributed import get_worker
+
         files = self.runs[run]
         try:
             seen = [*map(mark_of, files)] == self.marks[run]
@@ -61,7 +64,9 @@ class Reading:
                 raise Unshared(f"a worker does not see {store.destination}")
         except (InputError, OSError) as error:
             raise Unshared(f"on a worker, {error}") from None
-        return self.schema.part(files)
+        part = self.schema.part(files)
+        part.threads = get_worker().state.nthreads  # The other cores are those of other workers.
+        return part
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Encoder:
                 break
             yield batch
         if count != self.rows[run]:
-            raise InputError(f"{self.reading.runs[run][0]} or a file after it has changed.")
+            raise changed_file(f"{self.reading.runs[run][0]} or a file after it")
 
     def listed(self, run: int) -> list[Batch]:
         return list(self.batches(run))

@@ -8,6 +8,7 @@ from dprox.data.chunk_writing import CODED_LAYOUT
 from dprox.data.coded import CodedMatrix
 from dprox.data.coded_source import CodedRows, check_codes
 from dprox.data.layout import digest
+from dprox.data.remote.urls import concurrently
 from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.stored import StoredArray, describe_together
 from dprox.errors import InputError
@@ -33,7 +34,8 @@ class CodedZarrSource(CodedRows):
         self.read_bytes = 4 * granule * row_bytes
 
     def read(self, start: int, stop: int) -> CodedMatrix:
-        codes, *numbers = (member[start:stop] for member in self._members)
+        read_all = concurrently if self.remote else map
+        codes, *numbers = read_all(lambda member: member[start:stop], self._members)
         none = np.empty((stop - start, 0), np.int8)
         rows = CodedMatrix(numbers[0] if numbers else none, codes, self._sizes)
         check_codes(rows, self._name)
