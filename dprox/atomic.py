@@ -11,6 +11,8 @@ from dprox.errors import InputError
 
 def check_output(path: str | os.PathLike[str], overwrite: bool) -> None:
     """Refuse a place that cannot take a new file. Worth calling before a long computation."""
+    if "://" in os.fspath(path):
+        raise InputError("cannot write to a URL, except for a store: name a local file")
     if os.path.isdir(path):
         raise InputError(f"cannot write {path}: it is a folder")
     if os.path.lexists(path) and not overwrite:

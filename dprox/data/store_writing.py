@@ -2,9 +2,10 @@
 
 import errno
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,6 +19,8 @@ from dprox.data.remote.destinations import Folder, Uploads, destination_at
 from dprox.data.remote.urls import concurrently
 from dprox.data.scratch import writing_scratch
 from dprox.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 # Version 2 adds level codes, more vectors and its own encoding. A store without them is version 1.
 VERSIONS = (1, 2)
@@ -131,9 +134,11 @@ def new_store(location: str | os.PathLike[str]) -> Iterator[NewStore]:
     try:
         yield store
     except BaseException as error:
-        with suppress(InputError):  # What cannot be reached stays marked as incomplete.
+        try:
             if store.is_ours():
                 store.destination.remove([_HEADER, *_MEMBERS])
+        except InputError as failure:
+            logger.warning("An unfinished store is left at %s: %s", store.destination, failure)
         if isinstance(error, OSError) and error.errno in _WRITE_ERRORS:
             raise InputError(f"cannot write {store.destination}: {error.strerror}") from error
         raise

@@ -293,6 +293,40 @@ def test_no_member_can_be_opened_before_its_chunks_are_there(memory, monkeypatch
     assert written == sorted(written)
 
 
+@pytest.mark.parametrize("url", ["memory://bucket//s", "memory://bucket/s?versionId=1"])
+def test_a_store_whose_keys_would_get_lost_is_refused(memory, url):
+    with pytest.raises(InputError, match="cannot hold"):
+        write_store(url, [(X,)])
+    assert not memory.find("/bucket")
+
+
+def test_a_store_that_cannot_be_removed_is_reported(memory, monkeypatch, caplog):
+    def refuse(*_):
+        raise PermissionError("denied")
+
+    monkeypatch.setattr(type(memory), "rm_file", refuse)
+    with pytest.raises(KeyboardInterrupt), new_store("memory://bucket/s"):
+        raise KeyboardInterrupt
+    monkeypatch.undo()
+    assert "An unfinished store is left at memory://bucket/s: cannot remove" in caplog.text
+    with pytest.raises(InputError, match="interrupted"):
+        open_dataset("memory://bucket/s")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "s.zarr", "folder"])
+@pytest.mark.parametrize("host", ["127.0.0.1:99999", "me:secret/x@127.0.0.1:99999", ""])
+def test_a_malformed_address_is_named(host, name):
+    with pytest.raises(InputError, match="no valid host and port") as caught:
+        open_dataset(f"http://{host}/{name}", "y")
+    assert "secret" not in str(caught.value)
+
+
+def test_a_model_is_not_written_to_a_url(tmp_path, capsys):
+    store = str(write_store(tmp_path / "s", [(X, X[:, 0])]))
+    assert main(["fit", store, "--out", "memory://bucket/model.npz"]) == 1
+    assert "name a local file" in capsys.readouterr().err
+
+
 def test_a_late_writer_cannot_spoil_the_next_store(tmp_path):
     with pytest.raises(KeyboardInterrupt), new_store(tmp_path / "s") as abandoned:
         raise KeyboardInterrupt

@@ -70,7 +70,10 @@ class Folder(Destination):
             raise InputError(f"Cannot create {self}: {parent} is not a writable folder.")
 
     def create(self, key: str, content: bytes) -> None:
-        self.root.mkdir()
+        try:
+            self.root.mkdir()
+        except FileExistsError:  # Another conversion has just begun.
+            raise self._existing() from None
         self.put(key, content)
 
     def make_folders(self, folders: Collection[str]) -> None:
@@ -110,6 +113,9 @@ class Prefix(Destination):
         self.location = url
         self.filesystem, path = open_filesystem(url)
         self.root = path.rstrip("/")
+        # Such keys are not listed as they were written, so they could not be found again.
+        if any(mark in self.root.rpartition("://")[2] for mark in ("//", "?")):
+            raise InputError(f"Cannot create {self}: a store's path cannot hold '//' or '?'.")
 
     def refuse_existing(self) -> None:
         self.filesystem.invalidate_cache()

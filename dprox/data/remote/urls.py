@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from dprox.errors import InputError
 from dprox.extras import import_extra
@@ -40,6 +42,7 @@ def storage_options(url: str, **for_s3: Any) -> dict[str, Any]:
     import fsspec
 
     if is_http(url):
+        _require_address(url)
         # By default aiohttp gives up on any reply after five minutes, however well it flows.
         timeout = import_extra("aiohttp").ClientTimeout(sock_connect=30, sock_read=120)
         configured = fsspec.config.conf.get(url.partition(":")[0], {}).get("client_kwargs", {})
@@ -54,6 +57,17 @@ def storage_options(url: str, **for_s3: Any) -> dict[str, Any]:
         )
     configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
     return {"config_kwargs": {"max_pool_connections": _CONNECTIONS, **configured}, **for_s3}
+
+
+def _require_address(url: str) -> None:
+    """The parser's own error would quote a password that it has taken for the port."""
+    with suppress(ValueError):
+        if (parts := urlsplit(url)).hostname and parts.port != 0:
+            return
+    raise InputError(
+        f"{redact(url)} has no valid host and port. In a password, write / as %2F, ? as %3F and "
+        "# as %23."
+    )
 
 
 def open_filesystem(url: str) -> tuple[Any, str]:

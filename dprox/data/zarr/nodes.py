@@ -7,6 +7,7 @@ from traceback import walk_tb
 from typing import Any
 
 import zarr
+from zarr.errors import NodeNotFoundError
 from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
 from dprox.data.files.retrying import retry_async
@@ -35,6 +36,9 @@ def open_node(location: str) -> Any:
             store = _RetryingStore.from_url(location, options, read_only=True)
             forget_listings(store)
         return zarr.open(store, mode="r", use_consolidated=False)
+    except NodeNotFoundError:
+        message = f"cannot open {redact(location)} as a Zarr store: there is none at that place"
+        raise InputError(message) from None
     except Exception as error:
         unread = isinstance(error, OSError | ImportError | InputError)
         cause = "" if unread else f"it is damaged, or Zarr {zarr.__version__} does not support it: "
