@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
+from typing import Any
 
 from dprox.docstrings import documented
 from dprox.errors import InputError
@@ -191,7 +192,7 @@ _BY_NAME = {kind.__name__: kind for kind in _KINDS if kind is not EstimatorCV}
 
 
 @documented
-def load(path: str | PathLike[str], loss: Loss | None = None) -> Estimator:
+def load(path: str | PathLike[str], loss: Loss | None = None) -> Estimator | Any:
     """The estimator in a model file. Reading one runs no code from it.
 
     Parameters
@@ -204,7 +205,8 @@ def load(path: str | PathLike[str], loss: Loss | None = None) -> Estimator:
     Returns
     -------
     Estimator
-        Of the class that was saved, and fitted.
+        Of the class that was saved, and fitted. For a file of several traits, a dict of them by
+        name.
 
     Examples
     --------
@@ -214,6 +216,8 @@ def load(path: str | PathLike[str], loss: Loss | None = None) -> Estimator:
     0.5
     """
     model = read_model(path, lambda name, options: _BY_NAME[name](**options))
+    if isinstance(model, dict) and loss is not None:
+        raise InputError("loss is for a file of one model; set `loss_` of each trait's yourself.")
     return model if loss is None else _with_loss(model, loss)
 
 
