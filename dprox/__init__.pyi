@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # so that mypy does not start its analysis of the package fro
     from dprox.models.estimators import SparseLogisticRegressionCV as SparseLogisticRegressionCV
     from dprox.models.estimators import load as load
     from dprox.models.paths import path as path
+    from dprox.models.traits import fit_traits as fit_traits
     from dprox.solvers.checks import check_gradient as check_gradient
     from dprox.solvers.checks import check_prox as check_prox
     from dprox.solvers.minimization import minimize as minimize
