@@ -1,6 +1,7 @@
 """The contract of `Executor.map`, on threads and on a cluster."""
 
 import os
+import threading
 import time
 from contextlib import closing
 from uuid import uuid4
@@ -13,6 +14,7 @@ from dprox.data.opening import open_dataset
 from dprox.engine.execution.calls import Shared, Stopped, results_of
 from dprox.engine.execution.cluster import mapping
 from dprox.engine.execution.cluster.plugin import plugin_of
+from dprox.engine.execution.cluster.polling import Poll
 from dprox.engine.execution.executors import open_executor
 
 X = np.random.default_rng(0).normal(size=(400, 200))
@@ -56,6 +58,23 @@ def test_a_generator_gives_its_values_while_it_runs(executor, tmp_path, monkeypa
     assert next(results) == (0, "first")
     (tmp_path / "seen").touch()
     assert list(results) == [(0, "second")]
+
+
+def test_workers_are_asked_again_after_a_question_has_failed(client):
+    poll, workers = Poll(client, abs, pause=0.0), list(client.nthreads())
+    assert poll.read(threading.Lock(), workers) == []  # it cannot be sent
+    eventually(lambda: poll.read(-1, workers) == [1, 1])
+
+
+def test_what_a_call_yields_arrives_before_its_error(executor):
+    def fail_late(item):
+        yield from range(item)
+        raise ZeroDivisionError("in a call")
+
+    results = executor.map(fail_late, [2])
+    assert [next(results), next(results)] == [(0, 0), (0, 1)]
+    with pytest.raises(ZeroDivisionError, match="in a call"):
+        next(results)
 
 
 def test_a_shared_value_takes_room_in_a_workers_cache_until_it_is_closed(client):

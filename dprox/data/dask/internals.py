@@ -1,6 +1,6 @@
 """The private or undocumented names of Dask that dprox needs. No other module uses any."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from dask._task_spec import _execute_subgraph, convert_legacy_graph
@@ -34,8 +34,3 @@ def joint_query(frames: list[Any], optimise: bool) -> Any:
 def meta_of(collection: Any) -> Any:
     """An empty chunk or partition."""
     return collection._meta
-
-
-def ask_scheduler_info(client: Any) -> Awaitable[dict[str, Any]]:
-    """`Client.scheduler_info` hangs on a frozen scheduler, or gives an old copy."""
-    return client.scheduler.identity(n_workers=-1)

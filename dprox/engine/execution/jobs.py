@@ -91,7 +91,7 @@ class Executor(Protocol):
         A generator function gives a result for each value that it yields. Calls begin in order,
         at most `at_once` in a process. One may run twice if a worker is lost, and none may change
         its arguments. An error, or closing the iterator, cancels the rest at their next `yield`.
-        On a cluster, what a call yielded just before it raised may not arrive.
+        What a call yielded before it raised arrives before its error.
         """
 
     def lines_under_way(self) -> int:

@@ -10,9 +10,9 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
-from dprox.data.dask.internals import ask_scheduler_info
 from dprox.engine.execution.block_store import Lost
 from dprox.engine.execution.cluster.health import setting
+from dprox.engine.execution.cluster.internals import ask_scheduler_info, start_on_loop
 from dprox.engine.execution.cluster.tasks import Pickled, pickled
 from dprox.errors import ClusterError
 
@@ -52,15 +52,9 @@ class Connection:
         return dict(self._ask(partial(self._client.who_has, futures)))
 
     def gather(self, futures: list[Future], *checks: Callable[[], None]) -> list[Any]:
-        """It calls `checks` too while it waits."""
-        # An abandoned gather ends quietly once its keys are released, so it must not hold them.
-        copies: list[Future] = [Future(future.key, self._client) for future in futures]
-        request = partial(self._client.gather, copies, asynchronous=True)
-        try:
-            return list(self._wait_for(request, self._watch, *checks))
-        finally:
-            for copy in copies:
-                copy.release()
+        """It calls `checks` too. If one raises, the request lasts until a future is released."""
+        request = partial(self._client.gather, futures, asynchronous=True)
+        return list(self._wait_for(request, self._watch, *checks))
 
     def send(self, value: Any, address: str) -> Pickled | Future:
         """The value as an argument for tasks: its pickle if small, else a copy on this worker."""
@@ -92,11 +86,7 @@ class Connection:
             raise ClusterError(_NO_SCHEDULER) from error
 
     def _wait_for(self, request: Callable[[], Awaitable[Any]], *checks: Callable[[], None]) -> Any:
-        async def call() -> Any:
-            return await request()
-
-        loop: Any = self._client.loop
-        outcome = asyncio.run_coroutine_threadsafe(call(), loop.asyncio_loop)
+        outcome = start_on_loop(self._client, request)
         while not (outcome.cancelled() or wait([outcome], POLL_SECONDS).done):
             for check in checks:
                 check()

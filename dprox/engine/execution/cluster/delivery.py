@@ -14,7 +14,7 @@ from dprox.engine.execution.block_store import MATRIX, BlockStore, dask_parts
 from dprox.engine.execution.blocks import expected_bytes
 from dprox.engine.execution.cluster.connection import Connection
 from dprox.engine.execution.cluster.pool import Member
-from dprox.engine.execution.cluster.tasks import Batch
+from dprox.engine.execution.cluster.tasks import Batch, release
 from dprox.engine.execution.cluster.worker import visible_digest
 
 BATCH_BYTES = 2**26  # in flight at once
@@ -96,7 +96,11 @@ class BlockDelivery:
         sent = {one: connection.send(contents[one], one.address) for one in contents}
         batch = Batch(self._client)
         tasks = [batch.add(one.address, "receive", one.ref, sent[one]) for one in sent]
-        connection.gather(batch.submit(tasks))
+        futures = batch.submit(tasks)
+        try:
+            connection.gather(futures)
+        finally:
+            release(futures)
 
     def _compute(self, blocks: list[tuple[int, Member]], connection: Connection) -> None:
         """Compute the blocks that need the scheduler, all in one graph so that they share work."""
@@ -118,7 +122,7 @@ class BlockDelivery:
             for (block, member), future in zip(blocks, futures, strict=True):
                 if future.status == "finished":
                     self._holders[block] = member
-                future.release()
+            release(futures)
 
     def _inputs(self, block: int) -> list[TaskRef]:
         return list(map(TaskRef, self._graph.recipes[block].inputs)) if self._graph else []

@@ -6,6 +6,8 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Future
 
+from dprox.engine.execution.cluster.tasks import release
+
 MOST_PLACEHOLDERS = 10_000
 
 
@@ -38,8 +40,7 @@ class Demand:
             self._placeholders += self._client.map(int, more, key=keys, resources={"dprox-more": 1})
 
     def withdraw(self) -> None:
-        while self._placeholders:
-            self._placeholders.pop().release()
+        release(self._placeholders)
 
 
 def _seconds(setting: str) -> float:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from time import monotonic, sleep
 from typing import Any, cast
 
@@ -19,7 +20,7 @@ from dprox.engine.execution.cluster.mapping import ClusterMap
 from dprox.engine.execution.cluster.placement import Placement
 from dprox.engine.execution.cluster.polling import Poll
 from dprox.engine.execution.cluster.pool import MOST_LOSSES, Member, WorkerPool
-from dprox.engine.execution.cluster.tasks import Batch
+from dprox.engine.execution.cluster.tasks import Batch, release
 from dprox.engine.execution.cluster.worker import Report, lines_swept, merge_reports
 from dprox.engine.execution.jobs import Job, Total, Usage
 from dprox.engine.execution.memory import budget
@@ -29,7 +30,6 @@ from dprox.errors import ClusterError
 FAN_IN = 4
 DRIVER_INTAKE = 2  # totals per pass
 PROGRESS_SECONDS = 0.5  # between questions to the workers
-RESTART_GAIN = 1.5  # by which new workers must shorten the rest of a pass, for it to begin again
 
 
 class _Outgrown(Exception):
@@ -46,7 +46,8 @@ class _Share:
 class ClusterExecutor:
     """Tasks are bound to the worker that owns their blocks, and the driver replaces lost ones.
 
-    Dask's retries would give a lost share whole to one worker, which lacks its blocks.
+    Dask's retries would give a lost share whole to one worker, which lacks its blocks, and would
+    leave a share with a worker that is paused or frozen.
     Shares that were finished or under way elsewhere are kept, so a loss costs one worker's share.
     """
 
@@ -67,6 +68,7 @@ class ClusterExecutor:
         self._pool = WorkerPool(client, self._delivery.setup(), memory, only)
         self._placement: Placement[Member] = Placement(dataset.matrix.bounds)
         self._connection = self._pool.connection
+        # Released after the next submission, which Dask's batching would else hold back by 10 ms.
         self._spent: list[Future] = []
         try:
             capacities = self._pool.start()
@@ -88,8 +90,8 @@ class ClusterExecutor:
             report = merge_reports(job, self._complete(job, wanted, shares))
             self._conclude(report, shares, is_full=blocks is None)
         except BaseException:
-            _release(shares)
-            self._release_spent()
+            _abandon(shares)
+            release(self._spent)
             raise
         return cast(Total, report.total)
 
@@ -104,7 +106,7 @@ class ClusterExecutor:
         try:
             yield from calls.results(self.usage)
         finally:
-            self._release_spent()
+            release(self._spent)
 
     def lines_under_way(self) -> int:
         return sum(self._progress())
@@ -114,7 +116,7 @@ class ClusterExecutor:
             member.evict(name)
 
     def close(self) -> None:
-        self._release_spent()
+        release(self._spent)
         self._pool.close()
 
     def _complete(self, job: Job[Any], wanted: set[int], shares: list[_Share]) -> list[Report]:
@@ -124,8 +126,8 @@ class ClusterExecutor:
                 self._plan(wanted, shares)
                 return self._attempt(job, shares)
             except _Outgrown:
-                _release(shares)
-                self._release_spent()
+                _abandon(shares)
+                release(self._spent)
             except DISRUPTIONS as cause:
                 losses.update(self._recover(cause, shares))
                 if max(losses.values(), default=0) >= MOST_LOSSES:
@@ -168,7 +170,7 @@ class ClusterExecutor:
         futures = batch.submit([*sweeps, *roots])
         for share, future in zip(new, futures, strict=False):
             share.report = future
-        self._release_spent()
+        release(self._spent)
         self._spent = list(set(futures[len(new) :]).difference(futures[: len(new)]))
         leases = {share.member.address: share.member.ref.lease for share in shares}
         poll = Poll(self._client, lines_swept, PROGRESS_SECONDS)
@@ -181,16 +183,12 @@ class ClusterExecutor:
     def _check_growth(self, shares: list[_Share]) -> None:
         """A fit makes few passes, so workers that join during a long one should not wait it out."""
         blocks = [block for share in shares for block in share.blocks]
-        gain = min(len(self._pool.members), len(blocks)) / len(self._pool.enlisted)
-        if gain > RESTART_GAIN and (lines_read := self._progress()):
+        present = ceil(len(blocks) / len(self._pool.enlisted))  # blocks for each worker
+        anew = ceil(len(blocks) / len(self._pool.members))
+        if anew < present and (lines_read := self._progress()):
             left = 1 - sum(lines_read) / self._lines[blocks].sum()
-            if gain * left > RESTART_GAIN:
+            if anew < left * present:
                 raise _Outgrown
-
-    def _release_spent(self) -> None:
-        """Left until the next submission, or Dask's batching would hold that back by 10 ms."""
-        while self._spent:
-            self._spent.pop().release()
 
     def _recover(self, cause: BaseException, shares: list[_Share]) -> list[int]:
         """Let go of what the disruption broke, and return the blocks that may have caused it."""
@@ -201,7 +199,7 @@ class ClusterExecutor:
                     self._pool.remove(member)
         self._pool.refresh()
         gone = set(self._pool.enlisted).difference(self._pool.members)
-        self._release_spent()
+        release(self._spent)
         broken = self._discard_broken(shares)
         suspects = [block for share in broken if share.member in gone for block in share.blocks]
         return suspects if gone else list(range(len(self._lines)))
@@ -209,7 +207,7 @@ class ClusterExecutor:
     def _discard_broken(self, shares: list[_Share]) -> list[_Share]:
         members = set(self._pool.members)
         broken = [one for one in shares if one.member not in members or not is_viable(one.report)]
-        _release(broken)
+        _abandon(broken)
         shares[:] = [share for share in shares if share.report is not None]
         return broken
 
@@ -237,7 +235,7 @@ def _add_merge(batch: Batch, group: list[tuple[str, Any]], job: Any) -> tuple[st
     return group[0] if len(group) == 1 else (address, batch.add(address, "merge", job, *reports))
 
 
-def _release(shares: list[_Share]) -> None:
+def _abandon(shares: list[_Share]) -> None:
     for share in shares:
         if share.report is not None:
             share.report.release()

@@ -22,7 +22,7 @@ from dprox.engine.execution.cluster.connection import (
 from dprox.engine.execution.cluster.polling import Poll
 from dprox.engine.execution.cluster.pool import MOST_LOSSES, Member, WorkerPool
 from dprox.engine.execution.cluster.tasks import Batch
-from dprox.engine.execution.cluster.worker import yielded_since
+from dprox.engine.execution.cluster.worker import YIELDED, yielded_since
 from dprox.engine.execution.jobs import Usage
 from dprox.errors import ClusterError
 
@@ -132,12 +132,18 @@ class ClusterMap:
         return tasks
 
     def _final_results(self, ended: list[_Call], usage: Usage) -> Iterator[tuple[int, Any]]:
-        outcomes = self._connection.gather([call.future for call in ended])
+        failed = [call for call in ended if call.future.status == "error"]
+        ended = [call for call in ended if call not in failed]
+        outcomes = self._connection.gather([call.future for call in ended]) if ended else []
         for call, (results, used) in zip(ended, outcomes, strict=True):
             self._calls.remove(call)
             call.future.release()
             usage.add(used)
             yield from call.new_results(0, results)
+        if failed:
+            error = failed[0].future.exception()
+            yield from failed[0].new_results(0, vars(error).pop(YIELDED, []))
+            raise error.with_traceback(failed[0].future.traceback())
 
     def _wait(self) -> Iterator[tuple[int, Any]]:
         """For a call to end, or else a moment, after which it gives what they have yielded."""

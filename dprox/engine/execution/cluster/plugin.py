@@ -4,7 +4,6 @@ Each thing that it holds has a lease: the task that made it. When the driver rel
 future, or dies, Dask forgets the task, and the plugin frees the thing.
 """
 
-import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterator
@@ -23,6 +22,7 @@ from dprox.engine.execution.allocator import (
 )
 from dprox.engine.execution.block_store import BlockStore, Lost
 from dprox.engine.execution.calls import Stopped
+from dprox.engine.execution.cluster.internals import add_plugin
 from dprox.engine.execution.memory import SMALLEST_BUDGET, resident_bytes
 from dprox.engine.execution.threads import ThreadExecutor
 
@@ -141,13 +141,10 @@ def plugin_of(worker: Any = None) -> FitsPlugin:
 
 
 def install_plugin() -> FitsPlugin:
-    """From a task. `Client.register_plugin` would keep workers without dprox from starting."""
-    worker: Any = get_worker()
     with _INSTALLING:
-        if FitsPlugin.name not in worker.plugins:
-            adding = worker.plugin_add(plugin=FitsPlugin(), name=FitsPlugin.name)
-            asyncio.run_coroutine_threadsafe(adding, worker.loop.asyncio_loop).result()
-    return plugin_of(worker)
+        if FitsPlugin.name not in get_worker().plugins:
+            add_plugin(get_worker(), FitsPlugin())
+    return plugin_of()
 
 
 def _is_not_our_failure(record: logging.LogRecord) -> bool:

@@ -1,11 +1,13 @@
 """Asking workers how far their tasks are."""
 
-import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 from time import monotonic
 from typing import Any
 
 from distributed import Client
+
+from dprox.engine.execution.cluster.internals import start_on_loop
 
 
 class Poll:
@@ -23,11 +25,12 @@ class Poll:
         """The latest answers, which may be to an earlier argument."""
         if monotonic() >= self._due:
             self._due = float("inf")
-            loop: Any = self._client.loop
-            asyncio.run_coroutine_threadsafe(self._ask(argument, [*addresses]), loop.asyncio_loop)
+            start_on_loop(self._client, partial(self._ask, argument, [*addresses]))
         return self._answers
 
     async def _ask(self, argument: Any, workers: list[str]) -> None:
-        # A lost worker is left to the pool, which replaces it or reports it.
-        asked = self._client.run(self._question, argument, workers=workers, on_error="ignore")
-        self._answers, self._due = list((await asked).values()), monotonic() + self._pause
+        try:  # a lost worker is left to the pool, which replaces it or reports it
+            asked = self._client.run(self._question, argument, workers=workers, on_error="ignore")
+            self._answers = list((await asked).values())
+        finally:
+            self._due = monotonic() + self._pause

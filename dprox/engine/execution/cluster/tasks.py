@@ -70,6 +70,12 @@ class Batch:
         return list(self._client.get(graph, [task.key for task in wanted], sync=False))
 
 
+def release(futures: list[Future]) -> None:
+    """Empty the list. Dask cancels and forgets these tasks, whoever still refers to them."""
+    while futures:
+        futures.pop().release()
+
+
 def _node(argument: Any) -> Any:
     is_result = isinstance(argument, Future | TaskRef)
     return TaskRef(argument.key) if is_result else DataNode(None, argument)

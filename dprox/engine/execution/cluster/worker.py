@@ -25,6 +25,8 @@ from dprox.engine.execution.memory import budget
 from dprox.engine.execution.threads import ThreadExecutor, usable_threads
 from dprox.errors import ClusterError
 
+YIELDED = "dprox_yielded"  # the attribute of a call's error that holds what it yielded before
+
 
 class WorkerCapacity(NamedTuple):
     threads: int
@@ -126,6 +128,9 @@ def call(lease: str, function: Pickled, item: Pickled, *names: str) -> tuple[lis
         fit.yielded[_this_task()] = results if isinstance(outcome, Generator) else []
         try:
             results.extend(results_of(outcome, _stop_signal(fit)))
+        except Exception as error:
+            vars(error)[YIELDED] = results
+            raise
         finally:
             del fit.yielded[_this_task()]
         seconds, cpu = perf_counter() - began, fit.cpu_seconds()
