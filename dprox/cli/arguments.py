@@ -114,9 +114,9 @@ def _predict(parser: ArgumentParser) -> None:
     add("--target", action="append", metavar="NAME", help="score against this column; repeatable")
     add("--offset", metavar="NAME", help="the column of offsets, if not that of the fit")
     add("--id", action="append", default=[], metavar="NAME", help="a column to copy to the output")
-    add("--event", metavar="NAME", help="the column of events, if --target is a survival time")
+    _event_option(parser)
     _sample_options(parser)
-    _missing_option(parser, "as in the fit; with mean, a selected variant may be absent")
+    _missing_option(parser, "as in the fit; with mean, variants or genes may be absent")
     _output_options(parser, "FILE.csv", required=True)
     _json_option(parser)
 
@@ -145,8 +145,8 @@ def _table_options(parser: ArgumentParser) -> None:
         metavar="NAME",
         help="the column to predict, or FILE:COL; repeatable",
     )
+    _event_option(parser)
     for option, purpose in [
-        ("--event", "events, if the target is a survival time"),
         ("--weight", "row weights"),
         ("--offset", "offsets, such as the logarithm of exposure"),
         ("--folds", "fold labels; rows labelled train or -1 are never validated on"),
@@ -166,6 +166,15 @@ def _table_options(parser: ArgumentParser) -> None:
     add("--float32", action="store_true", help="round the features, which halves the store")
 
 
+def _event_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--event",
+        action="append",
+        metavar="NAME",
+        help="the column of events, if the target is a survival time; one for each such trait",
+    )
+
+
 def _sample_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--covariates",
@@ -174,13 +183,21 @@ def _sample_options(parser: ArgumentParser) -> None:
         help="unpenalised columns, matched to the samples by identifier; repeatable",
     )
     parser.add_argument(
-        "--keep", metavar="FILE", help="use the samples that it lists, or [FILE:]COL=VALUE"
+        "--keep",
+        action="append",
+        metavar="FILE",
+        help="use the samples that it lists, or [FILE:]COL=VALUE; if repeated, those in all",
     )
 
 
 def _feature_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--extract", metavar="FILE", help="use the variants, genes or columns that it lists")
+    add(
+        "--extract",
+        action="append",
+        metavar="FILE",
+        help="use the variants, genes or columns that it lists",
+    )
     add("--maf", type=_within(float, 0, 0.5), metavar="F", help="leave out rarer variants")
     add(
         "--log-normalize",

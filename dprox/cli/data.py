@@ -3,25 +3,35 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import fields
+from itertools import zip_longest
 from typing import Any
 
 from dprox.data.remote.files import File
-from dprox.data.roles import Targets
+from dprox.data.roles import Targets, with_event
 from dprox.data.source import Dataset
 from dprox.data.tables.files import find_files, needs_conversion
 from dprox.data.tables.formats import kind_of
 from dprox.data.tables.options import Options
 from dprox.errors import InputError
 
-_ROLES = ("event", "weight", "offset", "folds", "groups")
+_ROLES = ("weight", "offset", "folds", "groups")
 _VIEW = ("covariates", "keep", "extract", "maf", "log_normalize")
 
 
 def table_options(arguments: Namespace) -> dict[str, Any]:
     """The keywords for `convert` and `open_dataset` that are given."""
     names = [*_ROLES, *(field.name for field in fields(Options))]
-    given = {name: getattr(arguments, name) for name in names} | {"target": target(arguments)}
+    given = {name: getattr(arguments, name) for name in names}
+    given |= {"target": target(arguments), "event": once(arguments, "event")}
     return {name: value for name, value in given.items() if value}
+
+
+def once(arguments: Namespace, option: str) -> str | None:
+    """The value of an option that would be misread if the last of several were taken."""
+    first, *more = getattr(arguments, option, None) or [None]
+    if more:
+        raise InputError(f"--{option} is given {1 + len(more)} times, but takes one value here.")
+    return first
 
 
 def target(arguments: Namespace) -> Any:
@@ -54,20 +64,33 @@ def in_place(arguments: Namespace) -> str | list[str]:
 
 def view_options(arguments: Namespace) -> dict[str, Any]:
     """The keywords for joins and subsets that the command has, and that are given."""
-    return {name: value for name in _VIEW if (value := getattr(arguments, name, None))}
+    from dprox.data.selection import AllOf
+
+    given = {name: getattr(arguments, name, None) for name in _VIEW}
+    given |= {"keep": AllOf(arguments.keep or ()), "extract": once(arguments, "extract")}
+    return {name: value for name, value in given.items() if value}
 
 
-def traits(arguments: Namespace) -> list[str]:
-    """What each --target names of data in place."""
+def traits(arguments: Namespace) -> list[Any]:
+    """What each --target names of data in place, each time with its own --event."""
     from dprox.data.samples.known import each_column
 
-    return [column for wanted in arguments.target or [] for column in each_column(wanted)]
+    targets, events = (
+        [column for wanted in given or [] for column in each_column(wanted)]
+        for given in (arguments.target, arguments.event)
+    )
+    if events and targets and len(events) != len(targets):
+        raise InputError(
+            f"--target names {len(targets)} columns and --event {len(events)}. Each time needs its "
+            "own event, and other kinds of trait a run of their own."
+        )
+    return [with_event(*pair) for pair in zip_longest(targets, events)]
 
 
 def inputs(files: list[File], arguments: Namespace) -> list[Any]:
     """All that may be the path of a file which the command reads."""
     named: list[str] = []
-    for option in ("target", *_ROLES, "covariates", "keep", "extract"):
+    for option in ("target", "event", *_ROLES, "covariates", "keep", "extract"):
         given = getattr(arguments, option, None) or []
         named += [given] if isinstance(given, str) else given
     return [*(files or arguments.data), *named, *(name.rpartition(":")[0] for name in named)]
@@ -77,15 +100,15 @@ def training_sets(files: list[File], arguments: Namespace) -> list[Dataset]:
     """Raw files, encoded; or data in place, once for each trait, with one matrix for all."""
     from dprox.datasets import open_dataset
 
-    options, view = table_options(arguments), view_options(arguments)
+    view = view_options(arguments)
     if files and arguments.target is None and kind_of(files[0]) != "libsvm":
         raise InputError(f"Name the column to predict in {files[0]} with --target.")
     if files:
-        return [open_dataset(files, **options, **view, memory=arguments.memory)]
-    for name in [name.replace("_", "-") for name in options if name not in ("target", *_ROLES)]:
-        raise InputError(f"--{name} is for raw tables; {arguments.data[0]} is used as it is.")
-    names = traits(arguments)
-    options["target"] = names[0] if names else None
-    dataset = open_dataset(in_place(arguments), **options, **view)
-    more = [open_dataset(dataset, target=name, event=arguments.event) for name in names[1:]]
-    return [dataset, *more]
+        return [open_dataset(files, **table_options(arguments), **view, memory=arguments.memory)]
+    for name in (field.name for field in fields(Options) if getattr(arguments, field.name)):
+        option = name.replace("_", "-")
+        raise InputError(f"--{option} is for raw tables; {arguments.data[0]} is used as it is.")
+    first, *others = traits(arguments) or [None]
+    roles = {name: getattr(arguments, name) for name in _ROLES}
+    dataset = open_dataset(in_place(arguments), target=first, **roles, **view)
+    return [dataset, *(open_dataset(dataset, target=other) for other in others)]

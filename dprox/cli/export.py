@@ -14,6 +14,7 @@ from dprox.cli.export_traits import one_after_another, side_by_side
 from dprox.cli.models import read_models
 from dprox.cli.output import check_out, inert, print_written
 from dprox.cli.summary import output_labels
+from dprox.data.genotypes.matching import Site
 from dprox.data.samples.covariates import column_names
 from dprox.errors import InputError
 from dprox.models.coefficients import markers, selected
@@ -67,18 +68,25 @@ def _score_rows(model: Fitted) -> Iterator[list[Any]]:
     yield ["variant", "allele", *(weights or ["weight"])]
     n_variants = model.n_features_in_ - len(column_names(getattr(model, "covariates_", [])))
     for row in np.argsort(chosen.columns).tolist():
-        if (
-            chosen.columns[row] >= n_variants
-        ):  # The CSV export has the covariates and the intercept.
-            break
+        if (column := chosen.columns[row]) >= n_variants:
+            break  # The CSV export has the covariates and the intercept.
         variant = _VARIANT.fullmatch(name := chosen.names[row])
         if variant is None or variant["repeat"]:
             raise InputError(
                 f"The selected feature {name!r} has no variant identifier of its own, so PLINK "
                 "could not find it. `plink2 --set-all-var-ids` gives each variant one before a fit."
             )
+        values = chosen.values[row] * _per_plink_allele(model, column)
         for allele in variant["alleles"].split(","):  # every alternative allele was counted
-            yield [variant["id"], allele, *chosen.values[row].tolist()]
+            yield [variant["id"], allele, *values.tolist()]
+
+
+def _per_plink_allele(model: Fitted, column: int) -> int:
+    """On Y and MT `plink2 --score` counts a call once, which its files store as homozygous."""
+    if not hasattr(model, "variant_sites_"):
+        return 1
+    place = Site(*model.variant_sites_[column].split("\t")).place
+    return model.ploidy_ if place and place[0] in ("Y", "MT") else 1
 
 
 def _is_on_genotypes(model: Fitted) -> bool:

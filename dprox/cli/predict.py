@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from dprox.arrays import Array
 from dprox.atomic import replacing
-from dprox.cli.data import in_place, inputs, raw_files, target, traits, view_options
+from dprox.cli.data import in_place, inputs, once, raw_files, target, traits, view_options
 from dprox.cli.models import read_models
 from dprox.cli.output import check_out, inert, print_fields, print_json
 from dprox.cli.progress import logger, note
@@ -27,6 +27,7 @@ from dprox.models.coefficients import task_labels
 from dprox.models.fitted import Fitted, Predictor
 from dprox.models.inputs import open_as_coded, open_with_trait
 from dprox.models.margins import Margins
+from dprox.models.new_data import knows_absent_columns
 from dprox.models.outputs import Outputs, chosen_class, has_link
 from dprox.models.scores import Scores
 
@@ -113,7 +114,7 @@ def _write_traits(
     return {"traits": results}
 
 
-def _targets(arguments: Namespace, count: int) -> Sequence[str | None]:
+def _targets(arguments: Namespace, count: int) -> Sequence[Any]:
     if len(wanted := traits(arguments)) not in (0, count):
         raise InputError(f"--target names {len(wanted)} columns, but the model has {count}.")
     return wanted or [None] * count
@@ -134,20 +135,19 @@ def _on_tables(
         raise InputError(f"--{option} is for data that is read in place; {files[0]} is a table.")
     fitted = Roles.recorded(model.encoding_)
     sought = replace(fitted, offset=None, folds=None, groups=None)
-    wanted = with_event(wanted, arguments.event)
+    wanted = with_event(wanted, once(arguments, "event"))
     asked = Roles.of({"target": wanted, "offset": arguments.offset or fitted.offset})
     return Predictor(model).on_tables(files, asked, sought, {}, arguments.missing, arguments.id)
 
 
 def _in_place(model: Fitted, data: _Data, wanted: Any, arguments: Namespace) -> Dataset:
-    for_variants = arguments.missing != "drop" and hasattr(model, "variant_sites_")
-    if arguments.id or (arguments.missing and not for_variants):
+    for_absent = arguments.missing != "drop" and knows_absent_columns(model)
+    if arguments.id or (arguments.missing and not for_absent):
         option = "--id" if arguments.id else f"--missing {arguments.missing}"
         raise InputError(f"{option} is for raw tables; {arguments.data[0]} is used as it is.")
-    if wanted is None and arguments.event is None:
+    if wanted is None:
         dataset = _with_fitted_target(model, data.X, data.more)
     else:
-        wanted = with_event(wanted, arguments.event)
         dataset = open_as_coded(data.X, wanted, model.encoding_, **data.more)
     first = (dataset.encoding or {}).get("first_index")
     if first is not None and first != (model.encoding_ or {}).get("first_index", first):
@@ -188,6 +188,8 @@ def _with_fitted_target(model: Fitted, X: Any, more: Mapping[str, Any]) -> Datas
     if unrecorded and stored.get("kind") == FAM:
         note("The model does not record its target. The scores are for the fam file's phenotype.")
     if fitted.get("kind") == TRAIT:
+        for found in (name for name in stored.get("lookups", [])[:1] if ":" in name):
+            note(f"The scores are for {found}.")  # Two cohorts may number their people alike.
         return dataset
     wanted = "the fam file's phenotype" if fitted.get("kind") == FAM else fitted.get("target")
     if wanted and (found := stored.get("target")) and found.casefold() != wanted.casefold():

@@ -13,6 +13,7 @@ from dprox.data.foreign import as_numpy, is_dask, is_lazy_polars, is_table, libr
 from dprox.data.frames import feature_columns, holds_numbers, open_frame, role_values
 from dprox.data.genotypes.plink import open_plink, plink_set
 from dprox.data.roles import Roles, Survival, Targets, is_names
+from dprox.data.samples.indexed import in_sample_order, require_one_order
 from dprox.data.samples.known import file_and_column
 from dprox.data.samples.roles import with_trait, without_target
 from dprox.data.source import Dataset, Origin, Source
@@ -182,6 +183,7 @@ def _open_in_place(
         del named["target"]
     _refuse_names(named, first, survival)
     target, event = named.pop("target") if survival else (named.pop("target", None), None)
+    require_one_order(first, vectors, view.covariates)
     dataset = assemble_view(parts, view, named, lambda own: _assemble(own, vectors, None, how))
     if target is not None or (how.labelled and "target" not in dataset.vectors):
         return with_trait(dataset, target, event, how.zero_is_missing)
@@ -224,7 +226,10 @@ def _assemble(X: Any, given: dict[str, Any], target: str | None, how: _Reading) 
         X, given = open_together(X, given, how.memory, how.read_apart)
     dataset = _open(X, target, how)
     rows = dataset.matrix.shape[0]
-    vectors = {role: open_vector(values, role, rows) for role, values in given.items()}
+    vectors = {
+        role: open_vector(in_sample_order(values, role, dataset), role, rows)
+        for role, values in given.items()
+    }
     return (without_target(dataset) if "target" in vectors else dataset).with_vectors(vectors)
 
 

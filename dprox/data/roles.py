@@ -8,6 +8,7 @@ from typing import Any
 
 from dprox.errors import InputError
 
+TEST_LABELS = ("test", "testing")
 _TRAINING_LABELS = ("train", "training", "-1", "-1.0")
 _NAMED_FOR_TRAINING = re.compile(r"(?!no[nt])(.*[^a-z])?(is|in)?train", re.IGNORECASE)
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,18 @@ _VARIANT_HEADERS = ("id", "snp", "rsid", "variant")
 _FREQUENCY_ROUNDING = 2e-7  # of a mean in float32, so that a frequency at the threshold is kept
 
 
+class AllOf(tuple[Any, ...]):
+    """Several values of `keep`, all of which a sample must meet."""
+
+
 def kept_rows(dataset: Dataset, keep: Any) -> Array:
     """A file of identifiers, "[FILE:]COLUMN=VALUE", or identifiers, row numbers or a mask."""
     samples, count = dataset.samples, dataset.matrix.shape[0]
     assert samples is not None
+    if isinstance(keep, AllOf):
+        if not len(rows := reduce(np.intersect1d, (kept_rows(dataset, each) for each in keep))):
+            raise InputError(f"No sample is kept by all of {', '.join(keep)}.")
+        return rows
     if isinstance(keep, str) and "=" in keep and not os.path.isfile(keep):
         return _meeting(dataset, keep)
     in_file = isinstance(keep, str | os.PathLike)

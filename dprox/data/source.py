@@ -132,6 +132,7 @@ class Dataset:
     covariates: Covariates | None = None
     obs: "Obs | None" = None  # AnnData's annotations of the rows
     normalized_over: Array | None = None  # if counts are log-normalised: the genes in the totals
+    gene_shares: Array | None = None  # and about what part of all counts each of those has
 
     @property
     def sample_ids(self) -> Array | None:

@@ -10,27 +10,52 @@ from dprox.arrays import Array
 from dprox.data.cells.normalizing import LogNormalized, log_normalized
 from dprox.data.source import Dataset
 from dprox.errors import InputError
+from dprox.models.inputs import check_column_count
 
 logger = logging.getLogger(__name__)
 
+_ABSENT_SHARE = 0.05  # of all counts; it moves a typical cell's logarithms by at most as much
 
-def normalized_as_fitted(dataset: Dataset, genes: Array | None) -> Dataset:
-    """`genes` are those whose counts made up a cell's total in the fit, if it normalised them.
 
-    Other genes stay out of the totals, so they change no prediction.
+def normalized_as_fitted(
+    dataset: Dataset, genes: Array, shares: Array, missing: str | None
+) -> Dataset:
+    """`genes` made up a cell's total in the fit, and had these `shares` of the counts.
+
+    Other genes stay out of the totals, so they change no prediction. Absent ones count as their
+    shares.
     """
-    if genes is None:
-        return dataset
-    if isinstance(dataset.matrix, LogNormalized):
+    if dataset.normalized_over is not None:
+        if Counter(dataset.normalized_over.tolist()) == Counter(genes.tolist()):
+            return dataset
+        if not isinstance(dataset.matrix, LogNormalized):
+            raise InputError(
+                "X is normalised over other genes than the model's. Open it without "
+                "log_normalize and extract: the model normalises the counts itself."
+            )
         dataset = replace(dataset, matrix=dataset.matrix.counts, normalized_over=None)
     if dataset.feature_names is None or genes.dtype.kind in "iu":
+        check_column_count(dataset.matrix.shape[1], len(genes), "the model")
         return log_normalized(dataset)
-    fitted, found = set(genes.tolist()), dataset.feature_names.tolist()
-    if absent := len(fitted.difference(found)):
-        message = "The data lacks %s of the fit's %s genes, so the cells' totals leave them out."
-        logger.warning(message, f"{absent:,}", f"{len(fitted):,}")
-    counted = np.array([name in fitted for name in found])
-    return log_normalized(dataset, None if counted.all() else counted)
+    fitted, found = set(genes.tolist()), set(dataset.feature_names.tolist())
+    absent = np.array([name not in found for name in genes.tolist()])
+    present = float(shares[~absent].sum() / shares.sum()) if shares[absent].any() else 1.0
+    if absent.any():
+        largest = str(genes[absent][shares[absent].argmax()])
+        lack = (
+            f"The data lacks {absent.sum():,} of the fit's {len(genes):,} genes, such as "
+            f"{largest!r}. They had {1 - present:.1%} of the counts"
+        )
+        if not present:
+            raise InputError(f"{lack}. Check that the genes are named as in the fit.")
+        if 1 - present > _ABSENT_SHARE and missing != "mean":
+            raise InputError(
+                f"{lack}, which each cell is divided by. Fit on a file of the shared genes; or "
+                "--missing mean, in Python missing='mean', gives them that share in every cell."
+            )
+        logger.warning("%s, and are given that share of each cell's total.", lack)
+    counted = np.array([name in fitted for name in dataset.feature_names.tolist()]) / present
+    return log_normalized(dataset, None if (counted == 1).all() else counted)
 
 
 def on_genes_of(dataset: Dataset, coef: Array, names: Array) -> Array:

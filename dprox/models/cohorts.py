@@ -56,6 +56,7 @@ def remembered(dataset: Dataset, selected: Array) -> dict[str, Any]:
         means = found["variant_means_"] = np.full(dataset.matrix.shape[1], np.nan, np.float32)
         means[selected] = variant_means(dataset.matrix, selected)
     if dataset.variants is not None:
+        found["ploidy_"] = dataset.ploidy
         selected = selected[selected < len(dataset.variants.ids)]
         sites = found["variant_sites_"] = np.full(dataset.matrix.shape[1], "", object)
         sites[selected] = ["\t".join(site) for site in sites_of(dataset.variants, selected)]

@@ -162,7 +162,7 @@ def _rebuild_traits(
 def _is_consistent(model: Fitted) -> bool:
     predictor = Predictor(model)
     coef, intercept, names = predictor.coef, predictor.intercept, predictor.names
-    n_columns, width = coef.shape
+    (n_columns, width), genes = coef.shape, predictor.normalized_over
     statistics = predictor.means, predictor.variant_means, getattr(model, "deviations_", None)
     return bool(
         isinstance(model.loss_, Loss)
@@ -171,6 +171,7 @@ def _is_consistent(model: Fitted) -> bool:
         and (model.n_features_in_, intercept.shape) == (n_columns, (width,))
         and all(n is None or n.shape == (n_columns,) for n in (names, predictor.variant_sites))
         and all(s is None or (s.shape, s.dtype.kind) == ((n_columns,), "f") for s in statistics)
+        and (genes is None or model.gene_shares_.shape == genes.shape)
         and model.loss_.classifies == hasattr(model, "classes_")
         and (not model.loss_.classifies or model.classes_.shape == (max(width, 2),))
     )

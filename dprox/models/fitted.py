@@ -54,14 +54,16 @@ class Fitted:
     means_: Array  # likewise, if there is an intercept
     variant_means_: Array  # after a fit on genotypes; NaN for a variant that was not selected
     variant_sites_: Array  # if they have names: a selected one's identifier, place and alleles
+    ploidy_: int  # likewise: the count of a homozygous call
     covariates_: list[Any]  # of the last columns: each name and, for text, its levels
     normalized_over_: Array  # after a fit on log-normalised counts: the genes in a cell's total
+    gene_shares_: Array  # and about what part of all counts each of those had
     format_version_: int  # if the model was fitted by a release that wrote an earlier format
 
     def _keep_variant_means(self, dataset: Dataset, selected: Array) -> None:
         vars(self).update(remembered(dataset, selected))
-        if dataset.normalized_over is not None:
-            self.normalized_over_ = dataset.normalized_over
+        if dataset.normalized_over is not None and dataset.gene_shares is not None:
+            self.normalized_over_, self.gene_shares_ = dataset.normalized_over, dataset.gene_shares
 
 
 class Predictor:
@@ -161,11 +163,12 @@ class Predictor:
             )
 
     def aligned(self, dataset: Dataset, missing: str | None = None) -> Aligned:
-        """`missing` is the rule for a selected variant that the data lacks."""
+        """`missing` is the rule for variants or genes that the data lacks."""
         require_same_pools(self.origin, dataset)
         self._require_offset(dataset.vectors.get("offset"))
         dataset, coef = covariates_as_offset(dataset, self.covariates, self.coef)
-        dataset = normalized_as_fitted(dataset, self.normalized_over)
+        if (counted := self.normalized_over) is not None:
+            dataset = normalized_as_fitted(dataset, counted, self._model.gene_shares_, missing)
         names = None if self.names is None else self.names[: len(coef)]
         if has_genotypes(dataset.matrix) and not self.from_first_release:
             return self._on_genotypes(Aligned(dataset, coef, self.intercept), names, missing)

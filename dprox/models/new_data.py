@@ -17,7 +17,7 @@ from dprox.models.inputs import fitted_columns
 
 NO_RULE = (
     "missing is a rule for frames and table files, and X is neither. "
-    "For a model of named genotypes, 'mean' fills in absent variants."
+    "For a model of named genotypes or of normalised counts, 'mean' fills in absent columns."
 )
 # For each model by its id: its `encoding_`, and that with its lookups built. Building them takes
 # far longer than a prediction, and scikit-learn forbids a prediction to leave them on the model.
@@ -39,6 +39,11 @@ def table_encoding(model: Any) -> Encoding | None:
     return _ENCODINGS[key][1]
 
 
+def knows_absent_columns(model: Any) -> bool:
+    """Whether it has means for variants or genes that new data lacks."""
+    return hasattr(model, "variant_sites_") or hasattr(model, "gene_shares_")
+
+
 class NewData:
     """X, with a column's name, the values or None for each role that is `given`.
 
@@ -55,8 +60,8 @@ class NewData:
         self.model, self.X, self.given, self.fitted = model, X, given, Roles.recorded(saved)
         self.names: Array | None = getattr(model, "feature_names_in_", None)
         self.rule = check_rule(missing or saved.get("missing", "refuse"))
-        for_variants = missing == "mean" and hasattr(model, "variant_sites_")
-        if missing not in (None, "refuse") and not (is_table(X) or is_raw(X) or for_variants):
+        for_absent = missing == "mean" and knows_absent_columns(model)
+        if missing not in (None, "refuse") and not (is_table(X) or is_raw(X) or for_absent):
             raise InputError(NO_RULE)
 
     def needs_encoding(self) -> bool:

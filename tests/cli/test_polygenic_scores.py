@@ -177,6 +177,37 @@ def test_traits_share_their_passes_and_keep_their_own_models(dprox):
     assert "is an input" in dprox(f"predict m {given} --out other.tsv --overwrite").error
 
 
+def test_each_survival_time_has_its_own_event(dprox):
+    PEOPLE.assign(onset=PEOPLE.years, ill=1 - PEOPLE.died).to_csv("t.tsv", sep="\t", index=False)
+    fit = "fit chr1.pgen --alpha 0.01 --json --target t.tsv:"
+    both = dprox(f"{fit}years --event t.tsv:died --target t.tsv:onset --event t.tsv:ill").json
+    for time, event in ("years", "died"), ("onset", "ill"):
+        alone = dprox(f"{fit}{time} --event t.tsv:{event}").json
+        assert both["traits"][time]["coef"] == pytest.approx(alone["coef"], abs=1e-3)
+    assert "2 columns and --event 1" in dprox(f"{fit}height,years --event t.tsv:died").error
+
+
+def test_a_repeated_option_is_not_passed_over(dprox, model):
+    given = "--covariates traits.tsv:age,sex,PC1,PC2 --keep traits.tsv:split=test"
+    outcome = dprox(f"predict m chr*.pgen {given} --keep unrelated.txt --out p.csv")
+    assert pd.read_csv("p.csv").IID.tolist() == PEOPLE.IID[4:190:5].tolist()
+    assert "The scores are for traits.tsv:height" in outcome.err
+    assert "--extract is given 2 times" in dprox("fit chr1.pgen --extract a --extract b").error
+
+
+@pytest.mark.skipif(shutil.which("plink2") is None, reason="needs plink2")
+def test_haploid_variants_are_scored_as_plink_scores_them(dprox):
+    calls = 2 * (COMPLETE[:, :4] > 0)
+    names = {"chromosome": ["1", "X", "24", "chrM"], "bp_position": [1] * 4, "sex": [1] * 260}
+    to_bed("men.bed", calls.astype(float), names)
+    (model := Lasso(1e-3).fit("men.bed", calls.sum(axis=1))).save("m")
+    assert dprox("export m --format plink --out w").status == 0
+    command = "plink2 --bfile men --score w 1 2 3 header cols=+scoresums --threads 1 --memory 640"
+    subprocess.run(command.split(), check=True, capture_output=True)
+    sums = pd.read_csv("plink2.sscore", sep="\t").SCORE1_SUM
+    np.testing.assert_allclose(model.predict("men.bed"), sums + model.intercept_, atol=1e-4)
+
+
 def test_workers_read_the_same_view(model, client):
     options = {"keep": FITTED, "covariates": "traits.tsv:age,sex,PC1,PC2"}
     cohort = open_dataset("chr*.pgen", target="traits.tsv:height", **options)

@@ -112,11 +112,53 @@ def test_other_genes_and_their_order_change_nothing(model, tmp_path):
 def test_only_selected_genes_are_needed(model, tmp_path, caplog):
     kept = np.arange(12) != np.flatnonzero(~model.coef_.any(axis=0))[0]
     path = write(tmp_path / "fewer.h5ad", COUNTS[:, kept], GENES[kept])
-    expected = normalized(COUNTS[:, kept]) @ model.coef_[:, kept].T + model.intercept_
-    np.testing.assert_allclose(model.decision_function(path), expected, atol=1e-5)
+    share = COUNTS[:, kept].sum() / COUNTS.sum()
+    scaled = np.log1p(np.expm1(normalized(COUNTS[:, kept])) * share)
+    expected = scaled @ model.coef_[:, kept].T + model.intercept_
+    np.testing.assert_allclose(model.decision_function(path, missing="mean"), expected, atol=1e-5)
     assert "lacks 1 of the fit's 12 genes" in caplog.text
     with pytest.raises(InputError, match="selected genes: 'G0'"):
-        model.predict(write(tmp_path / "lacking.h5ad", COUNTS[:, 1:], GENES[1:]))
+        model.predict(write(tmp_path / "lacking.h5ad", COUNTS[:, 1:], GENES[1:]), missing="mean")
+
+
+@pytest.mark.parametrize("member", MEMBERS)
+def test_the_shares_of_the_genes_are_known_in_every_layout(member):
+    dataset = package.open_dataset(f"{FILE}{member}", log_normalize=True, extract=["G1"])
+    np.testing.assert_allclose(dataset.gene_shares, COUNTS.sum(axis=0) / COUNTS.sum(), 1e-6)
+
+
+def test_absent_genes_count_as_their_share_unless_it_is_large(dprox, tmp_path):
+    """Two more genes have 2% and 18% of every cell's counts."""
+    counts = np.hstack([40 * COUNTS, COUNTS.sum(axis=1, keepdims=True) * [1, 9]])
+    genes = [*GENES, "rare", "MT-CO1"]
+    options = {"target": "cell_type", "log_normalize": True, "extract": GENES}
+    model = classifier().fit(package.open_dataset(write("all.h5ad", counts, genes), **options))
+    expected = model.predict_proba("all.h5ad")
+    write("most.h5ad", np.delete(counts, 12, axis=1), np.delete(genes, 12).tolist())
+    np.testing.assert_allclose(model.predict_proba("most.h5ad"), expected, atol=1e-5)
+    model.save("m")
+    command = f"predict m {write('few.h5ad', counts[:, :12], GENES)} --out p.csv"
+    assert "such as 'MT-CO1'. They had 20.0% of the counts" in dprox(command).error
+    assert dprox(f"{command} --missing mean").status == 0
+    np.testing.assert_allclose(pd.read_csv("p.csv").iloc[:, 2:], expected, atol=1e-5)
+
+
+def test_counts_that_were_normalised_over_other_genes_are_refused(model, tmp_path):
+    path = write(tmp_path / "more.h5ad", np.hstack([COUNTS, COUNTS[:, :1]]), [*GENES, "other"])
+    with pytest.raises(InputError, match="normalised over other genes"):
+        model.predict(package.open_dataset(path, log_normalize=True, extract=GENES))
+    with pytest.raises(InputError, match="Join the counts"):
+        package.open_dataset([FILE, package.open_dataset(FILE, log_normalize=True)])
+
+
+def test_text_in_obs_is_levels_even_if_it_spells_numbers():
+    class AnnData:
+        X, isbacked, var_names = COUNTS, False, pd.Index(GENES)
+        obs = pd.DataFrame({"batch": pd.Categorical(list("012") * 20), "depth": range(-9, 51)})
+
+    dataset = package.open_dataset(AnnData(), covariates="batch,depth")
+    assert dataset.feature_names[12:].tolist() == ["batch=1", "batch=2", "depth"]
+    assert dataset.matrix.shape == (60, 15)
 
 
 @pytest.mark.parametrize(

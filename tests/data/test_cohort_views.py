@@ -116,6 +116,37 @@ def test_samples_without_a_covariate_or_a_fold_and_test_samples_are_left_out():
     assert dataset.vectors["weight"].tolist() == [1] * 5 + [0]
 
 
+def test_test_samples_stay_out_even_if_none_is_for_validation():
+    write_table("t.tsv", split=["test", "train", "train", "train", "train"] * 2)
+    dataset = open_dataset("chr1.bed", folds="t.tsv:split")
+    assert dataset.sample_ids.tolist() == IDS[1:5] + IDS[6:]
+    assert np.bincount(dataset.folds).tolist() == [2, 2, 2, 1, 1]
+
+
+def test_the_columns_of_a_frame_stay_with_their_samples():
+    frame = pd.DataFrame({"IID": IDS, "y": range(10), "site": pd.Categorical([1, 2] * 5)})[::-1]
+    named = frame.set_index("IID")
+    dataset = open_dataset("chr1.bed", target=named.y, weight=named.y, covariates=named[["site"]])
+    assert dataset.vectors["target"].tolist() == dataset.vectors["weight"].tolist() == [*range(10)]
+    assert dataset.feature_names[-1] == "site=2"
+    assert values(dataset)[:, -1].tolist() == [0, 1] * 5
+    with pytest.raises(InputError, match="y has their index, but no identifiers"):
+        open_dataset("chr1.bed", target=frame.y, covariates=frame[["IID", "site"]])
+    with pytest.raises(InputError, match="lacks 1 of them, such as 's0'"):
+        open_dataset("chr1.bed", target=named.y.rename({"s0": "stranger"}))
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "step"), [("eid", 0, -1), (None, 1000, -1), (None, 0, 1)]
+)
+def test_an_index_of_numbers_names_samples_unless_it_counts_rows(name, first, step):
+    to_bed("numbered.bed", CALLS, {"iid": [str(first + 9 - row) for row in range(10)]})
+    frame = pd.DataFrame({"age": range(10)}, first + np.arange(10)).rename_axis(name)
+    expected = range(10)[::step]
+    dataset = open_dataset("numbered.bed", target=frame.age, covariates=frame)
+    assert values(dataset)[:, -1].tolist() == dataset.vectors["target"].tolist() == [*expected]
+
+
 def test_of_a_wide_table_only_the_columns_in_use_are_held():
     wide = {f"c{at}": np.arange(10) + at for at in range(200)}
     write_table("t.txt", **wide)

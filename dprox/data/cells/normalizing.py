@@ -18,11 +18,12 @@ from dprox.tiles.sparse import SparseTile, csr_tile
 TOTAL = 1e4  # Seurat's scale factor, and the usual one in Scanpy
 _LARGEST_LOGARITHM = 20.0  # even of counts per million, in base 2
 _SMALL_COUNTS = 16  # nearly all are below this, so each cell takes their logarithms once
+_RUNS = 32  # from all over a file, whose cells may be sorted by type
 _WHERE = "Name a matrix of counts, as in FILE/layers/counts or FILE/raw/X"
 
 
 def log_normalized(dataset: Dataset, counted: Array | None = None) -> Dataset:
-    """A cell's total is over the columns that are `counted`, a mask; by default over all."""
+    """`counted` is each column's weight in a cell's total; by default 1."""
     if dataset.normalized_over is not None:
         return dataset
     matrix, names = dataset.matrix, dataset.feature_names
@@ -31,7 +32,9 @@ def log_normalized(dataset: Dataset, counted: Array | None = None) -> Dataset:
         raise InputError("--log-normalize is for a matrix of counts, not a table file or genotypes")
     _require_counts(matrix)
     genes = np.arange(matrix.shape[1]) if names is None else names
-    return replace(dataset, matrix=LogNormalized(matrix, counted), normalized_over=genes)
+    normalized = LogNormalized(matrix, counted)
+    shares = normalized.gene_shares()
+    return replace(dataset, matrix=normalized, normalized_over=genes, gene_shares=shares)
 
 
 class LogNormalized(Source):
@@ -44,7 +47,19 @@ class LogNormalized(Source):
         self.granule, self.read_bytes = counts.granule, counts.read_bytes
         self.dtype, index_bytes = np.dtype(np.float32), 4 * counts.sparse
         self.nbytes = counts.nbytes * (4 + index_bytes) // (counts.dtype.itemsize + index_bytes)
-        self._scales = _scales(self._totals_by_genes()) if counts.transposed else None
+        self._scales = self._gene_sums = None
+        if counts.transposed:
+            totals, self._gene_sums = self._sums_by_genes()
+            self._scales = _scales(totals)
+
+    def gene_shares(self) -> Array:
+        """Each gene's part of the counts. Cells that are stored by rows are sampled, in runs."""
+        if (sums := self._gene_sums) is None:
+            n_cells, length = self.shape[0], _few_lines(self.counts) // 4 + 1
+            starts = range(0, n_cells, max(-(-n_cells // _RUNS), length))
+            runs = (self.counts.take(np.arange(at, min(at + length, n_cells))) for at in starts)
+            sums = np.sum([cells.sum(axis=0, dtype=np.float64) for cells in runs], axis=0)
+        return np.asarray(sums / (sums.sum() or 1), np.float32)
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Matrix]:
         return map(self._normalized, self.counts.tiles(start, stop, size))
@@ -85,13 +100,15 @@ class LogNormalized(Source):
         totals: Array = _row_sums(cells.data, cells.indptr)
         return totals
 
-    def _totals_by_genes(self) -> Array:
-        totals, done, n_genes = np.zeros(self.shape[0]), 0, self.shape[1]
+    def _sums_by_genes(self) -> tuple[Array, Array]:
+        """The cells' totals, and the genes'."""
+        totals, sums, done, n_genes = np.zeros(self.shape[0]), [], 0, self.shape[1]
         weights = np.ones(n_genes) if self._counted is None else self._counted.astype(np.float64)
         for genes in self.counts.tiles(0, n_genes, _few_lines(self.counts)):
             totals += weights[done : done + genes.shape[0]] @ genes
+            sums.append(genes.sum(axis=1, dtype=np.float64))
             done += genes.shape[0]
-        return totals
+        return totals, np.concatenate(sums)
 
 
 def _scales(totals: Array) -> Array:

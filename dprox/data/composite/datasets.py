@@ -59,6 +59,7 @@ def side_by_side(first: Dataset, others: dict[str, Dataset], name: str, exact: b
     """The rows are those of the first, which is called `name`. If `exact`, no other has more."""
     if not others:
         return first
+    _require_raw({name: first} | others)
     parts = [first, *(_in_order_of(first, name, *other, exact) for other in others.items())]
     names, variants = [part.feature_names for part in parts], [part.variants for part in parts]
     joined = replace(
@@ -79,6 +80,7 @@ def side_by_side(first: Dataset, others: dict[str, Dataset], name: str, exact: b
 def one_below_another(parts: dict[str, Dataset]) -> Dataset:
     """Columns that have names are matched by them."""
     (name, first), *_ = parts.items()
+    _require_raw(parts)
     if first.ploidy is not None:
         raise InputError("Genotypes are joined by columns. PLINK merges sets of other people.")
     aligned = [_with_columns_of(first, name, *part) for part in parts.items()]
@@ -105,6 +107,12 @@ def one_below_another(parts: dict[str, Dataset]) -> Dataset:
         origin=None,
         **{field: stacked(field, [getattr(p, field) for p in aligned]) for field in _ROW_FIELDS},
     )
+
+
+def _require_raw(parts: dict[str, Dataset]) -> None:
+    """A model remembers one normalisation for all its rows and columns."""
+    for name in (name for name, part in parts.items() if part.normalized_over is not None):
+        raise InputError(f"{name} is log-normalised. Join the counts, with log_normalize=True.")
 
 
 def _stacked_obs(parts: Sequence[Obs | None]) -> Obs | None:

@@ -10,7 +10,8 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.composite.joins import COLUMNS, join
 from dprox.data.dense import ArraySource
-from dprox.data.samples.identifiers import ID_NAMES, row_of_each
+from dprox.data.samples.identifiers import row_of_each
+from dprox.data.samples.indexed import id_names, index_ids
 from dprox.data.samples.known import Samples, file_and_column
 from dprox.data.samples.roles import look_up, warn_of_gaps
 from dprox.data.samples.tables import named, parse_trait
@@ -114,8 +115,16 @@ def _columns(dataset: Dataset, given: Any) -> Iterator[tuple[str, tuple[Array, A
         return
     for spec in specs:
         for wanted in _expanded(samples, os.fspath(spec)):
-            fields = look_up(dataset, wanted)
-            yield fields.column, parse_trait(fields.text, fields.name, False)[:2]
+            yield _named_column(dataset, wanted)
+
+
+def _named_column(dataset: Dataset, wanted: str) -> tuple[str, tuple[Array, Array]]:
+    """`obs` has types of its own: batches called "0", "1" and "2" are levels."""
+    if dataset.obs is not None and file_and_column(wanted)[0] is None:
+        values, present = dataset.obs.column(wanted)
+        return wanted, (values.astype(np.float64 if values.dtype.kind in "biuf" else str), present)
+    fields = look_up(dataset, wanted)
+    return fields.column, parse_trait(fields.text, fields.name, False)[:2]
 
 
 def _expanded(samples: Samples, spec: str) -> Iterator[str]:
@@ -136,32 +145,32 @@ def _expanded(samples: Samples, spec: str) -> Iterator[str]:
 
 
 def _given_columns(samples: Samples, given: Any) -> Iterator[tuple[str, tuple[Array, Array]]]:
-    """A frame or dict is matched by its column IID, or by an index of text; else by position."""
+    """A frame or dict is matched by its column IID, or by an index of names; else by position."""
+    keys = id_names(given)
     if hasattr(given, "columns") or isinstance(given, Mapping):
-        columns = {str(name): given[name] for name in getattr(given, "columns", given)}
+        names = [name for name in getattr(given, "columns", given) if name not in keys]
+        columns = {str(name): given[name] for name in names}
     else:
         table = np.asarray(given)
         table = table.reshape(len(table), -1).T
         columns = {f"covariate{at + 1}": column for at, column in enumerate(table)}
-    keys = [name for kind in (["fid"], ID_NAMES) for name in columns if name.lower() in kind]
-    ids = [np.asarray(columns.pop(name)) for name in keys]
-    index = np.asarray(getattr(given, "index", ()))
-    if not ids and index.ndim == 1 and len(index) and samples.identified:
-        ids = [] if np.array_equal(index, np.arange(len(index))) else [index]
-    count = len(samples.stored_ids)
-    rows = np.arange(count)
-    if ids and not samples.identified:
+    if keys and not samples.identified:
         raise InputError(f"X has no sample identifiers to match the covariates' {keys[-1]} to.")
-    if ids:
-        rows = row_of_each(np.column_stack(ids).astype(str), samples.stored_ids, "covariates")
+    ids = np.column_stack([np.asarray(given[key]).astype(str) for key in keys]) if keys else None
+    ids = index_ids(given, samples) if ids is None else ids
+    count = len(samples.stored_ids)
+    rows = np.arange(count) if ids is None else row_of_each(ids, samples.stored_ids, "covariates")
     rows = rows if samples.rows is None else rows[samples.rows]
     for name, column in columns.items():
         values = np.asarray(column)
-        if not ids and len(values) != count:
+        if ids is None and len(values) != count:
             raise InputError(
                 f"The covariate {name!r} has {len(values)} values for {count} samples."
             )
-        if values.dtype.kind in "biuf":
+        if str(getattr(column, "dtype", None)) == "category":  # levels, even if they are numbers
+            text = np.where(column.notna(), np.asarray(column.astype(object), str), "")
+            yield name, (text := np.append(text, "")[rows], text != "")
+        elif values.dtype.kind in "biuf":
             values = np.append(values.astype(np.float64), np.nan)[rows]
             yield name, (values, ~np.isnan(values))
         else:

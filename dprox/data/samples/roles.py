@@ -1,12 +1,13 @@
 """Targets, weights, offsets, folds and groups that are looked up by name for each sample."""
 
+import logging
 import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.roles import only_trains
+from dprox.data.roles import TEST_LABELS, only_trains
 from dprox.data.samples.known import Fields, Samples, file_and_column
 from dprox.data.samples.tables import Trait, has_value, parse_trait
 from dprox.data.source import Dataset
@@ -14,16 +15,22 @@ from dprox.data.traits import FAM, with_record, with_trait_name
 from dprox.data.vectors import LABELS, with_target
 from dprox.errors import InputError
 
-_TEST_LABELS = ("test", "testing")
+logger = logging.getLogger(__name__)
+
+_FOLDS = 5  # as in cross-validation by default
+
+
+def samples_of(dataset: Dataset) -> Samples:
+    """Cells go by their names. Data that names no rows takes a table in the order of its own."""
+    if dataset.samples is not None:
+        return dataset.samples
+    if dataset.obs is not None:
+        return Samples(dataset.obs.ids()[:, None])
+    return Samples.unidentified(dataset.matrix.shape[0])
 
 
 def with_samples(dataset: Dataset) -> Dataset:
-    """Cells go by their names. Data that names no rows takes a table in the order of its own."""
-    if dataset.samples is not None:
-        return dataset
-    if dataset.obs is not None:
-        return replace(dataset, samples=Samples(dataset.obs.ids()[:, None]))
-    return replace(dataset, samples=Samples.unidentified(dataset.matrix.shape[0]))
+    return replace(dataset, samples=samples_of(dataset))
 
 
 def look_up(dataset: Dataset, wanted: str) -> Fields:
@@ -32,9 +39,7 @@ def look_up(dataset: Dataset, wanted: str) -> Fields:
         values, present = dataset.obs.column(wanted)
         text = np.where(present, values.astype(str), "")
         return Fields(text, wanted, f"column {wanted!r} of obs", [wanted])
-    samples = with_samples(dataset).samples
-    assert samples is not None
-    return samples.fields(wanted)
+    return samples_of(dataset).fields(wanted)
 
 
 def with_trait(
@@ -86,10 +91,15 @@ def role_vector(dataset: Dataset, role: str, wanted: str) -> tuple[Array, Array]
         return values, present
     labels, codes = np.unique(np.strings.lower(values.astype(str)), return_inverse=True)
     labels = np.array(["train" if only_trains(label, column) else label for label in labels])
-    tests = np.isin(labels, _TEST_LABELS)[codes]
-    values = labels[codes]
-    # With nothing else to validate on, "test" is what the user calls the validation rows.
-    return values, present & ~tests if (present & ~tests & (values != "train")).any() else present
+    tests = np.isin(labels, TEST_LABELS)[codes] & present
+    values, present = labels[codes], present & ~tests
+    if not present.any():
+        raise InputError(f"All the samples are labelled test in {column!r}, so none can be fitted.")
+    if tests.any() and (values[present] == "train").all():
+        logger.info("No sample is labelled val, so those labelled train make %s folds", _FOLDS)
+        values = np.zeros(len(values), int)
+        values[present] = np.random.default_rng(0).permutation(present.sum()) % _FOLDS
+    return values, present
 
 
 def warn_of_gaps(present: Array, lack: str) -> None:
