@@ -34,8 +34,9 @@ def cross_validate(path, memory):
 
     dprox.path(Path(path).with_name("tall.parquet"), "y", alphas=3, eps=0.01, loss="logistic")
     dprox.SparseLogisticRegressionCV().fit(Path(path).with_name("short.parquet"), "y")
+    model = dprox.SparseLogisticRegressionCV(memory=memory, verbose=True)
     peak, began = PeakMemory(), time.process_time()
-    seconds, model = timed(lambda: dprox.SparseLogisticRegressionCV(memory=memory).fit(path, "y"))
+    seconds, _ = timed(lambda: model.fit(path, "y"))
     return {
         "seconds": round(seconds, 1),
         "CPU seconds": round(time.process_time() - began, 1),

@@ -72,9 +72,12 @@ def peers(options: argparse.Namespace, scratch: Path) -> None:
     folder, trait, model = options.folder, options.trait, scratch / "model"
     own = fit(folder, model, [trait], "--keep", str(folder / "unrelated.txt"))
     report("dprox", own, correlation=correlation(folder, trait, own_margins(folder, model)))
+    adelie = [options.adelie, "-P", TOOLS / "adelie_cohort.py"]
     commands = {
+        "adelie": (adelie, options.stop_adelie_at),
+        # Its default path ends at a tenth of the covariates' alpha, far above the best one.
+        "adelie, min_ratio=0.01": ([*adelie, "0.01"], options.stop_adelie_at),
         "bigstatsr": ([options.rscript, TOOLS / "bigstatsr.R"], options.stop_bigstatsr_at),
-        "adelie": ([options.adelie, "-P", TOOLS / "adelie_cohort.py"], options.stop_adelie_at),
     }
     join_chromosomes(folder, scratch)
     for tool, (command, ratio) in commands.items():

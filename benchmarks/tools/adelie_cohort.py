@@ -1,4 +1,4 @@
-"""adelie with five folds, on the cohort of benchmarks/polygenic.py: FOLDER TRAIT SCRATCH."""
+"""adelie with five folds, for benchmarks/polygenic.py: [RATIO] FOLDER TRAIT SCRATCH."""
 
 import json
 import os
@@ -24,7 +24,7 @@ def design(folder: Path, scratch: Path, covariates: np.ndarray, rows: np.ndarray
     return adelie.matrix.concatenate(blocks, axis=1, n_threads=THREADS)
 
 
-def main(folder: Path, trait: str, scratch: Path) -> None:
+def main(folder: Path, trait: str, scratch: Path, **grid: float) -> None:
     table = pd.read_csv(folder / "traits.tsv", sep="\t")
     covariates = table.loc[:, "age":"PC10"].to_numpy(float)
     covariates = (covariates - covariates.mean(axis=0)) / covariates.std(axis=0)
@@ -35,7 +35,7 @@ def main(folder: Path, trait: str, scratch: Path) -> None:
     X, glm = design(folder, scratch, covariates, train), family(table[trait].to_numpy(float)[train])
     penalty = (np.arange(X.shape[1]) >= covariates.shape[1]).astype(float)
     options = {"penalty": penalty, "n_threads": THREADS, "progress_bar": False}
-    state = adelie.cv_grpnet(X, glm, n_folds=5, seed=0, **options).fit(X, glm, **options)
+    state = adelie.cv_grpnet(X, glm, n_folds=5, seed=0, **grid, **options).fit(X, glm, **options)
     seconds = time.perf_counter() - start
     held_out = design(folder, scratch, covariates, test)
     margins = adelie.diagnostic.predict(held_out, state.betas[-1], state.intercepts[-1:])
@@ -44,4 +44,5 @@ def main(folder: Path, trait: str, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))
+    *ratio, folder, trait, scratch = sys.argv[1:]
+    main(Path(folder), trait, Path(scratch), **{"min_ratio": float(ratio[0])} if ratio else {})

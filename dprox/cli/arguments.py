@@ -45,7 +45,7 @@ def _convert(parser: ArgumentParser) -> None:
 
 
 def _info(parser: ArgumentParser) -> None:
-    parser.add_argument("data", metavar="STORE", help="anything that is fitted in place")
+    parser.add_argument("data", nargs="+", metavar="DATA", help="anything that is fitted in place")
     _alpha_options(parser)
     _memory_option(parser)
     _json_option(parser)

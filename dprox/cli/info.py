@@ -4,10 +4,10 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
-from dprox.cli.data import raw_files
+from dprox.cli.data import in_place, raw_files
 from dprox.cli.output import print_fields, print_json
-from dprox.data.opening import open_dataset
 from dprox.data.source import Dataset
+from dprox.datasets import open_dataset
 from dprox.engine.execution.memory import format_size
 from dprox.errors import InputError
 from dprox.fit.request import Settings
@@ -18,9 +18,9 @@ ALPHAS, FOLDS = 100, 5
 def run(arguments: Namespace) -> int:
     from dprox.fit.planning import describe_plan
 
-    if raw_files([arguments.data]):
-        raise InputError(f"{arguments.data} is not a store yet. Run `dprox convert` on it first.")
-    dataset = open_dataset(arguments.data)
+    if raw_files(arguments.data):
+        raise InputError(f"{arguments.data[0]} is not a store yet. Run `dprox convert` first.")
+    dataset = open_dataset(in_place(arguments))
     settings = Settings(standardize=True, memory=arguments.memory)
     alphas, folds = (ALPHAS, arguments.cv or FOLDS) if arguments.alpha is None else (1, 1)
     facts = describe_data(dataset) | {

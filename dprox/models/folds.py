@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.roles import Roles, only_trains
+from dprox.data.roles import TEST_LABELS, Roles, only_trains
 from dprox.data.source import Dataset, Vector
 from dprox.data.vectors import open_vector
 from dprox.errors import InputError
@@ -146,6 +146,12 @@ def _from_column(labels: Vector, name: str | None) -> Iterable[Batch]:
         raise InputError(
             "The column of folds needs rows to train on and rows to validate on, but it holds "
             f"only {', '.join(map(repr, distinct.tolist()))}."
+        )
+    tests = [str(label).casefold() in TEST_LABELS for label in distinct.tolist()]
+    if any(tests) and n_splits > sum(tests):
+        raise InputError(
+            "The column of folds has rows labelled test beside those to validate on, and they "
+            "would be fitted too. Leave them out of the data."
         )
     parts = _numbered(labels, distinct, np.where(validates, np.cumsum(validates) - 1, n_splits))
     return _leave_each_out(parts, n_splits, n_splits + int(not validates.all()))

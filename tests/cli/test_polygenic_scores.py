@@ -131,6 +131,10 @@ def test_the_commands_of_the_guide_run(dprox):
     assert list(found["scores"]) == PEOPLE.IID[SECOND].tolist()
 
 
+def test_info_takes_the_files_of_all_chromosomes(dprox):
+    assert dprox("info chr1.pgen chr2.pgen chr10.pgen --json").json["columns"] == 18
+
+
 def test_covariates_are_not_penalised(model):
     """With them projected out, what is left is a plain Lasso."""
     rows = FITTED[FITTED != 1]

@@ -111,7 +111,7 @@ def test_without_room_for_scratch_it_is_read_by_columns(tmp_path, monkeypatch):
     opened_before = open_matrix(unsorted(tmp_path, X))
     monkeypatch.setattr(scratch, "DISK_RESERVE", 2**62)
     assert open_matrix(unsorted(tmp_path, X)).transposed
-    with pytest.raises(DproxError, match="no room for scratch"):
+    with pytest.raises(DproxError, match=r"scratch folder .* \(no room\)"):
         opened_before.take(np.arange(1))
 
 

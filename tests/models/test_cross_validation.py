@@ -242,3 +242,10 @@ def test_every_ratio_and_batch_of_splits_resumes_from_its_own_checkpoint(tmp_pat
     assert np.diff([record.passes for record in model.result_.history]).min() >= 0
     assert model.fit(X, y).n_passes_ < passes / 10
     assert_allclose(model.mse_path_, errors)
+
+
+def test_rows_labelled_test_are_not_taken_for_a_fold():
+    X = np.random.default_rng(0).normal(size=(90, 2))
+    data = dprox.open_dataset(X, target=X[:, 0], folds=["train", "val", "test"] * 30)
+    with pytest.raises(dprox.InputError, match="labelled test"):
+        dprox.LassoCV().fit(data)
