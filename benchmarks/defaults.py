@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from scipy import sparse, special
 from sklearn.model_selection import train_test_split
 
@@ -64,7 +65,8 @@ def call(command: list[str], limit: float) -> dict[str, Any]:
         try:
             process.wait(limit + 0.5)
         except subprocess.TimeoutExpired:
-            process.kill()
+            for own in [*psutil.Process(process.pid).children(recursive=True), process]:
+                own.kill()  # R's workers would outlive it
             return {"stopped_at": limit}
         lines = process.stdout.read().splitlines()
     return {"failed": True} if process.returncode else json.loads(lines[-1])
