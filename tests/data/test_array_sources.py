@@ -55,7 +55,8 @@ def test_fortran_order_is_swept_by_columns_when_wide(shape, transposed):
 
 @pytest.mark.parametrize("dtype", ["?", ">f8", "i8", "f8"])
 def test_no_whole_copy_is_made(dtype, traced_peak):
-    X = np.ones((20_000, 100), dtype)
+    # A tenth of this is well above what the threads of an idle cluster may allocate meanwhile.
+    X = np.ones((100_000, 100), dtype)
     total, peak = traced_peak(
         lambda: sum(int(tile.sum()) for tile in open_matrix(X).tiles(0, len(X), 100))
     )
