@@ -114,7 +114,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--trait", default="trait1", help="or disease")
     parser.add_argument("--counts", type=int, nargs="+", default=[1, TRAITS], help="of traits")
-    parser.add_argument("--alpha", type=float, default=4e-4)
+    parser.add_argument("--alpha", type=float, default=2e-4)
     parser.add_argument("--rscript", default="Rscript", help="an R with bigsnpr")
     parser.add_argument("--adelie", default=sys.executable, help="a Python with adelie")
     for peer in "bigstatsr", "adelie":

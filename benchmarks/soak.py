@@ -16,6 +16,7 @@ import logging
 import math
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -91,6 +92,11 @@ class Problem:
 
     def convert(self, store):
         """Into this store, unless an earlier driver has finished it. It must be the usual one."""
+        if store.exists():
+            try:
+                dprox.open_dataset(store)
+            except dprox.InputError:  # a killed driver left it, and it must not pass for a store
+                shutil.rmtree(store)
         if not store.exists():
             dprox.convert(self.tables, store, "y")
         assert contents(store) == contents(self.stores["parquet"]), "the store differs"
