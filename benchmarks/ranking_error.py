@@ -16,7 +16,7 @@ from scipy.special import expit
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from dprox.arrays import Array
-from dprox.models.ranking import Ranking
+from dprox.models.scoring.ranking import Ranking
 
 THREADS, TILE_ROWS = 4, 1000
 

@@ -12,7 +12,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import dprox
-from dprox.models.options import OptionKeywords, Options
+from dprox.models.fitting.options import OptionKeywords, Options
 
 # These serve only the authors of new parts.
 EXTENSION_POINTS = {"resolve", "Situation", "Progress"}

@@ -14,7 +14,7 @@ from dprox.cli.progress import note
 from dprox.cli.summary import print_summary, summarize
 from dprox.data.store import open_store, write_store
 from dprox.engine.execution.memory import format_size
-from dprox.models.generalized import GeneralizedLinearModel
+from dprox.models.selection import BaseGLM
 
 ROWS, COLUMNS, TRUE_FEATURES, BATCH_ROWS = 200_000, 500, 10, 10_000
 WORKERS, MEMORY = 2, 50_000_000
@@ -24,7 +24,7 @@ def run(arguments: Namespace) -> int:
     random = np.random.default_rng(0)
     truth = np.zeros(COLUMNS, np.float32)
     truth[random.choice(COLUMNS, TRUE_FEATURES, replace=False)] = np.resize([2, -1], TRUE_FEATURES)
-    model = GeneralizedLinearModel(alpha=0.05, memory=MEMORY, verbose=True)
+    model = BaseGLM(alpha=0.05, memory=MEMORY, verbose=True)
     with TemporaryDirectory(prefix="dprox-") as scratch:
         note(f"Writing a store of {ROWS:,} x {COLUMNS}, with {TRUE_FEATURES} true features.")
         dataset = open_store(write_store(Path(scratch, "demo.zarr"), _batches(truth, random)))

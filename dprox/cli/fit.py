@@ -22,11 +22,11 @@ from dprox.data.source import Dataset
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.models.base import LinearModel
-from dprox.models.files import TraitModels, write_model
-from dprox.models.generalized import GeneralizedLinearModel, GeneralizedLinearModelCV
+from dprox.models.files.archive import TraitModels, write_model
+from dprox.models.selection import BaseGLM, BaseGLMCV
 from dprox.models.traits import fit_together
 
-_Model = GeneralizedLinearModel | GeneralizedLinearModelCV
+_Model = BaseGLM | BaseGLMCV
 
 
 def run(arguments: Namespace) -> int:
@@ -109,7 +109,7 @@ def _model(arguments: Namespace) -> _Model:
     if arguments.event is not None and arguments.loss not in (None, "cox"):
         raise InputError("--event goes with --loss cox.")
     if arguments.alpha is None:
-        return GeneralizedLinearModelCV(
+        return BaseGLMCV(
             alphas=ALPHAS,
             cv=arguments.cv,  # a column of folds, if there is one, and else the default count
             one_standard_error=arguments.one_standard_error,
@@ -120,7 +120,7 @@ def _model(arguments: Namespace) -> _Model:
         if getattr(arguments, name):
             option = name.replace("_", "-")
             raise InputError(f"--{option} chooses alpha, so it does not go with --alpha.")
-    return GeneralizedLinearModel(arguments.alpha, **options)
+    return BaseGLM(arguments.alpha, **options)
 
 
 def _penalty_options(arguments: Namespace) -> dict[str, Any]:

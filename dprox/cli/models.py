@@ -4,9 +4,8 @@ from argparse import Namespace
 
 from dprox.cli.progress import note
 from dprox.errors import InputError
-from dprox.models.files import read_fitted
-from dprox.models.fitted import Fitted
-from dprox.models.stored_path import at_alpha
+from dprox.models.files.archive import read_fitted
+from dprox.models.fitted import Fitted, at_alpha
 
 
 def read_models(arguments: Namespace) -> Fitted | dict[str, Fitted]:

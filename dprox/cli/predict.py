@@ -24,12 +24,13 @@ from dprox.data.traits import FAM, TRAIT
 from dprox.data.views import View, names_plink_sets
 from dprox.errors import InputError
 from dprox.models.coefficients import task_labels
-from dprox.models.fitted import Fitted, Predictor
+from dprox.models.fitted import Fitted
 from dprox.models.inputs import open_as_coded, open_with_trait
-from dprox.models.margins import Margins
-from dprox.models.new_data import knows_absent_columns
-from dprox.models.outputs import Outputs, chosen_class, has_link
-from dprox.models.scores import Scores
+from dprox.models.prediction.margins import Margins
+from dprox.models.prediction.new_data import knows_absent_columns
+from dprox.models.prediction.outputs import Outputs, chosen_class, has_link
+from dprox.models.prediction.predictor import Predictor
+from dprox.models.scoring.scores import Scores
 
 
 class _Job:

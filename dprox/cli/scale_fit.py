@@ -11,7 +11,7 @@ from dprox.cli.progress import clear, logger
 from dprox.datasets import open_dataset
 from dprox.engine.fit_timing import FitTiming, time_fit
 from dprox.errors import InputError
-from dprox.models.generalized import GeneralizedLinearModelCV
+from dprox.models.selection import BaseGLMCV
 
 PARTS = ("passes", "solves", "driver")
 
@@ -24,7 +24,7 @@ def default_fit(arguments: Namespace) -> Callable[[], None]:
     if "target" not in dataset.vectors:
         raise InputError(f"{arguments.data} has no target, which --fit needs.")
     loss = losses.resolve(arguments.loss or "squared")
-    model = GeneralizedLinearModelCV(loss=loss, standardize=True, memory=arguments.memory)
+    model = BaseGLMCV(loss=loss, standardize=True, memory=arguments.memory)
     return lambda: fit_quietly(model, dataset)
 
 

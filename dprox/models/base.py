@@ -4,20 +4,17 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from dprox.data.foreign import is_table
 from dprox.errors import InputError
 from dprox.hints import Data, Vector
 from dprox.losses import Squared
 from dprox.losses.base import Loss
-from dprox.models.codec import refuse_stand_ins
 from dprox.models.docstrings import with_parameters
+from dprox.models.files.codec import refuse_stand_ins
 from dprox.models.fitted import Fitted
+from dprox.models.fitting.options import Options
+from dprox.models.fitting.runs import Run, warn_unless_converged
 from dprox.models.inputs import adding_hint, open_labelled
-from dprox.models.options import Options
-from dprox.models.results import Path
-from dprox.models.runs import Run, warn_unless_converged
 from dprox.penalties.base import Penalty
 
 _GAPS_HINT = "Fit dprox.open_dataset(X, target=y, missing='drop'), or missing='mean'."
@@ -65,30 +62,10 @@ class LinearModel(Options, Fitted, ABC):
 
     @abstractmethod
     def _solve(self, run: Run) -> None:
-        """Fit, and `_adopt` a solution."""
+        """Fit, and store the outcome with `_store_fit`."""
 
     def _loss(self) -> Loss:
         return Squared()
 
     def _penalty(self, l1_ratio: Any) -> Penalty:
         return self._build_penalty(getattr(self, "penalty", None), l1_ratio)
-
-    def _adopt(self, run: Run, path: Path, index: int) -> None:
-        for stale in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, stale)
-        self.coef_, self.intercept_ = path.coef(index), path.intercepts[index]
-        if path.classes is not None:
-            self.classes_ = path.classes
-            self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
-        if path.feature_names is not None:
-            self.feature_names_in_ = np.asarray(path.feature_names, dtype=object)
-        self.n_features_in_ = self.coef_.shape[-1]
-        self.alpha_, self.loss_ = float(path.alphas[index]), run.loss
-        self.encoding_, self.result_ = run.dataset.encoding, path.result
-        if path.deviations is not None:
-            self.deviations_ = path.deviations
-        if path.means is not None:
-            self.means_ = path.means
-        self._keep_variant_means(run.dataset, path.selected)
-        self.dual_gap_ = path.result.gap
-        self.n_iter_, self.n_passes_ = path.result.n_iter, path.result.n_passes

@@ -6,7 +6,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.roles import Roles
-from dprox.models.fitted import Fitted
+from dprox.models.fitted import Fitted, by_column
 
 
 class Selected(NamedTuple):
@@ -19,7 +19,7 @@ class Selected(NamedTuple):
 
 
 def selected(model: Fitted) -> Selected:
-    table = np.atleast_2d(model.coef_).T
+    table = by_column(model)[0]
     columns = np.flatnonzero(table.any(axis=1))
     values, known = table[columns], hasattr(model, "deviations_")
     effects = values * (model.deviations_[columns, None] if known else np.nan)

@@ -6,7 +6,7 @@ from inspect import Parameter, cleandoc, signature
 from textwrap import indent
 
 from dprox.docstrings import Documented, documented
-from dprox.models.options import Options
+from dprox.models.fitting.options import Options
 
 # The first line is the type. Defaults are taken from the signatures.
 _PARAMETERS = {

@@ -10,13 +10,12 @@ from dprox.errors import InputError
 from dprox.hints import ClassWeight
 from dprox.losses import Logistic
 from dprox.losses.base import Loss
-from dprox.models import generalized
 from dprox.models.base import LinearModel
-from dprox.models.codec import NotSavedLoss
 from dprox.models.docstrings import with_parameters
-from dprox.models.files import read_model
+from dprox.models.files.archive import read_model
+from dprox.models.files.codec import NotSavedLoss
 from dprox.models.scikit_learn import Estimator, EstimatorCV
-from dprox.models.selection import CrossValidated, GivenAlpha
+from dprox.models.selection import BaseGLM, BaseGLMCV, CrossValidated, GivenAlpha
 
 
 @with_parameters
@@ -149,7 +148,7 @@ class SparseLogisticRegressionCV(_LogisticModel, CrossValidated, EstimatorCV):
 
 
 @with_parameters
-class GeneralizedLinearModel(generalized.GeneralizedLinearModel, Estimator):
+class GeneralizedLinearModel(BaseGLM, Estimator):
     """Minimises `mean(loss(y, X @ coef + intercept + offset)) + alpha * penalty(coef)`.
 
     `loss` and `penalty` are names or objects from `dprox.losses` and `dprox.penalties`, or your
@@ -171,7 +170,7 @@ class GeneralizedLinearModel(generalized.GeneralizedLinearModel, Estimator):
 
 
 @with_parameters
-class GeneralizedLinearModelCV(generalized.GeneralizedLinearModelCV, EstimatorCV):
+class GeneralizedLinearModelCV(BaseGLMCV, EstimatorCV):
     """`GeneralizedLinearModel` with alpha chosen as in `LassoCV`, by default on the loss.
 
     $parameters

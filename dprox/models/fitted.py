@@ -1,38 +1,22 @@
-"""A fitted model, and its predictions."""
+"""What a fit leaves on a model, and the same model at another alpha of its stored path."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from copy import copy
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.foreign import is_table, library
-from dprox.data.genotypes.scoring import has_genotypes, in_first_coding
-from dprox.data.opening import open_features
-from dprox.data.roles import Roles
+from dprox.data.genotypes.matching import sites_of
+from dprox.data.genotypes.scoring import has_genotypes, variant_means
 from dprox.data.source import Dataset
-from dprox.data.tables.encoding import Encoding
-from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.losses.base import Loss
-from dprox.models.cells import normalized_as_fitted, on_genes_of
-from dprox.models.cohorts import Aligned, covariates_as_offset, on_columns, on_variants, remembered
-from dprox.models.inputs import (
-    NO_TARGET,
-    adding_hint,
-    align,
-    check_column_count,
-    open_labelled,
-    open_with_trait,
-)
-from dprox.models.margins import Margins, all_margins, stream_margins
-from dprox.models.new_data import NewData, require_same_pools, table_encoding
-from dprox.models.outputs import Outputs
 from dprox.models.results import Curve, Path, Result
-from dprox.models.scores import require_targets
+from dprox.parts import require_number
 
-_GAPS_HINT = "In Python, pass missing='drop' or 'mean'."
+Model = TypeVar("Model", bound="Fitted")
+_ROUNDING = 5e-3  # an alpha that was copied with three digits still counts as on the path
 
 
 class Fitted:
@@ -40,167 +24,116 @@ class Fitted:
 
     standardize: bool
     coef_: Array
-    intercept_: Any
+    intercept_: float | Array
     alpha_: float
+    dual_gap_: float | None
+    n_iter_: int
+    n_passes_: int
     loss_: Loss
     result_: Result
     n_features_in_: int
     encoding_: dict[str, Any] | None
     feature_names_in_: Array  # if the columns have names
     classes_: Array  # if the loss classifies
-    path_: Path  # after cross-validation
-    curve_: Curve  # after cross-validation
     deviations_: Array  # of the columns that the path selects, else NaN; not from release 0.1
     means_: Array  # likewise, if there is an intercept
-    variant_means_: Array  # after a fit on genotypes; NaN for a variant that was not selected
-    variant_sites_: Array  # if they have names: a selected one's identifier, place and alleles
-    ploidy_: int  # likewise: the count of a homozygous call
-    covariates_: list[Any]  # of the last columns: each name and, for text, its levels
-    normalized_over_: Array  # after a fit on log-normalised counts: the genes in a cell's total
-    gene_shares_: Array  # and about what part of all counts each of those had
     format_version_: int  # if the model was fitted by a release that wrote an earlier format
 
-    def _keep_variant_means(self, dataset: Dataset, selected: Array) -> None:
-        vars(self).update(remembered(dataset, selected))
+    # After cross-validation
+    path_: Path
+    curve_: Curve
+    alphas_: Array
+    mse_path_: Array
+    l1_ratio_: float | None
+
+    # After a fit on genotypes or on log-normalised counts
+    variant_means_: Array  # NaN for a variant that was not selected
+    variant_sites_: Array  # if variants have names: a selected one's identifier, place and alleles
+    ploidy_: int  # likewise: the count of a homozygous call
+    covariates_: list[Any]  # of the last columns: each name and, for text, its levels
+    normalized_over_: Array  # the genes in a cell's total
+    gene_shares_: Array  # about what part of all counts each of those genes had
+
+    def _store_fit(self, dataset: Dataset, loss: Loss, path: Path, index: int) -> None:
+        """Replace all fitted attributes. The solution is the one at this index of the path."""
+        for stale in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, stale)
+        self._store_solution(path, index)
+        self.loss_, self.result_, self.encoding_ = loss, path.result, dataset.encoding
+        self.n_features_in_, self.dual_gap_ = self.coef_.shape[-1], path.result.gap
+        self.n_iter_, self.n_passes_ = path.result.n_iter, path.result.n_passes
+        if path.classes is not None:
+            self.classes_ = path.classes
+        if path.feature_names is not None:
+            self.feature_names_in_ = np.asarray(path.feature_names, dtype=object)
+        if path.deviations is not None:
+            self.deviations_ = path.deviations
+        if path.means is not None:
+            self.means_ = path.means
         if dataset.normalized_over is not None and dataset.gene_shares is not None:
             self.normalized_over_, self.gene_shares_ = dataset.normalized_over, dataset.gene_shares
+        self._store_cohort(dataset, path.selected)
+
+    def _store_solution(self, path: Path, index: int) -> None:
+        self.alpha_ = float(path.alphas[index])
+        self.coef_, self.intercept_ = path.coef(index), path.intercepts[index]
+        if path.classes is not None:
+            self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
+
+    def _store_cohort(self, dataset: Dataset, selected: Array) -> None:
+        """What it takes to find the covariates and the selected variants in another cohort."""
+        if dataset.covariates is not None:
+            self.covariates_ = [list(entry) for entry in dataset.covariates.coding]
+        if has_genotypes(dataset.matrix):
+            self.variant_means_ = np.full(self.n_features_in_, np.nan, np.float32)
+            self.variant_means_[selected] = variant_means(dataset.matrix, selected)
+        if dataset.variants is not None:
+            selected = selected[selected < len(dataset.variants.ids)]
+            sites = sites_of(dataset.variants, selected)
+            self.ploidy_ = dataset.ploidy or 2
+            self.variant_sites_ = np.full(self.n_features_in_, "", object)
+            self.variant_sites_[selected] = ["\t".join(site) for site in sites]
 
 
-class Predictor:
-    """A fitted model in the engine's shapes: `coef` is columns x width, `intercept` a vector."""
+def by_column(model: Fitted) -> tuple[Array, Array]:
+    """The coefficients as columns x width, and the intercepts: the shapes of the engine."""
+    return np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_)
 
-    def __init__(self, model: Fitted, memory: int | str | None = None) -> None:
-        self.coef, self.intercept = np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_)
-        self.names: Array | None = getattr(model, "feature_names_in_", None)
-        self.outputs = Outputs(model.loss_, getattr(model, "classes_", None), model.coef_.ndim == 1)
-        self._title = "the model" if type(model) is Fitted else type(model).__name__
-        self._model, self._memory = model, memory
-        self.origin: dict[str, Any] = getattr(model, "encoding_", None) or {}
-        self.means: Array | None = getattr(model, "means_", None)
-        self.variant_means: Array | None = getattr(model, "variant_means_", None)
-        self.variant_sites: Array | None = getattr(model, "variant_sites_", None)
-        self.covariates: list[Any] = getattr(model, "covariates_", [])
-        self.normalized_over: Array | None = getattr(model, "normalized_over_", None)
-        self.from_first_release = getattr(model, "format_version_", None) == 1
 
-    @property
-    def budget(self) -> int:
-        return budget(self._memory)
-
-    @property
-    def encoding(self) -> Encoding | None:
-        return table_encoding(self._model)
-
-    def apply(
-        self, output: Callable[[Outputs, Array], Array], X: Any, offset: Any, missing: Any = None
-    ) -> Any:
-        """One of the `Outputs` for every row. Lazy for a Dask array."""
-        data = NewData(self._model, X, {"offset": offset}, missing)
-        if data.needs_encoding():
-            with adding_hint("with --missing drop", _GAPS_HINT):
-                batches = list(self.on_tables(data.X, *data.roles(), data.rule))
-            return _for_all_rows(partial(output, self.outputs), batches)
-        X, values = data.in_place()
-        offset = values.get("offset")
-        lazy = library(X) == "dask" and hasattr(type(X), "chunks") and X.ndim == 2
-        if lazy and self.normalized_over is None:
-            from dprox.models.lazy import predict_lazily
-
-            self._require_offset(offset)
-            check_column_count(X.shape[1], len(self.coef), self._title)
-            finish = partial(output, self.outputs)
-            return predict_lazily(X, self.coef, self.intercept, offset, finish)
-        dataset = open_features(X, offset, self.budget)
-        with adding_hint("X contains NaN", _GAPS_HINT if is_table(data.X) else None):
-            margins = all_margins(*self.aligned(dataset, missing)[:3], self._memory)
-        return output(self.outputs, margins)
-
-    def labelled(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any, missing: Any = None
-    ) -> Iterator[Margins]:
-        """Margins with targets. Without `y`, a table's target and weights are those of the fit."""
-        given = {"target": y, "weight": sample_weight, "offset": offset}
-        data = NewData(self._model, X, given, missing)
-        if data.needs_encoding():
-            asked, sought, values = data.roles()
-            if not (asked.targets or "target" in values or "first_index" in self.origin):
-                raise InputError(NO_TARGET)
-            batches = self.on_tables(data.X, asked, sought, values, data.rule)
-            return require_targets(batches) if data.rule == "refuse" else batches
-        X, values = data.in_place()
-        y, weight, offset = map(values.get, given)
-        if y is None:
-            X = open_with_trait(X, self.origin) or X
-        classifies = self.outputs.loss.classifies
-        dataset = open_labelled(X, y, weight, offset, classifies, self._memory, read_apart=True)
-        return require_targets(self.stream(self.aligned(dataset, missing)))
-
-    def on_tables(
-        self,
-        X: Any,
-        asked: Roles,
-        sought: Roles,
-        values: dict[str, Any],
-        missing: str | None,
-        copy: Sequence[str] = (),
-    ) -> Iterator[Margins]:
-        from dprox.models.raw import TableMargins  # It loads Arrow.
-
-        if self.normalized_over is not None:
+def at_alpha(model: Model, alpha: float) -> Model:
+    """A copy of the model at the stored alpha that is nearest in log, with that alpha's gap."""
+    require_number("alpha", alpha, closed=True)
+    if not hasattr(model, "path_"):
+        if abs(alpha - model.alpha_) > _ROUNDING * model.alpha_:
             raise InputError(
-                "The model log-normalises a matrix of counts, and cannot read a table."
+                f"The model was fitted at alpha {model.alpha_:.6g} alone, not at {alpha:.6g}. "
+                "Only a cross-validated model stores a path."
             )
-        return TableMargins(self, asked, sought, missing, copy).stream(X, values)
+        return copy(model)
+    path, moved = model.path_, copy(model)
+    index = _nearest(path.alphas, alpha)
+    if path.alphas[index] == model.alpha_:
+        return moved
+    moved._store_solution(path, index)
+    moved.dual_gap_, objective = _entry(path.gaps, index), _entry(path.objectives, index)
+    moved.result_ = replace(
+        model.result_,
+        objective=np.nan if objective is None else objective,
+        gap=moved.dual_gap_,
+        stationarity=_entry(path.stationarities, index),
+    )
+    return moved
 
-    def stream(self, aligned: Aligned) -> Iterator[Margins]:
-        return stream_margins(*aligned[:3], self._memory)
 
-    def _require_offset(self, offset: Any) -> None:
-        if offset is None and (name := Roles.recorded(self.origin).offset) is not None:
-            raise InputError(
-                f"The model has the offset {name!r}, but the data has none. "
-                "Convert it with --offset, or in Python pass offset=, which may be 0."
-            )
+def _entry(values: Array | None, index: int) -> float | None:
+    return None if values is None or np.isnan(values[index]) else float(values[index])
 
-    def aligned(self, dataset: Dataset, missing: str | None = None) -> Aligned:
-        """`missing` is the rule for variants or genes that the data lacks."""
-        require_same_pools(self.origin, dataset)
-        self._require_offset(dataset.vectors.get("offset"))
-        dataset, coef = covariates_as_offset(dataset, self.covariates, self.coef)
-        if (counted := self.normalized_over) is not None:
-            dataset = normalized_as_fitted(dataset, counted, self._model.gene_shares_, missing)
-        names = None if self.names is None else self.names[: len(coef)]
-        if has_genotypes(dataset.matrix) and not self.from_first_release:
-            return self._on_genotypes(Aligned(dataset, coef, self.intercept), names, missing)
-        if self.from_first_release:
-            dataset = in_first_coding(dataset)
-        genes = dataset.obs is not None or dataset.normalized_over is not None
-        if genes and names is not None and dataset.feature_names is not None:
-            return Aligned(dataset, on_genes_of(dataset, coef, names), self.intercept)
-        return Aligned(dataset, align(coef, names, dataset, self._title), self.intercept)
 
-    def _on_genotypes(self, given: Aligned, names: Array | None, missing: str | None) -> Aligned:
-        """Only the selected variants are read."""
-        dataset, count = given.dataset, len(given.coef)
-        means = np.full(count, np.nan) if self.variant_means is None else self.variant_means[:count]
-        if not (names is None or self.variant_sites is None or dataset.variants is None):
-            return on_variants(given, names, means, self.variant_sites, missing)
-        table = align(np.column_stack([given.coef, means]), names, dataset, self._title)
-        used = np.flatnonzero(table[:, :-1].any(axis=1))
-        return Aligned(
-            *on_columns(dataset, used, table[used, :-1], table[used, -1]), self.intercept
+def _nearest(alphas: Array, alpha: float) -> int:
+    if not alphas[-1] * (1 - _ROUNDING) <= alpha <= alphas[0] * (1 + _ROUNDING):
+        raise InputError(
+            f"The model's path runs from alpha {alphas[0]:.6g} down to {alphas[-1]:.6g}, "
+            f"and {alpha:.6g} is outside it."
         )
-
-
-def _for_all_rows(output: Callable[[Array], Array], batches: list[Margins]) -> Array:
-    """A row that was dropped for a missing value has NaN, or None for its class."""
-    if not batches:
-        raise InputError("X has no rows.")
-    values = output(np.concatenate([batch.values for batch in batches]))
-    masks = [np.ones(len(b.values), bool) if b.kept is None else b.kept for b in batches]
-    if (kept := np.concatenate(masks)).all():
-        return values
-    gap = np.nan if values.dtype.kind == "f" else None
-    spread = np.full((len(kept), *values.shape[1:]), gap)
-    spread[kept] = values
-    return spread
+    logs = np.log(np.maximum([alpha, *alphas], np.finfo(float).tiny))
+    return int(np.abs(logs[1:] - logs[0]).argmin())

@@ -10,10 +10,10 @@ from dprox.errors import InputError
 from dprox.hints import ClassWeight, Data, Vector
 from dprox.losses.base import Loss
 from dprox.models.docstrings import with_parameters
+from dprox.models.fitting.options import OptionKeywords, Options, alpha_grid
+from dprox.models.fitting.runs import Run, warn_unless_converged
 from dprox.models.inputs import open_labelled
-from dprox.models.options import OptionKeywords, Options, alpha_grid
 from dprox.models.results import Path
-from dprox.models.runs import Run, warn_unless_converged
 from dprox.penalties.base import Penalty
 
 

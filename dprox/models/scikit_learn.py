@@ -16,12 +16,12 @@ from dprox.hints import Data, Predictions, Vector
 from dprox.models.base import LinearModel
 from dprox.models.coefficients import coefficient_table
 from dprox.models.docstrings import with_parameters
-from dprox.models.files import write_model
-from dprox.models.fitted import Predictor
-from dprox.models.labels import takes_many_classes
-from dprox.models.outputs import Outputs, has_link
-from dprox.models.scores import Scores
-from dprox.models.stored_path import at_alpha
+from dprox.models.files.archive import write_model
+from dprox.models.fitted import at_alpha
+from dprox.models.fitting.labels import takes_many_classes
+from dprox.models.prediction.outputs import Outputs, has_link
+from dprox.models.prediction.predictor import Predictor
+from dprox.models.scoring.scores import Scores
 
 if TYPE_CHECKING:
     import dask.array

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dprox import losses
 from dprox.arrays import Array
 from dprox.errors import InputError
-from dprox.hints import Folds
+from dprox.hints import ClassWeight, Folds
+from dprox.losses.base import Loss
 from dprox.models.base import LinearModel
-from dprox.models.fitted import Predictor
-from dprox.models.folds import plan_batches
-from dprox.models.metrics import choose_metric
-from dprox.models.options import alpha_grid, flag
-from dprox.models.runs import Run, Start
-from dprox.models.strata import Strata
-from dprox.models.validation import FIRST_EPS, Trial, Validation
+from dprox.models.fitted import by_column
+from dprox.models.fitting.options import alpha_grid, flag
+from dprox.models.fitting.runs import Run, Start
+from dprox.models.validation.folds import plan_batches
+from dprox.models.validation.metrics import choose_metric
+from dprox.models.validation.strata import Strata
+from dprox.models.validation.trials import FIRST_EPS, Trial, Validation
 from dprox.penalties.base import Penalty
 
 
@@ -32,15 +34,15 @@ class GivenAlpha(LinearModel):
     def _solve(self, run: Run) -> None:
         alphas = alpha_grid([self.alpha], None)
         fit = run.fit(self._penalty(self.l1_ratio), alphas, start=self._start(run))
-        self._adopt(run, run.finish(fit), 0)
+        self._store_fit(run.dataset, run.loss, run.finish(fit), 0)
 
     def _start(self, run: Run) -> Start | None:
         if not flag("warm_start", self.warm_start) or not hasattr(self, "coef_"):
             return None
-        last = Predictor(self)
-        if last.coef.shape != (run.dataset.matrix.shape[1], prod(run.task_shape)):
+        coef, intercept = by_column(self)
+        if coef.shape != (run.dataset.matrix.shape[1], prod(run.task_shape)):
             return None
-        return last.coef, last.intercept if self.fit_intercept else np.zeros_like(last.intercept)
+        return coef, intercept if self.fit_intercept else np.zeros_like(intercept)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -60,7 +62,7 @@ class CrossValidated(LinearModel):
         fit, curve = trials[winner]
         chosen = curve.sparsest if sparsest else curve.best
         path = run.finish(fit, chosen)
-        self._adopt(run, path, chosen)
+        self._store_fit(run.dataset, run.loss, path, chosen)
         self.path_, self.curve_ = path, curve
         self.l1_ratio_ = getattr(penalties[winner], "l1_ratio", None)
         self._tabulate(trials)
@@ -97,6 +99,31 @@ class CrossValidated(LinearModel):
             self.alphas_ = np.fmax.reduce(self.alphas_)
         if self.curve_.metric == "mean squared error":
             self.mse_path_ = _stacked([trial.curve.errors for trial in trials])
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _AnyLossAndPenalty(LinearModel):
+    loss: str | Loss = "squared"
+    penalty: str | Penalty | None = "l1"
+    l1_ratio: float | Sequence[float] | None = None
+    class_weight: ClassWeight | None = None
+
+    def _loss(self) -> Loss:
+        return losses.resolve(self.loss)
+
+
+@dataclass(eq=False, repr=False)
+class BaseGLM(_AnyLossAndPenalty, GivenAlpha):
+    """`GeneralizedLinearModel` without scikit-learn, as the command line fits it."""
+
+    _saved_as = "GeneralizedLinearModel"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BaseGLMCV(_AnyLossAndPenalty, CrossValidated):
+    """`GeneralizedLinearModelCV` without scikit-learn, as the command line fits it."""
+
+    _saved_as = "GeneralizedLinearModelCV"
 
 
 def _stacked(tables: Sequence[Array]) -> Array:

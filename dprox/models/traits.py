@@ -17,7 +17,7 @@ from dprox.errors import InputError
 from dprox.fit.sharing import share_passes
 from dprox.hints import Data
 from dprox.models.base import LinearModel
-from dprox.models.files import TraitModels
+from dprox.models.files.archive import TraitModels
 from dprox.solvers.outcome import Record
 
 

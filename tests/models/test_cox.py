@@ -17,7 +17,7 @@ import dprox
 from dprox import GeneralizedLinearModel, GeneralizedLinearModelCV, InputError
 from dprox.engine.cohort import Cohort, UnitMargins
 from dprox.losses.cox import RiskSets, periods
-from dprox.models.concordance import Concordance
+from dprox.models.scoring.concordance import Concordance
 from dprox.penalties import GroupL1
 from dprox.tiles.risk_coupling import RiskCoupling, centre_on_risk_sets
 

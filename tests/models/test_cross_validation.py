@@ -15,8 +15,8 @@ from sklearn.metrics import get_scorer
 import dprox
 from dprox.data.opening import open_dataset
 from dprox.fit.request import Labels
-from dprox.models import strata
-from dprox.models.folds import MAX_PARTS, plan_batches
+from dprox.models.validation import strata
+from dprox.models.validation.folds import MAX_PARTS, plan_batches
 
 EXACT = {"tol": 1e-12, "max_iter": 100_000}
 

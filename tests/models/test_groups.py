@@ -17,8 +17,8 @@ from sklearn.preprocessing import StandardScaler
 import dprox
 from dprox.data.opening import open_dataset
 from dprox.fit.request import Labels
-from dprox.models.folds import plan_batches
-from dprox.models.strata import Strata
+from dprox.models.validation.folds import plan_batches
+from dprox.models.validation.strata import Strata
 
 pytestmark = pytest.mark.filterwarnings("ignore:The validation error is still falling")
 OPTIONS = {"alphas": [1.0, 0.1, 0.01], "tol": 1e-12}

@@ -12,7 +12,7 @@ from sklearn.metrics import r2_score
 
 import dprox
 from dprox.data.store import write_store
-from dprox.models import margins
+from dprox.models.prediction import margins
 
 NAMES = list("abcd")
 

@@ -14,7 +14,7 @@ from sklearn import metrics
 
 import dprox
 from dprox.data.store import write_store
-from dprox.models.ranking import BINS, Ranking
+from dprox.models.scoring.ranking import BINS, Ranking
 
 pytestmark = pytest.mark.filterwarnings("ignore:The validation error is still falling")
 ALPHAS = [10.0, 0.03, 0.003]  # at the first, all margins are tied

@@ -1,6 +1,7 @@
 """One call of `fit` or `path`: the sessions that it opens, and what they add up to."""
 
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -17,11 +18,12 @@ from dprox.fit.request import Fit, Folds, Grid, Labels, LookAhead, Settings
 from dprox.fit.session import Session
 from dprox.losses import Multinomial
 from dprox.losses.base import Loss
-from dprox.models.cohorts import penalty_for
-from dprox.models.labels import loss_for, weigh_classes
+from dprox.models.fitting.labels import loss_for, weigh_classes
 from dprox.models.results import Path, Result
 from dprox.models.warning import warn
+from dprox.penalties import ElasticNet
 from dprox.penalties.base import Penalty
+from dprox.penalties.named import for_columns, named_fields
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.problem.ending import Ending
 
@@ -89,7 +91,7 @@ class Run(ExitStack):
         ending: Ending | None = None,
         look_ahead: LookAhead | None = None,
     ) -> Fit:
-        penalty = penalty_for(penalty, self.dataset)
+        penalty = _penalty_for(penalty, self.dataset)
         penalty.validate(self.dataset.matrix.shape[1])
         ending = ending or Ending(max_features=self.settings.max_features)
         given = self.labels, folds, start, ending if ending.applies else None, look_ahead
@@ -179,3 +181,19 @@ def warn_unless_converged(result: Result) -> None:
     if not result.converged:
         message = f"The fit did not converge ({result.status.value}). {result.message}"
         warn("ConvergenceWarning", message, stacklevel=3)
+
+
+def _penalty_for(penalty: Penalty, dataset: Dataset) -> Penalty:
+    """With its names resolved. Covariates are free, unless a dict gives them factors."""
+    resolved: Penalty = for_columns(penalty, dataset.column_labels, dataset.column_origins)
+    if dataset.covariates is None or not (count := dataset.covariates.n_columns):
+        return resolved
+    if not isinstance(resolved, ElasticNet):
+        raise InputError(
+            f"Covariates go with the Lasso and the elastic net, not with {type(penalty).__name__}."
+        )
+    resolved.validate(width := dataset.matrix.shape[1])
+    factors = np.ones(width) * (1 if resolved.factors is None else resolved.factors)
+    given, names = named_fields(penalty).get("factors"), (dataset.column_labels or [])[-count:]
+    factors[-count:][[not (isinstance(given, Mapping) and name in given) for name in names]] = 0
+    return replace(resolved, factors=factors)

@@ -9,7 +9,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.errors import InputError
-from dprox.models.ranking import Ranking
+from dprox.models.scoring.ranking import Ranking
 
 
 class Means:

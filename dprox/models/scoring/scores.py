@@ -1,19 +1,17 @@
 """Scores of predictions, summed a batch at a time."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.engine.reductions.rows import check_labels, read_weight
 from dprox.errors import InputError
-from dprox.models.concordance import Concordance
-from dprox.models.margins import Margins
-from dprox.models.outputs import Outputs, chosen_class, has_link
-from dprox.models.ranking import Ranking
-from dprox.models.tallies import Spread
+from dprox.models.prediction.margins import Margins
+from dprox.models.prediction.outputs import Outputs, chosen_class, has_link
+from dprox.models.scoring.concordance import Concordance
+from dprox.models.scoring.ranking import Ranking
+from dprox.models.scoring.tallies import Spread
 
 # The rows are seen once. Even in the worst order, bins this narrow keep the error under 1e-4.
 _BINS = 2**18
@@ -81,17 +79,6 @@ class Scores:
             probability = (self.outputs.probabilities(margins) * truth).sum(axis=1)
             hits["log_loss"] = -np.log(np.maximum(probability, np.finfo(float).eps))
         return hits
-
-
-def require_targets(batches: Iterator[Margins]) -> Iterator[Margins]:
-    """Refuse, as a fit does, the rows that `Scores` would pass over."""
-    start = 0
-    for batch in batches:
-        check_labels(np.asarray(batch.y), start)
-        if batch.weights is not None:
-            read_weight({"weight": batch.weights}, start, start + len(batch.values))
-        start += len(batch.values)
-        yield batch
 
 
 def _is_text(y: Array) -> bool:

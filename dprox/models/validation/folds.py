@@ -12,8 +12,7 @@ from dprox.data.source import Dataset, Vector
 from dprox.data.vectors import open_vector
 from dprox.errors import InputError
 from dprox.fit.request import Folds
-from dprox.models.groups import deal_groups
-from dprox.models.strata import Strata, row_slices
+from dprox.models.validation.strata import Strata, deal_groups, row_slices
 from dprox.models.warning import warn
 from dprox.parts import require_count
 

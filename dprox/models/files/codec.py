@@ -11,7 +11,7 @@ from dprox import losses, penalties, restarts, solvers, steps
 from dprox.arrays import Array
 from dprox.errors import InputError
 from dprox.losses.base import Loss
-from dprox.models.outputs import has_link
+from dprox.models.prediction.outputs import has_link
 from dprox.models.results import Curve, Path, Result
 from dprox.penalties.named import Named, as_named, named_fields
 from dprox.solvers.outcome import Record, Status

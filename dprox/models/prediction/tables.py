@@ -21,11 +21,11 @@ from dprox.data.tables.rows import read_rows
 from dprox.data.tables.vocabulary import Vocabularies
 from dprox.data.vectors import PARAMETERS, open_vector
 from dprox.errors import InputError
-from dprox.models.margins import Margins
-from dprox.models.new_data import lacks_offset
+from dprox.models.prediction.margins import Margins
+from dprox.models.prediction.new_data import lacks_offset
 
 if TYPE_CHECKING:
-    from dprox.models.fitted import Predictor
+    from dprox.models.prediction.predictor import Predictor
 
 logger = logging.getLogger(__name__)
 

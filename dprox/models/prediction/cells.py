@@ -10,7 +10,7 @@ from dprox.arrays import Array
 from dprox.data.cells.normalizing import LogNormalized, log_normalized
 from dprox.data.source import Dataset
 from dprox.errors import InputError
-from dprox.models.inputs import check_column_count
+from dprox.models.prediction.columns import check_column_count
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from dprox.data.source import Dataset
 from dprox.data.tables.encoding import Encoding
 from dprox.data.tables.options import Options, check_rule
 from dprox.errors import InputError
-from dprox.models.inputs import fitted_columns
+from dprox.models.prediction.columns import fitted_columns
 
 NO_RULE = (
     "missing is a rule for frames and table files, and X is neither. "

@@ -8,10 +8,10 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.fit.request import Fit, Folds, Grid, LookAhead
-from dprox.models.folds import Batch
-from dprox.models.metrics import Metric
+from dprox.models.fitting.runs import Run
 from dprox.models.results import Curve
-from dprox.models.runs import Run
+from dprox.models.validation.folds import Batch
+from dprox.models.validation.metrics import Metric
 from dprox.penalties.base import Penalty
 from dprox.solvers.problem.ending import HALVING, PATIENCE, WORTHWHILE, Ending
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import fields, replace
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -17,11 +17,10 @@ from dprox.atomic import replacing
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.models.base import LinearModel
-from dprox.models.codec import NotSaved, decode, encode
-from dprox.models.fitted import Fitted, Predictor
+from dprox.models.files.codec import NotSaved, decode, encode
+from dprox.models.fitted import Fitted, Model
+from dprox.models.prediction.predictor import Predictor
 from dprox.models.results import Result
-
-Model = TypeVar("Model", bound=Fitted)
 
 FORMAT, VERSION = "dprox-model", 2
 _OF_ONE_RUN = ("checkpoint", "memory", "verbose")  # options that belong to a machine, not a model
@@ -62,7 +61,7 @@ def write_model(
 def _entry(model: LinearModel, arrays: dict[str, Any]) -> dict[str, Any]:
     kind = next(kind for kind in type(model).__mro__ if kind.__module__.startswith("dprox."))
     return {
-        "estimator": kind.__name__,
+        "estimator": getattr(kind, "_saved_as", kind.__name__),
         "options": encode(_options(model, kind), arrays),
         "fitted": encode({k: v for k, v in vars(model).items() if _is_fitted_name(k)}, arrays),
     }

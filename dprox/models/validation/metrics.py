@@ -11,15 +11,15 @@ from dprox.engine.reductions.tallies import Tally
 from dprox.errors import InputError
 from dprox.losses import Binomial, Gamma, Logistic, Multinomial, Poisson, Tweedie
 from dprox.losses.base import Loss
-from dprox.models.concordance import Concordance
-from dprox.models.outputs import chosen_class, class_probabilities, has_link
-from dprox.models.ranking import Ranking
-from dprox.models.tallies import Means, Ranks, Unexplained
+from dprox.models.prediction.outputs import chosen_class, class_probabilities, has_link
+from dprox.models.scoring.concordance import Concordance
+from dprox.models.scoring.ranking import Ranking
+from dprox.models.scoring.tallies import Means, Ranks, Unexplained
 
 if TYPE_CHECKING:
     from dprox.fit.request import Fit
-    from dprox.models.folds import Batch
-    from dprox.models.runs import Run
+    from dprox.models.fitting.runs import Run
+    from dprox.models.validation.folds import Batch
 
 Terms = Callable[[Array, Array], Array]  # of targets and margins, called as a loss is
 

@@ -1,21 +1,17 @@
-"""What a model remembers of its variants and covariates, and how it reads a second cohort."""
+"""How a model reads the variants and covariates of a second cohort."""
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.genotypes.matching import Matches, Site, match_variants, sites_of
-from dprox.data.genotypes.scoring import has_genotypes, variant_means, with_training_means
+from dprox.data.genotypes.scoring import has_genotypes, with_training_means
 from dprox.data.samples.covariates import Coding, column_names, encode, without_covariates
 from dprox.data.source import Dataset
 from dprox.errors import InputError
-from dprox.penalties import ElasticNet
-from dprox.penalties.base import Penalty
-from dprox.penalties.named import for_columns, named_fields
 
 logger = logging.getLogger(__name__)
 
@@ -29,38 +25,6 @@ class Aligned(NamedTuple):
     coef: Array
     intercept: Array
     counts: Mapping[str, int] = {}  # of the selected variants, by how they were found
-
-
-def penalty_for(penalty: Penalty, dataset: Dataset) -> Penalty:
-    """With its names resolved. Covariates are free, unless a dict gives them factors."""
-    resolved: Penalty = for_columns(penalty, dataset.column_labels, dataset.column_origins)
-    if dataset.covariates is None or not (count := dataset.covariates.n_columns):
-        return resolved
-    if not isinstance(resolved, ElasticNet):
-        raise InputError(
-            f"Covariates go with the Lasso and the elastic net, not with {type(penalty).__name__}."
-        )
-    resolved.validate(width := dataset.matrix.shape[1])
-    factors = np.ones(width) * (1 if resolved.factors is None else resolved.factors)
-    given, names = named_fields(penalty).get("factors"), (dataset.column_labels or [])[-count:]
-    factors[-count:][[not (isinstance(given, Mapping) and name in given) for name in names]] = 0
-    return replace(resolved, factors=factors)
-
-
-def remembered(dataset: Dataset, selected: Array) -> dict[str, Any]:
-    """Attributes for a model that was fitted on this dataset."""
-    found: dict[str, Any] = {}
-    if dataset.covariates is not None:
-        found["covariates_"] = [list(entry) for entry in dataset.covariates.coding]
-    if has_genotypes(dataset.matrix):
-        means = found["variant_means_"] = np.full(dataset.matrix.shape[1], np.nan, np.float32)
-        means[selected] = variant_means(dataset.matrix, selected)
-    if dataset.variants is not None:
-        found["ploidy_"] = dataset.ploidy
-        selected = selected[selected < len(dataset.variants.ids)]
-        sites = found["variant_sites_"] = np.full(dataset.matrix.shape[1], "", object)
-        sites[selected] = ["\t".join(site) for site in sites_of(dataset.variants, selected)]
-    return found
 
 
 def covariates_as_offset(dataset: Dataset, coding: Coding, coef: Array) -> tuple[Dataset, Array]:

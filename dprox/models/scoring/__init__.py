@@ -1,0 +1,1 @@
+"""Scores of predictions, gathered a batch of rows at a time."""
