@@ -23,13 +23,7 @@ from dprox.engine.execution.threads import ThreadExecutor
 from dprox.engine.held import Held, joined
 from dprox.engine.plan import Plan
 from dprox.engine.reductions.collecting import RowSums, TakeLines
-from dprox.engine.reductions.gradients import (
-    BLAS_ROWS,
-    SINGLE_ROUNDING,
-    Margins,
-    point_sums,
-    weighted_slopes,
-)
+from dprox.engine.reductions.gradients import BLAS_ROWS, Margins, point_sums, weighted_slopes
 from dprox.engine.reductions.panels import Combine, EachPanel
 from dprox.engine.reductions.risks import Products
 from dprox.engine.reductions.rows import Rows
@@ -42,9 +36,8 @@ from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.workers import Workers
 from dprox.tiles.base import Tile, each_sum
-from dprox.tiles.dense import KERNEL_VECTORS, STRIP, DenseTile
+from dprox.tiles.dense import KERNEL_VECTORS, DenseTile
 from dprox.tiles.operands import Columns, Vectors
-from dprox.tiles.packed import LONGEST_SINGLE_SUM
 
 _LOSS_ENTRIES = 2**17  # margins that go through the loss at once, so that they stay in cache
 _Gradients = requests.Gradients | Products
@@ -173,18 +166,19 @@ class ColumnDesign(Design):
         if isinstance(request, requests.ColumnMoments):
             return partial(_finite_moments, rows.weight, rows.part, n_parts), self._keep_moments
         if isinstance(request, Products):
-            return request.of_panel, lambda own: (own, request.rounding(STRIP))
+            return request.of_panel, lambda own: (
+                own,
+                self._tile_type.single_rounding * request.single,
+            )
         loss, points, rough, columns = request
         if columns is not None:
             points = points.renumbered(columns[points.columns])
-        single = rough and self._tile_type.single_products
+        rounding = self._tile_type.single_rounding * rough
         shares, slopes = self.shares[points.folds], self._margins(points)
         sums = np.zeros((len(points), n_parts + slopes.shape[1] + 2))
         for margins, piece in self._pieces(slopes):
             margins[:] = weighted_slopes(loss, margins, piece, shares, sums).reshape(margins.shape)
-        vectors = Vectors(slopes.reshape(-1, self.shape[0]), single=single)
-        terms = LONGEST_SINGLE_SUM if self._tile_type.packed else STRIP
-        rounding = (terms + 4) * SINGLE_ROUNDING * single
+        vectors = Vectors(slopes.reshape(-1, self.shape[0]), single=rounding > 0)
         return methodcaller("matmul", vectors), lambda own: point_sums(sums, own, shares, rounding)
 
     def _keep_moments(self, sums: Array) -> Moments:

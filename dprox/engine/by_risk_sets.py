@@ -193,7 +193,7 @@ class CoxDesign(Design):
         base, cohort, (_, points, rough, columns) = self._base, self._cohort, request
         by_rows = isinstance(base, RowDesign)
         tile_type = base.plan.source.tile_type if self.shape[1] else DenseTile
-        single = rough and tile_type.single_products and len(points) > FEW_VECTORS
+        single = rough and tile_type.single_rounding > 0 and len(points) > FEW_VECTORS
         vectors = np.empty((len(points), cohort.n_periods if by_rows else self.shape[0]))
         norms, losses = np.empty((len(points), 3)), [dict[str, Any]() for _ in margins]
         samples = [] if rough or columns is not None else self._samples

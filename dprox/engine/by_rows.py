@@ -319,7 +319,7 @@ class RowDesign(Design):
 
     def _in_float32(self, request: requests.Gradients) -> bool:
         many = request.points.intercepts.size > FEW_VECTORS
-        return request.rough and self._tile_type.single_products and many
+        return request.rough and self._tile_type.single_rounding > 0 and many
 
     def _can_share(self, request: requests.Gradients) -> bool:
         """Whether the points far outnumber their columns, whose products with the data fit."""

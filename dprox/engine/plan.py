@@ -14,6 +14,7 @@ from dprox.data.source import Source
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.threads import PLANNED_TOTALS, THREAD_BYTES
 from dprox.solvers.problem.limits import Limits
+from dprox.tiles.base import float32_rounding
 from dprox.tiles.intrinsics import LANES
 
 CACHED_TILE_BYTES = 8 << 20  # a tile this large is still in cache for its second product
@@ -22,6 +23,7 @@ _FIRST_SET = 256
 _DESCENT_VECTORS = 12  # as long as a column, that each thread of that solver holds
 _SMALL_BUDGET = 1 << 30
 _QUICKLY_MAPPED = 192 << 20  # (news and reuters, default CV)
+_ROUNDING_BY_ROWS = float32_rounding(800)  # about the rows of a tile, when there are many points
 _ROW_BYTES = 24  # of a row's target, weight and fold
 
 
@@ -153,6 +155,7 @@ class Plan:
             cheap_passes=self.in_memory or self.source.transposed,
             wide=self.fetches and not self.source.sparse,
             packed=self.source.tile_type.packed,
+            single_rounding=self._single_rounding,
             density=self._density(),
             threads=self.totals,
             on_cluster=self.capacity.on_cluster,
@@ -168,6 +171,12 @@ class Plan:
         """Where no blocks are cached, fetched columns have the cache's half and a little more."""
         idle = self.source.transposed and not (self.on_driver or self.caches_blocks(False))
         return int(0.55 * self.capacity.memory) if idle else self.working_bytes // 2
+
+    @property
+    def _single_rounding(self) -> float:
+        """A pass by rows sums over the rows of a tile, and not along its lines."""
+        along_lines = self.source.tile_type.single_rounding
+        return along_lines if self.source.transposed else min(along_lines, _ROUNDING_BY_ROWS)
 
     @property
     def _descent_threads(self) -> int:

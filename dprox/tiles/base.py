@@ -26,7 +26,9 @@ class Tile(ABC):
 
     sparse: ClassVar[bool] = False  # whether work and memory follow the number of nonzeros
     packed: ClassVar[bool] = False  # whether an entry takes less than a byte
-    single_products: ClassVar[bool] = False  # whether asking for float32 sums changes anything
+    # The most that float32 sums change a product of `matmul` by, as a share of the total size of
+    # its terms. It is 0 for a layout whose sums are always in float64.
+    single_rounding: ClassVar[float] = 0.0
 
     @property
     @abstractmethod
@@ -187,6 +189,11 @@ class Tile(ABC):
     def first_non_finite(self) -> tuple[int, int, float] | None:
         """The line, the place in it and the value of the first entry that is NaN or infinite."""
         return self.dense().first_non_finite()
+
+
+def float32_rounding(n_terms: int) -> float:
+    """For a sum of so many products, each of which is rounded a few times on its way there."""
+    return (n_terms + 4) * 2.0**-24
 
 
 def filled(outs: Sequence[Array], tiles: Iterator[Tile]) -> Sequence[Array]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.tiles import dense_kernels as kernels
-from dprox.tiles.base import Allocate, Tile, filled, head_rows
+from dprox.tiles.base import Allocate, Tile, filled, float32_rounding, head_rows
 from dprox.tiles.copying import copy_into
 from dprox.tiles.operands import Columns, Vectors
 
@@ -23,7 +23,7 @@ class DenseArrays(NamedTuple):
 class DenseTile(Tile):
     """A C-contiguous array in native byte order, of floats or small integers."""
 
-    single_products = True
+    single_rounding = float32_rounding(STRIP)
 
     def __init__(self, values: Array) -> None:
         self.values = values

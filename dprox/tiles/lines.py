@@ -93,15 +93,6 @@ def _sparse_accumulate(
 
 
 @inner_kernel
-def _sparse_accumulate_then_dot(
-    tile: SparseArrays, added: Addition, line: int, shift: float, weight: Array, vector: Array
-) -> float:
-    _sparse_accumulate(tile, added[0], added[1], added[2], weight, vector)
-    result: float = _sparse_dot(tile, line, shift, vector)
-    return result
-
-
-@inner_kernel
 def _sparse_moments(
     tile: SparseArrays, line: int, shift: float, weight: Array
 ) -> tuple[float, float]:
@@ -122,7 +113,7 @@ def _mixed_dot(tile: PackedArrays, line: int, shift: float, vector: Array) -> fl
         result = packed_kernels.dot(tile, line, shift, vector)
         return result
     values = tile.dense[row]
-    for i in range(len(vector)):  # in float64, so that `single_rounding` holds for these too
+    for i in range(len(vector)):  # in float64, so that the tile's `single_rounding` holds
         result += _less(np.float64(values[i]), shift) * vector[i]
     return result
 
@@ -136,15 +127,6 @@ def _mixed_accumulate(
         packed_kernels.accumulate(tile, line, shift, factor, weight, out)
     else:
         _dense_accumulate(DenseArrays(tile.dense), row, shift, factor, weight, out)
-
-
-@inner_kernel
-def _mixed_accumulate_then_dot(
-    tile: PackedArrays, added: Addition, line: int, shift: float, weight: Array, vector: Array
-) -> float:
-    _mixed_accumulate(tile, added[0], added[1], added[2], weight, vector)
-    result: float = _mixed_dot(tile, line, shift, vector)
-    return result
 
 
 @inner_kernel
@@ -179,6 +161,15 @@ def _mixed_moments(
     return np.float64(first), np.float64(second)
 
 
+@inner_kernel
+def _in_two_loops(
+    tile: Any, added: Addition, line: int, shift: float, weight: Array, vector: Array
+) -> float:
+    accumulate(tile, added[0], added[1], added[2], weight, vector)
+    result: float = dot(tile, line, shift, vector)
+    return result
+
+
 def _by_layout(dense: Any, sparse: Any, packed: Any) -> Callable[..., Any]:
     """One function that calls the loop for the layout of its first argument."""
     loops = {DenseArrays: dense, SparseArrays: sparse, PackedArrays: packed}
@@ -199,20 +190,9 @@ dot = _by_layout(_dense_dot, _sparse_dot, _mixed_dot)
 # `out += factor * weight * (line - shift)`, where the weight may be None
 accumulate = _by_layout(_dense_accumulate, _sparse_accumulate, _mixed_accumulate)
 # Both of those. For dense lines one loop reads the vector once, which saves a sixth of the time.
-accumulate_then_dot = _by_layout(
-    _dense_accumulate_then_dot, _sparse_accumulate_then_dot, _mixed_accumulate_then_dot
-)
+accumulate_then_dot = _by_layout(_dense_accumulate_then_dot, _in_two_loops, _in_two_loops)
 # The weighted sums of `line - shift` and of its square
 moments = _by_layout(_dense_moments, _sparse_moments, _mixed_moments)
-
-
-def single_rounding(tile: Any) -> float | None:
-    """A bound on the error of float32 `products`, as a share of the sum of their terms' sizes.
-
-    None for the layouts that memory holds back, where float32 saves little. A strip of a packed
-    line adds into eight sums or more, and each term is rounded a few more times before that.
-    """
-    return (packed_kernels.STRIP / 8 + 8) * 2.0**-23 if isinstance(tile, PackedArrays) else None
 
 
 def products(tile: Any, lines: Array, shift: Array, vectors: Array, wanted: Array) -> Array:
@@ -270,17 +250,9 @@ def _add_packed_combinations(
         accumulate_each(tile, lines, shift, factors[k], out[k])
 
 
-def weighted_moments(
-    tile: Any, lines: Array, shift: Array, weights: Array, wanted: Array = ALL
-) -> Array:
-    """The two `moments`, as 2 x weights x lines."""
-    return _weighted_moments(tile, lines, shift, weights, wanted)
-
-
 @kernel
-def _weighted_moments(
-    tile: Any, lines: Array, shift: Array, weights: Array, wanted: Array
-) -> Array:
+def weighted_moments(tile: Any, lines: Array, shift: Array, weights: Array, wanted: Array) -> Array:
+    """The two `moments`, as 2 x weights x lines, where they are `wanted`."""
     out = np.zeros((2, len(weights), len(lines)))
     for at, line in enumerate(lines):
         for k in range(len(weights)):

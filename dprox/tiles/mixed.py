@@ -22,7 +22,8 @@ class MixedTile(Tile):
     `is_dense` marks those, and `values` holds them in that order, as float32.
     """
 
-    packed = single_products = True
+    packed = True
+    single_rounding = PackedTile.single_rounding
 
     def __init__(self, calls: PackedTile, is_dense: Array, values: Array) -> None:
         self.calls, self.is_dense, self.values = calls, is_dense, values

@@ -100,7 +100,11 @@ def sweep_blocks(
         scale, z = blocks.vectors[0, : last - first], blocks.vectors[1, : last - first]
         gradient, before = blocks.vectors[2, : last - first], blocks.vectors[3, : last - first]
         total, violation = total_of(pushed), 0.0
-        dot_each(tile, model.lines[first:last], model.shift[first:last], pushed, before)
+        if epoch or number:
+            dot_each(tile, model.lines[first:last], model.shift[first:last], pushed, before)
+        else:  # Nothing has moved yet, so `pushed` is zero.
+            for at in range(len(before)):
+                before[at] = 0.0
         for at, j in enumerate(range(first, last)):
             product, before[at] = before[at], model.gradient[0, j]
             if diagonals[j] > 0:

@@ -7,14 +7,12 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.tiles import packed_kernels as kernels
-from dprox.tiles.base import Allocate, Tile, filled, head_rows
+from dprox.tiles.base import Allocate, Tile, filled, float32_rounding, head_rows
 from dprox.tiles.dense import DenseTile, row_medians
-from dprox.tiles.intrinsics import aligned_zeros
+from dprox.tiles.intrinsics import LANES, aligned_zeros
 from dprox.tiles.operands import Columns, Vectors
 from dprox.tiles.packed_kernels import PackedArrays
 from dprox.tiles.packing import count_calls
-
-LONGEST_SINGLE_SUM = kernels.STRIP // kernels.WIDTH  # terms that are added up in float32
 
 
 class PackedTile(Tile):
@@ -24,7 +22,9 @@ class PackedTile(Tile):
     value of each line's missing calls.
     """
 
-    packed = single_products = True
+    packed = True
+    # A strip is added up in at least so many lanes, whatever processor a worker has.
+    single_rounding = float32_rounding(kernels.STRIP // LANES)
 
     def __init__(self, codes: Array, length: int, fill: Array) -> None:
         if codes.shape != (len(fill), -(-length // 4)):

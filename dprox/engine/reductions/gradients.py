@@ -12,13 +12,12 @@ from dprox.engine.reductions.weighing import start_residuals, weigh, weigh_resid
 from dprox.losses.base import Loss
 from dprox.solvers.problem.design import Sums
 from dprox.solvers.problem.points import Points
-from dprox.tiles.base import Tile, each_sum
+from dprox.tiles.base import Tile, each_sum, float32_rounding
 from dprox.tiles.dense import KERNEL_VECTORS
 from dprox.tiles.operands import Columns, Vectors
 
 Result = TypeVar("Result")
 BLAS_ROWS = 512
-SINGLE_ROUNDING = 2.0**-24
 # A loss takes this many margins at a time. Larger temporary arrays get fresh pages from the system
 # for every tile, which takes longer than all the arithmetic (benchmarks/tall.py, huber, CV).
 _LOSS_ENTRIES, _FEWEST_POINTS = 2**15, 16
@@ -139,7 +138,7 @@ class GradientSums(Reduction):
         rounding = 0.0
         if self._single:  # the worst case: every addition on the way to a sum rounds the same way
             additions = max(tile_sizes) + len(tile_sizes) * (gradients.dtype == np.float32)
-            rounding = (additions + 4) * SINGLE_ROUNDING
+            rounding = float32_rounding(additions)
         return point_sums(sums, gradients, self._shares, rounding)
 
     def _add_fused(self, sums: Array, gradients: Array, tile: Tile, rows: Rows) -> None:
@@ -195,7 +194,7 @@ class SharedGradients(Reduction):
             lengths.append(len(members))
 
     def finish(self, totals: Totals) -> Iterator[Sums]:
-        fold, unit = None, (max(totals[3]) + 4) * SINGLE_ROUNDING
+        fold, unit = None, float32_rounding(max(totals[3]))
         for mix, own_fold in zip(self._mixes, self._folds, strict=True):
             if own_fold != fold:
                 fold, shares = own_fold, self._shares[own_fold] / self._shares[0, 0]

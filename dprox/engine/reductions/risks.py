@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.engine.reductions.gradients import BLAS_ROWS, SINGLE_ROUNDING, Margins, point_sums
+from dprox.engine.reductions.gradients import BLAS_ROWS, Margins, point_sums
 from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.sweep import Reduction, Totals
 from dprox.engine.reductions.weighing import weigh
 from dprox.losses.cox import Hazards
 from dprox.solvers.problem.design import Sums
-from dprox.tiles.base import Tile
+from dprox.tiles.base import Tile, float32_rounding
 from dprox.tiles.dense import KERNEL_VECTORS
 from dprox.tiles.operands import Columns, Vectors
 
@@ -20,14 +20,10 @@ class Products:
     """`vectors @ A[:, columns]`, for a source that is read by columns. It may be in float32."""
 
     def __init__(self, vectors: Array, columns: Array | None, single: bool) -> None:
-        self.vectors, self.columns, self._single = Vectors(vectors, single=single), columns, single
+        self.vectors, self.columns, self.single = Vectors(vectors, single=single), columns, single
 
     def of_panel(self, tile: Tile) -> Array:
         return tile.matmul(self.vectors)
-
-    def rounding(self, n_terms: int) -> float:
-        """As a share of the terms' total size."""
-        return (n_terms + 4) * SINGLE_ROUNDING * self._single
 
 
 class CoxGradients(Reduction):
@@ -72,7 +68,7 @@ class CoxGradients(Reduction):
 
     def finish(self, totals: Totals) -> Iterator[Sums]:
         sums, gradients, tile_sizes = totals
-        rounding = (max(tile_sizes) + 4) * SINGLE_ROUNDING * self._single
+        rounding = float32_rounding(max(tile_sizes)) * self._single
         return point_sums(sums, gradients, self._shares, rounding)
 
 

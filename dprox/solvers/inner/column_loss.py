@@ -60,7 +60,7 @@ class ColumnLoss:
         self, tile: Tile, loss: Loss, fold: Fold, target: Array, weight: Array, offset: Array | None
     ) -> None:
         self.quadratic, self.coupled, self.arrays = loss.quadratic, loss.coupled, tile.arrays
-        self._loss, self._fold, self._weight = loss, fold, weight
+        self._tile, self._loss, self._fold, self._weight = tile, loss, fold, weight
         self._target = np.asfortranarray(target, np.float64)
         self._offset = None if offset is None else np.asfortranarray(offset)
         self._log_loss, self.n_rows = type(loss) in (Logistic, Multinomial), len(weight)
@@ -155,8 +155,8 @@ class ColumnLoss:
 
     def rough_gradient(self, subset: Subset, rows: RowLosses) -> Array | None:
         """The gradient in float32, moved away from zero by its largest error, where that pays."""
-        rounding = lines.single_rounding(self.arrays)
-        if rounding is None or not self.single_is_safe:
+        rounding = self._tile.single_rounding
+        if not (self._tile.packed and self.single_is_safe):  # others wait for memory either way
             return None
         # By Cauchy-Schwarz, the terms' sizes add up to at most the product of these two norms.
         squares = rows.derivative**2 / np.where(self._weight > 0, self._weight, 1.0)

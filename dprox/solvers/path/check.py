@@ -21,9 +21,7 @@ from dprox.solvers.problem.screening import certify_screened, spares_anchors
 
 _NORM_ALLOWANCE = 1.2  # over the derivatives of the model without any penalised column
 _ROOM_USED = 0.7
-_ROUGH_ERROR = 5e-5  # about what float32 products add to a correlation
-_PACKED_ERROR = 2e-5  # the most that they add for genotypes, whose sums are shorter
-_ROUGH_RANGE = 1e9  # of magnitudes, within which those products neither overflow nor vanish
+_ROUGH_RANGE = 1e9  # of magnitudes, within which float32 products neither overflow nor vanish
 
 
 def check(design: Design, state: PathState, goals: Sequence[Goal]) -> Checked:
@@ -35,7 +33,7 @@ def check(design: Design, state: PathState, goals: Sequence[Goal]) -> Checked:
     problem, least = state.problem, interpolation_room(design.limits)
     # The scores so far tell which columns have room for the error of interpolating.
     room = np.fmax(_ROOM_USED * (1 - state.scores), least) if least and len(goals) > 1 else None
-    rough = not state.exact and _rough_will_do(problem, goals, design.limits.packed)
+    rough = not state.exact and _rough_will_do(problem, goals, design.limits.single_rounding)
     of_estimates = partial(_check_estimates, room=room, rough=rough)
     if state.spread_check is None:
         state.spread_check = SpreadCheck.if_quicker(design, problem, len(state.open))
@@ -177,17 +175,16 @@ class _Check:
         return self._problem.penalty.closure(np.flatnonzero(mask))
 
 
-def _rough_will_do(problem: Problem, goals: Sequence[Goal], packed: bool) -> bool:
+def _rough_will_do(problem: Problem, goals: Sequence[Goal], rounding: float) -> bool:
     """Whether float32 can hold the products, and errs by much less than any threshold."""
     fold = problem.folds[0]
-    if fold.standardization.column_norm is not None:  # sparse products are in float64 anyway
+    if not rounding:
         return False
     sizes = np.append(
         fold.standardization.magnitude * fold.standardization.scale, fold.residual_rms
     )
     if sizes.max() > _ROUGH_RANGE or sizes[sizes > 0].min(initial=1) < 1 / _ROUGH_RANGE:
         return False
-    error = _PACKED_ERROR if packed else _ROUGH_ERROR
-    errors = error * fold.residual_rms * fold.standardization.magnitude
+    errors = rounding * fold.residual_rms * fold.standardization.magnitude
     scores = problem.largest_scores(min(goal.alpha for goal in goals), errors)
     return bool((scores[np.isfinite(scores)] < 0.1).all())

@@ -19,6 +19,7 @@ class Limits(NamedTuple):
     cheap_passes: bool  # arithmetic counts for more than reading, as in memory
     wide: bool  # the data is dense, with so few rows that its columns go to the driver
     packed: bool  # entries take two bits
+    single_rounding: float  # about the `Tile.single_rounding` of a pass's gradients
     density: float  # the share of entries that are stored
     threads: int  # that sum a pass, in each process
     driver_threads: int
