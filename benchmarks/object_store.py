@@ -26,7 +26,7 @@ from benchmarks.measuring import timed
 from benchmarks.s3_server import ENDPOINT, Proxy, s3_server
 from dprox.cli.clusters import connect
 from dprox.conversion import convert
-from dprox.data.store_writing import write_store
+from dprox.data.store.writing import write_store
 from dprox.datasets import open_dataset
 from dprox.engine.execution.executors import open_executor
 

@@ -38,7 +38,7 @@ import dprox
 from benchmarks.gap import Judge
 from benchmarks.problem import Solution
 from dprox.data.store import write_store
-from dprox.data.tables import worker_tasks
+from dprox.data.tables.converting import worker_tasks
 from dprox.engine import workers
 from dprox.engine.execution.cluster import worker
 from dprox.engine.execution.cluster.executor import ClusterExecutor

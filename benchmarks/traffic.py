@@ -23,7 +23,8 @@ from distributed import Client
 import dprox
 from benchmarks.gap import Judge
 from benchmarks.soak import Cluster, worst_gap
-from dprox.data.store import open_store, write_store
+from dprox.data.store import write_store
+from dprox.data.store.reading import open_store
 
 COLUMNS = 2000
 ROWS = (4_000, 40_000)

@@ -82,10 +82,10 @@ def convert(
     >>> print(dprox.convert("flats.csv", "flats.zarr", target="price"))
     flats.zarr
     """
-    from dprox.data.remote.destinations import destination_at
-    from dprox.data.tables.converting import open_schema
-    from dprox.data.tables.on_workers import convert_to_store
-    from dprox.data.tables.opening import open_sources
+    from dprox.data.store.destinations import destination_at
+    from dprox.data.tables.converting.in_process import open_schema
+    from dprox.data.tables.converting.on_workers import convert_to_store
+    from dprox.data.tables.readers.opening import open_sources
 
     chosen, allowed = Options.of(**options), budget(memory)
     destination_at(store).refuse_existing()

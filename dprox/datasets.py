@@ -7,7 +7,7 @@ from dprox.data import opening
 from dprox.data.roles import with_event
 from dprox.data.source import Dataset
 from dprox.data.tables.options import Options
-from dprox.data.views import View
+from dprox.data.views.assembling import View
 from dprox.docstrings import documented
 from dprox.engine.execution.memory import budget
 from dprox.hints import Data, Vector

@@ -9,8 +9,8 @@ from typing import Any
 from dprox.data.remote.files import File
 from dprox.data.roles import Targets, with_event
 from dprox.data.source import Dataset
-from dprox.data.tables.files import find_files, needs_conversion
-from dprox.data.tables.formats import kind_of
+from dprox.data.tables.finding.formats import kind_of
+from dprox.data.tables.finding.local import find_files, needs_conversion
 from dprox.data.tables.options import Options
 from dprox.errors import InputError
 
@@ -51,7 +51,9 @@ def raw_files(locations: Sequence[str]) -> list[File]:
 
 
 def _is_table(location: str) -> bool:
-    from dprox.data.views import names_plink_sets  # It loads Numba, unlike `dprox convert`.
+    from dprox.data.views.assembling import (
+        names_plink_sets,  # It loads Numba, unlike `dprox convert`.
+    )
 
     return needs_conversion(location) and not names_plink_sets(location)
 
@@ -64,7 +66,7 @@ def in_place(arguments: Namespace) -> str | list[str]:
 
 def view_options(arguments: Namespace) -> dict[str, Any]:
     """The keywords for joins and subsets that the command has, and that are given."""
-    from dprox.data.selection import AllOf
+    from dprox.data.views.selection import AllOf
 
     given = {name: getattr(arguments, name, None) for name in _VIEW}
     given |= {"keep": AllOf(arguments.keep or ()), "extract": once(arguments, "extract")}

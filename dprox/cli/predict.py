@@ -20,8 +20,8 @@ from dprox.data.opening import open_features
 from dprox.data.remote.files import File
 from dprox.data.roles import Roles, with_event
 from dprox.data.source import Dataset
-from dprox.data.traits import FAM, TRAIT
-from dprox.data.views import View, names_plink_sets
+from dprox.data.vectors import FAM, TRAIT
+from dprox.data.views.assembling import View, names_plink_sets
 from dprox.errors import InputError
 from dprox.models.coefficients import task_labels
 from dprox.models.fitted import Fitted

@@ -9,12 +9,12 @@ import zarr
 from dprox.data.cells.anndata import split_member
 from dprox.data.cells.h5ad import open_h5ad, split_h5ad
 from dprox.data.files.numpy_formats import open_npy, open_npz
-from dprox.data.files.retrying import retry
 from dprox.data.genotypes.vcf import is_vcf, open_vcf
+from dprox.data.remote.retrying import retry
 from dprox.data.source import Dataset
-from dprox.data.store import is_store, open_store_group
-from dprox.data.tables.files import needs_conversion
-from dprox.data.tables.formats import kind_of
+from dprox.data.store.reading import is_store, open_store_group
+from dprox.data.tables.finding.formats import kind_of
+from dprox.data.tables.finding.local import needs_conversion
 from dprox.data.vectors import bare
 from dprox.data.zarr.anndata import is_anndata, open_anndata
 from dprox.data.zarr.arrays import open_zarr_matrix

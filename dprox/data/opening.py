@@ -7,21 +7,27 @@ from typing import Any, NamedTuple
 from scipy.sparse import issparse
 
 from dprox.data.cells.anndata import is_anndata_object, open_anndata_object
-from dprox.data.coded import CodedMatrix
 from dprox.data.files.mapped import open_array
 from dprox.data.foreign import as_numpy, is_dask, is_lazy_polars, is_table, library
-from dprox.data.frames import feature_columns, holds_numbers, open_frame, role_values
 from dprox.data.genotypes.plink import open_plink, plink_set
+from dprox.data.matrices.coded import CodedMatrix
+from dprox.data.matrices.frames import feature_columns, holds_numbers, open_frame, role_values
+from dprox.data.matrices.sparse import SparseSource
+from dprox.data.matrices.sparse_by_rows import sparse_by_rows_if_tall
 from dprox.data.roles import Roles, Survival, Targets, is_names
 from dprox.data.samples.indexed import in_sample_order, require_one_order
 from dprox.data.samples.known import file_and_column
 from dprox.data.samples.roles import with_trait, without_target
 from dprox.data.source import Dataset, Origin, Source
-from dprox.data.sparse import SparseSource
 from dprox.data.tables.options import Options
-from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.vectors import PARAMETERS, bare, open_vector
-from dprox.data.views import View, assemble_view, joins_rows, names_plink_sets, several_sources
+from dprox.data.views.assembling import (
+    View,
+    assemble_view,
+    joins_rows,
+    names_plink_sets,
+    several_sources,
+)
 from dprox.errors import InputError
 
 _MEMORY = 2**28  # for encoding a table or computing a Dask graph, unless the caller has a budget
@@ -83,7 +89,7 @@ def is_raw(X: Any) -> bool:
         return possible and any(is_table(x) or _is_npy(x) or is_raw(x) for x in X)
     if not isinstance(X, str | os.PathLike):
         return is_lazy_polars(X)
-    from dprox.data.tables.files import needs_conversion
+    from dprox.data.tables.finding.local import needs_conversion
 
     location = os.path.expanduser(X)
     if names_plink_sets(location) or (_is_npy(X) and os.path.isfile(location)):
@@ -137,7 +143,7 @@ def _open_with(
         if roles.role_columns:
             dataset = replace(dataset, encoding={"kind": "frame", **asdict(roles)})
     else:
-        from dprox.data.tables.datasets import open_tables
+        from dprox.data.tables.converting.datasets import open_tables
 
         encoded, vectors = open_tables(X, roles, vectors, options, how.memory)
         dataset = _assemble(encoded, vectors, None, how)
@@ -156,7 +162,7 @@ def _numeric_features(X: Any, roles: Roles, options: Options) -> Any:
 def _role_vectors(frame: Any, roles: Roles) -> dict[str, Any]:
     vectors = role_values(frame, roles)
     if roles.groups is not None and not is_dask(frame):
-        from dprox.data.tables.datasets import read_groups
+        from dprox.data.tables.converting.datasets import read_groups
 
         vectors["groups"] = read_groups(frame, roles.groups)
     return vectors
@@ -256,7 +262,7 @@ def _open_array(X: Any) -> Source:
     if isinstance(X, Source):
         return X
     if isinstance(X, CodedMatrix):
-        from dprox.data.coded_source import CodedSource
+        from dprox.data.matrices.coded_source import CodedSource
 
         return CodedSource(X)
     if issparse(X):

@@ -25,7 +25,7 @@ class Source(ABC):
     """A matrix that is read a few lines at a time.
 
     A line is a row of the matrix or, if the source is `transposed`, a column. Lines are read as the
-    rows of a `Tile`, or of a matrix that `pieces.wrap` makes one of: a C-contiguous array in native
+    rows of a `Tile`, or of a matrix that `tiling.wrap` makes one of: a C-contiguous array in native
     byte order (float32, float64 or integer), or a CSR array without duplicate entries. Sources are
     small when pickled, unless they are `resident`, and can be read from several threads.
     """
@@ -60,11 +60,9 @@ class Source(ABC):
     def take(self, lines: Array) -> Lines:
         """A copy of these lines (sorted, distinct), reading no more than the format demands."""
 
-    def subset(self, rows: Array | None = None, columns: Array | None = None) -> "Source":
-        """A view of these rows and columns: at least one of each, all distinct. None keeps all."""
-        from dprox.data.composite.subsets import Subset
-
-        return self if rows is None and columns is None else Subset(self, rows, columns)
+    def own_subset(self, rows: Array | None, columns: Array | None) -> "Source | None":
+        """What `subsets.subset` should give, if this source knows better than the general view."""
+        return None
 
     def for_budget(self, memory: int) -> "Source":
         """The same matrix, read in the way that is quickest with this much memory."""

@@ -1,4 +1,6 @@
-"""Names and labels that an array stores as strings, bytes or objects."""
+"""Names and labels: decoding them, and finding one as a user spells it."""
+
+import unicodedata
 
 import numpy as np
 
@@ -14,3 +16,8 @@ def as_text(values: Array, name: str) -> Array:
     except UnicodeDecodeError as error:
         raise InputError(f"{name} holds {error.object!r}, which is not UTF-8 text") from None
     return np.array(texts, object).reshape(values.shape)
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that its reader cannot see."""
+    return unicodedata.normalize("NFC", text).strip()

@@ -1,4 +1,4 @@
-"""Targets, weights and offsets, in whatever form they are given."""
+"""Targets, weights and offsets, in whatever form they are given, and the record of the target."""
 
 import warnings
 from dataclasses import replace
@@ -15,6 +15,7 @@ from dprox.errors import InputError
 PARAMETERS = {"target": "y", "weight": "sample_weight", "offset": "offset", "part": "cv"}
 PARAMETERS |= {"folds": "folds", "groups": "groups"}
 LABELS = ("part", "folds", "groups")
+TRAIT, FAM = "trait", "fam"  # kinds of encoding: a named column, and a fam file's phenotype
 
 
 def open_vector(values: Any, role: str, rows: int | None) -> Vector:
@@ -70,6 +71,30 @@ def with_target(dataset: Dataset, values: Array, present: Array, name: str) -> D
     target = np.where(present, values, values[present.argmax()])
     weight = present.astype(np.float64)
     return replace(dataset, vectors={"target": target, "weight": weight}, labelled=present)
+
+
+def with_trait_name(
+    dataset: Dataset, name: str, lookups: list[str] | None = None, **coding: Any
+) -> Dataset:
+    """Records which stored trait is the target, so that a model can find it again.
+
+    `lookups` are the targets, in order of preference, that give this trait in other data.
+    `coding` says how its values were read, so that those of other data are read alike.
+    """
+    lookups = [name] if lookups is None else lookups
+    return with_record(dataset, kind=TRAIT, target=name, lookups=lookups, **coding)
+
+
+def with_record(dataset: Dataset, **record: Any) -> Dataset:
+    """A new record of the target. The name of an offset stays."""
+    offset = (dataset.encoding or {}).get("offset")
+    return replace(dataset, encoding=record | ({"offset": offset} if offset else {}) or None)
+
+
+def without_trait_name(dataset: Dataset) -> Dataset:
+    """For a dataset whose target the caller has replaced."""
+    named = (dataset.encoding or {}).get("kind") in (TRAIT, FAM)
+    return with_record(dataset) if named else dataset
 
 
 class _OnlyColumn:

@@ -11,7 +11,7 @@ from dprox.data.opening import open_dataset
 from dprox.data.roles import Roles, with_event
 from dprox.data.samples.roles import with_trait
 from dprox.data.source import Dataset
-from dprox.data.traits import FAM, TRAIT, without_trait_name
+from dprox.data.vectors import FAM, TRAIT, without_trait_name
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.models.warning import warn

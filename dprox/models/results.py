@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.messages import listing
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.path.route import Route
 from dprox.solvers.problem.ending import standard_error
@@ -69,8 +70,7 @@ class Result:
             rows = f"in fold {self.failed_fold}" if self.failed_fold else "on all rows"
             place = f" It first happened at alpha {self.failed_alpha:.6g}, {rows}."
         names = self.doubtful_columns
-        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-        blame = f" Look at columns {', '.join(names[:_NAMED])}{more}." if names else ""
+        blame = f" Look at columns {listing(names, _NAMED, str)}." if names else ""
         return self.status.message + place + blame
 
     @property

@@ -9,9 +9,9 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.errors import InputError
+from dprox.messages import listing
 from dprox.penalties.common import store
 
-_SHOWN = 10
 _UNLISTED = {"factors": 1.0, "lower": -np.inf, "upper": np.inf}  # for a column that a dict omits
 
 Origins = list[list[Any]]  # lists with a name for each column, from the more specific on
@@ -49,7 +49,7 @@ class Named:
             f"no {noun} called": [name for name in given if name not in needed],
             "more than one called": [name for name, n in (given | needed).items() if n > 1],
         }
-        if found := [f"{fault} {_listed(names)}" for fault, names in faults.items() if names]:
+        if found := [f"{fault} {listing(names)}" for fault, names in faults.items() if names]:
             raise InputError(
                 f"The Series given as the penalty's {what} is matched to the {noun}s by name, but "
                 f"there is {'; '.join(found)}. To match by position, pass its to_numpy()."
@@ -168,7 +168,7 @@ class _Columns(NamedTuple):
         known = set(self.labels).union(*self.origins)
         if unknown := [name for name in given if name not in known]:
             raise InputError(
-                f"X has no column called {_listed(unknown)}, for the penalty's {field}."
+                f"X has no column called {listing(unknown)}, for the penalty's {field}."
             )
         return self._keys(given)
 
@@ -197,7 +197,7 @@ def _groups(penalty: Any, columns: _Columns) -> dict[str, Any]:
     labels = [(key in listed, listed.get(key, key)) for key in columns.keys(listed, "groups")]
     sizes = Counter(labels)
     if unknown := list(weights.keys() - {label for _, label in sizes}):
-        raise InputError(f"The group weights name {_listed(unknown)}, but there is no such group.")
+        raise InputError(f"The group weights name {listing(unknown)}, but there is no such group.")
     number = {label: at for at, label in enumerate(sizes)}
     return {
         "groups": np.array([number[label] for label in labels]),
@@ -207,8 +207,3 @@ def _groups(penalty: Any, columns: _Columns) -> dict[str, Any]:
 
 def _has_text(names: Sequence[Any]) -> bool:
     return any(isinstance(name, str) for name in names)
-
-
-def _listed(names: list[Any]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(map(repr, names[:_SHOWN])) + more

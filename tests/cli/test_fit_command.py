@@ -167,7 +167,7 @@ def test_termination_removes_the_scratch_store(dprox, houses, scratch, monkeypat
         signal.raise_signal(signal.SIGTERM)
 
     monkeypatch.setattr(fit, "fit_quietly", terminated)
-    monkeypatch.setattr("dprox.data.tables.datasets._HELD_SHARE", 2**60)
+    monkeypatch.setattr("dprox.data.tables.converting.datasets._HELD_SHARE", 2**60)
     assert dprox(FIT).status == 130
 
 

@@ -7,7 +7,7 @@ import pytest
 from sklearn import metrics
 
 from dprox import Lasso, load
-from dprox.data.tables import base
+from dprox.data.tables.readers import base
 
 FIT = "fit houses.csv --target price --alpha 0.1 --out model"
 PREDICT = "predict model new.csv --out out.csv --json"

@@ -17,8 +17,8 @@ from scipy import sparse
 
 import dprox as package
 from dprox.data.cells.normalizing import LogNormalized
-from dprox.data.dense import ArraySource
-from dprox.data.sparse import SparseSource
+from dprox.data.matrices.dense import ArraySource
+from dprox.data.matrices.sparse import SparseSource
 from dprox.errors import InputError
 
 FOLDER = Path(__file__).parents[1] / "data/anndata"

@@ -2,7 +2,7 @@ import pytest
 from table_checks import Converted
 
 from dprox import convert
-from dprox.data.tables import base, libsvm
+from dprox.data.tables.readers import base, libsvm
 from dprox.errors import InputError
 
 

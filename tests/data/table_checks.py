@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dprox.data.pieces import wrap
-from dprox.data.store import open_store
+from dprox.data.matrices.tiling import wrap
+from dprox.data.store.reading import open_store
 
 
 class Converted:

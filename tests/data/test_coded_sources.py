@@ -8,9 +8,10 @@ from sklearn.linear_model import Lasso
 from source_checks import check_source
 
 import dprox
-from dprox.data.coded import CodedMatrix, code_dtype
-from dprox.data.coded_source import CodedSource
-from dprox.data.store import open_store, write_store
+from dprox.data.matrices.coded import CodedMatrix, code_dtype
+from dprox.data.matrices.coded_source import CodedSource
+from dprox.data.store import write_store
+from dprox.data.store.reading import open_store
 from dprox.errors import InputError
 
 

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from source_checks import check_source, mean_filled, read_all, write_anndata, write_text
 
 from dprox import convert, open_dataset
-from dprox.data.pieces import wrap
+from dprox.data.matrices.tiling import wrap
 from dprox.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*samples have")

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from scipy.sparse import csc_array, csr_array
 from source_checks import check_source, mean_filled, write_plink, write_sparse
 
-from dprox.data.composite.joins import COLUMNS, ROWS, join
-from dprox.data.dense import ArraySource
+from dprox.data.matrices.dense import ArraySource
+from dprox.data.matrices.joins import COLUMNS, ROWS, join
+from dprox.data.matrices.subsets import subset
 from dprox.data.opening import open_matrix
 from dprox.errors import InputError
 from dprox.tiles import lines
@@ -55,7 +56,7 @@ def test_a_subset_of_a_subset_is_that_of_numpy(forms, form, seed):
     random, source, expected = np.random.default_rng(seed), forms[form], VALUES
     for _ in range(2):
         rows, columns = (some(random, count) for count in expected.shape)
-        source, expected = source.subset(rows, columns), picked(expected, rows, columns)
+        source, expected = subset(source, rows, columns), picked(expected, rows, columns)
     check_source(source, expected)
 
 
@@ -69,7 +70,7 @@ def test_sources_of_any_two_layouts_join(forms, pair, axis, seed):
     joined, expected = join([forms[at] for at in pair], axis), np.concatenate([VALUES] * 2, axis)
     check_source(joined, expected)
     rows, columns = (some(np.random.default_rng(seed), count) for count in expected.shape)
-    check_source(joined.subset(rows, columns), picked(expected, rows, columns), 30)
+    check_source(subset(joined, rows, columns), picked(expected, rows, columns), 30)
 
 
 def test_sources_of_other_heights_are_refused(forms, bed):
@@ -89,9 +90,9 @@ def test_repacking_keeps_the_chosen_calls(length, seed):
 
 def test_a_subset_of_genotypes_stays_packed_and_has_its_own_means(bed):
     rows, columns = np.arange(3, 70, 2), np.array([0, 4, 5, 8])
-    subset = bed.subset(rows, columns)
-    check_source(subset, mean_filled(picked(CALLS, rows, columns)))
-    assert subset.nbytes == subset.take(np.arange(4)).nbytes == 4 * (9 + 4)
+    chosen = subset(bed, rows, columns)
+    check_source(chosen, mean_filled(picked(CALLS, rows, columns)))
+    assert chosen.nbytes == chosen.take(np.arange(4)).nbytes == 4 * (9 + 4)
 
 
 def test_covariates_ride_beside_packed_calls(bed):

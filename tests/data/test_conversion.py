@@ -16,11 +16,12 @@ from table_checks import Converted, column
 
 from dprox import convert
 from dprox.data.opening import open_dataset
-from dprox.data.store import open_store
-from dprox.data.tables import columns, duck
-from dprox.data.tables.opening import open_table
+from dprox.data.store.reading import open_store
+from dprox.data.tables.converting import columns
+from dprox.data.tables.converting.schema import TableSchema
 from dprox.data.tables.options import Options
-from dprox.data.tables.schema import TableSchema
+from dprox.data.tables.readers import duck
+from dprox.data.tables.readers.opening import open_table
 from dprox.errors import InputError
 
 CLEAN = "age,dose,site,y\n30,0.5,Nîmes,1.25\n41,1.75,Oslo,2\n52,2.1,Nîmes,-3\n63,10,Oslo,4.5\n"
@@ -305,7 +306,9 @@ def test_a_parquet_row_group_larger_than_the_budget_converts_within_it(tmp_path,
     pq.write_table(table, tmp_path / "data.parquet", **options)
     script = """
 import re, dprox.conversion, pandas  # Arrow loads pandas where it is installed
-from dprox.data.tables import converting, delimited, parquet
+from dprox.data.tables.converting import in_process
+from dprox.data.tables.readers import delimited
+from dprox.data.tables.readers import parquet
 peak = lambda: 1000 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 before = peak()
 dprox.convert("data.parquet", "store", "0", memory="120MB")

@@ -10,8 +10,8 @@ from remote_checks import files_of, write_parts
 from source_checks import read_all
 
 import dprox
-from dprox.data.store_writing import write_store
-from dprox.data.tables import datasets, on_workers
+from dprox.data.store.writing import write_store
+from dprox.data.tables.converting import datasets, on_workers
 from dprox.errors import InputError
 
 
@@ -81,12 +81,12 @@ def test_a_file_that_changes_after_the_first_read_is_refused(client, tmp_path, m
 
 def test_duckdb_takes_no_more_threads_than_its_worker_has(client, tmp_path):
     def forget_pools():
-        from dprox.data.tables.duck import database
+        from dprox.data.tables.readers.duck import database
 
         database.cache_clear()
 
     def pools():
-        from dprox.data.tables.duck import database
+        from dprox.data.tables.readers.duck import database
 
         database(1)
         return database.cache_info().currsize
@@ -107,7 +107,7 @@ def test_what_workers_cannot_see_is_converted_here(client, here, tmp_path, caplo
 
 def test_a_worker_that_is_killed_while_it_writes_does_no_harm(client, here, tmp_path):
     def die_in_a_write(marker):
-        from dprox.data.remote.destinations import Folder
+        from dprox.data.store.destinations import Folder
 
         def put(self, key, content, whole=Folder.put):
             Folder.put = whole

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import dprox
 from dprox.data import scratch
 from dprox.data.dask import arrays as dask_arrays
-from dprox.data.dask.recipes import cut_graphs
+from dprox.data.dask.block_graphs import cut_graphs
 from dprox.data.opening import open_dataset, open_matrix
 from dprox.engine.execution.executors import open_executor
 from dprox.errors import InputError

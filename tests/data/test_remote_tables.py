@@ -23,14 +23,13 @@ from source_checks import read_all
 
 import dprox
 from dprox.cli import main
-from dprox.data.files import retrying
 from dprox.data.opening import open_dataset, open_matrix
-from dprox.data.remote import files
+from dprox.data.remote import files, retrying
 from dprox.data.remote.urls import redact
 from dprox.data.store import write_store
-from dprox.data.store_writing import NewStore, new_store
-from dprox.data.tables.files import find_files
-from dprox.data.tables.schema import TableSchema
+from dprox.data.store.writing import NewStore, new_store
+from dprox.data.tables.converting.schema import TableSchema
+from dprox.data.tables.finding.local import find_files
 from dprox.data.zarr.nodes import _RetryingStore
 from dprox.errors import InputError
 
@@ -171,7 +170,7 @@ def test_a_block_of_small_chunks_takes_few_round_trips(memory, monkeypatch, layo
         counts["waiting"] -= 1
         return await get(*arguments)
 
-    monkeypatch.setattr("dprox.data.slabs._SLAB_BYTES", 1)
+    monkeypatch.setattr("dprox.data.matrices.slabs._SLAB_BYTES", 1)
     chunk_bytes = 120 if layout is np.asarray else 16 * 120
     source = open_matrix(write_store("memory://bucket/s", [(layout(X),)], chunk_bytes=chunk_bytes))
     monkeypatch.setattr(_RetryingStore, "get", get)

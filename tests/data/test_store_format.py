@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from dprox.data.opening import open_dataset
-from dprox.data.store import open_store, write_store
+from dprox.data.store import write_store
+from dprox.data.store.reading import open_store
 from dprox.errors import InputError
 
 RANDOM = np.random.default_rng(0)

@@ -14,7 +14,7 @@ import dprox
 from dprox.cli import main
 from dprox.data.opening import open_dataset, open_matrix
 from dprox.data.tables.encoding import Encoding
-from dprox.data.tables.opening import open_table
+from dprox.data.tables.readers.opening import open_table
 from dprox.data.tables.rows import read_rows
 from dprox.data.tables.vocabulary import Vocabularies
 from dprox.errors import InputError

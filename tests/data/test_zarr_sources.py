@@ -15,9 +15,9 @@ from scipy import sparse
 from source_checks import check_source, read_all, write_anndata, write_sparse
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
-from dprox.data import stored_sparse
-from dprox.data.files import retrying
+from dprox.data.matrices import stored_sparse
 from dprox.data.opening import open_dataset, open_matrix
+from dprox.data.remote import retrying
 from dprox.data.zarr.arrays import open_zarr
 from dprox.data.zarr.stored import StoredArray
 from dprox.errors import InputError

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from dprox.data.dense import ArraySource
+from dprox.data.matrices.dense import ArraySource
 
 
 def correlated(n_rows, n_columns, support=12, seed=0, correlation=0.6, noise=0.5):

@@ -12,7 +12,8 @@ import numpy as np
 import psutil
 
 from dprox.data.source import Source
-from dprox.data.store import open_store, write_store
+from dprox.data.store import write_store
+from dprox.data.store.reading import open_store
 from dprox.engine.execution.cluster.plugin import plugin_of
 
 ALPHA = 0.05

@@ -8,7 +8,7 @@ import pytest
 from designs import Counted, correlated, largest_alpha, model_gap
 
 import dprox
-from dprox.data.dense import ArraySource
+from dprox.data.matrices.dense import ArraySource
 from dprox.data.source import Dataset
 from dprox.engine.execution.executors import Capacity, open_executor
 from dprox.engine.execution.threads import ThreadExecutor

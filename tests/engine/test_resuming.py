@@ -13,7 +13,7 @@ import pytest
 from faults import ALPHA, eventually, is_clean, relative_gap
 
 import dprox
-from dprox.data.dense import ArraySource
+from dprox.data.matrices.dense import ArraySource
 from dprox.errors import InputError
 from dprox.fit import checkpoint
 from dprox.fit.checkpoint import FILE_NAME

@@ -14,7 +14,7 @@ from sample_jobs import Correlate, Get, Listing, Put, write_zarr
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from dprox.data import scratch
-from dprox.data.dense import ArraySource
+from dprox.data.matrices.dense import ArraySource
 from dprox.data.source import Dataset
 from dprox.engine.execution import blas, threads
 from dprox.engine.execution.memory import budget

@@ -15,8 +15,9 @@ from sklearn.linear_model import Lasso
 
 import dprox
 from dprox.cli import main
-from dprox.data.pieces import wrap
-from dprox.data.tables import base, rows
+from dprox.data.matrices.tiling import wrap
+from dprox.data.tables import rows
+from dprox.data.tables.readers import base
 from dprox.errors import InputError
 
 

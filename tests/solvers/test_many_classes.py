@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse, special
 
 import dprox
-from dprox.data.sparse import SparseSource
+from dprox.data.matrices.sparse import SparseSource
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.plan import Plan
 from dprox.losses import Multinomial

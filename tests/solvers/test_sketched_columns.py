@@ -7,8 +7,8 @@ from scipy.sparse import csr_array
 from scipy.special import expit, log_softmax, softmax
 
 import dprox
-from dprox.data.coded import CodedMatrix
-from dprox.data.coded_source import CodedSource
+from dprox.data.matrices.coded import CodedMatrix
+from dprox.data.matrices.coded_source import CodedSource
 from dprox.engine import workers
 from dprox.solvers.inner import sketch, sketched
 from dprox.solvers.outcome import Status

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dprox.data.coded import CodedMatrix
-from dprox.data.pieces import wrap
+from dprox.data.matrices.coded import CodedMatrix
+from dprox.data.matrices.tiling import wrap
 from dprox.tiles.base import Tile, each_sum
 from dprox.tiles.operands import Columns, Vectors
 

@@ -8,8 +8,7 @@ from typing import Any
 from dprox.arrays import Array
 from dprox.data.cells.annotations import Load, Obs, frame_column, read_column
 from dprox.data.source import Dataset, Source
-from dprox.data.traits import with_trait_name
-from dprox.data.vectors import with_target
+from dprox.data.vectors import with_target, with_trait_name
 from dprox.errors import InputError
 
 _MATRIX = re.compile(r"(?:^|/)(raw/X|X|layers/[^/]+|obsm/[^/]+)/?$")

@@ -8,6 +8,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.errors import InputError
+from dprox.messages import listing
 
 Load = Callable[[Any], Array]  # all of a stored array, with text as NumPy's strings
 
@@ -60,7 +61,7 @@ class Obs:
         # The name of a cell type may itself hold a comma.
         chosen = [wanted] if wanted in known else wanted.split(",")
         for value in (value for value in chosen if value not in known):
-            some = ", ".join(map(repr, known[:20])) + ", ..." * (len(known) > 20)
+            some = listing(known, 20)
             raise InputError(f"No cell has {value!r} in column {name!r} of obs, which has {some}")
         return np.flatnonzero(present & np.isin(texts, chosen))
 

@@ -12,10 +12,10 @@ from dprox.arrays import Array
 from dprox.data.cells.anndata import cells_dataset, gene_names, matrix_node, split_member
 from dprox.data.cells.annotations import Column, Obs, column_names, read_column
 from dprox.data.layout import checked_shape, digest
-from dprox.data.slabs import SlabSource
+from dprox.data.matrices.slabs import SlabSource
+from dprox.data.matrices.sparse_by_rows import sparse_by_rows_if_tall
+from dprox.data.matrices.stored_sparse import StoredSparseSource, is_sparse_group, member_nodes
 from dprox.data.source import Dataset, Source
-from dprox.data.stored_sparse import StoredSparseSource, is_sparse_group, member_nodes
-from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.text import as_text
 from dprox.errors import InputError
 from dprox.extras import import_extra

@@ -12,7 +12,7 @@ from dprox.arrays import Array
 from dprox.data.dask.chunks import chunk_digest
 from dprox.data.foreign import library
 from dprox.data.layout import BLOCK_BYTES, block_count, checked_shape, digest, tile_dtype
-from dprox.data.pieces import as_tile
+from dprox.data.matrices.tiling import as_tile
 from dprox.data.source import Matrix, Source
 from dprox.tiles.base import Tile
 

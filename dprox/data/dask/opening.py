@@ -9,7 +9,7 @@ from dprox.data.dask.arrays import open_dask
 from dprox.data.dask.graphs import is_frame
 from dprox.data.dask.together import keep_together
 from dprox.data.foreign import is_dask, is_table
-from dprox.data.frames import column_names, common_dtype
+from dprox.data.matrices.frames import column_names, common_dtype
 from dprox.data.source import Dataset
 from dprox.data.vectors import PARAMETERS, times_as_days
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.dense import ArraySource
+from dprox.data.files.by_rows import files_by_rows_if_tall
 from dprox.data.files.raw import RawSource
-from dprox.data.files.tall import files_by_rows_if_tall
 from dprox.data.layout import SMALL_BYTES, checked_shape, digest
+from dprox.data.matrices.dense import ArraySource
 from dprox.data.source import Source
 from dprox.errors import InputError
 

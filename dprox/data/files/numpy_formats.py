@@ -9,12 +9,11 @@ import numpy as np
 from scipy.sparse import load_npz
 
 from dprox.data.files.mapped import open_array
+from dprox.data.matrices.sparse import SparseSource
+from dprox.data.matrices.sparse_by_rows import sparse_by_rows_if_tall
 from dprox.data.source import Dataset, Source
-from dprox.data.sparse import SparseSource
-from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.text import as_text
-from dprox.data.traits import with_trait_name
-from dprox.data.vectors import bare, open_vector
+from dprox.data.vectors import bare, open_vector, with_trait_name
 from dprox.errors import InputError
 
 

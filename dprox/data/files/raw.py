@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.files.retrying import retry
 from dprox.data.layout import aligned_spans, even_bounds, runs, spans, tile_dtype
+from dprox.data.remote.retrying import retry
 from dprox.data.source import Source
 from dprox.errors import InputError
 

@@ -8,7 +8,8 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.compiling import njit
 from dprox.data.layout import digest
-from dprox.data.pieces import wrap
+from dprox.data.matrices.subsets import subset
+from dprox.data.matrices.tiling import wrap
 from dprox.data.source import Lines, Source
 from dprox.errors import InputError
 from dprox.tiles.base import Tile
@@ -42,11 +43,11 @@ class GenotypeSource(Source):
         self.nbytes = self.shape[0] * self.shape[1] * self.dtype.itemsize
         self.read_bytes = calls.read_bytes
 
-    def subset(self, rows: Array | None = None, columns: Array | None = None) -> Source:
+    def own_subset(self, rows: Array | None, columns: Array | None) -> Source:
         fill = self._fill
         if fill is not None and columns is not None:
             fill = Fill(fill.means[columns], fill.labels[columns])
-        return type(self)(self.calls.subset(rows, columns), fill)
+        return type(self)(subset(self.calls, rows, columns), fill)
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Lines]:
         for calls in self._calls(start, stop, size):

@@ -15,11 +15,12 @@ from dprox.data.genotypes.panels import MISSING, PackedGenotypes
 from dprox.data.genotypes.pgen import open_pgen
 from dprox.data.genotypes.variants import read_variants
 from dprox.data.layout import even_bounds
+from dprox.data.matrices.subsets import subset
 from dprox.data.samples.known import Samples
 from dprox.data.samples.roles import with_trait
 from dprox.data.samples.tables import split_fields
 from dprox.data.source import Dataset, Source
-from dprox.data.tables.formats import open_text
+from dprox.data.tables.finding.formats import open_text
 from dprox.errors import InputError
 from dprox.tiles.base import Tile
 from dprox.tiles.packed import PackedTile
@@ -66,7 +67,7 @@ def open_set(path: str, keep_excluded: bool = False) -> Dataset:
     if excluded.any() and not keep_excluded:
         if not len(kept := np.flatnonzero(~excluded)):
             raise InputError(f"{variants_path} excludes every variant by a negative position")
-        matrix, variants = matrix.subset(columns=kept), variants.subset(kept)
+        matrix, variants = subset(matrix, columns=kept), variants.subset(kept)
     return Dataset(matrix, {}, variants.names(), samples=samples, variants=variants, ploidy=2)
 
 

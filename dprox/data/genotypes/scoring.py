@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.composite.joins import COLUMNS, join, parts_of
 from dprox.data.genotypes.panels import Fill, GenotypeSource
+from dprox.data.matrices.joins import COLUMNS, join, parts_of
+from dprox.data.matrices.subsets import subset
 from dprox.data.source import Dataset, Source
 
 _TILE_BYTES = 1 << 20
@@ -69,7 +70,7 @@ def in_first_coding(dataset: Dataset) -> Dataset:
     if (layout := matrix.describe())["format"] != "PLINK bed" or samples is None:
         return dataset
     whole = open_set(layout["location"], keep_excluded=True)
-    matrix = whole.matrix.subset(rows=samples.rows)
+    matrix = subset(whole.matrix, rows=samples.rows)
     return replace(dataset, matrix=matrix, feature_names=whole.feature_names, variants=None)
 
 
@@ -80,5 +81,5 @@ def _parts(matrix: Source, columns: Array) -> Iterator[tuple[Source, slice]]:
         first, last = np.searchsorted(columns, [start, start + part.shape[1]]).tolist()
         if first < last:
             own = None if last - first == part.shape[1] else columns[first:last] - start
-            yield part.subset(columns=own), slice(first, last)
+            yield subset(part, columns=own), slice(first, last)
         start += part.shape[1]

@@ -10,15 +10,14 @@ from dprox.compiling import njit
 from dprox.data.genotypes.panels import MISSING, GenotypeSource, PackedGenotypes
 from dprox.data.genotypes.variants import Variants
 from dprox.data.layout import spans
+from dprox.data.matrices.slabs import SlabSource
 from dprox.data.samples.identifiers import MISSING_WORDS
 from dprox.data.samples.known import Samples
 from dprox.data.samples.roles import with_trait
-from dprox.data.slabs import SlabSource
 from dprox.data.source import Dataset
-from dprox.data.traits import with_trait_name
-from dprox.data.vectors import with_target
+from dprox.data.vectors import with_target, with_trait_name
+from dprox.data.zarr.conventions import packing_of
 from dprox.data.zarr.nodes import node_name
-from dprox.data.zarr.packing import packing_of
 from dprox.data.zarr.stored import StoredArray, load
 from dprox.errors import InputError
 

@@ -17,7 +17,7 @@ from tempfile import mkstemp
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
-from dprox.data.files.retrying import retry
+from dprox.data.remote.retrying import retry
 from dprox.data.remote.urls import is_http, redact
 from dprox.data.scratch import has_room, writing_scratch
 

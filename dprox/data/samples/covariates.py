@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.composite.joins import COLUMNS, join
-from dprox.data.dense import ArraySource
+from dprox.data.matrices.dense import ArraySource
+from dprox.data.matrices.joins import COLUMNS, join
 from dprox.data.samples.identifiers import row_of_each
 from dprox.data.samples.indexed import id_names, index_ids
 from dprox.data.samples.known import Samples, file_and_column

@@ -11,8 +11,7 @@ from dprox.data.roles import TEST_LABELS, only_trains
 from dprox.data.samples.known import Fields, Samples, file_and_column
 from dprox.data.samples.tables import Trait, has_value, parse_trait
 from dprox.data.source import Dataset
-from dprox.data.traits import FAM, with_record, with_trait_name
-from dprox.data.vectors import LABELS, with_target
+from dprox.data.vectors import FAM, LABELS, with_record, with_target, with_trait_name
 from dprox.errors import InputError
 
 logger = logging.getLogger(__name__)

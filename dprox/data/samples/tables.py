@@ -19,8 +19,9 @@ from dprox.data.samples.identifiers import (
     row_of_each,
     without_row_numbers,
 )
-from dprox.data.tables.formats import kind_of, open_text, suffix_of
+from dprox.data.tables.finding.formats import kind_of, open_text, suffix_of
 from dprox.errors import InputError
+from dprox.messages import listing
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _LIKE_A_NUMBER = re.compile(r"\W*\d")  # as 1,5 and (0.2) are, which must not become levels
@@ -146,10 +147,10 @@ class SampleTable:
         places = []
         for column in wanted:
             if (name := named(column, self.names)) is None:
-                more = " and more" * (len(self.names) > _WIDE)
                 raise InputError(
                     f"{self.path} has no single column {column!r}; its traits are "
-                    f"{self.names[:_WIDE]}{more}. Its first line should be the header, {_SPLITTING}"
+                    f"{listing(self.names, _WIDE)}. Its first line should be the header, "
+                    f"{_SPLITTING}"
                 )
             places.append(self._traits[self.names.index(name)])
         if absent := [at for at in places if at not in self._columns]:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from dprox.arrays import Array
-from dprox.data.coded import CodedMatrix, code_dtype
+from dprox.data.matrices.coded import CodedMatrix, code_dtype
 from dprox.data.roles import Roles
 from dprox.data.tables.vocabulary import Coded
 

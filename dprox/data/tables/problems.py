@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
 
-from dprox.data.tables.base import listing
 from dprox.errors import InputError
+from dprox.messages import listing
 
 DESCRIBED_PER_KIND = 5
 

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.tables.arrow_cells import distinct
-from dprox.data.tables.base import MISSING_MARKS, Cells, Numbers, Table, tidy
 from dprox.data.tables.derived import add_derived
 from dprox.data.tables.encoding import Encoding
-from dprox.data.tables.notation import is_ambiguous
 from dprox.data.tables.problems import Problems
+from dprox.data.tables.readers.arrow_cells import distinct
+from dprox.data.tables.readers.base import MISSING_MARKS, Cells, Numbers, Table
+from dprox.data.tables.readers.notation import is_ambiguous
 from dprox.data.tables.vocabulary import MOST_LABELS, Coded, Vocabularies
+from dprox.data.text import tidy
 
 _BOOLEANS = {"true": "True", "false": "False"}
 

@@ -7,13 +7,13 @@ import numpy as np
 import zarr
 
 from dprox.arrays import Array
+from dprox.data.files.by_rows import files_by_rows_if_tall
 from dprox.data.files.raw import RawSource
-from dprox.data.files.tall import files_by_rows_if_tall
 from dprox.data.layout import BLOCK_BYTES, checked_shape, is_wide
-from dprox.data.slabs import SlabSource
+from dprox.data.matrices.slabs import SlabSource
+from dprox.data.matrices.sparse_by_rows import sparse_by_rows_if_tall
+from dprox.data.matrices.stored_sparse import is_sparse_group
 from dprox.data.source import Source
-from dprox.data.stored_sparse import is_sparse_group
-from dprox.data.tall import sparse_by_rows_if_tall
 from dprox.data.zarr.chunks import LocalChunks
 from dprox.data.zarr.coded import CodedZarrSource, is_coded_group
 from dprox.data.zarr.nodes import node_name

@@ -17,7 +17,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.files.raw import missing, read_exactly
-from dprox.data.files.retrying import retry
+from dprox.data.remote.retrying import retry
 from dprox.errors import InputError
 
 Region: TypeAlias = tuple[slice, ...]  # with a start and a stop along every axis

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from dprox.data.chunk_writing import CODED_LAYOUT
-from dprox.data.coded import CodedMatrix
-from dprox.data.coded_source import CodedRows, check_codes
 from dprox.data.layout import digest
+from dprox.data.matrices.coded import CODED_LAYOUT, CodedMatrix
+from dprox.data.matrices.coded_source import CodedRows, check_codes
 from dprox.data.remote.urls import concurrently
 from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.stored import StoredArray, describe_together

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
-from dprox.data.files.retrying import retry
 from dprox.data.layout import digest
 from dprox.data.remote.files import details
+from dprox.data.remote.retrying import retry
 from dprox.data.remote.urls import concurrently, is_http
 from dprox.data.zarr.nodes import name_of
 from dprox.data.zarr.private import wait_for, zip_entry

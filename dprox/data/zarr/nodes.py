@@ -10,7 +10,7 @@ import zarr
 from zarr.errors import NodeNotFoundError
 from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
-from dprox.data.files.retrying import retry_async
+from dprox.data.remote.retrying import retry_async
 from dprox.data.remote.urls import redact, storage_options
 from dprox.data.zarr.private import wrapped
 from dprox.errors import InputError

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dprox.data.stored_sparse import StoredSparseSource, member_nodes
+from dprox.data.matrices.stored_sparse import StoredSparseSource, member_nodes
 from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.stored import StoredArray, describe_together
 

@@ -11,13 +11,13 @@ from zarr.storage import LocalStore, MemoryStore, StorePath, ZipStore
 
 from dprox.arrays import Array
 from dprox.data.files.raw import missing
-from dprox.data.files.retrying import retry
 from dprox.data.layout import digest
+from dprox.data.remote.retrying import retry
 from dprox.data.text import as_text
 from dprox.data.zarr.chunks import Region, check_visible, codec_name, damaged, local_chunks, touched
+from dprox.data.zarr.conventions import packing_of
 from dprox.data.zarr.listing import list_files
 from dprox.data.zarr.nodes import forget_listings, name_of
-from dprox.data.zarr.packing import packing_of
 from dprox.data.zarr.private import InterceptingStore, wait_for, wrapped
 from dprox.errors import DproxError, InputError
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.foreign import library
-from dprox.data.pieces import as_tile
+from dprox.data.matrices.tiling import as_tile
 from dprox.data.scratch import no_room
 from dprox.data.source import Dataset, Source
 from dprox.engine.execution.cache import Cache
@@ -18,7 +18,7 @@ from dprox.engine.execution.memory import format_size
 from dprox.tiles.base import Tile
 
 if TYPE_CHECKING:
-    from dprox.data.dask.recipes import Recipe
+    from dprox.data.dask.block_graphs import Recipe
 
 MATRIX = "X"
 _LAYOUT = ("shape", "dtype", "bounds", "nbytes", "transposed", "sparse", "growth")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.pieces import wrap
+from dprox.data.matrices.tiling import wrap
 from dprox.data.source import Dataset, Source
 from dprox.engine.execution.cache import Cache
 from dprox.engine.execution.calls import Stopped

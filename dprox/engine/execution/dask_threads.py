@@ -2,8 +2,8 @@
 
 from dask.task_spec import List, Task, TaskRef
 
+from dprox.data.dask.block_graphs import SplitGraph, cut_graphs
 from dprox.data.dask.local import compute_on_threads
-from dprox.data.dask.recipes import SplitGraph, cut_graphs
 from dprox.data.source import Dataset
 from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.block_store import BlockStore, dask_parts

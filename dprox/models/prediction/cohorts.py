@@ -12,6 +12,7 @@ from dprox.data.genotypes.scoring import has_genotypes, with_training_means
 from dprox.data.samples.covariates import Coding, column_names, encode, without_covariates
 from dprox.data.source import Dataset
 from dprox.errors import InputError
+from dprox.messages import listing
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +100,7 @@ def _absence(names: Array, wanted: list[Site], matches: Matches) -> InputError:
         return f"{names[at]} (its alleles are {matches.conflicts[at]}, not {alleles})"
 
     absent = np.flatnonzero(matches.columns < 0).tolist()
-    listed = ", ".join(map(described, absent[:_NAMED])) + ", ..." * (len(absent) > _NAMED)
+    listed = listing(absent, _NAMED, described)
     remedy = "--missing mean, or in Python missing='mean', gives each its training mean"
     if len(absent) == len(wanted):
         remedy = "Check that the identifiers, or the genome build, are those of the fit"

@@ -12,7 +12,7 @@ from dprox.data.dask.chunks import is_sparse
 from dprox.data.dask.together import share_graph
 from dprox.data.foreign import as_numpy, is_dask
 from dprox.data.layout import tile_dtype
-from dprox.data.pieces import is_finite
+from dprox.data.matrices.tiling import is_finite
 from dprox.errors import InputError
 
 

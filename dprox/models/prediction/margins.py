@@ -7,7 +7,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import spans
-from dprox.data.pieces import is_finite, wrap
+from dprox.data.matrices.tiling import is_finite, wrap
 from dprox.data.source import Dataset
 from dprox.fit.request import Settings
 from dprox.fit.session import Session

@@ -6,7 +6,7 @@ from typing import Any
 
 from dprox.arrays import Array
 from dprox.data.foreign import is_dask, is_table
-from dprox.data.frames import feature_columns, holds_numbers, open_frame, role_values
+from dprox.data.matrices.frames import feature_columns, holds_numbers, open_frame, role_values
 from dprox.data.opening import is_raw, named_and_given
 from dprox.data.roles import Roles
 from dprox.data.source import Dataset

@@ -11,12 +11,12 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.remote.files import File, fetched_ahead
 from dprox.data.roles import Roles
-from dprox.data.tables.base import Table
-from dprox.data.tables.columns import find_kinds
+from dprox.data.tables.converting.columns import find_kinds
 from dprox.data.tables.encoding import Encoding
-from dprox.data.tables.formats import kind_of
-from dprox.data.tables.libsvm import read_libsvm, select_columns
-from dprox.data.tables.opening import open_sources, open_table
+from dprox.data.tables.finding.formats import kind_of
+from dprox.data.tables.readers.base import Table
+from dprox.data.tables.readers.libsvm import read_libsvm, select_columns
+from dprox.data.tables.readers.opening import open_sources, open_table
 from dprox.data.tables.rows import read_rows
 from dprox.data.tables.vocabulary import Vocabularies
 from dprox.data.vectors import PARAMETERS, open_vector

@@ -8,7 +8,7 @@ import numpy as np
 from dask.task_spec import TaskRef
 from distributed import Client, futures_of
 
-from dprox.data.dask.recipes import cut_graphs
+from dprox.data.dask.block_graphs import cut_graphs
 from dprox.data.source import Dataset
 from dprox.engine.execution.block_store import MATRIX, BlockStore, dask_parts
 from dprox.engine.execution.blocks import expected_bytes

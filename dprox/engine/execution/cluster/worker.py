@@ -13,7 +13,7 @@ from distributed import get_worker
 
 import dprox
 from dprox.data.layout import digest
-from dprox.data.pieces import wrap
+from dprox.data.matrices.tiling import wrap
 from dprox.data.source import Dataset
 from dprox.engine.execution.blas import single_threaded_blas
 from dprox.engine.execution.block_store import BlockStore, BlockStoreSource, BlockStoreVector

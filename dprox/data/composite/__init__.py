@@ -1,1 +1,0 @@
-"""Subsets and joins of sources. They are views: nothing is rewritten."""

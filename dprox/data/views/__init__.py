@@ -1,0 +1,1 @@
+"""Subsets and joins of whole datasets. Nothing is rewritten. Start at `assembling`."""
