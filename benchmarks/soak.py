@@ -321,7 +321,7 @@ def soak(seeds, folder, new_pace, minutes):
     traps = {
         "kill a solving worker": Trap((worker, "call")),
         "kill a converting worker": Trap(
-            (worker_tasks.Reading, "inspect"), (worker_tasks.Writing, "write")
+            (worker_tasks.RunReader, "inspect"), (worker_tasks.RunWriter, "write")
         ),
     }
     cluster, deadline = Cluster(folder), time.monotonic() + 60 * minutes

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dprox.data.roles import Roles, is_names, with_event
-from dprox.data.tables.options import Options
+from dprox.data.tables.options import TableOptions
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.hints import Location, Shaped, Size
@@ -87,7 +87,7 @@ def convert(
     from dprox.data.tables.converting.on_workers import convert_to_store
     from dprox.data.tables.readers.opening import open_sources
 
-    chosen, allowed = Options.of(**options), budget(memory)
+    chosen, allowed = TableOptions.of(**options), budget(memory)
     destination_at(store).refuse_existing()
     given = {"target": target, "weight": weight, "offset": offset, "folds": folds, "groups": groups}
     named = {role: _name(role, value) for role, value in given.items() if value is not None}

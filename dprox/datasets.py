@@ -6,8 +6,8 @@ from typing import Any
 from dprox.data import opening
 from dprox.data.roles import with_event
 from dprox.data.source import Dataset
-from dprox.data.tables.options import Options
-from dprox.data.views.assembling import View
+from dprox.data.tables.options import TableOptions
+from dprox.data.views.assembling import ViewOptions
 from dprox.docstrings import documented
 from dprox.engine.execution.memory import budget
 from dprox.hints import Data, Vector
@@ -83,8 +83,8 @@ def open_dataset(
         offset=offset,
         folds=folds,
         groups=groups,
-        options=Options.of(**options),
-        view=View(
+        options=TableOptions.of(**options),
+        view=ViewOptions(
             covariates=covariates,
             keep=keep,
             extract=extract,

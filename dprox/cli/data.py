@@ -7,11 +7,11 @@ from itertools import zip_longest
 from typing import Any
 
 from dprox.data.remote.files import File
-from dprox.data.roles import Targets, with_event
+from dprox.data.roles import TargetNames, with_event
 from dprox.data.source import Dataset
 from dprox.data.tables.finding.formats import kind_of
 from dprox.data.tables.finding.local import find_files, needs_conversion
-from dprox.data.tables.options import Options
+from dprox.data.tables.options import TableOptions
 from dprox.errors import InputError
 
 _ROLES = ("weight", "offset", "folds", "groups")
@@ -20,7 +20,7 @@ _VIEW = ("covariates", "keep", "extract", "maf", "log_normalize")
 
 def table_options(arguments: Namespace) -> dict[str, Any]:
     """The keywords for `convert` and `open_dataset` that are given."""
-    names = [*_ROLES, *(field.name for field in fields(Options))]
+    names = [*_ROLES, *(field.name for field in fields(TableOptions))]
     given = {name: getattr(arguments, name) for name in names}
     given |= {"target": target(arguments), "event": once(arguments, "event")}
     return {name: value for name, value in given.items() if value}
@@ -37,7 +37,7 @@ def once(arguments: Namespace, option: str) -> str | None:
 def target(arguments: Namespace) -> Any:
     """For a table: None, a name, or several, each of which is a task."""
     names = arguments.target or [None]
-    return Targets(names) if len(names) > 1 else names[0]
+    return TargetNames(names) if len(names) > 1 else names[0]
 
 
 def raw_files(locations: Sequence[str]) -> list[File]:
@@ -107,7 +107,7 @@ def training_sets(files: list[File], arguments: Namespace) -> list[Dataset]:
         raise InputError(f"Name the column to predict in {files[0]} with --target.")
     if files:
         return [open_dataset(files, **table_options(arguments), **view, memory=arguments.memory)]
-    for name in (field.name for field in fields(Options) if getattr(arguments, field.name)):
+    for name in (field.name for field in fields(TableOptions) if getattr(arguments, field.name)):
         option = name.replace("_", "-")
         raise InputError(f"--{option} is for raw tables; {arguments.data[0]} is used as it is.")
     first, *others = traits(arguments) or [None]

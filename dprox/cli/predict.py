@@ -21,7 +21,7 @@ from dprox.data.remote.files import File
 from dprox.data.roles import Roles, with_event
 from dprox.data.source import Dataset
 from dprox.data.vectors import FAM, TRAIT
-from dprox.data.views.assembling import View, names_plink_sets
+from dprox.data.views.assembling import ViewOptions, names_plink_sets
 from dprox.errors import InputError
 from dprox.models.coefficients import task_labels
 from dprox.models.fitted import Fitted
@@ -123,7 +123,10 @@ def _targets(arguments: Namespace, count: int) -> Sequence[Any]:
 
 def _opened(arguments: Namespace) -> _Data:
     """The lists of PLINK sets are long, so they are read once, whatever targets are tried."""
-    more: dict[str, Any] = {"offset": arguments.offset, "view": View(**view_options(arguments))}
+    more: dict[str, Any] = {
+        "offset": arguments.offset,
+        "view": ViewOptions(**view_options(arguments)),
+    }
     if all(map(names_plink_sets, arguments.data)):
         return _Data([], open_features(in_place(arguments), **more))
     return _Data([], in_place(arguments), more)

@@ -15,7 +15,7 @@ from dprox.data.source import Dataset
 from dprox.data.store.reading import is_store, open_store_group
 from dprox.data.tables.finding.formats import kind_of
 from dprox.data.tables.finding.local import needs_conversion
-from dprox.data.vectors import bare
+from dprox.data.vectors import matrix_only
 from dprox.data.zarr.anndata import is_anndata, open_anndata
 from dprox.data.zarr.arrays import open_zarr_matrix
 from dprox.data.zarr.nodes import open_node, reading_members
@@ -56,7 +56,7 @@ def _open_by_kind(node: Any, target: str | None, zero_is_missing: bool | None) -
         root = zarr.open_group(node.store, path=parts[0], mode="r", use_consolidated=False)
         if is_anndata(root):
             return open_anndata(root, parts[1], target)
-    return bare(open_zarr_matrix(node), target)
+    return matrix_only(open_zarr_matrix(node), target)
 
 
 def _open_file(path: str, target: str | None) -> Dataset | None:
@@ -69,7 +69,7 @@ def _open_file(path: str, target: str | None) -> Dataset | None:
     if not os.path.isfile(path):
         return None
     if suffix == ".npy":
-        return bare(open_npy(path), target)
+        return matrix_only(open_npy(path), target)
     if suffix == ".npz":
         return open_npz(path, target)
     if _is_zip(path) and suffix.lower() not in _SPREADSHEETS:

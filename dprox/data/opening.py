@@ -14,15 +14,15 @@ from dprox.data.matrices.coded import CodedMatrix
 from dprox.data.matrices.frames import feature_columns, holds_numbers, open_frame, role_values
 from dprox.data.matrices.sparse import SparseSource
 from dprox.data.matrices.sparse_by_rows import sparse_by_rows_if_tall
-from dprox.data.roles import Roles, Survival, Targets, is_names
+from dprox.data.roles import Roles, SurvivalNames, TargetNames, is_names
 from dprox.data.samples.indexed import in_sample_order, require_one_order
 from dprox.data.samples.known import file_and_column
 from dprox.data.samples.roles import with_trait, without_target
 from dprox.data.source import Dataset, Origin, Source
-from dprox.data.tables.options import Options
-from dprox.data.vectors import PARAMETERS, bare, open_vector
+from dprox.data.tables.options import TableOptions
+from dprox.data.vectors import PARAMETERS, matrix_only, open_vector
 from dprox.data.views.assembling import (
-    View,
+    ViewOptions,
     assemble_view,
     joins_rows,
     names_plink_sets,
@@ -31,10 +31,10 @@ from dprox.data.views.assembling import (
 from dprox.errors import InputError
 
 _MEMORY = 2**28  # for encoding a table or computing a Dask graph, unless the caller has a budget
-_AS_IT_IS, _WHOLE = Options(), View()
+_NO_OPTIONS, _NO_VIEW = TableOptions(), ViewOptions()
 
 
-class _Reading(NamedTuple):
+class _Settings(NamedTuple):
     labelled: bool  # whether a target that comes with the data by default is wanted
     zero_is_missing: bool | None
     memory: int
@@ -46,10 +46,12 @@ def open_matrix(X: Any) -> Source:
 
 
 def open_features(
-    X: Any, offset: Any = None, memory: int = _MEMORY, view: View = _WHOLE
+    X: Any, offset: Any = None, memory: int = _MEMORY, view: ViewOptions = _NO_VIEW
 ) -> Dataset:
     """X with its feature names, for prediction: no phenotype is read, or warned about."""
-    return _open_with(X, {"offset": offset}, _AS_IT_IS, view, _Reading(False, None, memory, False))
+    return _open_with(
+        X, {"offset": offset}, _NO_OPTIONS, view, _Settings(False, None, memory, False)
+    )
 
 
 def open_dataset(
@@ -62,8 +64,8 @@ def open_dataset(
     fold_labels: Any = None,
     folds: Any = None,
     groups: Any = None,
-    options: Options = _AS_IT_IS,
-    view: View = _WHOLE,
+    options: TableOptions = _NO_OPTIONS,
+    view: ViewOptions = _NO_VIEW,
     zero_is_missing: bool | None = None,
     memory: int = _MEMORY,
     read_apart: bool = False,
@@ -78,7 +80,7 @@ def open_dataset(
     given |= {"part": fold_labels, "folds": folds, "groups": groups}
     labelled = given["target"] is None or isinstance(given["target"], str)
     return _open_with(
-        X, given, options, view, _Reading(labelled, zero_is_missing, memory, read_apart)
+        X, given, options, view, _Settings(labelled, zero_is_missing, memory, read_apart)
     )
 
 
@@ -104,7 +106,7 @@ def named_and_given(X: Any, given: dict[str, Any]) -> tuple[Roles, dict[str, Any
     """
     named: dict[str, Any] = {role: value for role, value in given.items() if isinstance(value, str)}
     y = given.get("target")
-    if isinstance(y, Targets) or (is_names(y) and _are_targets(y, X)):
+    if isinstance(y, TargetNames) or (is_names(y) and _are_targets(y, X)):
         named["target"] = y
     values = {role: v for role, v in given.items() if v is not None and role not in named}
     return Roles.of(named), values
@@ -121,7 +123,7 @@ def _is_npy(X: Any) -> bool:
 
 
 def _open_with(
-    X: Any, given: dict[str, Any], options: Options, view: View, how: _Reading
+    X: Any, given: dict[str, Any], options: TableOptions, view: ViewOptions, settings: _Settings
 ) -> Dataset:
     roles, vectors = named_and_given(X, given)
     as_table = is_table(X) or is_raw(X) or (_is_npy(X) and (roles.role_columns or options.given))
@@ -129,7 +131,7 @@ def _open_with(
         for option in options.given:
             raise InputError(f"{option} is for raw tables and frames; X is used as it is.")
         return _open_in_place(
-            X, roles, isinstance(given.get("target"), Survival), vectors, view, how
+            X, roles, isinstance(given.get("target"), SurvivalNames), vectors, view, settings
         )
     for option in view.given:
         raise InputError(
@@ -139,19 +141,19 @@ def _open_with(
     features = _numeric_features(X, roles, options)
     if features is not None:
         vectors |= _role_vectors(X, roles)
-        dataset = _assemble(features, vectors, None, how)
+        dataset = _assemble(features, vectors, None, settings)
         if roles.role_columns:
             dataset = replace(dataset, encoding={"kind": "frame", **asdict(roles)})
     else:
         from dprox.data.tables.converting.datasets import open_tables
 
-        encoded, vectors = open_tables(X, roles, vectors, options, how.memory)
-        dataset = _assemble(encoded, vectors, None, how)
+        encoded, vectors = open_tables(X, roles, vectors, options, settings.memory)
+        dataset = _assemble(encoded, vectors, None, settings)
     rule = options.missing if "missing" in options.given else None
     return replace(dataset, origin=Origin(X, given, rule))
 
 
-def _numeric_features(X: Any, roles: Roles, options: Options) -> Any:
+def _numeric_features(X: Any, roles: Roles, options: TableOptions) -> Any:
     """The features of a frame, if they need no encoding; otherwise None."""
     if not is_table(X) or is_raw(X) or {*options.given} - {"columns", "drop"}:
         return None
@@ -169,30 +171,35 @@ def _role_vectors(frame: Any, roles: Roles) -> dict[str, Any]:
 
 
 def _open_in_place(
-    X: Any, roles: Roles, survival: bool, vectors: dict[str, Any], view: View, how: _Reading
+    X: Any,
+    roles: Roles,
+    survival: bool,
+    vectors: dict[str, Any],
+    view: ViewOptions,
+    settings: _Settings,
 ) -> Dataset:
     named, sources = _not_chosen_yet(X, roles), several_sources(X)
     target = named.get("target")
     stored_target = isinstance(target, str) and not (isinstance(X, Dataset) or _in_file(target))
     if sources is None and not view.given and len(named) == stored_target:
-        return _assemble(X, vectors, target, how)
+        return _assemble(X, vectors, target, settings)
     sources = sources or {"X": X}
     if any(map(is_dask, sources.values())):
         _refuse_names(named, None)
         raise InputError("X is a Dask collection: take subsets and joins with Dask itself.")
-    parts = {name: _open(x, None, how._replace(labelled=False)) for name, x in sources.items()}
+    parts = {name: _open(x, None, settings._replace(labelled=False)) for name, x in sources.items()}
     first, *_ = parts.values()
     if stored_target and not _has_columns(first):  # each format finds its own kind of target
         by_rows = len(parts) > 1 and joins_rows(list(parts.values()), view.join)
         for name in list(parts)[: len(parts) if by_rows else 1]:
-            parts[name] = _open(sources[name], named["target"], how)
+            parts[name] = _open(sources[name], named["target"], settings)
         del named["target"]
     _refuse_names(named, first, survival)
     target, event = named.pop("target") if survival else (named.pop("target", None), None)
     require_one_order(first, vectors, view.covariates)
-    dataset = assemble_view(parts, view, named, lambda own: _assemble(own, vectors, None, how))
-    if target is not None or (how.labelled and "target" not in dataset.vectors):
-        return with_trait(dataset, target, event, how.zero_is_missing)
+    dataset = assemble_view(parts, view, named, lambda own: _assemble(own, vectors, None, settings))
+    if target is not None or (settings.labelled and "target" not in dataset.vectors):
+        return with_trait(dataset, target, event, settings.zero_is_missing)
     return dataset
 
 
@@ -225,12 +232,12 @@ def _refuse_names(named: dict[str, Any], dataset: Dataset | None, survival: bool
             )
 
 
-def _assemble(X: Any, given: dict[str, Any], target: str | None, how: _Reading) -> Dataset:
+def _assemble(X: Any, given: dict[str, Any], target: str | None, settings: _Settings) -> Dataset:
     if any(map(is_dask, [X, *given.values()])):
         from dprox.data.dask.opening import open_together
 
-        X, given = open_together(X, given, how.memory, how.read_apart)
-    dataset = _open(X, target, how)
+        X, given = open_together(X, given, settings.memory, settings.read_apart)
+    dataset = _open(X, target, settings)
     rows = dataset.matrix.shape[0]
     vectors = {
         role: open_vector(in_sample_order(values, role, dataset), role, rows)
@@ -239,23 +246,23 @@ def _assemble(X: Any, given: dict[str, Any], target: str | None, how: _Reading) 
     return (without_target(dataset) if "target" in vectors else dataset).with_vectors(vectors)
 
 
-def _open(X: Any, target: str | None, how: _Reading) -> Dataset:
+def _open(X: Any, target: str | None, settings: _Settings) -> Dataset:
     """Each library is imported only for its own kind of input."""
     if isinstance(X, Dataset):
         return X
     if isinstance(X, str | os.PathLike) and (calls := plink_set(os.path.expanduser(X))):
-        return open_plink(calls, target, how.labelled, how.zero_is_missing)
+        return open_plink(calls, target, settings.labelled, settings.zero_is_missing)
     if isinstance(X, str | os.PathLike):
         from dprox.data.locations import open_location
 
-        return open_location(os.fspath(X), target, how.zero_is_missing)
+        return open_location(os.fspath(X), target, settings.zero_is_missing)
     if library(X) == "zarr":
         from dprox.data.locations import open_zarr_node
 
-        return open_zarr_node(X, target, how.zero_is_missing)
+        return open_zarr_node(X, target, settings.zero_is_missing)
     if is_anndata_object(X):
         return open_anndata_object(X, target, open_matrix)
-    return open_frame(X) if is_table(X) else bare(_open_array(X), target)
+    return open_frame(X) if is_table(X) else matrix_only(_open_array(X), target)
 
 
 def _open_array(X: Any) -> Source:

@@ -52,7 +52,7 @@ class Roles:
         """Undoes `of`."""
         named = {each.name: getattr(self, each.name) for each in fields(Roles)}
         if named.pop("more_targets"):
-            named["target"] = Targets(self.targets)
+            named["target"] = TargetNames(self.targets)
         return {role: name for role, name in named.items() if name is not None}
 
 
@@ -62,11 +62,11 @@ def is_names(value: Any) -> bool:
     )
 
 
-class Targets(tuple[str, ...]):
+class TargetNames(tuple[str, ...]):
     """The names of several targets, which a plain list of class labels cannot be taken for."""
 
 
-class Survival(Targets):
+class SurvivalNames(TargetNames):
     """The names of a time and of its event."""
 
 
@@ -75,7 +75,7 @@ def with_event(target: Any, event: str | None) -> Any:
         return str(target) if isinstance(target, int | PathLike) else target
     if not isinstance(target, str) or not isinstance(event, str):
         raise InputError("--event names a column, and --target must name that of the times.")
-    return Survival([target, event])
+    return SurvivalNames([target, event])
 
 
 def only_trains(label: Any, column: str | None) -> bool:

@@ -35,11 +35,11 @@ class Source(ABC):
     bounds: Array  # increasing line numbers from 0 to the last: block i is bounds[i]:bounds[i + 1]
     nbytes: int  # of all tiles together
     transposed = False
-    turned = False  # stored by columns, but read by rows
+    reoriented = False  # stored by columns, but read by rows
     sparse = False
     resident = False  # already in this process's memory, so not worth caching
     remote = False  # every read waits for a network
-    packed = False  # far smaller as stored and quick to unpack, so not worth caching
+    quick_to_read = False  # far smaller as stored and quick to unpack, so not worth caching
     growth = 1.0  # how many times larger its tiles become when they are transposed
     granule = 1  # reading fewer consecutive lines than this costs as much
     read_bytes = 0  # the memory that one read needs besides its tile, as for decoding a chunk
@@ -97,7 +97,7 @@ class Origin(NamedTuple):
     missing: str | None
 
 
-class Covariates(NamedTuple):
+class CovariateColumns(NamedTuple):
     """What the last `n_columns` of a dataset encode. No penalty applies to them."""
 
     values: dict[str, Array]  # floats or text
@@ -127,7 +127,7 @@ class Dataset:
     samples: "Samples | None" = None
     variants: "Variants | None" = None  # if the features are genotypes that have names
     ploidy: int | None = None  # if they are genotypes
-    covariates: Covariates | None = None
+    covariates: CovariateColumns | None = None
     obs: "Obs | None" = None  # AnnData's annotations of the rows
     normalized_over: Array | None = None  # if counts are log-normalised: the genes in the totals
     gene_shares: Array | None = None  # and about what part of all counts each of those has

@@ -49,7 +49,7 @@ def times_as_days(values: Any, role: str) -> Any:
     return spans / np.timedelta64(1, "D")
 
 
-def bare(matrix: Source, target: str | None) -> Dataset:
+def matrix_only(matrix: Source, target: str | None) -> Dataset:
     """A matrix that comes with no traits."""
     if target is not None:
         raise InputError(f"X has no named columns, so it has no target {target!r}")

@@ -21,7 +21,7 @@ from dprox.engine.execution.executors import cluster_executor
 from dprox.engine.execution.jobs import Job, Total
 
 
-class Step(NamedTuple):
+class TimedStep(NamedTuple):
     """One pass, or one round of solves."""
 
     is_pass: bool
@@ -39,7 +39,7 @@ class FitTiming:
     workers: int
     threads: int = 1  # in each worker
     seconds: float = 0.0
-    steps: list[Step] = field(default_factory=list)
+    steps: list[TimedStep] = field(default_factory=list)
 
     @property
     def passing(self) -> float:
@@ -102,7 +102,7 @@ class _TimedExecutor(ClusterExecutor):
     def _timed(self, is_pass: bool, pieces: int) -> Iterator[None]:
         began, before = perf_counter(), self._work()
         yield
-        step = Step(is_pass, perf_counter() - began, self._work() - before, max(pieces, 1))
+        step = TimedStep(is_pass, perf_counter() - began, self._work() - before, max(pieces, 1))
         self._steps.append(step)
 
     def _work(self) -> float:

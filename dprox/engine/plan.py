@@ -125,7 +125,7 @@ class Plan:
     def caches_blocks(self, streaming: bool) -> bool:
         """Copying a block pays if it is read many times, or if reading it means decoding it."""
         costly = self.source.remote or self.source.granule > 1
-        return not (self.source.packed or self.fits > 1) and (
+        return not (self.source.quick_to_read or self.fits > 1) and (
             streaming or (costly and self.nbytes <= self.cache_bytes)
         )
 

@@ -19,7 +19,7 @@ from dprox.solvers.problem.task import Task
 
 def oriented(dataset: Dataset, settings: Settings) -> Dataset:
     """The dataset as it is best read. Some named solvers need rows, whatever the budget."""
-    if settings.solver != "auto" or not dataset.matrix.turned:
+    if settings.solver != "auto" or not dataset.matrix.reoriented:
         return dataset
     return replace(dataset, matrix=dataset.matrix.for_budget(budget(settings.memory)))
 

@@ -225,7 +225,7 @@ class Session(ExitStack):
     def _rows_digest(self) -> str:
         """It follows the blocks, so data stored by columns has one block however it is read."""
         job = DigestRows()
-        if not self._dataset.matrix.turned:
+        if not self._dataset.matrix.reoriented:
             return job.finish(self._row_executor.run(job))
         with closing(rows_alone(self._dataset, self._executor.memory)) as executor:
             return job.finish(executor.run(job))

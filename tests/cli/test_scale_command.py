@@ -5,7 +5,7 @@ import pytest
 
 from dprox.cli import main
 from dprox.data.store import write_store
-from dprox.engine.fit_timing import FitTiming, Step
+from dprox.engine.fit_timing import FitTiming, TimedStep
 
 
 def test_generated_data_is_fixed_when_strong_and_grows_when_weak(cluster, capsys, tmp_path):
@@ -42,7 +42,7 @@ def test_a_whole_fit_is_timed_on_each_number_of_workers(cluster, capsys, tmp_pat
 
 
 def test_workers_shorten_a_step_only_until_each_piece_has_one():
-    steps = [Step(True, 65.0, 64.0, pieces=64), Step(False, 13.0, 12.0, pieces=6)]
+    steps = [TimedStep(True, 65.0, 64.0, pieces=64), TimedStep(False, 13.0, 12.0, pieces=6)]
     timing = FitTiming(workers=1, threads=1, seconds=80.0, steps=steps)
     assert timing.serial == 4
     assert [timing.predicted(n) for n in (4, 32, np.inf)] == [4 + 16 + 4, 4 + 2 + 2, 4 + 1 + 2]

@@ -19,7 +19,7 @@ from dprox.data.opening import open_dataset
 from dprox.data.store.reading import open_store
 from dprox.data.tables.converting import columns
 from dprox.data.tables.converting.schema import TableSchema
-from dprox.data.tables.options import Options
+from dprox.data.tables.options import TableOptions
 from dprox.data.tables.readers import duck
 from dprox.data.tables.readers.opening import open_table
 from dprox.errors import InputError
@@ -245,7 +245,7 @@ def test_a_folders_name_is_no_feature_of_all_its_files_and_replaces_no_column(co
     frame.to_parquet(folder, partition_cols=["site"], index=False)
     store = converted(folder, missing="drop")
     assert (store.names, store.y.tolist()) == (["a", "site=v"], [0, 1, 2])
-    opened = open_dataset(folder, target="y", options=Options(missing="drop"))
+    opened = open_dataset(folder, target="y", options=TableOptions(missing="drop"))
     assert opened.feature_names.tolist() == store.names
 
 

@@ -107,10 +107,10 @@ def test_what_workers_cannot_see_is_converted_here(client, here, tmp_path, caplo
 
 def test_a_worker_that_is_killed_while_it_writes_does_no_harm(client, here, tmp_path):
     def die_in_a_write(marker):
-        from dprox.data.store.destinations import Folder
+        from dprox.data.store.destinations import LocalFolder
 
-        def put(self, key, content, whole=Folder.put):
-            Folder.put = whole
+        def put(self, key, content, whole=LocalFolder.put):
+            LocalFolder.put = whole
             try:
                 open(marker, "x").close()
             except FileExistsError:
@@ -118,7 +118,7 @@ def test_a_worker_that_is_killed_while_it_writes_does_no_harm(client, here, tmp_
             (self.root / f"{key}.{'0' * 32}.partial").write_bytes(content[:5])
             os.kill(os.getpid(), 9)
 
-        Folder.put = put
+        LocalFolder.put = put
 
     parts = write_parts(tmp_path / "parts")
     expected = files_of(here(dprox.convert, parts, tmp_path / "here", "y", missing="mean"))

@@ -1,4 +1,4 @@
-"""Dask arrays as sources. Executors compute each block once, from `recipes`, and keep it."""
+"""Dask arrays as sources. Executors compute each block once, from `block_graphs`, and keep it."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -16,7 +16,7 @@ from dprox.data.matrices.tiling import as_tile
 from dprox.data.source import Matrix, Source
 from dprox.tiles.base import Tile
 
-_UNWIELDY_BYTES = 4 * BLOCK_BYTES
+_LARGE_BAND_BYTES = 4 * BLOCK_BYTES
 
 
 def open_dask(array: Any) -> Source:
@@ -36,7 +36,7 @@ def open_dask_vector(array: Any) -> Any:
     return array
 
 
-class _Sample(NamedTuple):
+class _ChunkKind(NamedTuple):
     sparse: bool
     dtype: np.dtype[Any]
     cell_bytes: float  # on average, zeros included
@@ -47,11 +47,11 @@ class DaskSource(Source):
 
     def __init__(self, array: Any) -> None:
         self.shape = checked_shape(array.shape)
-        self.sparse, self.dtype, cell_bytes = _sample(array)
+        self.sparse, self.dtype, cell_bytes = _chunk_kind(array)
         self.nbytes = int(np.ceil(array.size * cell_bytes))
         by_rows, by_columns = (self._band_bytes(array, axis) for axis in (0, 1))
-        self.transposed = by_rows > max(_UNWIELDY_BYTES, 4 * by_columns)
-        self.lines = self._with_slim_bands(array.T if self.transposed else array)
+        self.transposed = by_rows > max(_LARGE_BAND_BYTES, 4 * by_columns)
+        self.lines = self._with_small_bands(array.T if self.transposed else array)
         self.bounds = _grouped(self.lines.chunks[0], 4 * block_count(self.nbytes))
         self.read_bytes = self.nbytes * int(np.diff(self.bounds).max()) // len(self.lines)
 
@@ -86,9 +86,9 @@ class DaskSource(Source):
         """The size of the largest band of chunks: for axis 0, of chunks that share their rows."""
         return int(self.nbytes * max(array.chunks[axis]) // array.shape[axis])
 
-    def _with_slim_bands(self, lines: Any) -> Any:
+    def _with_small_bands(self, lines: Any) -> Any:
         """Where many large chunks lie side by side, split them so that a band is like one chunk."""
-        if self._band_bytes(lines, 0) <= _UNWIELDY_BYTES or lines.numblocks[1] == 1:
+        if self._band_bytes(lines, 0) <= _LARGE_BAND_BYTES or lines.numblocks[1] == 1:
             return lines
         return lines.rechunk({0: -(-max(lines.chunks[0]) // lines.numblocks[1])})
 
@@ -109,7 +109,7 @@ def _plain_zarr(array: Any) -> Any | None:
     return stored if library(stored) == "zarr" else None
 
 
-def _sample(array: Any) -> _Sample:
+def _chunk_kind(array: Any) -> _ChunkKind:
     """What its first chunk really is: arrays built from delayed calls often declare otherwise.
 
     Workers have not been checked for dprox yet, so they are asked with built-in functions.
@@ -119,8 +119,8 @@ def _sample(array: Any) -> _Sample:
     entries, dtype = dask.compute(ask(chunk, "nnz", None), ask(chunk, "dtype", array.dtype))
     dtype = tile_dtype(np.result_type(array.dtype, dtype))
     if entries is None:
-        return _Sample(False, dtype, dtype.itemsize)
-    return _Sample(True, dtype, (entries * (dtype.itemsize + 4) + 4 * len(first)) / first.size)
+        return _ChunkKind(False, dtype, dtype.itemsize)
+    return _ChunkKind(True, dtype, (entries * (dtype.itemsize + 4) + 4 * len(first)) / first.size)
 
 
 def _grouped(heights: tuple[int, ...], count: int) -> Array:

@@ -1,7 +1,7 @@
-"""Cuts the graphs of Dask arrays into one recipe per block.
+"""Cuts the graphs of Dask arrays into one graph for each block.
 
-A recipe holds every task that only its block needs, so it can run wherever the block is wanted,
-in one piece, however many chunks it covers. What several blocks need stays with a Dask scheduler.
+A block's graph holds every task that only this block needs, so it can run in one piece wherever
+the block is wanted. What several blocks need stays with a Dask scheduler.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ _SHARED = -1
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BlockGraph:
     """How to compute one block's rows of each array."""
 
     tasks: dict[Key, GraphNode]
@@ -41,13 +41,13 @@ class Recipe:
         chunks = self.tasks[self.outputs[name]].dependencies if name in self.outputs else ()
         return sorted(self.inputs, key=lambda key: key not in chunks)
 
-    def ready_made(self, name: str) -> "Recipe | None":
-        """A recipe for this array alone, if its chunks are in the graph with nothing to compute."""
+    def without_computing(self, name: str) -> "BlockGraph | None":
+        """A graph for this array alone, if its chunks are plain data with nothing to compute."""
         output = self.tasks[self.outputs[name]]
         if not all(isinstance(self.tasks.get(key), DataNode) for key in output.dependencies):
             return None
         chunks = {key: self.tasks[key] for key in output.dependencies}
-        return Recipe(chunks | {output.key: output}, {name: output.key}, [])
+        return BlockGraph(chunks | {output.key: output}, {name: output.key}, [])
 
     @property
     def data_bytes(self) -> int:
@@ -58,12 +58,12 @@ class Recipe:
 
 @dataclass(frozen=True)
 class SplitGraph:
-    recipes: list[Recipe]
-    shared: dict[Key, GraphNode]  # computes the recipes' inputs, unless they are persisted
+    block_graphs: list[BlockGraph]
+    shared: dict[Key, GraphNode]  # computes the blocks' inputs, unless they are persisted
 
 
 def cut_graphs(arrays: Mapping[str, Any], bounds: Array) -> SplitGraph:
-    """Recipes for the rows `bounds[i]:bounds[i + 1]` of these arrays, however they are chunked."""
+    """Graphs for the rows `bounds[i]:bounds[i + 1]` of these arrays, however they are chunked."""
     merged: dict[Key, Any] = {}
     for array in arrays.values():
         merged.update(array.__dask_graph__())
@@ -78,7 +78,7 @@ def cut_graphs(arrays: Mapping[str, Any], bounds: Array) -> SplitGraph:
     for key, owner in owners.items():
         (shared if owner == _SHARED else private[owner])[key] = graph[key]
     return SplitGraph(
-        [_recipe(*pair, graph) for pair in zip(private, outputs, strict=True)], shared
+        [_block_graph(*pair, graph) for pair in zip(private, outputs, strict=True)], shared
     )
 
 
@@ -130,10 +130,10 @@ def _owners(graph: dict[Key, GraphNode], outputs: list[dict[str, Key]]) -> dict[
     return owners
 
 
-def _recipe(
+def _block_graph(
     tasks: dict[Key, GraphNode], outputs: dict[str, Key], graph: dict[Key, GraphNode]
-) -> Recipe:
+) -> BlockGraph:
     outside = {key for task in tasks.values() for key in task.dependencies if key not in tasks}
-    # Constants, such as the handle of a file that all chunks read, go into every recipe.
+    # Constants, such as the handle of a file that all chunks read, go into every block's graph.
     constants = {key: graph[key] for key in outside if isinstance(graph.get(key), DataNode)}
-    return Recipe(tasks | constants, outputs, sorted(outside - constants.keys(), key=str))
+    return BlockGraph(tasks | constants, outputs, sorted(outside - constants.keys(), key=str))

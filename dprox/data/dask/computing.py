@@ -11,8 +11,8 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
 from dprox.data.dask.client import active_client
-from dprox.data.dask.graphs import Graph, Joint, Part
-from dprox.data.dask.kept import Keeping, Summary
+from dprox.data.dask.graphs import ChunkGrid, Graph, JointGraph
+from dprox.data.dask.kept import ChunkSummary, KeepSettings
 from dprox.data.dask.local import compute_on_threads
 from dprox.data.dask.shuffles import in_fixed_order
 from dprox.errors import InputError
@@ -25,9 +25,9 @@ _KEEP = "dprox.data.dask.kept:KeptChunk"  # by name, since a scheduler need not 
 class Computed:
     """One part's chunks. They are freed with the last array that is made of them."""
 
-    part: Part  # with its true sizes and type
+    part: ChunkGrid  # with its true sizes and type
     chunks: Graph  # kept chunks, or their futures
-    summaries: list[Summary]
+    summaries: list[ChunkSummary]
 
     @property
     def is_kept(self) -> bool:
@@ -39,19 +39,19 @@ class Computed:
 
 
 def compute_once(
-    joint: Joint, memory: int, digests: bool = False, backwards: bool = False
+    joint: JointGraph, memory: int, digests: bool = False, backwards: bool = False
 ) -> dict[str, Computed]:
     """At most an eighth of `memory` stays in use. See `in_fixed_order` for `backwards`."""
     client, graph = active_client(), in_fixed_order(joint.graph, backwards)
     room = memory // 8 if client is None else min(memory // 8, _WORKER_BYTES)
     # A cluster computes a lost chunk again, and the digest shows whether it is still the same.
-    keeping = Keeping(uuid4().hex, room, digests or client is not None)
+    settings = KeepSettings(uuid4().hex, room, digests or client is not None)
     keep = Task(None, resolve_name, _KEEP)
     keys: dict[str, list[Key]] = {name: [] for name in joint.parts}
     for name, part in joint.parts.items():
         for index, chunk in enumerate(part.keys):
-            keys[name].append(key := (f"dprox-keep-{name}-{keeping.token}", index))
-            graph[key] = Task(key, call, keep, TaskRef(chunk), name, *keeping)
+            keys[name].append(key := (f"dprox-keep-{name}-{settings.token}", index))
+            graph[key] = Task(key, call, keep, TaskRef(chunk), name, *settings)
     wanted = [key for own in keys.values() for key in own]
     found = _on_cluster(client, graph, wanted) if client else _on_threads(graph, wanted, memory)
     results = {}
@@ -62,14 +62,14 @@ def compute_once(
     return results
 
 
-def _on_threads(graph: Graph, keys: list[Key], memory: int) -> dict[Key, tuple[Any, Summary]]:
+def _on_threads(graph: Graph, keys: list[Key], memory: int) -> dict[Key, tuple[Any, ChunkSummary]]:
     chunks = dict(zip(keys, compute_on_threads(graph, keys, memory), strict=True))
     for chunk in chunks.values():
         chunk.leave_memory()
     return {key: (DataNode(key, chunk), chunk.summary) for key, chunk in chunks.items()}
 
 
-def _on_cluster(client: Any, graph: Graph, keys: list[Key]) -> dict[Key, tuple[Any, Summary]]:
+def _on_cluster(client: Any, graph: Graph, keys: list[Key]) -> dict[Key, tuple[Any, ChunkSummary]]:
     name = f"dprox-summary-{uuid4().hex}"
     questions: Graph = {
         (name, at): Task((name, at), attrgetter("summary"), TaskRef(key))
@@ -85,7 +85,7 @@ def _on_cluster(client: Any, graph: Graph, keys: list[Key]) -> dict[Key, tuple[A
     return dict(zip(keys, zip(futures, summaries, strict=False), strict=True))
 
 
-def _measured(part: Part, summaries: list[Summary], name: str) -> Part:
+def _measured(part: ChunkGrid, summaries: list[ChunkSummary], name: str) -> ChunkGrid:
     grid = tuple(map(len, part.chunks))
     shapes = [summary.shape for summary in summaries]
     if any(len(shape) != len(grid) for shape in shapes):
@@ -98,4 +98,4 @@ def _measured(part: Part, summaries: list[Summary], name: str) -> Part:
             raise InputError(f"the chunks of {name} differ in size along axis {axis}")
         chunks.append(tuple(along[:, 0].tolist()))
     types = {summary.dtype for summary in summaries if all(summary.shape)} or {part.meta.dtype}
-    return Part(part.keys, tuple(chunks), np.empty((0,) * len(grid), np.result_type(*types)))
+    return ChunkGrid(part.keys, tuple(chunks), np.empty((0,) * len(grid), np.result_type(*types)))

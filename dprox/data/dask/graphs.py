@@ -23,7 +23,7 @@ Graph: TypeAlias = dict[Key, Any]
 _REPEATABLE = ("dask", "numpy", "scipy", "zarr", "builtins", "_operator", "toolz", "cytoolz")
 
 
-class Part(NamedTuple):
+class ChunkGrid(NamedTuple):
     """X or a vector, as a grid of chunks in a graph."""
 
     keys: list[Key]  # in row-major order
@@ -42,9 +42,9 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Joint:
+class JointGraph:
     graph: Graph
-    parts: dict[str, Part]
+    parts: dict[str, ChunkGrid]
 
     def tasks_of(self, name: str) -> set[Key]:
         """The keys that this part is computed from, its own included."""
@@ -69,7 +69,7 @@ class Joint:
         return not all(map(_is_repeatable, _functions(list(layers.values()))))
 
 
-def join(collections: Mapping[str, Any], optimise: bool = True) -> Joint:
+def join(collections: Mapping[str, Any], optimise: bool = True) -> JointGraph:
     frames = {name: value for name, value in collections.items() if is_frame(value)}
     graph: Graph = {}
     parts = {}
@@ -81,9 +81,11 @@ def join(collections: Mapping[str, Any], optimise: bool = True) -> Joint:
     for name, array in collections.items():
         if name not in frames:
             graph.update(array.__dask_graph__())
-            parts[name] = Part(list(flatten(array.__dask_keys__())), array.chunks, meta_of(array))
+            parts[name] = ChunkGrid(
+                list(flatten(array.__dask_keys__())), array.chunks, meta_of(array)
+            )
     # The conversion drops the futures of persisted chunks, which the arrays must keep alive.
-    return Joint(_unfused(graph | as_task_objects(graph)), parts)
+    return JointGraph(_unfused(graph | as_task_objects(graph)), parts)
 
 
 def is_frame(collection: Any) -> bool:
@@ -95,14 +97,14 @@ def layer_of(key: Key) -> str:
     return str(key[0] if isinstance(key, tuple) else key)
 
 
-def _frame_part(frame: Any, partitions: list[Key], graph: Graph) -> Part:
+def _frame_part(frame: Any, partitions: list[Key], graph: Graph) -> ChunkGrid:
     """Adds the tasks that turn its partitions into arrays."""
     name = f"dprox-values-{uuid4().hex}"
     keys: list[Key] = [(name, index) for index in range(len(partitions))]
     for key, partition in zip(keys, partitions, strict=True):
         graph[key] = Task(key, methodcaller("to_numpy"), TaskRef(partition))
     meta = meta_of(frame).to_numpy()
-    return Part(keys, ((np.nan,) * len(keys), *((size,) for size in meta.shape[1:])), meta)
+    return ChunkGrid(keys, ((np.nan,) * len(keys), *((size,) for size in meta.shape[1:])), meta)
 
 
 def _unfused(graph: Graph) -> Graph:

@@ -17,7 +17,7 @@ from dprox.data.scratch import Parked, ScratchFile, no_room
 from dprox.errors import ClusterError
 
 
-class Keeping(NamedTuple):
+class KeepSettings(NamedTuple):
     """How the chunks of one computation are kept."""
 
     token: str
@@ -25,7 +25,7 @@ class Keeping(NamedTuple):
     digests: bool
 
 
-class Summary(NamedTuple):
+class ChunkSummary(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     digest: str | None
@@ -34,14 +34,14 @@ class Summary(NamedTuple):
 
 class KeptChunk:
     def __init__(self, chunk: Any, name: str, *fields: Any) -> None:
-        """`fields` are those of a `Keeping`: a scheduler is sent none of dprox's classes."""
-        keeping = Keeping(*fields)
+        """`fields` are those of a `KeepSettings`: a scheduler is sent none of dprox's classes."""
+        settings = KeepSettings(*fields)
         if not is_sparse(chunk):  # a view would keep the whole of its base in memory
             chunk = np.require(as_numpy(chunk, name), requirements=["C", "OWNDATA"])
-        self._name, self._keeping, self._space = name, keeping, _space_for(keeping)
+        self._name, self._settings, self._space = name, settings, _space_for(settings)
         self._value = self._space.keep(chunk)
-        digest = chunk_digest(chunk) if keeping.digests else None
-        self.summary = Summary(chunk.shape, chunk.dtype, digest, self._value is not None)
+        digest = chunk_digest(chunk) if settings.digests else None
+        self.summary = ChunkSummary(chunk.shape, chunk.dtype, digest, self._value is not None)
 
     def load(self, digest: str | None) -> Any:
         """`digest` is that of the chunk as it was first computed."""
@@ -61,7 +61,7 @@ class KeptChunk:
             self._value = self._space.park(self._value) or self._value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return KeptChunk, (self.load(self.summary.digest), self._name, *self._keeping)
+        return KeptChunk, (self.load(self.summary.digest), self._name, *self._settings)
 
 
 class _Space:
@@ -90,9 +90,9 @@ _SPACES: WeakValueDictionary[str, _Space] = WeakValueDictionary()
 _LOCK = threading.Lock()
 
 
-def _space_for(keeping: Keeping) -> _Space:
+def _space_for(settings: KeepSettings) -> _Space:
     with _LOCK:
-        space = _SPACES[keeping.token] = _SPACES.get(keeping.token) or _Space(keeping.memory)
+        space = _SPACES[settings.token] = _SPACES.get(settings.token) or _Space(settings.memory)
         return space
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from dask.blockwise import Blockwise
 
 from dprox.data.dask.computing import Computed, compute_once
-from dprox.data.dask.graphs import Joint, is_frame, join, layer_of
+from dprox.data.dask.graphs import JointGraph, is_frame, join, layer_of
 from dprox.data.dask.internals import DaskArray
 from dprox.data.dask.shuffles import has_disk_shuffle, has_shuffle, in_fixed_order, shuffles
 from dprox.data.foreign import as_numpy, library
@@ -47,7 +47,7 @@ def share_graph(collections: Mapping[str, Any]) -> dict[str, Any]:
     if not (has_shuffle(layers) or _has_fused(layers) or any(map(is_frame, collections.values()))):
         return dict(collections)
     joint = _join_sharing_shuffles(collections)
-    return Joint(in_fixed_order(joint.graph), joint.parts).arrays()
+    return JointGraph(in_fixed_order(joint.graph), joint.parts).arrays()
 
 
 def _layers(collection: Any) -> set[str]:
@@ -66,7 +66,7 @@ def _has_fused(layers: set[str]) -> bool:
     return any("-fused-" in layer or "-values-" in layer for layer in layers)
 
 
-def _join_sharing_shuffles(collections: Mapping[str, Any]) -> Joint:
+def _join_sharing_shuffles(collections: Mapping[str, Any]) -> JointGraph:
     """Optimised, unless that gives the parts shuffles of their own."""
     joint = join(collections)
     if len(collections) == 1:
@@ -92,22 +92,24 @@ def _plan(found: Counter[str]) -> set[tuple[str, int]]:
     return {(layer.partition("-")[0], count) for layer, count in found.items()}
 
 
-def _computed(joint: Joint, others: Mapping[str, Any], memory: int) -> dict[str, Any]:
-    loose = [name for name in joint.parts if has_disk_shuffle(joint.tasks_of(name))]
-    rest = {**others, **{name: None for name in joint.parts if name not in loose}}
+def _computed(joint: JointGraph, others: Mapping[str, Any], memory: int) -> dict[str, Any]:
+    unordered = [name for name in joint.parts if has_disk_shuffle(joint.tasks_of(name))]
+    rest = {**others, **{name: None for name in joint.parts if name not in unordered}}
     rest.pop("cv", None)  # fold labels from elsewhere go by position, as splits do
-    results = compute_once(joint, memory, digests=bool(loose and rest))
+    results = compute_once(joint, memory, digests=bool(unordered and rest))
     if not all(result.is_kept for result in results.values()):
         if has_shuffle(map(layer_of, joint.graph)) or joint.shares_users_code():
             raise no_room("the result of a Dask graph")
         # With no room in scratch, blocks are computed again whenever they are read.
         return {name: result.part.array(joint.graph) for name, result in results.items()}
     arrays = {name: result.array() for name, result in results.items()}
-    partners = [name for name in rest if loose and _has_order(arrays.get(name, rest[name]), name)]
-    if partners and not _is_sorted(joint, loose[0], results[loose[0]], memory):
+    partners = [
+        name for name in rest if unordered and _has_order(arrays.get(name, rest[name]), name)
+    ]
+    if partners and not _is_sorted(joint, unordered[0], results[unordered[0]], memory):
         raise InputError(
-            f"the rows of {loose[0]} come out of a Dask shuffle in no fixed order, so they cannot "
-            f"be matched with those of {partners[0]}, which is not part of it: {_REMEDY}"
+            f"the rows of {unordered[0]} come out of a Dask shuffle in no fixed order, so they "
+            f"cannot be matched with those of {partners[0]}, which is not part of it: {_REMEDY}"
         )
     return arrays
 
@@ -120,8 +122,8 @@ def _has_order(values: Any, name: str) -> bool:
     return array.ndim > 0 and (array.dtype.hasobject or bool((array != array[:1]).any()))
 
 
-def _is_sorted(joint: Joint, name: str, first: Computed, memory: int) -> bool:
+def _is_sorted(joint: JointGraph, name: str, first: Computed, memory: int) -> bool:
     """Whether the part stays the same if its disk shuffles write in the opposite order."""
-    alone = Joint(joint.graph, {name: joint.parts[name]})
+    alone = JointGraph(joint.graph, {name: joint.parts[name]})
     second = compute_once(alone, memory, digests=True, backwards=True)[name]
     return [one.digest for one in first.summaries] == [one.digest for one in second.summaries]

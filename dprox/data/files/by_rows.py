@@ -23,7 +23,7 @@ def files_by_rows_if_tall(source: RawSource) -> Source:
 class _ColumnFiles(SlabSource):
     """A slab of rows takes one read from each column."""
 
-    turned = True
+    reoriented = True
 
     def __init__(self, stored: RawSource) -> None:
         super().__init__(stored.shape, stored.stored, False, _PAGE_BYTES // stored.stored.itemsize)

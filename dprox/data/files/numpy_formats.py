@@ -13,7 +13,7 @@ from dprox.data.matrices.sparse import SparseSource
 from dprox.data.matrices.sparse_by_rows import sparse_by_rows_if_tall
 from dprox.data.source import Dataset, Source
 from dprox.data.text import as_text
-from dprox.data.vectors import bare, open_vector, with_trait_name
+from dprox.data.vectors import matrix_only, open_vector, with_trait_name
 from dprox.errors import InputError
 
 
@@ -28,7 +28,7 @@ def open_npz(path: str, target: str | None) -> Dataset:
     with _reading(path), open(path, "rb") as file:
         archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
         if "format" in archive and "X" not in archive:
-            return bare(sparse_by_rows_if_tall(SparseSource(load_npz(path))), target)
+            return matrix_only(sparse_by_rows_if_tall(SparseSource(load_npz(path))), target)
         for name in ("X", target or "X"):
             if name not in archive:
                 raise InputError(f"{path} has no array {name!r}. It has {archive.files}.")

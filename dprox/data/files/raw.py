@@ -53,13 +53,13 @@ class RawSource(Source):
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Array]:
         buffer = np.empty((min(size, stop - start), self._width), self.dtype)
-        with closing(_Reader(self.check)) as reader:
+        with closing(_FileReader(self.check)) as reader:
             for first, last in spans(start, stop, size):
                 yield self._read(reader, first, buffer[: last - first])
 
     def take(self, lines: Array) -> Array:
         taken = np.empty((len(lines), self._width), self.dtype)
-        with closing(_Reader(self.check)) as reader:
+        with closing(_FileReader(self.check)) as reader:
             for first, last in runs(lines):
                 self._read(reader, int(lines[first]), taken[first:last])
         return taken
@@ -68,7 +68,7 @@ class RawSource(Source):
         """The places `start:stop` of every line, in the stored type."""
         out = np.empty((int(self.bounds[-1]), stop - start), self.stored)
         height, width = self.chunk
-        with closing(_Reader(self.check)) as reader:
+        with closing(_FileReader(self.check)) as reader:
             for first, last in aligned_spans(start, stop, width):
                 across, within = divmod(first, width)
                 position = self.offset + within * self.stored.itemsize
@@ -88,7 +88,7 @@ class RawSource(Source):
             for left in range(0, self._width, width):
                 yield self.path(along, left // width), position, rows, slice(left, left + width)
 
-    def _read(self, reader: "_Reader", start: int, tile: Array) -> Array:
+    def _read(self, reader: "_FileReader", start: int, tile: Array) -> Array:
         as_stored = self.chunk[1] == self._width and self.stored == self.dtype
         for path, position, rows, columns in self._pieces(start, start + len(tile)):
             part = tile[rows, columns]
@@ -100,7 +100,7 @@ class RawSource(Source):
         return tile
 
 
-class _Reader:
+class _FileReader:
     """Reads for one thread. The last file stays open, so the system goes on reading ahead."""
 
     def __init__(self, check: Callable[[str, os.stat_result], None]) -> None:

@@ -39,7 +39,11 @@ class GenotypeSource(Source):
     def __init__(self, calls: Source, fill: Fill | None = None) -> None:
         self.calls, self._fill = calls, fill
         self.shape, self.bounds, self.granule = calls.shape, calls.bounds, calls.granule
-        self.resident, self.remote, self.packed = calls.resident, calls.remote, calls.packed
+        self.resident, self.remote, self.quick_to_read = (
+            calls.resident,
+            calls.remote,
+            calls.quick_to_read,
+        )
         self.nbytes = self.shape[0] * self.shape[1] * self.dtype.itemsize
         self.read_bytes = calls.read_bytes
 

@@ -45,7 +45,7 @@ class PgenSource(Source):
     """
 
     transposed = True
-    packed = True
+    quick_to_read = True
     dtype = np.dtype(np.float32)
 
     def __init__(self, path: str, samples: int, alleles: Array, dosages: bool) -> None:

@@ -75,7 +75,7 @@ class BedSource(Source):
     """The calls of a bed file, as they are stored."""
 
     transposed = True
-    packed = True
+    quick_to_read = True
     dtype = np.dtype(np.float32)
 
     def __init__(self, path: str, samples: int, variants: int) -> None:

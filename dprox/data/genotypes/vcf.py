@@ -16,7 +16,7 @@ from dprox.data.samples.known import Samples
 from dprox.data.samples.roles import with_trait
 from dprox.data.source import Dataset
 from dprox.data.vectors import with_target, with_trait_name
-from dprox.data.zarr.conventions import packing_of
+from dprox.data.zarr.conventions import mask_and_scale_of
 from dprox.data.zarr.nodes import node_name
 from dprox.data.zarr.stored import StoredArray, load
 from dprox.errors import InputError
@@ -47,7 +47,7 @@ def open_vcf(root: Any, target: str | None, zero_is_missing: bool | None) -> Dat
         return dataset
     for name in (f"sample_{target}", target):
         if name.startswith("sample_") and ":" not in name and name in root:
-            values, packing = load(root[name]), packing_of(root[name], name)
+            values, packing = load(root[name]), mask_and_scale_of(root[name], name)
             # This format has its own marks for missing values, so a zero is a zero.
             if packing is not None and not packing.zero_is_doubtful:
                 values = packing.decode(values)

@@ -13,7 +13,7 @@ from dprox.data.matrices.dense import ArraySource, content_digest
 from dprox.data.matrices.slabs import SlabSource
 from dprox.data.roles import Roles
 from dprox.data.source import Dataset, Source
-from dprox.data.tables.options import Options
+from dprox.data.tables.options import TableOptions
 from dprox.data.vectors import times_as_days
 from dprox.errors import InputError
 
@@ -64,7 +64,7 @@ def _numbers(frame: Any, names: list[str]) -> Any:
     return frame[labels].assign(**days).astype(np.float64)
 
 
-def feature_columns(frame: Any, roles: Roles, options: Options) -> Any:
+def feature_columns(frame: Any, roles: Roles, options: TableOptions) -> Any:
     """The frame without the columns that have a role, or that the options leave out."""
     dropped = {label_of(frame, name) for name in options.drop}
     if options.columns:

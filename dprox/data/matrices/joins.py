@@ -37,7 +37,7 @@ def join(sources: Sequence[Source], axis: int) -> Source:
 
 def parts_of(source: Source, axis: int) -> list[Source]:
     """What was joined along this axis to make the source, which may be the source alone."""
-    return source.parts if isinstance(source, Join) and source.axis == axis else [source]
+    return source.parts if isinstance(source, JoinedSource) and source.axis == axis else [source]
 
 
 def _read_like(part: Source, leader: Source) -> Source:
@@ -53,7 +53,7 @@ def _read_like(part: Source, leader: Source) -> Source:
     return SparseSource(matrix) if issparse(matrix) else ArraySource(matrix, leader.transposed)
 
 
-class Join(Source):
+class JoinedSource(Source):
     def __init__(self, parts: list[Source], axis: int) -> None:
         self.parts, self.axis, self.transposed = parts, axis, parts[0].transposed
         self._starts = np.cumsum([0, *(part.shape[axis] for part in parts)])
@@ -62,8 +62,10 @@ class Join(Source):
         self.dtype = tile_dtype(np.result_type(*(part.dtype for part in parts)))
         self.resident = all(part.resident for part in parts)
         self.remote = any(part.remote for part in parts)
-        self.turned = any(part.turned for part in parts)
-        self.packed = not self.resident and all(part.packed or part.resident for part in parts)
+        self.reoriented = any(part.reoriented for part in parts)
+        self.quick_to_read = not self.resident and all(
+            part.quick_to_read or part.resident for part in parts
+        )
         self.granule = max(part.granule for part in parts)
         self.read_bytes = max(part.read_bytes for part in parts)
         as_sparse = sum(map(self._sparse_bytes, parts))
@@ -116,7 +118,7 @@ class Join(Source):
         ]
 
 
-class _MoreLines(Join):
+class _MoreLines(JoinedSource):
     """The lines of one part after those of another."""
 
     def __init__(self, parts: list[Source], axis: int) -> None:
@@ -156,7 +158,7 @@ class _MoreLines(Join):
                 yield part, first, last
 
 
-class _LongerLines(Join):
+class _LongerLines(JoinedSource):
     """Each line goes through all the parts."""
 
     def __init__(self, parts: list[Source], axis: int) -> None:

@@ -49,7 +49,7 @@ class _Bands(Source):
     """Reads a band of `granule` rows at a time, and sorts its entries into rows."""
 
     sparse = True
-    turned = True
+    reoriented = True
 
     def __init__(self, stored: CompressedSource, band_entries: int) -> None:
         self._stored = stored

@@ -21,14 +21,22 @@ def subset(source: Source, rows: Array | None = None, columns: Array | None = No
     """A view of these rows and columns: at least one of each, all distinct. None keeps all."""
     if rows is None and columns is None:
         return source
-    return source.own_subset(rows, columns) or Subset(source, rows, columns)
+    return source.own_subset(rows, columns) or SubsetSource(source, rows, columns)
 
 
-class Subset(Source):
+class SubsetSource(Source):
     def __init__(self, whole: Source, rows: Array | None, columns: Array | None) -> None:
         self.whole, self._rows, self._columns = whole, rows, columns
-        self.dtype, self.transposed, self.turned = whole.dtype, whole.transposed, whole.turned
-        self.resident, self.remote, self.packed = whole.resident, whole.remote, whole.packed
+        self.dtype, self.transposed, self.reoriented = (
+            whole.dtype,
+            whole.transposed,
+            whole.reoriented,
+        )
+        self.resident, self.remote, self.quick_to_read = (
+            whole.resident,
+            whole.remote,
+            whole.quick_to_read,
+        )
         self.sparse, self.growth, self.read_bytes = whole.sparse, whole.growth, whole.read_bytes
         height, width = whole.shape
         self.shape = _count(rows, height), _count(columns, width)

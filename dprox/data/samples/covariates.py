@@ -15,7 +15,7 @@ from dprox.data.samples.indexed import id_names, index_ids
 from dprox.data.samples.known import Samples, file_and_column
 from dprox.data.samples.roles import look_up, warn_of_gaps
 from dprox.data.samples.tables import named, parse_trait
-from dprox.data.source import Covariates, Dataset
+from dprox.data.source import CovariateColumns, Dataset
 from dprox.errors import InputError
 
 _MOST_LEVELS = 1000  # each takes a dense column
@@ -47,7 +47,7 @@ def with_covariates(dataset: Dataset, values: dict[str, Array]) -> Dataset:
         names = np.array([f"x{column}" for column in range(features.shape[1])], object)
     for name in set(added).intersection(names.tolist()):
         raise InputError(f"The covariate {name!r} has the name of a feature.")
-    dataset = replace(dataset, covariates=Covariates(values, coding, len(added), dataset))
+    dataset = replace(dataset, covariates=CovariateColumns(values, coding, len(added), dataset))
     if not added:
         return dataset
     columns = encode(values, coding).astype(np.result_type(features.dtype, np.float32))

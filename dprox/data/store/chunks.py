@@ -25,7 +25,7 @@ CHUNK_BYTES = 32 * 2**20
 VECTOR_CHUNKS_PER_CHUNK = 16
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     """Consecutive rows. `y` holds numbers, booleans or text."""
 
     X: Matrix | CodedMatrix
@@ -243,7 +243,7 @@ class BatchWriter:
 
     matrix: _DenseWriter | _SparseWriter | _CodedWriter
 
-    def __init__(self, output: Output, first: Batch, chunk_bytes: int) -> None:
+    def __init__(self, output: Output, first: RowBatch, chunk_bytes: int) -> None:
         X: Any = first.X
         if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
             raise InputError(f"X must be a matrix of numbers, not {X.dtype} of shape {X.shape}.")
@@ -267,7 +267,7 @@ class BatchWriter:
     def version(self) -> int:
         return self.matrix.version if self.vectors.keys() <= {"y", "weights"} else 2
 
-    def append(self, batch: Batch) -> None:
+    def append(self, batch: RowBatch) -> None:
         if batch.X.shape[0] == 0:
             return
         vectors = batch.vectors()

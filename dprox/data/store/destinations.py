@@ -51,14 +51,14 @@ class Destination(ABC):
     def remove(self, members: Collection[str]) -> None:
         """Remove these files and folders in this order, and the store's folder if it is empty."""
 
-    def tidy(self) -> None:  # noqa: B027
+    def remove_partial_files(self) -> None:  # noqa: B027
         """Remove what writers have left that were killed."""
 
     def _existing(self) -> InputError:
         return InputError(f"{self} already exists. Remove it, or choose another name.")
 
 
-class Folder(Destination):
+class LocalFolder(Destination):
     def __init__(self, location: Path) -> None:
         self.location, self.root = location, location.absolute()
 
@@ -91,7 +91,7 @@ class Folder(Destination):
         return None
 
     def remove(self, members: Collection[str]) -> None:
-        self.tidy()
+        self.remove_partial_files()
         for path in map(self.root.joinpath, members):
             shutil.rmtree(path, ignore_errors=True)
             with suppress(OSError):
@@ -99,12 +99,12 @@ class Folder(Destination):
         with suppress(OSError):
             self.root.rmdir()
 
-    def tidy(self) -> None:
+    def remove_partial_files(self) -> None:
         for path in list(self.root.rglob(f"*.{'?' * 32}{_PARTIAL}")):
             path.unlink(missing_ok=True)
 
 
-class Prefix(Destination):
+class RemotePrefix(Destination):
     """The keys below a URL."""
 
     def __init__(self, url: str) -> None:
@@ -169,7 +169,7 @@ class Prefix(Destination):
 
 def destination_at(location: str | os.PathLike[str]) -> Destination:
     name = os.fspath(location).removeprefix("file://")
-    return Prefix(name) if is_url(name) else Folder(Path(name))
+    return RemotePrefix(name) if is_url(name) else LocalFolder(Path(name))
 
 
 class Uploads:

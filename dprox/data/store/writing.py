@@ -16,8 +16,8 @@ import zarr
 
 from dprox.data.remote.urls import concurrently
 from dprox.data.scratch import writing_scratch
-from dprox.data.store.chunks import CHUNK_BYTES, Batch, BatchWriter, Output
-from dprox.data.store.destinations import Folder, Uploads, destination_at
+from dprox.data.store.chunks import CHUNK_BYTES, BatchWriter, Output, RowBatch
+from dprox.data.store.destinations import LocalFolder, Uploads, destination_at
 from dprox.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -26,12 +26,12 @@ logger = logging.getLogger(__name__)
 VERSIONS = (1, 2)
 _HEADER = "zarr.json"
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
-_MEMBERS = (*Batch._fields, "feature_names")
+_MEMBERS = (*RowBatch._fields, "feature_names")
 
 
 def write_store(
     path: str | os.PathLike[str],
-    batches: Iterable[Batch | tuple[Any, ...]],
+    batches: Iterable[RowBatch | tuple[Any, ...]],
     *,
     feature_names: Sequence[str] | None = None,
     encoding: dict[str, Any] | None = None,
@@ -43,7 +43,7 @@ def write_store(
     nothing behind, and a killed process leaves a store that is marked incomplete. Returns the
     store's `Path`, or its URL.
     """
-    filled = (batch for batch in (Batch(*each) for each in batches) if batch.X.shape[0])
+    filled = (batch for batch in (RowBatch(*each) for each in batches) if batch.X.shape[0])
     with new_store(path) as store:
         with store.own_output() as output:
             if (first := next(filled, None)) is None:
@@ -94,7 +94,7 @@ class NewStore:
     @contextmanager
     def own_output(self) -> Iterator[Output]:
         """For the only writer, which can write a local store in place."""
-        if isinstance(self.destination, Folder):
+        if isinstance(self.destination, LocalFolder):
             yield Output(self.destination.root)
         else:
             with self.spooled_output() as output:
@@ -121,7 +121,7 @@ class NewStore:
         version = max((encoding or {}).get("version", 1), writer.version)
         members = sorted(group.keys())
         header = {"version": version, "complete": True, "members": members, "encoding": encoding}
-        self.destination.tidy()
+        self.destination.remove_partial_files()
         self.put(_HEADER, _group_metadata(header))
 
 

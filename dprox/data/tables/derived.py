@@ -8,7 +8,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.tables.encoding import Encoding, pair_name, part_name
-from dprox.data.tables.vocabulary import Coded, Vocabularies
+from dprox.data.tables.vocabulary import TextColumn, Vocabularies
 
 _WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")  # from 1970-01-01
 _MILLISECONDS_PER_HOUR = 3_600_000
@@ -24,7 +24,7 @@ DATE_PARTS: dict[str, tuple[tuple[str, ...], Callable[[Array], Array]]] = {
 
 
 def add_derived(
-    encoding: Encoding, numbers: Array, texts: dict[str, Coded], vocabularies: Vocabularies
+    encoding: Encoding, numbers: Array, texts: dict[str, TextColumn], vocabularies: Vocabularies
 ) -> None:
     """Adds them to `texts`. Where a source is missing, the level is the empty one."""
     for column, parts in encoding.date_parts.items():
@@ -42,7 +42,7 @@ def add_derived(
         texts[name] = vocabularies.code(name, *_pairs(texts[first], texts[second]), spell)
 
 
-def _pairs(first: Coded, second: Coded) -> tuple[list[Any], Array]:
+def _pairs(first: TextColumn, second: TextColumn) -> tuple[list[Any], Array]:
     """The distinct pairs of levels, and each row's position among them."""
     ones, others = first.vocabulary.levels, second.vocabulary.levels
     keys = first.codes.astype(np.int64) * len(others) + second.codes

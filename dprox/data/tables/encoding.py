@@ -12,7 +12,7 @@ from scipy import sparse
 from dprox.arrays import Array
 from dprox.data.matrices.coded import CodedMatrix, code_dtype
 from dprox.data.roles import Roles
-from dprox.data.tables.vocabulary import Coded
+from dprox.data.tables.vocabulary import TextColumn
 
 # Version 1 had no `in_days`, read R's bare NA as a level, and read 1_000 as a number.
 VERSION = 2
@@ -136,7 +136,7 @@ class Encoding(Roles):
         """The `terms`, with a date's parts under the name of its column."""
         return [self._origins.get(term, term) for term in self.terms]
 
-    def codes(self, texts: Mapping[str, Coded], rows: int) -> Array:
+    def codes(self, texts: Mapping[str, TextColumn], rows: int) -> Array:
         """For each row and factor, the `_Factor.code` of its level."""
         codes = np.empty((len(self._factors), rows), np.int32)
         for line, factor in zip(codes, self._factors, strict=True):

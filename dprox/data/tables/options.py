@@ -11,7 +11,7 @@ MISSING_RULES = ("refuse", "drop", "mean")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class TableOptions:
     columns: Sequence[str] = ()
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
@@ -22,7 +22,7 @@ class Options:
     float32: bool = False
 
     @classmethod
-    def of(cls, **given: Any) -> "Options":
+    def of(cls, **given: Any) -> "TableOptions":
         """Checked, and with a single name as a list of one."""
         known = [field.name for field in fields(cls)]
         if unknown := [name for name in given if name not in known]:

@@ -11,7 +11,7 @@ from dprox.messages import listing
 DESCRIBED_PER_KIND = 5
 
 
-class Problems:
+class TableProblems:
     """The first problem of each kind in each column or file."""
 
     def __init__(self) -> None:
@@ -28,7 +28,7 @@ class Problems:
             self._messages[kind].append(describe())
         subjects[subject] = None
 
-    def merge(self, later: "Problems") -> None:
+    def merge(self, later: "TableProblems") -> None:
         for kind, subjects in later._subjects.items():
             for subject, message in zip_longest(subjects, later._messages[kind]):
                 self.add(kind, subject, message.__str__)

@@ -11,22 +11,22 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.tables.derived import add_derived
 from dprox.data.tables.encoding import Encoding
-from dprox.data.tables.problems import Problems
+from dprox.data.tables.problems import TableProblems
 from dprox.data.tables.readers.arrow_cells import distinct
-from dprox.data.tables.readers.base import MISSING_MARKS, Cells, Numbers, Table
+from dprox.data.tables.readers.base import MISSING_MARKS, CellBatch, NumberColumns, Table
 from dprox.data.tables.readers.notation import is_ambiguous
-from dprox.data.tables.vocabulary import MOST_LABELS, Coded, Vocabularies
+from dprox.data.tables.vocabulary import MOST_LABELS, TextColumn, Vocabularies
 from dprox.data.text import tidy
 
 _BOOLEANS = {"true": "True", "false": "False"}
 
 
-class Rows(NamedTuple):
+class TableRows(NamedTuple):
     """The rows of a batch that are kept."""
 
     numbers: Array
-    texts: dict[str, Coded]
-    roles: dict[str, Array | Coded]
+    texts: dict[str, TextColumn]
+    roles: dict[str, Array | TextColumn]
     copied: list[Any]  # Arrow arrays, with each row of the batch
     kept: Array  # for each row of the batch
     table: Table
@@ -34,7 +34,7 @@ class Rows(NamedTuple):
 
     def vector(self, role: str) -> Array | None:
         values = self.roles.get(role)
-        if isinstance(values, Coded):
+        if isinstance(values, TextColumn):
             return values.map(_group_number) if role == "groups" else values.decode()
         return None if values is None else values.astype(np.float64)
 
@@ -49,12 +49,12 @@ def read_rows(
     *,
     training: bool = True,
     copy: Sequence[str] = (),
-) -> Iterator[Rows]:
+) -> Iterator[TableRows]:
     """Outside `training` a row may lack its target, which then is NaN or empty text.
 
     `copy` names columns whose cells are wanted as they are.
     """
-    problems = Problems()
+    problems = TableProblems()
     for rows in inspect_rows(table, encoding, vocabularies, problems, training, copy):
         if not problems:
             yield rows
@@ -65,13 +65,13 @@ def inspect_rows(
     table: Table,
     encoding: Encoding,
     vocabularies: Vocabularies,
-    problems: Problems,
+    problems: TableProblems,
     training: bool = True,
     copy: Sequence[str] = (),
-) -> Iterator[Rows]:
+) -> Iterator[TableRows]:
     """All rows, faulty or not. Their faults are added to `problems`."""
     with problems.catching("unreadable", str(table.path)):
-        yield from _Reader(table, encoding, vocabularies, problems, training, copy).read()
+        yield from _RowChecker(table, encoding, vocabularies, problems, training, copy).read()
 
 
 def stray_text(place: str, cell: str, expected: str = "a plain number") -> str:
@@ -106,16 +106,20 @@ def _group_number(label: str) -> int:
 
 
 def _keep(column: Any, kept: Array) -> Any:
-    return column._replace(codes=column.codes[kept]) if isinstance(column, Coded) else column[kept]
+    return (
+        column._replace(codes=column.codes[kept])
+        if isinstance(column, TextColumn)
+        else column[kept]
+    )
 
 
-class _Reader:
+class _RowChecker:
     def __init__(
         self,
         table: Table,
         encoding: Encoding,
         vocabularies: Vocabularies,
-        problems: Problems,
+        problems: TableProblems,
         training: bool,
         copy: Sequence[str],
     ) -> None:
@@ -128,7 +132,7 @@ class _Reader:
         self.label_codes = Vocabularies(MOST_LABELS)
         self.allows_gaps = encoding.missing != "refuse"
 
-    def read(self) -> Iterator[Rows]:
+    def read(self) -> Iterator[TableRows]:
         # Telling stray text from a gap costs time, so it waits until there is either.
         if not self.allows_gaps:
             for cells in self._scan(mark_text=False):
@@ -139,18 +143,20 @@ class _Reader:
                 return
         yield from map(self._check, self._scan(mark_text=True))
 
-    def _scan(self, mark_text: bool) -> Iterator[Cells]:
+    def _scan(self, mark_text: bool) -> Iterator[CellBatch]:
         positions, encoding = self.table.positions, self.encoding
         groups = []
         for at, names in enumerate([encoding.numeric, *self.vectors.values()]):
             columns = dict(zip(names, positions(names), strict=True))
             kinds = encoding.in_days, encoding.booleans
             in_days, booleans = ({columns[n] for n in kind if n in columns} for kind in kinds)
-            groups.append(Numbers([*columns.values()], mark_text or at > 0, in_days, booleans))
+            groups.append(
+                NumberColumns([*columns.values()], mark_text or at > 0, in_days, booleans)
+            )
         others = [positions([name])[0] for name in [*self.labels.values(), *self.copy]]
         return self.table.scan_verified(groups, [*positions(encoding.texts), *others], self.start)
 
-    def _check(self, cells: Cells, marked: bool = True) -> Rows:
+    def _check(self, cells: CellBatch, marked: bool = True) -> TableRows:
         (numbers, *vectors), columns = cells.numbers, iter(cells.texts)
         code = self.vocabularies.code
         texts = {name: code(name, *distinct(next(columns)), _level) for name in self.encoding.texts}
@@ -169,9 +175,11 @@ class _Reader:
         if lost.any():
             numbers = numbers[kept]
             texts, roles = ({k: _keep(v, kept) for k, v in each.items()} for each in (texts, roles))
-        return Rows(numbers, texts, roles, list(columns), kept, self.table, start)
+        return TableRows(numbers, texts, roles, list(columns), kept, self.table, start)
 
-    def _lacking_features(self, numbers: Array, texts: dict[str, Coded], marked: bool) -> Array:
+    def _lacking_features(
+        self, numbers: Array, texts: dict[str, TextColumn], marked: bool
+    ) -> Array:
         lacking = np.zeros(len(numbers), bool)
         if marked:  # Otherwise `read` has seen that every number is finite.
             lacking = self._gaps(numbers, self.encoding.numeric, self.allows_gaps)
@@ -198,7 +206,7 @@ class _Reader:
             self._report("missing values", np.isnan(numbers), names)
         return np.asarray(~finite.all(axis=1))
 
-    def _text_gaps(self, text: Coded, name: str, allowed: bool) -> Array:
+    def _text_gaps(self, text: TextColumn, name: str, allowed: bool) -> Array:
         if not text.vocabulary.has_gap:
             return np.zeros(len(text.codes), bool)
         empty = text.map(not_)

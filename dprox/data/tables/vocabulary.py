@@ -34,7 +34,7 @@ class Vocabulary(dict[Any, int]):
         return known
 
 
-class Coded(NamedTuple):
+class TextColumn(NamedTuple):
     """A text column, as each row's position in a vocabulary."""
 
     vocabulary: Vocabulary
@@ -56,10 +56,10 @@ class Vocabularies(dict[Any, Vocabulary]):
 
     def code(
         self, column: Any, values: Sequence[Any], positions: Array, spell: Callable[[Any], str]
-    ) -> Coded:
+    ) -> TextColumn:
         """The rows that hold `values[positions]`."""
         if column not in self or len(self[column]) > self._most:
             self[column] = Vocabulary(spell)
         vocabulary = self[column]
         numbers = np.fromiter(map(vocabulary.__getitem__, values), np.int32, len(values))
-        return Coded(vocabulary, numbers[positions])
+        return TextColumn(vocabulary, numbers[positions])

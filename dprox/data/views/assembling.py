@@ -28,7 +28,7 @@ from dprox.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class View:
+class ViewOptions:
     """The keywords of `open_dataset` for data that is read in place."""
 
     covariates: Any = None
@@ -64,7 +64,7 @@ def names_plink_sets(location: str) -> bool:
 
 def assemble_view(
     parts: dict[str, Dataset],
-    view: View,
+    view: ViewOptions,
     named: dict[str, str],
     with_given: Callable[[Dataset], Dataset],
 ) -> Dataset:

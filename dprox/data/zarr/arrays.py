@@ -42,7 +42,7 @@ def open_zarr(array: Any, complete: bool = False) -> Source:
     shape = checked_shape(array.shape)
     stored = StoredArray(array, complete)
     files = stored.local
-    if files is not None and files.codec is None and stored.packing is None:
+    if files is not None and files.codec is None and stored.mask_and_scale is None:
         axis = 0 if files.order == "F" else 1
         line = stored.chunks[axis]
         if line >= shape[axis] or line * files.dtype.itemsize >= _LONG_LINE_BYTES:

@@ -12,14 +12,14 @@ from dprox.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class Packing:
-    """A value is `stored * scale + offset`, or NaN if the stored one is among the `marks`."""
+class MaskAndScale:
+    """A value is `stored * scale + offset`, or NaN if the stored one is among the `missing`."""
 
     name: str
     scale: float
     offset: float
-    marks: Array  # in the stored type
-    meant: np.dtype[Any]  # the stored type, with the sign that `_Unsigned` gives it
+    missing: Array  # in the stored type
+    signed: np.dtype[Any]  # the stored type, with the sign that `_Unsigned` gives it
     zero_is_doubtful: bool
 
     @property
@@ -30,7 +30,7 @@ class Packing:
     def dtype(self) -> np.dtype[Any]:
         if self.scales:
             return np.dtype(np.float64)
-        return np.result_type(self.meant, np.float32) if len(self.marks) else self.meant
+        return np.result_type(self.signed, np.float32) if len(self.missing) else self.signed
 
     def decode(self, stored: Array) -> Array:
         if self.zero_is_doubtful and not stored.all():
@@ -38,16 +38,16 @@ class Packing:
                 f"{self.name} holds 0, which is also its fill value: xarray reads that as missing, "
                 "and Zarr as zero. If they are zeros, write the array with a fill value of None"
             )
-        values = stored.astype(self.meant, copy=False).astype(self.dtype)
+        values = stored.astype(self.signed, copy=False).astype(self.dtype)
         if self.scales:
             values *= self.scale
             values += self.offset
-        for mark in self.marks:
-            values[stored == mark] = np.nan
+        for value in self.missing:
+            values[stored == value] = np.nan
         return values
 
 
-def packing_of(array: Any, name: str) -> Packing | None:
+def mask_and_scale_of(array: Any, name: str) -> MaskAndScale | None:
     """None if the array's values are as they are stored."""
     if array.dtype.kind not in "iuf":
         return None
@@ -55,7 +55,7 @@ def packing_of(array: Any, name: str) -> Packing | None:
     try:
         scale = float(np.asarray(attributes.get("scale_factor", 1)).item())
         offset = float(np.asarray(attributes.get("add_offset", 0)).item())
-        marks = _declared_marks(attributes, stored)
+        missing = _declared_missing(attributes, stored)
     except (TypeError, ValueError, struct.error) as error:
         raise InputError(
             f"{name} has a scale_factor, add_offset, _FillValue or missing_value that is not a "
@@ -65,30 +65,34 @@ def packing_of(array: Any, name: str) -> Packing | None:
     # In version 2 xarray keeps its mark as Zarr's fill value, which other writers leave at zero.
     fill = array.metadata.fill_value
     if "_ARRAY_DIMENSIONS" in attributes and array.metadata.zarr_format == 2 and fill is not None:
-        doubtful = fill == 0 and (scale, offset) == (1, 0) and not marks
-        marks += [] if doubtful else [fill]
+        doubtful = fill == 0 and (scale, offset) == (1, 0) and not missing
+        missing += [] if doubtful else [fill]
     kind = {"true": "u", "false": "i"}.get(str(attributes.get("_Unsigned")).lower())
-    meant = np.dtype(f"{kind}{stored.itemsize}") if kind and stored.kind != "f" else stored
-    packing = Packing(name, scale, offset, _as_stored(marks, stored, meant), meant, bool(doubtful))
-    return packing if packing.scales or len(packing.marks) or doubtful or meant != stored else None
+    signed = np.dtype(f"{kind}{stored.itemsize}") if kind and stored.kind != "f" else stored
+    rule = MaskAndScale(
+        name, scale, offset, _as_stored(missing, stored, signed), signed, bool(doubtful)
+    )
+    return rule if rule.scales or len(rule.missing) or doubtful or signed != stored else None
 
 
-def _declared_marks(attributes: Any, stored: np.dtype[Any]) -> list[Any]:
-    marks = np.ravel(attributes.get("missing_value", [])).tolist()
+def _declared_missing(attributes: Any, stored: np.dtype[Any]) -> list[Any]:
+    missing = np.ravel(attributes.get("missing_value", [])).tolist()
     fill = attributes.get("_FillValue")
     if isinstance(fill, str) and fill.endswith("="):  # how xarray writes a float in version 3
         (fill,) = struct.unpack("<d", base64.standard_b64decode(fill))
     is_time = "calendar" in attributes or str(attributes.get("dtype")).startswith("timedelta")
     not_a_time = np.iinfo(np.int64).min if is_time and stored == np.int64 else None
-    given = (mark for mark in (*marks, fill, not_a_time) if mark is not None)
-    return [mark if isinstance(mark, int) else float(mark) for mark in given]
+    given = (value for value in (*missing, fill, not_a_time) if value is not None)
+    return [value if isinstance(value, int) else float(value) for value in given]
 
 
-def _as_stored(marks: list[Any], stored: np.dtype[Any], meant: np.dtype[Any]) -> Array:
+def _as_stored(missing: list[Any], stored: np.dtype[Any], signed: np.dtype[Any]) -> Array:
     """Without the marks that no stored value can equal."""
     if stored.kind == "f":
         with np.errstate(over="ignore"):
-            return np.array([mark for mark in marks if mark == mark], stored)
-    ranges = [np.iinfo(stored), np.iinfo(meant)]
-    held = [mark for mark in marks if any(each.min <= mark <= each.max for each in ranges)]
-    return np.array([np.array(int(mark)).astype(stored) for mark in held if mark % 1 == 0], stored)
+            return np.array([value for value in missing if value == value], stored)
+    ranges = [np.iinfo(stored), np.iinfo(signed)]
+    held = [value for value in missing if any(each.min <= value <= each.max for each in ranges)]
+    return np.array(
+        [np.array(int(value)).astype(stored) for value in held if value % 1 == 0], stored
+    )

@@ -15,7 +15,7 @@ from dprox.data.layout import digest
 from dprox.data.remote.retrying import retry
 from dprox.data.text import as_text
 from dprox.data.zarr.chunks import Region, check_visible, codec_name, damaged, local_chunks, touched
-from dprox.data.zarr.conventions import packing_of
+from dprox.data.zarr.conventions import mask_and_scale_of
 from dprox.data.zarr.listing import list_files
 from dprox.data.zarr.nodes import forget_listings, name_of
 from dprox.data.zarr.private import InterceptingStore, wait_for, wrapped
@@ -43,9 +43,9 @@ class StoredArray:
         # Zarr has had this setting since 3.2.
         fills = getattr(getattr(array, "config", None), "read_missing_chunks", True)
         self.complete = complete = complete or not fills
-        self.packing = None if raw else packing_of(array, self.name)
+        self.mask_and_scale = None if raw else mask_and_scale_of(array, self.name)
         self.shape, self.chunks = array.shape, array.chunks
-        self.dtype = array.dtype if self.packing is None else self.packing.dtype
+        self.dtype = array.dtype if self.mask_and_scale is None else self.mask_and_scale.dtype
         self.file_shape = array.shards or array.chunks
         private_zip = isinstance(self.store, ZipStore) and not _can_reopen(self.store)
         self.resident = isinstance(self.store, MemoryStore) or private_zip
@@ -67,7 +67,7 @@ class StoredArray:
 
     def __getitem__(self, index: slice | tuple[slice, ...]) -> Array:
         values = self._read(self._region(index if isinstance(index, tuple) else (index,)))
-        return values if self.packing is None else self.packing.decode(values)
+        return values if self.mask_and_scale is None else self.mask_and_scale.decode(values)
 
     def _read(self, region: Region) -> Array:
         if self.local is not None:

@@ -13,18 +13,18 @@ from dprox.data.foreign import library
 from dprox.data.matrices.tiling import as_tile
 from dprox.data.scratch import no_room
 from dprox.data.source import Dataset, Source
-from dprox.engine.execution.cache import Cache
+from dprox.engine.execution.cache import BlockCache
 from dprox.engine.execution.memory import format_size
 from dprox.tiles.base import Tile
 
 if TYPE_CHECKING:
-    from dprox.data.dask.block_graphs import Recipe
+    from dprox.data.dask.block_graphs import BlockGraph
 
 MATRIX = "X"
 _LAYOUT = ("shape", "dtype", "bounds", "nbytes", "transposed", "sparse", "growth")
 
 
-class Lost(Exception):
+class StateLost(Exception):
     """This process lacks something that it was given."""
 
 
@@ -40,15 +40,15 @@ def dask_parts(dataset: Dataset) -> dict[str, Any]:
 class BlockStore:
     """Holds such blocks in up to half of a cache, and the rest in scratch."""
 
-    cache: Cache  # given by the process that uses the block store
+    cache: BlockCache  # given by the process that uses the block store
 
     def __init__(self, source: Source, read_room: int = 0) -> None:
         """`read_room` is the most that a thread may set aside for blocks that are on their way."""
         self.matrix = BlockStoreSource(self, source, read_room)
-        self._recipes: dict[int, Recipe] = {}
+        self._block_graphs: dict[int, BlockGraph] = {}
         self._borrowed: dict[int, weakref.ref[Any]] = {}
 
-    def stand_in(self, dataset: Dataset, names: Collection[str]) -> Dataset:
+    def substituted(self, dataset: Dataset, names: Collection[str]) -> Dataset:
         """The dataset with the parts of these names read from the block store."""
         vectors = {
             name: BlockStoreVector(self, name, vector.shape) if name in names else vector
@@ -58,17 +58,17 @@ class BlockStore:
 
     def put(self, index: int, values: dict[str, Any]) -> None:
         for name, value in values.items():
-            if not self._keep(index, name, self._normal(name, value)):
+            if not self._keep(index, name, self._as_held(name, value)):
                 raise no_room(f"X ({format_size(self.matrix.nbytes)})", self.cache.scratch)
 
-    def add_recipe(self, index: int, recipe: "Recipe") -> None:
-        self._recipes[index] = recipe
+    def add_graph(self, index: int, block_graph: "BlockGraph") -> None:
+        self._block_graphs[index] = block_graph
 
     def compute(self, index: int, inputs: Sequence[Any] = (), borrow: bool = False) -> None:
         """Compute and store a block. To `borrow` is to use a persisted chunk where it lies."""
-        if index not in self._recipes:
-            raise Lost
-        values = self._recipes.pop(index).compute(inputs)
+        if index not in self._block_graphs:
+            raise StateLost
+        values = self._block_graphs.pop(index).compute(inputs)
         if borrow and any(values.get(MATRIX) is chunk for chunk in inputs):
             self._borrowed[index] = weakref.ref(values.pop(MATRIX))  # Dask may still spill it
         self.put(index, values)
@@ -76,16 +76,16 @@ class BlockStore:
     def fetch(self, index: int, name: str) -> Any:
         if (value := self.cache.get(index, _key(name))) is not None:
             return value
-        if index in self._recipes:
+        if index in self._block_graphs:
             return self._compute_on_demand(index, name)
         chunk = self._borrowed[index]() if name == MATRIX and index in self._borrowed else None
         if chunk is None:
-            raise Lost
+            raise StateLost
         return as_tile(chunk, self.matrix)
 
     def forget(self, indices: Collection[int]) -> None:
         for index in indices:
-            self._recipes.pop(index, None)
+            self._block_graphs.pop(index, None)
             self._borrowed.pop(index, None)
 
     def clear(self) -> None:
@@ -93,16 +93,16 @@ class BlockStore:
 
     def _compute_on_demand(self, index: int, wanted: str) -> Any:
         """What cannot be kept is computed again when it is next read."""
-        recipe = self._recipes[index]
-        if in_memory := recipe.ready_made(wanted):
-            return self._normal(wanted, in_memory.compute()[wanted])
-        values = {name: self._normal(name, value) for name, value in recipe.compute().items()}
+        block_graph = self._block_graphs[index]
+        if in_memory := block_graph.without_computing(wanted):
+            return self._as_held(wanted, in_memory.compute()[wanted])
+        values = {name: self._as_held(name, value) for name, value in block_graph.compute().items()}
         for name, value in values.items():
-            if not recipe.ready_made(name):
+            if not block_graph.without_computing(name):
                 self._keep(index, name, value)
         return values[wanted]
 
-    def _normal(self, name: str, value: Any) -> Any:
+    def _as_held(self, name: str, value: Any) -> Any:
         return as_tile(value, self.matrix) if name == MATRIX else np.ascontiguousarray(value)
 
     def _keep(self, index: int, name: str, value: Any) -> bool:

@@ -11,18 +11,18 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.matrices.tiling import wrap
 from dprox.data.source import Dataset, Source
-from dprox.engine.execution.cache import Cache
+from dprox.engine.execution.cache import BlockCache
 from dprox.engine.execution.calls import Stopped
 from dprox.engine.execution.jobs import Usage
 from dprox.tiles.base import Tile
 
 
 @dataclass
-class Reader:
+class ReadState:
     """What the blocks of one thread's run share."""
 
     dataset: Dataset
-    cache: Cache
+    cache: BlockCache
     fills_cache: bool
     stopped: Callable[[], bool]
     fetcher: ThreadPoolExecutor | None  # reads the upcoming blocks while this one is used
@@ -34,7 +34,7 @@ class Reader:
 
 
 class CachedBlock:
-    def __init__(self, reader: Reader, index: int) -> None:
+    def __init__(self, reader: ReadState, index: int) -> None:
         self._reader = reader
         self._source = reader.dataset.matrix
         self._cache = reader.cache

@@ -12,13 +12,13 @@ from dprox.tiles.base import Tile
 TRIM_AFTER = 2**23  # freed bytes that are worth a call to the allocator
 
 
-class _Entry(NamedTuple):
+class _Cached(NamedTuple):
     value: Any
     nbytes: int  # held in memory
 
 
-class Cache:
-    """Keeps what fits first and never swaps it for something of the same rank.
+class BlockCache:
+    """Keeps what comes first. A job's value may evict a block, but a block evicts nothing.
 
     Passes visit blocks in a cycle, on which any recency rule would miss every time.
     """
@@ -28,9 +28,9 @@ class Cache:
         self.used = 0
         self.used_by_others = 0  # by other fits on the same worker, which counts against capacity
         self.scratch = scratch
-        self._values: defaultdict[str, dict[int, _Entry]] = defaultdict(dict)
+        self._values: defaultdict[str, dict[int, _Cached]] = defaultdict(dict)
         self._files: dict[str, ScratchFile] = {}
-        self._blocks: dict[int, _Entry] = {}
+        self._blocks: dict[int, _Cached] = {}
         self._freed = 0
         self._lock = threading.RLock()
 
@@ -58,7 +58,7 @@ class Cache:
         with self._lock:
             self._discard(self._blocks, index)
             if self.reserve(nbytes):
-                self._blocks[index] = _Entry(pieces, nbytes)
+                self._blocks[index] = _Cached(pieces, nbytes)
 
     def block(self, index: int) -> list[Tile] | None:
         entry = self._blocks.get(index)
@@ -70,11 +70,11 @@ class Cache:
             self._retire_file_of(index, name)
             self._discard(self._values[name], index)
             if self._make_room(nbytes + spare) and self.reserve(nbytes):
-                self._values[name][index] = _Entry(value, nbytes)
+                self._values[name][index] = _Cached(value, nbytes)
                 return True
         if parked := self._park(name, value):
             with self._lock:
-                self._values[name][index] = _Entry(parked, 0)
+                self._values[name][index] = _Cached(parked, 0)
         return parked is not None
 
     def get(self, index: int, name: str) -> Any | None:
@@ -101,7 +101,7 @@ class Cache:
                 self.drop(name)
             self.forget(list(self._blocks))
 
-    def _discard(self, entries: dict[int, _Entry], index: int) -> None:
+    def _discard(self, entries: dict[int, _Cached], index: int) -> None:
         if index in entries:
             nbytes = entries.pop(index).nbytes  # the value must be gone before the heap is trimmed
             self._free(nbytes)

@@ -14,11 +14,11 @@ class DaskThreadExecutor(ThreadExecutor):
     def __init__(self, dataset: Dataset, memory: int, threads: int) -> None:
         return_freed_memory()  # a shuffle may just have ended
         arrays, store = dask_parts(dataset), BlockStore(dataset.matrix, memory // (2 * threads))
-        super().__init__(store.stand_in(dataset, arrays), memory, threads)
+        super().__init__(store.substituted(dataset, arrays), memory, threads)
         self._store, store.cache = store, self.cache
         split = cut_graphs(arrays, dataset.matrix.bounds)
-        for index, recipe in enumerate(split.recipes):
-            store.add_recipe(index, recipe)
+        for index, block_graph in enumerate(split.block_graphs):
+            store.add_graph(index, block_graph)
         _compute_with_shared_inputs(split, store, memory, threads)
 
     def close(self) -> None:
@@ -31,9 +31,11 @@ def _compute_with_shared_inputs(
 ) -> None:
     """Run what several blocks need once, spilling the results that wait to be used."""
     tasks = [
-        Task(("dprox-compute", index), store.compute, index, List(*map(TaskRef, recipe.inputs)))
-        for index, recipe in enumerate(split.recipes)
-        if recipe.inputs
+        Task(
+            ("dprox-compute", index), store.compute, index, List(*map(TaskRef, block_graph.inputs))
+        )
+        for index, block_graph in enumerate(split.block_graphs)
+        if block_graph.inputs
     ]
     if tasks:
         graph = split.shared | {task.key: task for task in tasks}

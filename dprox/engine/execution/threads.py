@@ -13,8 +13,8 @@ import numpy as np
 
 from dprox.data.source import Dataset, Source
 from dprox.engine.execution.blas import limit_this_thread, single_threaded_blas
-from dprox.engine.execution.blocks import CachedBlock, Reader, expected_bytes
-from dprox.engine.execution.cache import Cache
+from dprox.engine.execution.blocks import CachedBlock, ReadState, expected_bytes
+from dprox.engine.execution.cache import BlockCache
 from dprox.engine.execution.calls import Shared, Stopped, results_of
 from dprox.engine.execution.jobs import Job, Total, Usage
 from dprox.engine.execution.memory import format_size
@@ -43,14 +43,14 @@ class ThreadExecutor:
         self.cache_blocks = False
         self.dataset = dataset
         self.shared: dict[str, Any] = {}  # prepared values, by name
-        self._readers: list[Reader] = []  # of the running job
+        self._readers: list[ReadState] = []  # of the running job
         source = dataset.matrix
         self._depth = _read_ahead_depth(source, memory // 4 // threads)
         ahead = (1 + self._depth) * threads * _largest_block(source) if source.remote else 0
         reads_ahead = 0 < ahead <= memory // 2
         # Reading may use a quarter of the memory; what it needs beyond that, the cache gives up.
         reading = threads * source.read_bytes + ahead * reads_ahead
-        self.cache = Cache(memory // 2 - max(0, reading - memory // 4), scratch)
+        self.cache = BlockCache(memory // 2 - max(0, reading - memory // 4), scratch)
         fetchers = 2 * self._depth * threads  # for blocks, and for their vectors
         self._fetcher = ThreadPoolExecutor(fetchers, "dprox-read") if reads_ahead else None
         self._pool = ThreadPoolExecutor(threads, "dprox", limit_this_thread)
@@ -107,10 +107,10 @@ class ThreadExecutor:
         affordable = self.memory // 4 // max(_array_bytes(job.start()), 1) - 1
         return min(max(affordable, PLANNED_TOTALS), self.threads)
 
-    def _reader(self, stopped: Callable[[], bool]) -> Reader:
+    def _reader(self, stopped: Callable[[], bool]) -> ReadState:
         source = self.dataset.matrix
-        fills_cache = self.cache_blocks and (source.turned or not source.resident)
-        return Reader(self.dataset, self.cache, fills_cache, stopped, self._fetcher, self._depth)
+        fills_cache = self.cache_blocks and (source.reoriented or not source.resident)
+        return ReadState(self.dataset, self.cache, fills_cache, stopped, self._fetcher, self._depth)
 
     def _run_together(
         self, job: Job[Total], runs: list[list[int]], stopped: Callable[[], bool]
@@ -142,27 +142,27 @@ def map_on_threads(
         for position, item in enumerate(items):
             yield from zip(repeat(position), results_of(function(item), cancelled.is_set))
         return
-    news: SimpleQueue[tuple[int, Any] | Future[None]] = SimpleQueue()  # results, and ended calls
+    events: SimpleQueue[tuple[int, Any] | Future[None]] = SimpleQueue()  # results, and ended calls
 
     def call(position: int) -> None:
         for result in results_of(function(items[position]), cancelled.is_set):
-            news.put((position, result))
+            events.put((position, result))
 
     pool, unfinished = ThreadPoolExecutor(threads, "dprox-map", limit_this_thread), len(items)
     with single_threaded_blas():
         try:
             for position in range(len(items)):
-                pool.submit(call, position).add_done_callback(news.put)
+                pool.submit(call, position).add_done_callback(events.put)
             while unfinished:
                 try:
-                    latest = news.get(timeout=_POLL_SECONDS)
+                    event = events.get(timeout=_POLL_SECONDS)
                 except Empty:
                     continue
-                if isinstance(latest, Future):
-                    latest.result()
+                if isinstance(event, Future):
+                    event.result()
                     unfinished -= 1
                 else:
-                    yield latest
+                    yield event
         finally:
             cancelled.set()
             pool.shutdown(wait=False, cancel_futures=True)
@@ -205,7 +205,7 @@ def _largest_block(source: Source) -> int:
     return expected_bytes(source, int(np.diff(source.bounds).max()))
 
 
-def _add_blocks(job: Job[Total], reader: Reader, blocks: Sequence[int]) -> Total:
+def _add_blocks(job: Job[Total], reader: ReadState, blocks: Sequence[int]) -> Total:
     began = perf_counter()
     total = job.start()
     for position, index in enumerate(blocks):

@@ -11,7 +11,7 @@ from dprox.data.opening import is_raw, named_and_given
 from dprox.data.roles import Roles
 from dprox.data.source import Dataset
 from dprox.data.tables.encoding import Encoding
-from dprox.data.tables.options import Options, check_rule
+from dprox.data.tables.options import TableOptions, check_rule
 from dprox.errors import InputError
 from dprox.models.prediction.columns import fitted_columns
 
@@ -99,7 +99,7 @@ class NewData:
     @cached_property
     def _features(self) -> Any:
         if self.names is None:
-            return feature_columns(self.X, self.roles()[0], Options())
+            return feature_columns(self.X, self.roles()[0], TableOptions())
         return fitted_columns(self.X, self.names)
 
 

@@ -16,11 +16,11 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.tables.encoding import OTHER
 from dprox.data.tables.readers.arrow_cells import distinct
-from dprox.data.tables.readers.base import MISSING_MARKS, Numbers, Table
+from dprox.data.tables.readers.base import MISSING_MARKS, NumberColumns, Table
 from dprox.data.tables.readers.days import count_days
 from dprox.data.tables.readers.notation import PLAIN_NUMBER
-from dprox.data.tables.rows import Rows, stray_text
-from dprox.data.tables.vocabulary import Coded
+from dprox.data.tables.rows import TableRows, stray_text
+from dprox.data.tables.vocabulary import TextColumn
 from dprox.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ def find_kinds(tables: Iterable[Table], names: Sequence[str]) -> Kinds:
 def _decide(table: Table, names: list[str], kinds: Kinds) -> list[str]:
     """Adds to `kinds`, and returns the columns that have no value in this table."""
     positions, undecided = table.positions(names), np.ones(len(names), bool)
-    for cells in table.scan([Numbers(positions)], positions if table.has_text else []):
+    for cells in table.scan([NumberColumns(positions)], positions if table.has_text else []):
         numbers, others = (test(cells.numbers[0]).sum(0) for test in (np.isfinite, np.isinf))
         for at in np.flatnonzero(undecided & (others > numbers)):
             days = count_days(cells.texts[at]) if table.has_text else 0
@@ -99,7 +99,7 @@ def find_codes(kinds: Kinds, names: list[str], has_types: bool) -> set[str]:
     return codes
 
 
-def _essence(level: str) -> str:
+def _normalized(level: str) -> str:
     """A level without its case, letter width, spacing, control characters and final full stop."""
     text = unicodedata.normalize("NFKC", level).casefold()
     return "".join(filter(str.isprintable, text)).replace(" ", "").removesuffix(".") or level
@@ -120,7 +120,7 @@ class Levels:
         self._spellings: dict[str, str] = {}
         self._alike: tuple[str, str] | None = None
 
-    def add(self, text: Coded, rows: Rows) -> None:
+    def add(self, text: TextColumn, rows: TableRows) -> None:
         if len(self._numbers) > MAX_LEVELS:
             return
         numbers = text.map(self._number)
@@ -134,7 +134,7 @@ class Levels:
             for row in np.sort(places[np.unique(numbers[places], return_index=True)[1]]).tolist():
                 self._inspect(text.vocabulary.levels[text.codes[row]], row, rows)
 
-    def emptied(self) -> "Levels":
+    def without_rows(self) -> "Levels":
         return Levels(self.name, self.declared, self.is_string, self.min_count)
 
     def merge(self, later: "Levels") -> None:
@@ -145,8 +145,8 @@ class Levels:
         self._counts = np.pad(self._counts, (0, len(self._numbers) - len(self._counts)))
         self._counts[numbers] += later._counts
         self._first_text = self._first_text or later._first_text
-        for essence, level in later._spellings.items():
-            self._note_spelling(essence, level)
+        for normalized, level in later._spellings.items():
+            self._note_spelling(normalized, level)
         self._alike = self._alike or later._alike
 
     def version(self) -> Hashable:
@@ -220,13 +220,13 @@ class Levels:
     def _occurring(self) -> dict[str, int]:
         return {k: n for k, n in zip(self._numbers, self._counts.tolist(), strict=True) if n}
 
-    def _inspect(self, level: str, row: int, rows: Rows) -> None:
+    def _inspect(self, level: str, row: int, rows: TableRows) -> None:
         is_text = not PLAIN_NUMBER.fullmatch(level) and level.lower() not in MISSING_MARKS
         if is_text and self._first_text is None:
             self._first_text = rows.place(row, self.name), level
-        self._note_spelling(_essence(level), level)
+        self._note_spelling(_normalized(level), level)
 
-    def _note_spelling(self, essence: str, level: str) -> None:
+    def _note_spelling(self, normalized: str, level: str) -> None:
         # Merging them would spoil genotypes such as Aa and AA.
-        if (other := self._spellings.setdefault(essence, level)) != level:
+        if (other := self._spellings.setdefault(normalized, level)) != level:
             self._alike = self._alike or (other[:40], level[:40])

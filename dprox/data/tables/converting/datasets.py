@@ -24,20 +24,20 @@ from dprox.data.matrices.sparse import SparseSource
 from dprox.data.roles import Roles
 from dprox.data.scratch import writing_scratch
 from dprox.data.source import Dataset, Source
-from dprox.data.store.chunks import Batch
+from dprox.data.store.chunks import RowBatch
 from dprox.data.store.reading import mark_as_private, open_store
 from dprox.data.store.writing import write_store
 from dprox.data.tables.converting.in_process import encode_all, open_schema
 from dprox.data.tables.converting.on_workers import (
-    Survey,
-    Unshared,
+    ClusterConversion,
+    NotShared,
     falling_back,
-    survey,
+    read_on_workers,
     workers_see,
 )
 from dprox.data.tables.converting.schema import TableSchema
 from dprox.data.tables.encoding import Encoding
-from dprox.data.tables.options import Options
+from dprox.data.tables.options import TableOptions
 from dprox.data.tables.readers.opening import open_sources, open_table
 from dprox.data.tables.rows import read_rows
 from dprox.data.tables.vocabulary import Vocabularies
@@ -47,7 +47,7 @@ _HELD_SHARE = 4  # a table stays in memory if it takes at most this part of the 
 
 
 def open_tables(
-    X: Any, roles: Roles, given: Mapping[str, Any], options: Options, memory: int
+    X: Any, roles: Roles, given: Mapping[str, Any], options: TableOptions, memory: int
 ) -> tuple[Dataset, dict[str, Any]]:
     """The dataset, and the `given` vectors without the rows that it has dropped."""
     sources, given = open_sources(X, given, memory)
@@ -56,8 +56,8 @@ def open_tables(
         schema.kept = []
     room, dataset = memory // _HELD_SHARE, None
     with falling_back():
-        if surveyed := survey(schema):
-            dataset, schema = _from_workers(surveyed, room), surveyed.schema
+        if conversion := read_on_workers(schema):
+            dataset, schema = _from_workers(conversion, room), conversion.schema
     dataset = dataset or encode_all(schema, partial(_keep, room=room))
     if schema.kept and schema.dropped:
         mask = np.concatenate(schema.kept)
@@ -72,13 +72,13 @@ def read_groups(frame: Any, name: str) -> Any:
     return np.concatenate([np.zeros(0, np.int64), *(rows.vector("groups") for rows in batches)])
 
 
-def _from_workers(surveyed: Survey, room: int) -> Dataset:
+def _from_workers(conversion: ClusterConversion, room: int) -> Dataset:
     """The workers write a temporary store themselves if they can, and else send their rows here."""
-    if surveyed.nbytes > room and _scratch_is_shared():
-        with suppress(Unshared):
-            return _stored(surveyed.write_new)
-    plan = surveyed.plan
-    return _keep(surveyed.batches(room), plan.feature_names, plan.encoding, room)
+    if conversion.nbytes > room and _scratch_is_shared():
+        with suppress(NotShared):
+            return _stored(conversion.write_new)
+    plan = conversion.plan
+    return _keep(conversion.batches(room), plan.feature_names, plan.encoding, room)
 
 
 def _scratch_is_shared() -> bool:
@@ -87,9 +87,9 @@ def _scratch_is_shared() -> bool:
 
 
 def _keep(
-    batches: Iterator[Batch], feature_names: Sequence[str] | None, encoding: Any, room: int
+    batches: Iterator[RowBatch], feature_names: Sequence[str] | None, encoding: Any, room: int
 ) -> Dataset:
-    held: deque[Batch] = deque()
+    held: deque[RowBatch] = deque()
     for batch in batches:
         held.append(batch)
         if (room := room - batch.nbytes) < 0:
@@ -125,7 +125,7 @@ def _stored(write: Callable[[Path], object]) -> Dataset:
     try:
         store = Path(folder, "data.zarr")
         write(store)
-        _stamp(store)
+        _set_times_from_content(store)
         dataset = open_store(store)
         if not workers_see(store):
             mark_as_private(dataset)
@@ -136,7 +136,7 @@ def _stored(write: Callable[[Path], object]) -> Dataset:
     return dataset
 
 
-def _stamp(store: Path) -> None:
+def _set_times_from_content(store: Path) -> None:
     """A checkpoint knows a store by its files' times: derive them from the content."""
     paths, checksum = sorted(store.rglob("*")), 0
     for path in filter(Path.is_file, paths):

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from dprox.data.remote.files import File
 from dprox.data.roles import Roles
-from dprox.data.store.chunks import Batch
+from dprox.data.store.chunks import RowBatch
 from dprox.data.tables.converting.libsvm import LibsvmSchema
 from dprox.data.tables.converting.schema import TableSchema
 from dprox.data.tables.finding.changes import Snapshot
 from dprox.data.tables.finding.formats import kind_of
-from dprox.data.tables.options import Options
+from dprox.data.tables.options import TableOptions
 from dprox.data.tables.readers.base import Table
 from dprox.errors import InputError
 
@@ -25,7 +25,11 @@ Kept = TypeVar("Kept")
 
 
 def open_schema(
-    sources: Sequence[File | Table], roles: Roles, options: Options, memory: int, labelled: bool
+    sources: Sequence[File | Table],
+    roles: Roles,
+    options: TableOptions,
+    memory: int,
+    labelled: bool,
 ) -> Schema:
     """If `labelled`, the tables must hold the target."""
     files = [source for source in sources if not isinstance(source, Table)]
@@ -39,7 +43,7 @@ def open_schema(
     return TableSchema(sources, roles, options, memory)
 
 
-class _Outgrown(Exception):
+class _PlanChanged(Exception):
     """Later rows need a wider type or another level than the first ones did."""
 
 
@@ -48,25 +52,25 @@ def encode_all(schema: Schema, keep: Callable[..., Kept]) -> Kept:
 
     `keep` takes the arguments of `write_store`, less the path. It may be abandoned and called anew.
     """
-    snapshot, batches = Snapshot(schema.sources), _observed(schema)
+    snapshot, batches = Snapshot(schema.sources), _read_and_add(schema)
     first = next(batches)
-    with suppress(_Outgrown):
+    with suppress(_PlanChanged):
         return _encode(schema, _while_unchanged(schema, chain([first], batches)), keep)
     for _ in batches:
         pass
     return _encode(schema, snapshot.checked_after(schema.read()), keep)
 
 
-def _observed(schema: Any) -> Iterator[Any]:
+def _read_and_add(schema: Any) -> Iterator[Any]:
     for rows in schema.read():
         schema.add(rows)
         logger.info("Converting: read %s rows", f"{schema.rows:,}")
         if not schema.problems:  # After a problem, reading goes on only to find the others.
             yield rows
-    conclude(schema)
+    finish_schema(schema)
 
 
-def conclude(schema: Schema) -> None:
+def finish_schema(schema: Schema) -> None:
     """Once all rows have been added: refuse their problems, and report what was dropped."""
     schema.check()
     if schema.dropped:
@@ -77,7 +81,7 @@ def _while_unchanged(schema: Schema, batches: Iterator[Any]) -> Iterator[Any]:
     version = schema.version()
     for rows in batches:
         if schema.version() != version:
-            raise _Outgrown
+            raise _PlanChanged
         yield rows
 
 
@@ -85,7 +89,7 @@ def _encode(schema: Schema, batches: Iterator[Any], keep: Callable[..., Kept]) -
     plan = schema.plan()
     encoding = plan.encoding
 
-    def encoded() -> Iterator[Batch]:
+    def encoded() -> Iterator[RowBatch]:
         yield from map(plan.encode, batches)
         encoding.update(schema.plan().encoding)  # The means are known only now.
 
@@ -93,7 +97,7 @@ def _encode(schema: Schema, batches: Iterator[Any], keep: Callable[..., Kept]) -
         return keep(ahead, feature_names=plan.feature_names, encoding=encoding)
 
 
-def _read_ahead(batches: Iterator[Batch]) -> Generator[Batch]:
+def _read_ahead(batches: Iterator[RowBatch]) -> Generator[RowBatch]:
     """Reads each batch while the one before it is written."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, batches, None)

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.data.remote.files import File, fetched_ahead
-from dprox.data.store.chunks import Batch
+from dprox.data.store.chunks import RowBatch
 from dprox.data.tables.converting.precision import FLOAT32, widen
 from dprox.data.tables.finding.formats import kind_of
 from dprox.data.tables.readers.libsvm import read_libsvm, select_columns
@@ -26,10 +26,10 @@ class LibsvmPlan:
     def encoding(self) -> dict[str, Any]:
         return {"kind": "libsvm", "first_index": self.first_index}
 
-    def encode(self, rows: tuple[csr_array, Array]) -> Batch:
+    def encode(self, rows: tuple[csr_array, Array]) -> RowBatch:
         matrix, labels = rows
         count = max(1, matrix.shape[1] - self.first_index)
-        return Batch(select_columns(matrix, self.first_index, count).astype(self.dtype), labels)
+        return RowBatch(select_columns(matrix, self.first_index, count).astype(self.dtype), labels)
 
 
 class LibsvmSchema:

@@ -24,20 +24,20 @@ from dprox.data.remote.files import File, RemoteFile
 from dprox.data.store.chunks import (
     CHUNK_BYTES,
     ArrayWriter,
-    Batch,
     BatchWriter,
     Output,
     Position,
+    RowBatch,
 )
 from dprox.data.store.writing import NewStore, new_store, write_store
-from dprox.data.tables.converting.in_process import Schema, conclude, encode_all
+from dprox.data.tables.converting.in_process import Schema, encode_all, finish_schema
 from dprox.data.tables.converting.worker_tasks import (
-    Encoder,
-    Reading,
-    Unshared,
-    Writing,
+    NotShared,
+    RunEncoder,
+    RunReader,
+    RunWriter,
     join_chunk,
-    mark_of,
+    stamp_of,
 )
 from dprox.data.tables.finding.changes import Snapshot
 from dprox.data.tables.readers.base import Table
@@ -53,22 +53,22 @@ def convert_to_store(schema: Schema, location: str | os.PathLike[str]) -> Any:
     """On the workers of the active cluster if they can, and otherwise in this process."""
     if _client_for(schema) is not None:
         with falling_back(), new_store(location) as store:
-            Survey(_client_for(schema), schema, store).write(store)
+            ClusterConversion(_client_for(schema), schema, store).write(store)
             return store.destination.location
     return encode_all(schema, partial(write_store, location))
 
 
-def survey(schema: Schema) -> "Survey | None":
+def read_on_workers(schema: Schema) -> "ClusterConversion | None":
     """None if these tables are not for workers."""
     client = _client_for(schema)
-    return None if client is None else Survey(client, schema)
+    return None if client is None else ClusterConversion(client, schema)
 
 
 @contextmanager
 def falling_back() -> Iterator[None]:
     try:
         yield
-    except Unshared as reason:
+    except NotShared as reason:
         logger.warning("Converting in this process, since %s.", str(reason).rstrip("."))
 
 
@@ -86,7 +86,7 @@ def _client_for(schema: Schema) -> Any:
     return active_client() if are_files and len(schema.sources) > 1 else None
 
 
-class Survey:
+class ClusterConversion:
     """The result of the first read. `schema` has all the rows added, and the given one has none."""
 
     def __init__(self, client: Any, schema: Any, store: NewStore | None = None) -> None:
@@ -94,19 +94,19 @@ class Survey:
         files = [each.absolute() if isinstance(each, Path) else each for each in schema.sources]
         self._snapshot = Snapshot(files)
         runs = _runs(files, _RUNS_PER_THREAD * self._threads)
-        marks = [[*map(mark_of, run)] for run in runs]
+        stamps = [[*map(stamp_of, run)] for run in runs]
         self.schema, rows = schema.part(files), []
         labels: dict[str, dict[str, None]] = defaultdict(dict)
-        reading = _node(Reading(schema.part([]), runs, marks))
+        reading = _delayed(RunReader(schema.part([]), runs, stamps))
         for found in self._results([reading.inspect(at, store) for at in range(len(runs))]):
             self.schema.merge(found.schema)
             rows.append(found.schema.rows)
             for name, seen in found.labels.items():
                 labels[name] |= seen
             logger.info("Converting: read %s rows", f"{self.schema.rows:,}")
-        conclude(self.schema)
+        finish_schema(self.schema)
         self.plan, self._labels = self.schema.plan(), {k: list(v) for k, v in labels.items()}
-        self._encoder = Encoder(Reading(self.schema.part([]), runs, marks), self.plan, rows)
+        self._encoder = RunEncoder(RunReader(self.schema.part([]), runs, stamps), self.plan, rows)
         self._filled = [run for run, count in enumerate(rows) if count]
 
     @property
@@ -114,12 +114,12 @@ class Survey:
         """Of the encoded table, if all rows are like the first ones."""
         return int(self._first.nbytes * self.schema.rows // self._first.X.shape[0])
 
-    def batches(self, room: int) -> Iterator[Batch]:
+    def batches(self, room: int) -> Iterator[RowBatch]:
         """The encoded rows. Workers encode them, if each can hold a run in that much `room`."""
         if self.nbytes * max(self._encoder.rows) // self.schema.rows > room:
             yield from map(self.plan.encode, self.schema.part(self.schema.sources).read())
         else:
-            tasks = [*map(_node(self._encoder).listed, self._filled)]
+            tasks = [*map(_delayed(self._encoder).listed, self._filled)]
             yield from chain.from_iterable(self._results(tasks, self._threads + 1))
         self._snapshot.check()
 
@@ -128,7 +128,7 @@ class Survey:
             self.write(store)
 
     def write(self, store: NewStore) -> None:
-        first = Batch._make(None if part is None else part[:1] for part in self._first)
+        first = RowBatch._make(None if part is None else part[:1] for part in self._first)
         entries, columns = self._measure() if sparse.issparse(first.X) else (None, None)
         rows = self._encoder.rows
         totals = (accumulate(each, initial=0) for each in (rows, entries or [0] * len(rows)))
@@ -139,15 +139,17 @@ class Survey:
         if columns is not None:
             layout.matrix.columns = columns  # type: ignore[misc]
         store.make_folders(layout)
-        writing = _node(Writing(self._encoder, store, first, starts, self._labels, CHUNK_BYTES))
+        writing = _delayed(
+            RunWriter(self._encoder, store, first, starts, self._labels, CHUNK_BYTES)
+        )
         written = {run: writing.write(run) for run in self._filled}
         # Only the lengths are results: the pieces are freed as they are joined.
-        tasks = [_node(len)(pieces) for pieces in written.values()]
+        tasks = [_delayed(len)(pieces) for pieces in written.values()]
         for array in layout.arrays:
             for key, runs in _shared_chunks(array, starts).items():
                 pieces = [written[run][key] for run in runs]
                 tasks.append(
-                    _node(join_chunk)(writing.store, key, array.stored_chunk_bytes, pieces)
+                    _delayed(join_chunk)(writing.store, key, array.stored_chunk_bytes, pieces)
                 )
         for done, _ in enumerate(self._results(tasks), 1):
             logger.info("Converting: wrote %d%%", 100 * done // len(tasks))
@@ -155,7 +157,7 @@ class Survey:
         store.commit(layout, self.plan.feature_names, self.plan.encoding)
 
     @cached_property
-    def _first(self) -> Batch:
+    def _first(self) -> RowBatch:
         """A file at a time, so that none is downloaded ahead."""
         parts = (self.schema.part([file]) for file in self.schema.sources)
         batches = (self.plan.encode(rows) for part in parts for rows in part.read())
@@ -163,7 +165,7 @@ class Survey:
 
     def _measure(self) -> tuple[list[int], int]:
         """Where a run of a sparse X starts is known only from a read with the final encoding."""
-        encoder, runs = _node(self._encoder), range(len(self._encoder.rows))
+        encoder, runs = _delayed(self._encoder), range(len(self._encoder.rows))
         entries, columns = zip(*self._results([*map(encoder.measure, runs)]), strict=True)
         return list(entries), max(columns)
 
@@ -187,7 +189,7 @@ class Survey:
             self._client.cancel(list(futures))
 
 
-def _node(value: Any) -> Any:
+def _delayed(value: Any) -> Any:
     """A value that is sent to each worker once. Calls of it, or of its methods, are tasks."""
     import dask
 

@@ -11,8 +11,8 @@ from dprox.data.roles import Roles
 from dprox.data.tables.converting.columns import find_codes, find_kinds
 from dprox.data.tables.derived import DATE_PARTS
 from dprox.data.tables.encoding import Encoding, pair_name, part_name
-from dprox.data.tables.options import Options
-from dprox.data.tables.problems import Problems
+from dprox.data.tables.options import TableOptions
+from dprox.data.tables.problems import TableProblems
 from dprox.data.tables.readers.base import Table
 from dprox.data.text import tidy
 from dprox.errors import InputError
@@ -28,7 +28,11 @@ class Outline(NamedTuple):
 
 
 def outline(
-    first: Table, tables: Iterable[Table], roles: Roles, options: Options, unused: Collection[str]
+    first: Table,
+    tables: Iterable[Table],
+    roles: Roles,
+    options: TableOptions,
+    unused: Collection[str],
 ) -> Outline:
     """`tables` begin with `first`. `unused` columns are no features unless they are asked for."""
     _require_columns(first, roles, options)
@@ -78,8 +82,8 @@ def _spelled(table: Table, names: str | Sequence[str]) -> Any:
     return table.spelling(names) if isinstance(names, str) else [*map(table.spelling, names)]
 
 
-def _require_columns(table: Table, roles: Roles, options: Options) -> None:
-    problems = Problems()
+def _require_columns(table: Table, roles: Roles, options: TableOptions) -> None:
+    problems = TableProblems()
     listed = (options.columns, options.drop, options.categorical, options.date_parts)
     for name in [*roles.role_columns, *(name for names in listed for name in names)]:
         with problems.catching("absent", name):
@@ -87,7 +91,9 @@ def _require_columns(table: Table, roles: Roles, options: Options) -> None:
     problems.check()
 
 
-def _features(table: Table, roles: Roles, options: Options, unused: Collection[str]) -> list[str]:
+def _features(
+    table: Table, roles: Roles, options: TableOptions, unused: Collection[str]
+) -> list[str]:
     """A column of folds, groups or offsets is a feature too if `columns` lists it."""
     chosen, dropped = _spelled(table, options.columns), _spelled(table, options.drop)
     vectors = [*roles.targets, *([] if roles.weight is None else [roles.weight])]

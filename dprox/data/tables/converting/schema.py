@@ -11,17 +11,17 @@ from dprox.arrays import Array
 from dprox.cores import core_count
 from dprox.data.remote.files import File, fetched_ahead
 from dprox.data.roles import Roles
-from dprox.data.store.chunks import Batch
+from dprox.data.store.chunks import RowBatch
 from dprox.data.tables.converting.columns import Levels
 from dprox.data.tables.converting.outline import outline
 from dprox.data.tables.converting.precision import FLOAT32, FLOAT64, INT8, widen
 from dprox.data.tables.encoding import Encoding, part_name
 from dprox.data.tables.finding.names import partitions
-from dprox.data.tables.options import Options
-from dprox.data.tables.problems import Problems
+from dprox.data.tables.options import TableOptions
+from dprox.data.tables.problems import TableProblems
 from dprox.data.tables.readers.base import Table
 from dprox.data.tables.readers.opening import open_table
-from dprox.data.tables.rows import Rows, inspect_rows, read_rows
+from dprox.data.tables.rows import TableRows, inspect_rows, read_rows
 from dprox.data.tables.vocabulary import Vocabularies
 from dprox.errors import InputError
 from dprox.messages import listing
@@ -41,14 +41,14 @@ class TablePlan:
     def encoding(self) -> dict[str, Any]:
         return self.encoder.to_json()
 
-    def encode(self, rows: Rows) -> Batch:
+    def encode(self, rows: TableRows) -> RowBatch:
         codes = self.encoder.codes(rows.texts, len(rows.numbers))
         y, *others = map(rows.vector, ("target", "weight", "offset", "folds", "groups"))
         if y is not None and self.target_dtype is not None:
             y = y.astype(self.target_dtype)
         fills = self.encoder.missing == "mean"
         numbers = self.encoder.filled(rows.numbers) if fills else rows.numbers
-        return Batch(self.encoder.matrix(numbers, codes, self.dtype), y, *others)
+        return RowBatch(self.encoder.matrix(numbers, codes, self.dtype), y, *others)
 
 
 class TableSchema:
@@ -61,11 +61,11 @@ class TableSchema:
     sums: list[Array]  # for each table, so that their rounding is the same wherever it is read
 
     def __init__(
-        self, sources: Sequence[File | Table], roles: Roles, options: Options, memory: int
+        self, sources: Sequence[File | Table], roles: Roles, options: TableOptions, memory: int
     ) -> None:
         self.sources, self.options, self.memory = sources, options, memory
         self.wanted = roles.role_columns or [*options.columns, *options.drop]
-        self.problems, self._checked = Problems(), False
+        self.problems, self._checked = TableProblems(), False
         self._first_is_open = True
         self.first = open_table(sources[0], self.wanted, memory)
         self.threads = core_count()  # that may read a file
@@ -86,9 +86,9 @@ class TableSchema:
     def part(self, files: Sequence[File]) -> "TableSchema":
         """The same columns, with no rows yet, for reading these files in any process."""
         part = copy(self)
-        part.sources, part._first_is_open, part.problems = files, False, Problems()
-        part.levels = {name: levels.emptied() for name, levels in self.levels.items()}
-        part.classes = self.classes and self.classes.emptied()
+        part.sources, part._first_is_open, part.problems = files, False, TableProblems()
+        part.levels = {name: levels.without_rows() for name, levels in self.levels.items()}
+        part.classes = self.classes and self.classes.without_rows()
         part.kept = None if self.kept is None else []
         part._start_counting()
         return part
@@ -114,7 +114,7 @@ class TableSchema:
         self.sums, self.counts = [], np.zeros(len(self.outline.numeric))
         self._vocabularies = Vocabularies()
 
-    def read(self) -> Iterator[Rows]:
+    def read(self) -> Iterator[TableRows]:
         if self.kept is not None:
             self.kept.clear()
         for table in self._tables(fetched_ahead(self.sources)):
@@ -127,7 +127,7 @@ class TableSchema:
                     self.kept.append(rows.kept)
                 yield rows
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: TableRows) -> None:
         self.rows += len(rows.numbers)
         self.dropped += len(rows.kept) - len(rows.numbers)
         for name, levels in self.levels.items():

@@ -11,21 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dprox.data.remote.files import File, RemoteFile, details
-from dprox.data.store.chunks import Batch, BatchWriter, Position
+from dprox.data.store.chunks import BatchWriter, Position, RowBatch
 from dprox.data.store.writing import NewStore
 from dprox.data.tables.finding.changes import changed_file
-from dprox.data.tables.rows import Rows
-from dprox.data.tables.vocabulary import Coded
+from dprox.data.tables.rows import TableRows
+from dprox.data.tables.vocabulary import TextColumn
 from dprox.errors import ClusterError, InputError
 
 _TEXT_VECTORS = {"y": "target", "folds": "folds"}
 
 
-class Unshared(ClusterError):
+class NotShared(ClusterError):
     """A worker does not see a file or a store as the driver does."""
 
 
-class Findings(NamedTuple):
+class RunSummary(NamedTuple):
     """What the first read of a run shows."""
 
     schema: Any
@@ -33,21 +33,21 @@ class Findings(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class RunReader:
     schema: Any  # without rows
     runs: list[list[File]]
-    marks: list[list[object]]  # of the files, as the driver sees them
+    stamps: list[list[object]]  # of the files, as the driver sees them
 
-    def inspect(self, run: int, store: NewStore | None) -> Findings:
+    def inspect(self, run: int, store: NewStore | None) -> RunSummary:
         part, labels = self.part(run, store), {name: dict[str, None]() for name in _TEXT_VECTORS}
         for rows in part.read():
             part.add(rows)
-            for name, role in _TEXT_VECTORS.items() if isinstance(rows, Rows) else ():
-                if isinstance(text := rows.roles.get(role), Coded):
+            for name, role in _TEXT_VECTORS.items() if isinstance(rows, TableRows) else ():
+                if isinstance(text := rows.roles.get(role), TextColumn):
                     firsts = np.sort(np.unique(text.codes, return_index=True)[1])
                     levels = (text.vocabulary.levels[code] for code in text.codes[firsts])
                     labels[name].update(dict.fromkeys(levels))
-        return Findings(part, labels)
+        return RunSummary(part, labels)
 
     def part(self, run: int, store: NewStore | None = None) -> Any:
         """The schema that reads a run, once this worker is known to see what it needs."""
@@ -55,27 +55,27 @@ class Reading:
 
         files = self.runs[run]
         try:
-            seen = [*map(mark_of, files)] == self.marks[run]
+            seen = [*map(stamp_of, files)] == self.stamps[run]
             if isinstance(first := files[0], RemoteFile):
                 seen &= details(first.filesystem, first.path) is not None
             if not seen:
-                raise Unshared(f"a worker does not see {first} as it is here")
+                raise NotShared(f"a worker does not see {first} as it is here")
             if store is not None and not store.is_ours():
-                raise Unshared(f"a worker does not see {store.destination}")
+                raise NotShared(f"a worker does not see {store.destination}")
         except (InputError, OSError) as error:
-            raise Unshared(f"on a worker, {error}") from None
+            raise NotShared(f"on a worker, {error}") from None
         part = self.schema.part(files)
         part.threads = get_worker().state.nthreads  # The other cores are those of other workers.
         return part
 
 
 @dataclass(frozen=True)
-class Encoder:
-    reading: Reading
+class RunEncoder:
+    reading: RunReader
     plan: Any
     rows: list[int]  # of each run
 
-    def batches(self, run: int, store: NewStore | None = None) -> Iterator[Batch]:
+    def batches(self, run: int, store: NewStore | None = None) -> Iterator[RowBatch]:
         count = 0
         for batch in map(self.plan.encode, self.reading.part(run, store).read()):
             if (count := count + batch.X.shape[0]) > self.rows[run]:
@@ -84,7 +84,7 @@ class Encoder:
         if count != self.rows[run]:
             raise changed_file(f"{self.reading.runs[run][0]} or a file after it")
 
-    def listed(self, run: int) -> list[Batch]:
+    def listed(self, run: int) -> list[RowBatch]:
         return list(self.batches(run))
 
     def measure(self, run: int) -> tuple[int, int]:
@@ -94,10 +94,10 @@ class Encoder:
 
 
 @dataclass(frozen=True)
-class Writing:
-    encoder: Encoder
+class RunWriter:
+    encoder: RunEncoder
     store: NewStore
-    first: Batch
+    first: RowBatch
     starts: list[Position]  # of the runs
     labels: dict[str, list[str]]
     chunk_bytes: int
@@ -121,11 +121,11 @@ class Writing:
 
 def join_chunk(store: NewStore, key: str, size: int, pieces: Sequence[bytes]) -> None:
     if not store.is_ours():
-        raise Unshared(f"a worker does not see {store.destination}")
+        raise NotShared(f"a worker does not see {store.destination}")
     store.destination.put(key, b"".join(pieces).ljust(size, b"\0"))
 
 
-def mark_of(file: File) -> object:
+def stamp_of(file: File) -> object:
     """Tells a local file from another of the same name on another machine."""
     if isinstance(file, RemoteFile):
         return None

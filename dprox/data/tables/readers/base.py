@@ -31,7 +31,7 @@ def batch_rows(columns: int) -> int:
     return min(max(BATCH_CELLS // max(columns, 1), 16), 2**16)
 
 
-class Numbers(NamedTuple):
+class NumberColumns(NamedTuple):
     """Columns to read as one matrix, with NaN where a cell is missing or not a number."""
 
     columns: Sequence[int]
@@ -42,8 +42,8 @@ class Numbers(NamedTuple):
     booleans: Collection[int] = ()  # those in which true and false are 1 and 0
 
 
-class Cells(NamedTuple):
-    """Consecutive rows: a matrix for each `Numbers`, and an Arrow array for each text column."""
+class CellBatch(NamedTuple):
+    """Some rows: a matrix for each `NumberColumns`, and an Arrow array for each text column."""
 
     numbers: list[Array]
     texts: list[Any]
@@ -68,13 +68,13 @@ class Table(ABC):
 
     @abstractmethod
     def scan(
-        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
-    ) -> Iterator[Cells]:
+        self, numbers: Sequence[NumberColumns], texts: Sequence[int], start: int = 0
+    ) -> Iterator[CellBatch]:
         """The rows from `start` on, in order, a batch at a time."""
 
     def scan_verified(
-        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
-    ) -> Iterator[Cells]:
+        self, numbers: Sequence[NumberColumns], texts: Sequence[int], start: int = 0
+    ) -> Iterator[CellBatch]:
         """A scan that also looks for damage outside these columns."""
         return self.scan(numbers, texts, start)
 

@@ -19,7 +19,7 @@ from dprox.data.remote.files import File
 from dprox.data.scratch import writing_scratch
 from dprox.data.tables.finding.formats import is_gzipped, open_bytes, open_text
 from dprox.data.tables.finding.names import partitions
-from dprox.data.tables.readers.base import PANDAS_INDEX, Cells, Numbers
+from dprox.data.tables.readers.base import PANDAS_INDEX, CellBatch, NumberColumns
 from dprox.data.tables.readers.duck import VECTOR_ROWS, DuckTable, ReadError, affordable_threads
 from dprox.data.tables.readers.header import MAX_LINE_BYTES, double_quotes, read_header
 from dprox.data.text import tidy
@@ -50,8 +50,8 @@ class TextTable(DuckTable):
             self._standardize(fault)
 
     def scan(
-        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
-    ) -> Iterator[Cells]:
+        self, numbers: Sequence[NumberColumns], texts: Sequence[int], start: int = 0
+    ) -> Iterator[CellBatch]:
         try:
             for cells in super().scan(numbers, texts, start):
                 start += len(cells.numbers[0] if numbers else cells.texts[0])
@@ -63,8 +63,8 @@ class TextTable(DuckTable):
             raise ReadError(self._ragged)
 
     def scan_verified(
-        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
-    ) -> Iterator[Cells]:
+        self, numbers: Sequence[NumberColumns], texts: Sequence[int], start: int = 0
+    ) -> Iterator[CellBatch]:
         # A cell of joined rows is no number, so only the other columns need the test.
         cast = {column for group in numbers for column in group.columns}
         self._may_join = [name for at, name in enumerate(self._columns) if at not in cast]

@@ -21,7 +21,14 @@ from dprox.arrays import Array
 from dprox.cores import core_count
 from dprox.data.remote.files import File
 from dprox.data.tables.finding.names import partitions
-from dprox.data.tables.readers.base import MISSING_MARKS, Cells, Numbers, Table, batch_rows, by_name
+from dprox.data.tables.readers.base import (
+    MISSING_MARKS,
+    CellBatch,
+    NumberColumns,
+    Table,
+    batch_rows,
+    by_name,
+)
 from dprox.data.tables.readers.days import days_sql
 from dprox.data.tables.readers.notation import Notation
 from dprox.errors import InputError
@@ -80,12 +87,14 @@ def _is_present(cells: pa.Array) -> Array:
     return ~np.asarray(pc.is_in(words, pa.array(MISSING_MARKS)))
 
 
-def _mark_text(values: Array, cells: pa.Array, notation: Notation | None, doubted: bool) -> None:
+def _mark_text(
+    values: Array, cells: pa.Array, notation: Notation | None, has_underscore: bool
+) -> None:
     """Where the cast gave NaN for a cell that is not missing: its grouped number, or infinity.
 
-    Dates have no `notation`. If `doubted`, a cell may hold an underscore, which the cast skips.
+    Dates have no `notation`. With `has_underscore`, cells such as 1_000 are text too.
     """
-    if doubted:
+    if has_underscore:
         values[np.flatnonzero(pc.match_substring(cells, "_").fill_null(False))] = np.nan
     gaps = np.flatnonzero(np.isnan(values))
     if len(failed := gaps[_is_present(cells.take(gaps))]):
@@ -106,7 +115,7 @@ def parse_cells(cells: pa.Array, in_days: bool, boolean: bool) -> Array:
     with database(1).cursor() as connection:
         parsed = connection.from_arrow(pa.table({"c": cells})).project(query).to_arrow_table()
     values = parsed.column(0).to_numpy().astype(np.float64)
-    _mark_text(values, cells, None if in_days else notation, doubted=True)
+    _mark_text(values, cells, None if in_days else notation, has_underscore=True)
     return values
 
 
@@ -136,8 +145,8 @@ class DuckTable(Table):
         """A query for the file's own columns."""
 
     def scan(
-        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
-    ) -> Iterator[Cells]:
+        self, numbers: Sequence[NumberColumns], texts: Sequence[int], start: int = 0
+    ) -> Iterator[CellBatch]:
         fields = [self._number(i, group) for group in numbers for i in group.columns]
         size = batch_rows(len(fields) + len(texts))
         marked = [i for g in numbers if g.mark_text for i in g.columns if not self._is_numeric(i)]
@@ -153,7 +162,7 @@ class DuckTable(Table):
                         self._matrix(batch, starts[at], group, raw, batch[at - len(numbers)])
                         for at, group in enumerate(numbers)
                     ]
-                    yield Cells(matrices, [batch.column(raw[i]) for i in texts])
+                    yield CellBatch(matrices, [batch.column(raw[i]) for i in texts])
 
     def cell(self, row: int, column: int) -> str:
         with closing(self.scan([], [column], row)) as batches:  # type: ignore[type-var]
@@ -176,7 +185,7 @@ class DuckTable(Table):
         is_duration = column in self.durations and self.version > 1
         return bool(_NUMERIC.fullmatch(self.types[column])) and not is_duration
 
-    def _number(self, column: int, group: Numbers) -> str:
+    def _number(self, column: int, group: NumberColumns) -> str:
         if column in group.in_days:
             return days_sql(f"c{column}", self.types[column], self.durations.get(column))
         if self._is_numeric(column):
@@ -185,7 +194,7 @@ class DuckTable(Table):
             return "NULL::DOUBLE"
         return _number_sql(f"c{column}::VARCHAR", self.notation, column in group.booleans)
 
-    def _has_underscore(self, group: Numbers) -> str:
+    def _has_underscore(self, group: NumberColumns) -> str:
         """The cast takes 18_24 for 1824. Testing whole rows costs the least."""
         cells = [f"c{i}" for i in group.columns if self.types[i] == "VARCHAR"]
         return (
@@ -193,19 +202,24 @@ class DuckTable(Table):
         )
 
     def _matrix(
-        self, batch: pa.RecordBatch, start: int, group: Numbers, raw: dict[int, int], doubted: Any
+        self,
+        batch: pa.RecordBatch,
+        start: int,
+        group: NumberColumns,
+        raw: dict[int, int],
+        has_underscore: Any,
     ) -> Array:
-        """`raw` says where in the batch a column is, as text. `doubted` rows have an underscore."""
+        """`raw` says where in the batch a column is, as text. `has_underscore` is for each row."""
         if not group.columns:
             return np.empty((batch.num_rows, 0), np.float32)
         fields = batch.select(range(start, start + len(group.columns)))
         matrix = fields.to_tensor(null_to_nan=True).to_numpy()
         if not group.mark_text:
-            matrix[np.flatnonzero(doubted)] = np.nan
+            matrix[np.flatnonzero(has_underscore)] = np.nan
             return matrix
-        any_doubt = doubted.true_count > 0
-        for at in np.flatnonzero(np.isnan(matrix).any(axis=0) | any_doubt).tolist():
+        any_underscore = has_underscore.true_count > 0
+        for at in np.flatnonzero(np.isnan(matrix).any(axis=0) | any_underscore).tolist():
             if (column := group.columns[at]) in raw:
                 notation = None if column in group.in_days else self.notation
-                _mark_text(matrix[:, at], batch.column(raw[column]), notation, any_doubt)
+                _mark_text(matrix[:, at], batch.column(raw[column]), notation, any_underscore)
         return matrix

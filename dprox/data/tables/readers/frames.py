@@ -10,7 +10,14 @@ import pyarrow as pa
 
 from dprox.arrays import Array
 from dprox.data.tables.readers.arrow_cells import as_numbers, is_text
-from dprox.data.tables.readers.base import PANDAS_INDEX, Cells, Numbers, Table, batch_rows, by_name
+from dprox.data.tables.readers.base import (
+    PANDAS_INDEX,
+    CellBatch,
+    NumberColumns,
+    Table,
+    batch_rows,
+    by_name,
+)
 from dprox.data.text import tidy
 from dprox.errors import InputError
 
@@ -30,8 +37,8 @@ class FrameTable(Table):
         """These columns, in runs of one to `size` rows."""
 
     def scan(
-        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
-    ) -> Iterator[Cells]:
+        self, numbers: Sequence[NumberColumns], texts: Sequence[int], start: int = 0
+    ) -> Iterator[CellBatch]:
         wanted = list({*texts, *(column for group in numbers for column in group.columns)})
         for arrays in self._batches(wanted, batch_rows(len(wanted))):
             skipped, start = min(start, len(arrays[0])), max(start - len(arrays[0]), 0)
@@ -39,7 +46,7 @@ class FrameTable(Table):
                 arrays = [array[skipped:] for array in arrays] if skipped else arrays
                 batch = dict(zip(wanted, arrays, strict=True))
                 matrices = [_matrix(batch, group, rows) for group in numbers]
-                yield Cells(matrices, [self._cells(batch[column], column) for column in texts])
+                yield CellBatch(matrices, [self._cells(batch[column], column) for column in texts])
 
     def cell(self, row: int, column: int) -> str:
         value = next(self.scan([], [column], row)).texts[0][0].as_py()
@@ -57,7 +64,7 @@ class FrameTable(Table):
         return values
 
 
-def _matrix(batch: dict[int, Any], group: Numbers, rows: int) -> Array:
+def _matrix(batch: dict[int, Any], group: NumberColumns, rows: int) -> Array:
     matrix = np.empty((len(group.columns), rows))
     for line, column in zip(matrix, group.columns, strict=True):
         values, in_days = batch[column], column in group.in_days

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dprox.arrays import Array
 from dprox.data.remote.files import File
-from dprox.data.tables.readers.base import Cells, Numbers, Table, batch_rows
+from dprox.data.tables.readers.base import CellBatch, NumberColumns, Table, batch_rows
 from dprox.errors import InputError
 
 
@@ -42,14 +42,14 @@ class NpyTable(Table):
         super().__init__(path, {name: position for position, name in enumerate(names)})
 
     def scan(
-        self, numbers: Sequence[Numbers], texts: Sequence[int], start: int = 0
-    ) -> Iterator[Cells]:
+        self, numbers: Sequence[NumberColumns], texts: Sequence[int], start: int = 0
+    ) -> Iterator[CellBatch]:
         size = batch_rows(self.width)
         groups = [np.array(group.columns, dtype=int) for group in numbers]
         for first in range(start, self.rows, size):
             rows = slice(first, first + size)
             band = np.asarray(self._matrix()[rows])
-            yield Cells(
+            yield CellBatch(
                 [self._numbers(band, rows, columns) for columns in groups],
                 [pa.array(self._column(rows, column).astype(str)) for column in texts],
             )

@@ -10,7 +10,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
-from dprox.engine.execution.block_store import Lost
+from dprox.engine.execution.block_store import StateLost
 from dprox.engine.execution.cluster.health import setting
 from dprox.engine.execution.cluster.internals import ask_scheduler_info, start_on_loop
 from dprox.engine.execution.cluster.tasks import Pickled, pickled
@@ -21,13 +21,13 @@ INLINE_BYTES = 2**18  # larger arguments are sent once, not once for each task
 _NO_SCHEDULER = "the connection to the Dask scheduler was lost"
 
 
-class Disrupted(Exception):
+class WorkersChanged(Exception):
     """The workers changed, so what was under way has to be planned again."""
 
 
-DISRUPTIONS = (
-    Disrupted,
-    Lost,
+RECOVERABLE = (
+    WorkersChanged,
+    StateLost,
     KilledWorker,
     CommClosedError,
     CancelledError,
@@ -65,7 +65,7 @@ class Connection:
         try:
             return self._wait_for(request, self._watch)[0]
         except (OSError, KeyError) as error:  # the worker left before the copy arrived
-            raise Lost from error
+            raise StateLost from error
 
     def _ask(self, question: Callable[[], Awaitable[Any]]) -> Any:
         patience, polls = setting("scheduler-timeout"), count()
@@ -96,5 +96,5 @@ class Connection:
 def is_viable(task: Future | None) -> bool:
     """Whether it has given, or may still give, its final outcome. A job's own error is final."""
     if task is not None and task.status == "error":
-        return not isinstance(task.exception(), DISRUPTIONS)
+        return not isinstance(task.exception(), RECOVERABLE)
     return task is not None and task.status in ("pending", "finished")

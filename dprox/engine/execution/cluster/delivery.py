@@ -14,7 +14,7 @@ from dprox.engine.execution.block_store import MATRIX, BlockStore, dask_parts
 from dprox.engine.execution.blocks import expected_bytes
 from dprox.engine.execution.cluster.connection import Connection
 from dprox.engine.execution.cluster.pool import Member
-from dprox.engine.execution.cluster.tasks import Batch, release
+from dprox.engine.execution.cluster.tasks import TaskBatch, release
 from dprox.engine.execution.cluster.worker import visible_digest
 
 BATCH_BYTES = 2**26  # in flight at once
@@ -38,7 +38,9 @@ class BlockDelivery:
     def setup(self) -> bytes:
         """All that a worker needs to open the fit; small, whatever the size of the data."""
         store = BlockStore(self._source)
-        dataset = store.stand_in(Dataset(self._source, self._vectors), {*self._lazy, *self._sliced})
+        dataset = store.substituted(
+            Dataset(self._source, self._vectors), {*self._lazy, *self._sliced}
+        )
         return bytes(cloudpickle.dumps((dataset, store, visible_digest(dataset))))
 
     def persisted_on(self, members: list[Member], connection: Connection) -> dict[int, Member]:
@@ -49,8 +51,8 @@ class BlockDelivery:
         holders = connection.holders(list(self._persisted.values()))
         return {
             block: by_address[address]
-            for block, recipe in enumerate(self._graph.recipes)
-            for key in recipe.main_inputs(MATRIX)[:1]
+            for block, block_graph in enumerate(self._graph.block_graphs)
+            for key in block_graph.main_inputs(MATRIX)[:1]
             for address in holders.get(key, ())
             if address in by_address
         }
@@ -91,10 +93,10 @@ class BlockDelivery:
     def _send(self, group: list[tuple[int, Member]], connection: Connection) -> None:
         contents: dict[Member, list[Any]] = {}
         for block, member in group:
-            recipe = self._graph.recipes[block] if self._graph else None
-            contents.setdefault(member, []).append((block, self._slices(block), recipe))
+            block_graph = self._graph.block_graphs[block] if self._graph else None
+            contents.setdefault(member, []).append((block, self._slices(block), block_graph))
         sent = {one: connection.send(contents[one], one.address) for one in contents}
-        batch = Batch(self._client)
+        batch = TaskBatch(self._client)
         tasks = [batch.add(one.address, "receive", one.ref, sent[one]) for one in sent]
         futures = batch.submit(tasks)
         try:
@@ -109,7 +111,7 @@ class BlockDelivery:
         local = (
             self.persisted_on([member for _, member in blocks], connection) if self.borrows else {}
         )
-        batch = Batch(self._client, self._graph.shared)
+        batch = TaskBatch(self._client, self._graph.shared)
         tasks = [
             batch.add(one.address, "compute", one.ref, at, local.get(at) is one, *self._inputs(at))
             for at, one in blocks
@@ -125,7 +127,7 @@ class BlockDelivery:
             release(futures)
 
     def _inputs(self, block: int) -> list[TaskRef]:
-        return list(map(TaskRef, self._graph.recipes[block].inputs)) if self._graph else []
+        return list(map(TaskRef, self._graph.block_graphs[block].inputs)) if self._graph else []
 
     def _slices(self, block: int) -> dict[str, Any]:
         start, stop = self._source.bounds[block : block + 2].tolist()
@@ -138,7 +140,7 @@ class BlockDelivery:
 
     def _sent_bytes(self, block: int) -> int:
         lines = int(self._source.bounds[block + 1] - self._source.bounds[block])
-        in_graph = self._graph.recipes[block].data_bytes if self._graph else 0
+        in_graph = self._graph.block_graphs[block].data_bytes if self._graph else 0
         in_matrix = expected_bytes(self._source, lines) if self._source.resident else 0
         return in_graph + in_matrix + 8 * lines * len(self._sliced)
 

@@ -11,7 +11,7 @@ from dprox.engine.execution.cluster.tasks import release
 MOST_PLACEHOLDERS = 10_000
 
 
-class Demand:
+class AdaptiveDemand:
     """Dask sizes a cluster by the tasks that wait, and a fit only has tasks that run.
 
     So the work to come is shown as placeholders: tasks that need a resource which no worker has.

@@ -14,14 +14,14 @@ from distributed import Client, Future
 
 from dprox.engine.execution.calls import Shared
 from dprox.engine.execution.cluster.connection import (
-    DISRUPTIONS,
     POLL_SECONDS,
-    Disrupted,
+    RECOVERABLE,
+    WorkersChanged,
     is_viable,
 )
 from dprox.engine.execution.cluster.polling import Poll
 from dprox.engine.execution.cluster.pool import MOST_LOSSES, Member, WorkerPool
-from dprox.engine.execution.cluster.tasks import Batch
+from dprox.engine.execution.cluster.tasks import TaskBatch
 from dprox.engine.execution.cluster.worker import YIELDED, yielded_since
 from dprox.engine.execution.jobs import Usage
 from dprox.errors import ClusterError
@@ -66,12 +66,12 @@ class ClusterMap:
             while self._waiting or self._calls:
                 try:
                     self._one_ended.clear()
-                    members = self._pool.enlist(len(self._waiting) + len(self._calls))
+                    members = self._pool.acquire(len(self._waiting) + len(self._calls))
                     self._requeue_lost(members)
                     ended = [call for call in self._calls if call.future.done()]
                     self._submit(members, busy=[call for call in self._calls if call not in ended])
                     yield from self._final_results(ended, usage) if ended else self._wait()
-                except DISRUPTIONS:
+                except RECOVERABLE:
                     self._pool.refresh()
         finally:
             for call in self._calls:
@@ -91,7 +91,7 @@ class ClusterMap:
                     "memory; see their logs"
                 )
         if lost:
-            raise Disrupted  # the cause may be a worker that is still among the members
+            raise WorkersChanged  # the cause may be a worker that is still among the members
 
     def _submit(self, members: list[Member], busy: list[_Call]) -> None:
         """Fill the free threads, in one message."""
@@ -101,34 +101,40 @@ class ClusterMap:
             for member in members
             for nth in range(load[member], min(member.cores, self._at_once or member.cores))
         ]
-        takers = [member for _, member in sorted(free, key=lambda slot: slot[0])]
-        if not (takers := takers[: len(self._waiting)]):
+        chosen = [member for _, member in sorted(free, key=lambda slot: slot[0])]
+        if not (chosen := chosen[: len(self._waiting)]):
             return
-        batch, send = Batch(self._client), self._connection.send
-        sharing = self._add_sharing(batch, list(dict.fromkeys(takers)))
-        function, tasks = send(self._function, takers[0].address), []
-        for member, position in zip(takers, self._waiting, strict=False):
-            names = [sharing.get((member, one)) or member.shared[one.name] for one in self._shared]
+        batch, send = TaskBatch(self._client), self._connection.send
+        shared_tasks = self._add_shared_values(batch, list(dict.fromkeys(chosen)))
+        function, tasks = send(self._function, chosen[0].address), []
+        for member, position in zip(chosen, self._waiting, strict=False):
+            names = [
+                shared_tasks.get((member, one)) or member.shared[one.name] for one in self._shared
+            ]
             item = send(self._items[position], member.address)
             tasks.append(
                 batch.add(member.address, "call", member.ref.lease, function, item, *names)
             )
-        futures = batch.submit([*tasks, *sharing.values()])
-        for (member, one), lease in zip(sharing, futures[len(tasks) :], strict=True):
+        futures = batch.submit([*tasks, *shared_tasks.values()])
+        for (member, one), lease in zip(shared_tasks, futures[len(tasks) :], strict=True):
             member.shared[one.name] = lease
             one.on_close.add(member.release_shared)
-        for member, future in zip(takers, futures, strict=False):
+        for member, future in zip(chosen, futures, strict=False):
             self._calls.append(_Call(self._waiting.pop(0), member, future))
             future.add_done_callback(lambda _: self._one_ended.set())
 
-    def _add_sharing(self, batch: Batch, members: list[Member]) -> dict[tuple[Member, Shared], Any]:
+    def _add_shared_values(
+        self, batch: TaskBatch, members: list[Member]
+    ) -> dict[tuple[Member, Shared], Any]:
         """A value goes to one of the workers that lack it, and Dask copies it to the others."""
         tasks: dict[tuple[Member, Shared], Any] = {}
         for one in self._shared:
             if lacking := [m for m in members if not is_viable(m.shared.get(one.name))]:
                 fields = one.value, one.nbytes, one.prepare
                 sent = self._connection.send(fields, lacking[0].address)
-                tasks |= {(m, one): batch.add(m.address, "share", m.ref, sent) for m in lacking}
+                tasks |= {
+                    (m, one): batch.add(m.address, "keep_shared", m.ref, sent) for m in lacking
+                }
         return tasks
 
     def _final_results(self, ended: list[_Call], usage: Usage) -> Iterator[tuple[int, Any]]:

@@ -44,7 +44,7 @@ class Placement(Generic[Owner]):
 
     def rebalance(self, workers: Sequence[Owner]) -> dict[Owner, list[int]]:
         """If a worker is new or slow, even out the load. Returns the blocks that each gave up."""
-        if self._workers.issuperset(workers) and not self._is_overdue():
+        if self._workers.issuperset(workers) and not self._needs_rebalancing():
             return {}
         self._workers, self._delays = set(workers), []
         before = list(self.owners)
@@ -63,39 +63,39 @@ class Placement(Generic[Owner]):
         ideal = sum(self._lines) / (sum(speeds.values()) + max(idle, 0) * median(speeds.values()))
         actual = max(seconds for _, seconds in timings.values())
         self._delays = [*self._delays, actual - ideal] if actual > IMBALANCE * ideal else []
-        if self._is_overdue():
+        if self._needs_rebalancing():
             self._speeds |= speeds
 
-    def _is_overdue(self) -> bool:
+    def _needs_rebalancing(self) -> bool:
         worst = max(self._delays, default=0.0)
         return sum(self._delays) - worst > PATIENCE_SECONDS or worst > ONE_PASS_PATIENCE_SECONDS
 
-    def _room(self, workers: Sequence[Owner]) -> dict[Owner, float]:
+    def _deficits(self, workers: Sequence[Owner]) -> dict[Owner, float]:
         """The lines that each worker lacks of its fair share."""
         usual = median(self._speeds.values()) if self._speeds else 1.0
         speeds = {worker: self._speeds.get(worker, usual) for worker in workers}
         seconds = sum(self._lines) / sum(speeds.values())
-        room = {worker: speed * seconds for worker, speed in speeds.items()}
+        deficits = {worker: speed * seconds for worker, speed in speeds.items()}
         for owner, lines in zip(self.owners, self._lines, strict=True):
             if owner is not None:
-                room[owner] -= lines
-        return room
+                deficits[owner] -= lines
+        return deficits
 
     def _release_surplus(self, workers: Sequence[Owner]) -> None:
-        room = self._room(workers)
+        deficits = self._deficits(workers)
         for block in reversed(range(len(self.owners))):
             owner = self.owners[block]
-            if owner is not None and room[owner] < -self._lines[block] / 2:
-                room[owner] += self._lines[block]
+            if owner is not None and deficits[owner] < -self._lines[block] / 2:
+                deficits[owner] += self._lines[block]
                 self.owners[block] = None
 
     def _assign_unowned(self, workers: Sequence[Owner]) -> None:
         """Hand them out in runs of neighbours, each worker taking what it has room for."""
-        room = self._room(workers)
-        taker = None
+        deficits = self._deficits(workers)
+        owner = None
         for block, lines in enumerate(self._lines):
             if self.owners[block] is None:
-                if taker is None or room[taker] < lines:
-                    taker = max(room, key=room.__getitem__)
-                room[taker] -= lines
-                self.owners[block] = taker
+                if owner is None or deficits[owner] < lines:
+                    owner = max(deficits, key=deficits.__getitem__)
+                deficits[owner] -= lines
+                self.owners[block] = owner

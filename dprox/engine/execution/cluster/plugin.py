@@ -20,7 +20,7 @@ from dprox.engine.execution.allocator import (
     return_freed_memory,
     reuse_freed_memory,
 )
-from dprox.engine.execution.block_store import BlockStore, Lost
+from dprox.engine.execution.block_store import BlockStore, StateLost
 from dprox.engine.execution.calls import Stopped
 from dprox.engine.execution.cluster.internals import add_plugin
 from dprox.engine.execution.memory import SMALLEST_BUDGET, resident_bytes
@@ -81,7 +81,7 @@ class FitsPlugin(WorkerPlugin):
         self.fits: dict[Key, WorkerFit] = {}  # by lease
         self.on_release: dict[Key, Callable[[], None]] = {}  # by lease
         self.cancelled: set[Key] = set()  # tasks that still run
-        self._turn = threading.Lock()
+        self._exclusive = threading.Lock()
         self._least_bytes = 0  # the worker's size before it loaded any kernel
 
     def setup(self, worker: Any) -> None:
@@ -103,7 +103,7 @@ class FitsPlugin(WorkerPlugin):
         at_rest = max(now, self._least_bytes + COMPILER_BYTES)
         return max(int(SAFE_SHARE * limit) - at_rest, limit // 20, SMALLEST_BUDGET)
 
-    def admit(self, lease: Key, fit: WorkerFit) -> None:
+    def add_fit(self, lease: Key, fit: WorkerFit) -> None:
         self.fits[lease] = fit
         self.on_release[lease] = lambda: self.fits.pop(lease).close()
 
@@ -111,20 +111,20 @@ class FitsPlugin(WorkerPlugin):
     def using(self, lease: str) -> Iterator[WorkerFit]:
         fit = self.fits.get(lease)
         if fit is None:
-            raise Lost(lease)
+            raise StateLost(lease)
         reuse_freed_memory(fit.executor.memory // (16 * fit.executor.threads))
         try:
             yield fit
-        except (Lost, Stopped):
-            raise Lost(lease) from None
+        except (StateLost, Stopped):
+            raise StateLost(lease) from None
         finally:
             if fit.closed:  # it may have been given more since
                 fit.close()
 
     @contextmanager
-    def turn(self, ref: FitRef) -> Iterator[WorkerFit]:
-        """For a task that uses all the worker's threads, or its cache. Such tasks take turns."""
-        with self._turn, self.using(ref.lease) as fit:
+    def exclusive(self, ref: FitRef) -> Iterator[WorkerFit]:
+        """For a task that uses all the worker's threads, or its cache. One runs at a time."""
+        with self._exclusive, self.using(ref.lease) as fit:
             fit.evict(ref.evictions)
             fit.executor.cache.used_by_others = self._cached_bytes(besides=fit)
             yield fit

@@ -1,4 +1,4 @@
-"""Which workers take part in a fit: they are checked, admitted, watched and let go."""
+"""Which workers take part in a fit: they are checked, watched and released."""
 
 import logging
 from collections import Counter
@@ -14,15 +14,15 @@ from distributed import Client, Future, KilledWorker
 
 import dprox
 from dprox.engine.execution.cluster.connection import (
-    DISRUPTIONS,
     POLL_SECONDS,
+    RECOVERABLE,
     Connection,
-    Disrupted,
+    WorkersChanged,
 )
-from dprox.engine.execution.cluster.demand import Demand
+from dprox.engine.execution.cluster.demand import AdaptiveDemand
 from dprox.engine.execution.cluster.health import Health, setting
 from dprox.engine.execution.cluster.plugin import Evictions, FitRef
-from dprox.engine.execution.cluster.tasks import Batch
+from dprox.engine.execution.cluster.tasks import TaskBatch
 from dprox.engine.execution.cluster.worker import WorkerCapacity
 from dprox.errors import ClusterError, DproxError, InputError
 
@@ -34,12 +34,12 @@ log = logging.getLogger("dprox")
 
 @dataclass(eq=False)
 class Member:
-    """One worker's stay in a fit. A worker that comes back is a new member, and holds nothing."""
+    """A worker that takes part in a fit. One that comes back is a new member, and holds nothing."""
 
     address: str
     cores: int
-    lease: Future
-    admitted: bool = False
+    lease: Future  # of the task that opened the fit there; see `plugin`
+    ready: bool = False
     shared: dict[str, Future] = field(default_factory=dict)  # the leases of `Shared` values
     evictions: Evictions = field(default_factory=dict)
     _serials: "count[int]" = field(default_factory=lambda: count(1))
@@ -63,29 +63,29 @@ class WorkerPool:
     ) -> None:
         self._client, self._setup, self._memory, self._only = client, setup, memory, only
         self._known: dict[str, Member] = {}
-        self._refused: dict[str, DproxError] = {}
-        self._health, self._demand = Health(), Demand(client)
+        self._rejected: dict[str, DproxError] = {}
+        self._health, self._demand = Health(), AdaptiveDemand(client)
         self._answered = Event()  # a worker has opened the fit, or failed to
         self._refresh_at = 0.0
         self._useful_threads = 0
         self._started = False
-        self.enlisted: list[Member] = []
+        self.in_use: list[Member] = []
         self.connection = Connection(client, self.watch)
 
     @property
     def members(self) -> list[Member]:
-        return [member for _, member in sorted(self._known.items()) if member.admitted]
+        return [member for _, member in sorted(self._known.items()) if member.ready]
 
     def start(self) -> list[WorkerCapacity]:
-        """Admit the workers that are there. Any that cannot run the fit is an error."""
-        self.enlist()
+        """Open the fit on the workers that are there. Any that cannot run the fit is an error."""
+        self.acquire()
         deadline = monotonic() + setting("silent-timeout")  # a busy worker joins when it can
         while True:
-            if len(self.enlist()) < len(self._known) and monotonic() < deadline:
+            if len(self.acquire()) < len(self._known) and monotonic() < deadline:
                 self._await_leases()
                 continue
-            with suppress(*DISRUPTIONS):
-                capacities = self.connection.gather([member.lease for member in self.enlisted])
+            with suppress(*RECOVERABLE):
+                capacities = self.connection.gather([member.lease for member in self.in_use])
                 self._started = True
                 return capacities
 
@@ -102,12 +102,12 @@ class WorkerPool:
                 self.remove(member)
         allowed = {address for address in healthy if self._only is None or address in self._only}
         running = {address for address in allowed if workers[address]["status"] == "running"}
-        self._open_fit_on(sorted(running - self._known.keys() - self._refused.keys()), workers)
+        self._open_fit_on(sorted(running - self._known.keys() - self._rejected.keys()), workers)
 
-    def enlist(self, useful_threads: int = 0) -> list[Member]:
+    def acquire(self, useful_threads: int = 0) -> list[Member]:
         """The members, for work that so many threads could share. Waits a while for the first.
 
-        From now on, the loss of any of them disrupts `connection`.
+        From now on, `connection` raises `WorkersChanged` if any of them is lost.
         """
         self._refresh_if_due()
         patience, warned = setting("wait-for-workers"), False
@@ -118,18 +118,18 @@ class WorkerPool:
                 self._demand.show(1)
                 warned = True
             if not self._known and monotonic() > deadline:
-                raise self._abandoned(patience)
+                raise self._no_worker_error(patience)
             self._await_leases()
-        self.enlisted, self._useful_threads = self.members, useful_threads
-        return self.enlisted
+        self.in_use, self._useful_threads = self.members, useful_threads
+        return self.in_use
 
     def watch(self) -> None:
         """To be called after each `POLL_SECONDS` of waiting for workers."""
         self._refresh_if_due()
-        if not set(self.members).issuperset(self.enlisted):
-            raise Disrupted
+        if not set(self.members).issuperset(self.in_use):
+            raise WorkersChanged
         if self._only is None:
-            cores = sum(member.cores for member in self.enlisted)
+            cores = sum(member.cores for member in self.in_use)
             self._demand.note_wait(POLL_SECONDS, cores, self._useful_threads)
 
     def remove(self, member: Member) -> None:
@@ -147,7 +147,7 @@ class WorkerPool:
 
     def _open_fit_on(self, addresses: list[str], workers: dict[str, Any]) -> None:
         hosts = Counter(worker["host"] for worker in workers.values())
-        batch, tasks = Batch(self._client), []
+        batch, tasks = TaskBatch(self._client), []
         for address in addresses:
             worker, fit = workers[address], (dprox.__version__, self._setup, self._memory)
             limits = worker["memory_limit"], worker["nthreads"], hosts[worker["host"]]
@@ -168,31 +168,31 @@ class WorkerPool:
     def _check_lease(self, member: Member) -> None:
         status = member.lease.status
         if status == "error":
-            self._refuse(member, member.lease.exception())
+            self._reject(member, member.lease.exception())
         elif status == "finished":
-            member.admitted = True
-        elif member.admitted or status != "pending":  # it was restarted, or its keys were cancelled
+            member.ready = True
+        elif member.ready or status != "pending":  # it was restarted, or its keys were cancelled
             self.remove(member)
 
-    def _refuse(self, member: Member, cause: BaseException) -> None:
+    def _reject(self, member: Member, cause: BaseException) -> None:
         self.remove(member)
         if isinstance(cause, KilledWorker):
             return
-        error = _refusal(member.address, cause)
+        error = _rejection(member.address, cause)
         if not self._started:
             raise error from cause
         log.warning("dprox leaves a worker out: %s", error)
-        self._refused[member.address] = error
+        self._rejected[member.address] = error
 
-    def _abandoned(self, patience: float) -> ClusterError:
-        reason = "".join(f" ({error})" for error in list(self._refused.values())[-1:])
+    def _no_worker_error(self, patience: float) -> ClusterError:
+        reason = "".join(f" ({error})" for error in list(self._rejected.values())[-1:])
         return ClusterError(
             f"no worker was available for {patience:.0f} s{reason}: start workers, "
             "or wait longer by setting DASK_DPROX__WAIT_FOR_WORKERS"
         )
 
 
-def _refusal(address: str, cause: BaseException) -> DproxError:
+def _rejection(address: str, cause: BaseException) -> DproxError:
     if isinstance(cause, ClusterError):
         return ClusterError(f"worker {address} {cause}")
     if isinstance(cause, InputError):

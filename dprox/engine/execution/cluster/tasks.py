@@ -38,7 +38,7 @@ def unpickled(sent: Pickled) -> Any:
     return pickle.loads(sent[0], buffers=[array.copy() for array in sent[1]])
 
 
-class Batch:
+class TaskBatch:
     """Calls of the functions in `worker`, each on one worker, sent as one message.
 
     Functions go by name, so a worker without dprox fails a task instead of a connection.

@@ -34,7 +34,7 @@ class WorkerCapacity(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Report:
+class PassResult:
     """The total of some workers' shares of a pass."""
 
     total: Any
@@ -43,11 +43,11 @@ class Report:
 
 
 def open_fit(
-    version: str, setup: bytes, memory: int | None, limit: int, cores: int, neighbours: int
+    version: str, setup: bytes, memory: int | None, limit: int, cores: int, workers_on_host: int
 ) -> WorkerCapacity:
     """Check that this worker can run the fit, and make room for it.
 
-    Dask gave it this memory `limit` and so many `cores`. `neighbours` workers share its machine.
+    Dask gave it this memory `limit` and so many `cores`. `workers_on_host` counts it too.
     """
     plugin = install_plugin()
     if version != dprox.__version__:
@@ -56,58 +56,60 @@ def open_fit(
     if limit:
         nbytes = min(memory or limit, plugin.safe_budget(limit))
     else:
-        nbytes = memory or budget(None) // neighbours
+        nbytes = memory or budget(None) // workers_on_host
     threads = usable_threads(dataset.matrix, nbytes, cores)
     executor = ThreadExecutor(dataset, nbytes, threads, get_worker().local_directory)
     store.cache = executor.cache
-    plugin.admit(_this_task(), WorkerFit(executor, store))
+    plugin.add_fit(_this_task(), WorkerFit(executor, store))
     return WorkerCapacity(threads, nbytes)
 
 
 def receive(ref: FitRef, blocks: Pickled) -> None:
-    """Store blocks, or the recipes for them."""
-    with plugin_of().turn(ref) as fit:
-        for index, values, recipe in unpickled(blocks):
+    """Store blocks, or the graphs that compute them."""
+    with plugin_of().exclusive(ref) as fit:
+        for index, values, block_graph in unpickled(blocks):
             fit.store.put(index, values)
-            if recipe is not None:
-                fit.store.add_recipe(index, recipe)
-                if recipe.data_bytes and not recipe.inputs:  # the data must count against memory
+            if block_graph is not None:
+                fit.store.add_graph(index, block_graph)
+                if (
+                    block_graph.data_bytes and not block_graph.inputs
+                ):  # the data must count against memory
                     fit.store.compute(index)
 
 
 def compute(ref: FitRef, index: int, borrow: bool, *inputs: Any) -> None:
-    with plugin_of().turn(ref) as fit:
+    with plugin_of().exclusive(ref) as fit:
         fit.store.compute(index, inputs, borrow)
 
 
-def sweep(ref: FitRef, job: Pickled, blocks: Any, cache_blocks: bool) -> Report:
+def sweep(ref: FitRef, job: Pickled, blocks: Any, cache_blocks: bool) -> PassResult:
     """This worker's share of a pass."""
-    with plugin_of().turn(ref) as fit:
+    with plugin_of().exclusive(ref) as fit:
         began, executor = perf_counter(), fit.executor
         executor.usage, executor.cache_blocks = Usage(), cache_blocks
         total = executor.run(unpickled(job), blocks, _stop_signal(fit))
         lines = int(np.diff(executor.dataset.matrix.bounds)[blocks].sum())
         usage = replace(executor.usage, tasks=1, worker_cpu_seconds=fit.cpu_seconds())
-        return Report(total, usage, [(ref.lease, lines, perf_counter() - began)])
+        return PassResult(total, usage, [(ref.lease, lines, perf_counter() - began)])
 
 
-def merge(job: Pickled, *reports: Report) -> Report:
-    return merge_reports(unpickled(job), list(reports), tasks=1)
+def merge(job: Pickled, *results: PassResult) -> PassResult:
+    return merge_results(unpickled(job), list(results), tasks=1)
 
 
-def merge_reports(job: Any, reports: list[Report], tasks: int = 0) -> Report:
+def merge_results(job: Any, results: list[PassResult], tasks: int = 0) -> PassResult:
     usage = Usage(tasks=tasks)
-    for report in reports:
-        usage.add(report.usage)
-    total = reduce(job.merge, [report.total for report in reports])
-    return Report(total, usage, [timing for report in reports for timing in report.timings])
+    for result in results:
+        usage.add(result.usage)
+    total = reduce(job.merge, [result.total for result in results])
+    return PassResult(total, usage, [timing for result in results for timing in result.timings])
 
 
-def share(ref: FitRef, fields: Pickled) -> Key:
+def keep_shared(ref: FitRef, fields: Pickled) -> Key:
     """Keep a `Shared` value, with this task as its lease. Returns its name on this worker."""
     plugin, lease = plugin_of(), _this_task()
     value, nbytes, prepare = unpickled(fields)
-    with plugin.turn(ref) as fit:
+    with plugin.exclusive(ref) as fit:
 
         def free() -> None:
             fit.executor.drop(str(lease))
