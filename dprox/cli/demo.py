@@ -12,7 +12,8 @@ from dprox.cli.clusters import connect
 from dprox.cli.fit import exit_status, fit_quietly
 from dprox.cli.progress import note
 from dprox.cli.summary import print_summary, summarize
-from dprox.data.store.reading import open_store, write_store
+from dprox.data.store import write_store
+from dprox.data.store.reading import open_store
 from dprox.engine.execution.memory import format_size
 from dprox.models.selection import BaseGLM
 
