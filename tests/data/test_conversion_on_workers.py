@@ -73,7 +73,7 @@ def test_a_file_that_changes_after_the_first_read_is_refused(client, tmp_path, m
 
     for part in range(2):
         (tmp_path / f"{part}.csv").write_text("a,y\n0.5,1\n")
-    monkeypatch.setattr(on_workers, "conclude", change)
+    monkeypatch.setattr(on_workers, "finish_schema", change)
     with pytest.raises(InputError, match=r"1\.csv changed while it was read"):
         dprox.convert(tmp_path / "*.csv", tmp_path / "s", "y")
     assert not (tmp_path / "s").exists()
