@@ -60,7 +60,7 @@ def test_unwieldy_bands_are_turned_or_split(monkeypatch, request, where, chunks,
     expected = dprox.Lasso(alpha=0.2, tol=1e-12).fit(X, Y).coef_
     if where == "client":
         request.getfixturevalue("client")
-    monkeypatch.setattr(dask_arrays, "_UNWIELDY_BYTES", 20_000)
+    monkeypatch.setattr(dask_arrays, "_LARGE_BAND_BYTES", 20_000)
     values = da.from_array(X, chunks=chunks) * 1
     source = open_matrix(values)
     assert source.transposed == transposed
