@@ -1,9 +1,9 @@
 """`minimize`: the methods on a function of the user's own."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,23 @@ from dprox.solvers.stopping import STOPS, Stopping
 
 @dataclass(frozen=True, eq=False)
 class Minimum:
-    """What `minimize` found. With a plain prox function, `objective` is that of `fun` alone."""
+    """What `minimize` found.
+
+    Attributes
+    ----------
+    x : ndarray
+        The solution, shaped like the start.
+    status : dprox.solvers.outcome.Status
+        Why the run stopped; `converged` tells whether the tolerance was met.
+    objective : float
+        The value at x. With a plain prox function, that of `fun` alone.
+    gap, stationarity : float or None
+        The duality gap or, where none exists, the stationarity residual.
+    n_iter, n_evaluations : int
+        The iterations, and the calls of `fun`.
+    history : list of dprox.solvers.outcome.Record
+        One record for each iteration, which `dprox.plots.convergence` draws.
+    """
 
     x: Array = field(repr=False)
     status: Status
@@ -39,6 +55,15 @@ class Minimum:
         return self.status is Status.CONVERGED
 
 
+class MethodKeywords(TypedDict, total=False):
+    """The arguments of `Fista` and `Subgradient`, which `minimize` passes on."""
+
+    step: steps.StepRule | steps.Schedule | str | float
+    momentum: steps.Momentum | str
+    restart: restarts.Restart | str | None
+    average: bool
+
+
 @documented
 def minimize(
     fun: Fun,
@@ -51,7 +76,7 @@ def minimize(
     max_iter: int = 10_000,
     lower_bound: float | None = None,
     callback: Callable[[Array, Record], object] | None = None,
-    **options: Any,
+    **options: Unpack[MethodKeywords],
 ) -> Minimum:
     """Minimise `fun(x) + penalty(x)`, and warn if that does not converge.
 
@@ -78,7 +103,8 @@ def minimize(
     callback : callable, optional
         Called with x and its `Record` at each iteration; returning true stops the run.
     **options
-        The method's own: `step`, `momentum` and `restart`, or `step` and `average`.
+        They replace those of the method: `step`, `momentum` and `restart` as in
+        `dprox.solvers.Fista`, or `step` and `average` as in `dprox.solvers.Subgradient`.
 
     Returns
     -------
@@ -122,7 +148,7 @@ def minimize(
     )
 
 
-def _configured(method: Any, options: dict[str, Any]) -> Method:
+def _configured(method: Any, options: Mapping[str, Any]) -> Method:
     if not options:
         return method
     known = [option.name for option in fields(method)]

@@ -147,6 +147,34 @@ def test_unpenalised_times_fit_as_their_duration_does_under_any_loss(loss, optio
     assert model.n_passes_ <= 50
 
 
+@pytest.mark.parametrize(
+    ("loss", "unit", "size"),
+    [("logistic", 1e6, 1), ("logistic", 1e9, 2), ("squared", 1e9, 4), ("multinomial", 1e6, 2)],
+)
+def test_raw_times_under_a_group_penalty_fit_as_their_duration_does(loss, unit, size):
+    X, plain, y = timed(600, 8, loss)
+    X[:, :2] *= unit
+    groups, options = np.arange(8) // size, {"alpha": 0.01, "loss": loss}
+    found = dprox.GeneralizedLinearModel(penalty=GroupL1(groups), **options).fit(X, y)
+    # The times' coefficients are too small to add to the penalty.
+    others = 1 + groups[2:] - groups[2]
+    free = GroupL1(np.r_[0, 0, others], weights=np.r_[0, np.full(others[-1], np.sqrt(size))])
+    expected = dprox.GeneralizedLinearModel(penalty=free, **options).fit(plain, y)
+    assert found.result_.converged
+    assert found.result_.objective == pytest.approx(expected.result_.objective, abs=2e-6)
+    assert found.n_passes_ <= 40
+
+
+def test_a_group_path_on_raw_times_hours_apart_is_proved_and_leaves_groups_at_zero():
+    X, plain, y = timed(600, 40, "logistic")
+    X[:, :2] = 1e9 * np.c_[X[:, 0], X[:, 0] + 3_600 * plain[:, 1]]
+    groups, weights, alphas = np.arange(40) // 2, np.r_[0.0, np.ones(18), np.inf], [0.05, 0.02]
+    found = dprox.path(X, y, alphas, loss="logistic", penalty=GroupL1(groups, 1, [1, *weights[1:]]))
+    expected = dprox.path(plain, y, alphas, loss="logistic", penalty=GroupL1(groups, 1, weights))
+    assert found.objectives == pytest.approx(expected.objectives, abs=2e-6)
+    assert 2 < expected.coefs[-1].count_nonzero() == found.coefs[-1].count_nonzero() < 38
+
+
 def test_unpenalised_times_among_sparse_columns_fit_as_their_duration_does():
     X, plain, y = timed(1_000, 300, "squared")
     kept = np.random.default_rng(1).random(X.shape) < np.r_[1, 1, np.full(298, 0.02)]

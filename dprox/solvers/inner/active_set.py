@@ -13,7 +13,7 @@ from dprox.penalties.base import CoordinateForm
 from dprox.solvers.problem.rounding import EPSILON
 
 DEPENDENT = 1e-13  # a column that others leave this share of is their combination, to rounding
-_DAMPING = 1e-14  # of a column's norm: keeps the decomposition regular when such a column enters
+DAMPING = 1e-14  # of a column's norm: keeps the decomposition regular when such a column enters
 _CHANGES_PER_COLUMN = 10
 
 
@@ -26,7 +26,7 @@ def minimise(
     gradient after it. `noise` is the error in `gradient`: violations within it are taken as none.
     """
     norms = np.maximum(np.linalg.norm(factor, axis=0), noise)
-    matrix = np.vstack([factor, np.diag(np.sqrt(form.l2 + (_DAMPING * norms) ** 2))])
+    matrix = np.vstack([factor, np.diag(np.sqrt(form.l2 + (DAMPING * norms) ** 2))])
     gradient, step = gradient + form.l2 * centre, start - centre
     x, residual = start.copy(), matrix @ step
     signs = np.sign(x)

@@ -36,7 +36,7 @@ from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import Gradients, Hessian
 from dprox.solvers.problem.scores import grow
-from dprox.solvers.problem.task import Objective, has_coordinate_form
+from dprox.solvers.problem.task import Objective, has_block_form, has_coordinate_form
 from dprox.solvers.smooth import Evaluation
 
 _FORCING = 0.01  # how far each model is solved, relative to its start
@@ -76,9 +76,7 @@ def reply(
 
 def largest_model(n_rows: int, objective: Objective) -> float:
     """The coefficients from which FISTA is quicker on the columns than on a matrix made of them."""
-    by_blocks = (
-        objective.loss.quadratic and type(objective.penalty).block_form is not Penalty.block_form
-    )
+    by_blocks = objective.loss.quadratic and has_block_form(objective)
     return np.inf if has_coordinate_form(objective) or by_blocks else max(n_rows / 2, 1024)
 
 

@@ -9,15 +9,17 @@ is the slope of a plane below the loss if the loss is quadratic, and otherwise i
 moves any margin. The plane lies half the step's squared length below the point.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.losses import Squared
-from dprox.penalties.base import CoordinateForm
+from dprox.penalties.base import CoordinateForm, Penalty
+from dprox.solvers.inner.active_groups import minimise_groups
 from dprox.solvers.inner.active_set import DEPENDENT, minimise
 from dprox.solvers.inner.lockstep import Answer, together
 from dprox.solvers.outcome import Status
@@ -46,7 +48,7 @@ class Cancellation(Enum):
 
 @dataclass(frozen=True)
 class PreciseColumns:
-    """A subproblem on a view of some columns, for a convex penalty with a coordinate form."""
+    """A subproblem on a view of some columns, for a convex penalty on coordinates or on groups."""
 
     design: Design
 
@@ -118,6 +120,16 @@ class _Newton:
         self._live = self._per_entry(standard.variance > 0, standard.intercept_varies)
         self._magnitudes = self._per_entry(standard.magnitude, 1.0)
         self._unweighted = factor / self._scales
+        self._minimise: Callable[..., tuple[Array, Array]] = minimise
+        blocks = problem.penalty_at(1.0, number).block_form(len(self._fold.origin))
+        self._centring = np.empty((0, self._fold.origin.size))
+        if blocks and blocks.groups is not None:
+            self._minimise = partial(minimise_groups, np.repeat(blocks.groups, problem.width))
+            if problem.loss.coupled:
+                # A group's norm is least if a column's coefficients sum to zero over the classes.
+                # The loss is flat along that sum, so these rows keep rounding from moving it.
+                sizes = np.sqrt(np.append(standard.variance, 0.0))
+                self._centring = np.kron(np.diag(sizes), np.ones(problem.width))
 
     def from_model(self, path: Sequence[Goal]) -> Iterator[Steps[Starts]]:
         """A solver for each goal, from the minimiser of the model at the origin."""
@@ -145,6 +157,7 @@ class _Newton:
         while True:
             count += 1
             weighted = self._unweighted if problem.loss.quadratic else factor / self._scales
+            weighted = np.vstack([weighted, self._centring])
             step, slope = self._step(goal, x, sums, weighted, x)
             objective, gain = sums.value + penalty.value(x), _square(weighted @ step)
             noise = SMALLEST_TOL / 10 * fold.null_objective + problem.coefficient_rounding(fold, x)
@@ -186,7 +199,8 @@ class _Newton:
         )
         if not (np.isfinite(factor).all() and np.isfinite(gradient).all()):
             return np.full(x.size, np.nan), gradient.reshape(x.shape)
-        step, slope = minimise(factor, x.ravel(), gradient, noise, self._form(goal), start.ravel())
+        form = self._form(goal)
+        step, slope = self._minimise(factor, x.ravel(), gradient, noise, form, start.ravel())
         return step, (slope * self._live).reshape(x.shape)
 
     def _move(self, step: Array) -> float:
@@ -203,8 +217,7 @@ class _Newton:
     def _form(self, goal: Goal) -> CoordinateForm:
         """For each entry of x. Those that change no margin stay where the origin has them."""
         origin = self._fold.origin
-        form = self._problem.penalty_at(goal.alpha, goal.fold).coordinate_form(len(origin))
-        assert form is not None
+        form = _coordinate_form(self._problem.penalty_at(goal.alpha, goal.fold), len(origin))
         l1, l2, *bounds = (np.repeat(values, origin.shape[1]) for values in form)
         return CoordinateForm(l1, l2, *(np.where(self._live, b, origin.ravel()) for b in bounds))
 
@@ -234,6 +247,17 @@ class _Newton:
 
     def _per_entry(self, of_columns: Array, of_intercept: float) -> Array:
         return np.repeat(np.append(of_columns, of_intercept), self._problem.width)
+
+
+def _coordinate_form(penalty: Penalty, size: int) -> CoordinateForm:
+    """Under a group penalty, each coordinate's L1 weight is that of its group."""
+    if form := penalty.coordinate_form(size):
+        return form
+    blocks = penalty.block_form(size)
+    assert blocks is not None
+    excluded = np.isinf(blocks.slopes)
+    bound = np.where(excluded, 0.0, np.inf)
+    return CoordinateForm(np.where(excluded, 0.0, blocks.slopes), np.zeros(size), -bound, bound)
 
 
 def _square(vector: Array) -> float:

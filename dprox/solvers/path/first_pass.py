@@ -20,9 +20,9 @@ from dprox.solvers.problem.requests import ColumnMoments, Gradients, Request
 from dprox.solvers.problem.rounding import Exposure, over_thresholds, second_largest
 from dprox.solvers.problem.task import Grid, Task
 
-_RIDGE_REACH = 1e3  # a penalty that zeroes nothing gets the grid of an elastic net this close to it
+_RIDGE_HEADROOM = 1e3  # a penalty that zeroes nothing gets the grid of an l1 ratio of 1 over this
 _HARMLESS = 1e4  # a gradient over its threshold, up to which a rough `Exposure` costs nothing
-_MOST_STRETCHES = 4
+_MOST_MOVES = 4  # of an anchor
 _NO_SIGNAL_ALPHA = 1e-12  # the top of the grid when no column is related to the target
 
 
@@ -103,7 +103,7 @@ def exposed(problem: Problem, fold: Fold, alpha: float) -> Fold:
 
 
 def _sloping(design: Design, problem: Problem, number: int, places: Points) -> Fold:
-    """A fold with its anchors moved out of any level stretch, as of the hinge on equal classes."""
+    """A fold with its anchors moved out of any flat region, as of the hinge on equal classes."""
     fold, smooth = problem.folds[number], DataSmooth(design, problem, number)
     own, anchors = np.flatnonzero(places.folds == number).tolist(), list(fold.anchors)
     centre = sum(
@@ -112,7 +112,7 @@ def _sloping(design: Design, problem: Problem, number: int, places: Points) -> F
     moved = False
     for k, index in enumerate(own):
         step = fold.standardization.encode(places, index) - centre
-        for _ in range(0 if fold.gap_floor else _MOST_STRETCHES):
+        for _ in range(0 if fold.gap_floor else _MOST_MOVES):
             if abs(np.vdot(anchors[k].gradient, step)) >= 1e-9 * fold.null_objective:
                 break
             step, moved = 3 * step, True
@@ -131,5 +131,5 @@ def largest_alpha(problem: Problem, gradient: Array) -> float:
     shrink = penalty.dual_scale(-gradient / faint)
     if 0 < shrink < 1:
         return faint / shrink
-    pull = np.vstack([-gradient[:-1], np.zeros_like(gradient[:1])])
-    return zeroing_strength(penalty, pull) or _RIDGE_REACH * steepest
+    downhill = np.vstack([-gradient[:-1], np.zeros_like(gradient[:1])])
+    return zeroing_strength(penalty, downhill) or _RIDGE_HEADROOM * steepest

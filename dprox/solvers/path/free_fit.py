@@ -17,7 +17,7 @@ from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.rounding import nearly_singular
-from dprox.solvers.problem.task import Task, has_coordinate_form
+from dprox.solvers.problem.task import Task, has_precise_solver
 
 TOL = 1e-10
 # Enough to show that a minimum exists. Without one, each step adds about 1 to some margins.
@@ -52,7 +52,7 @@ class FreeColumns:
         found = KeptColumns(design).solve(problem, goals, {})
         unbounded = [goal for goal in goals if found[goal].status is Status.UNBOUNDED]
         precise, cancellation = PreciseColumns(design), Cancellation.BY_DESIGN
-        examinable = self._few and problem.loss.rowwise and has_coordinate_form(problem)
+        examinable = self._few and has_precise_solver(problem)
         if examinable and self._correlations is not None and nearly_singular(self._correlations):
             cancellation = precise.cancellation(problem)
         # The loss only seems to be level along the difference of columns that nearly cancel, and

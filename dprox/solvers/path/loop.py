@@ -26,11 +26,11 @@ from dprox.solvers.problem.scores import count_outside
 def solve_path(selector: Selector, state: PathState, cache: Cache, trusted: bool) -> Cache:
     """Close every open goal. A `trusted` cache is likely to hold all the columns that are needed.
 
-    Until it does, a few goals are solved roughly, as scouts for the rest.
+    Until it does, only a few goals along each path are solved, and roughly.
     """
     design = selector.design
     while len(cache.columns) < design.shape[1]:
-        goals = state.open if trusted else state.scouts()
+        goals = state.open if trusted else state.spaced_goals()
         state.solve(goals, cache, subproblem(cache, state.scores), roughly=not trusted)
         cache.make_room(design.limits)
         certificates, scores = check(design, state, goals)  # one pass
@@ -49,7 +49,7 @@ def solve_from_scores(
 ) -> Cache:
     """Fill or extend a cache by the state's scores, and go on from there.
 
-    Unless it is `eager`, scouts go first even if no column is known to be missing.
+    Unless it is `eager`, it is not trusted even if no column is known to be missing.
     """
     cache = cache or Cache(NO_COLUMNS)
     for fold, own in state.by_fold() if route.folds_apart else [(None, state)]:
@@ -67,7 +67,7 @@ def subproblem(cache: Cache, scores: Array) -> Solve:
     """Candidates are too many to solve on, but cheap to read: the same loop runs among them."""
 
     def solve(problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
-        if cache.subproblem and (cache.candidates is None or len(goals) <= tuning.SCOUTS):
+        if cache.subproblem and (cache.candidates is None or len(goals) <= tuning.SPACED_GOALS):
             return cache.subproblem.solve(problem, goals, starts)
         design = cache.candidates
         assert design is not None

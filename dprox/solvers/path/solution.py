@@ -1,4 +1,4 @@
-"""A fit's goals at its start, and its solutions at its end."""
+"""A fit's starting points, and its solutions at its end."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,7 +8,6 @@ from scipy.sparse import csr_array
 
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.outcome import Status
-from dprox.solvers.path.cancellation import cancelling_columns
 from dprox.solvers.path.first_pass import FirstPass
 from dprox.solvers.path.null_model import NullModel
 from dprox.solvers.path.progress import Progress
@@ -31,24 +30,22 @@ class Solution(NamedTuple):
     route: Route
 
 
-def goals_and_starts(
+def problem_and_starts(
     first: FirstPass, start: Points | None, progress: Progress
-) -> tuple[Problem, list[Goal], Starts]:
-    """The problem, its goals and their starts."""
+) -> tuple[Problem, Starts]:
+    """The problem that notes its progress, and the starts from the caller or a checkpoint."""
     problem = replace(first.problem, note=progress.note)
     progress.keep_if_on(first.alphas)
     assert progress.alphas is not None
-    alphas = list(dict.fromkeys(progress.alphas.tolist()))
-    goals = [Goal(fold, alpha) for fold in range(len(problem.folds)) for alpha in alphas]
-    starts = {}
+    alpha, starts = float(progress.alphas[0]), {}
     for index, fold in enumerate(problem.folds if start else []):
         assert start is not None
         x = fold.standardization.encode(start, 0)
         x[:-1] *= (fold.standardization.variance > 0)[:, None]
         if not fold.standardization.intercept_varies:
             x[-1] = fold.origin[-1]
-        starts[Goal(index, alphas[0])] = Estimate(start.columns, x[np.append(start.columns, -1)])
-    return problem, goals, starts | progress.claimed | progress.latest
+        starts[Goal(index, alpha)] = Estimate(start.columns, x[np.append(start.columns, -1)])
+    return problem, starts | progress.claimed | progress.latest
 
 
 def solution(
@@ -58,16 +55,12 @@ def solution(
     null_model: NullModel,
     progress: Progress,
     route: Route,
-    examined: bool = False,
+    cancelling: Array = NO_COLUMNS,
 ) -> Solution:
-    """`examined` says that the solver has itself looked for columns that cancel."""
+    """With any `cancelling` columns, no solution counts as converged."""
     assert progress.alphas is not None
     alphas, folds = progress.alphas.tolist(), range(len(problem.folds))
-    lost = _lost_columns(problem, task, alphas[-1])
-    last = progress.closed[goal := Goal(0, alphas[-1])]
-    unproved = last.status is Status.CONVERGED and last.certificate and last.certificate.gap is None
-    if unproved and not examined:
-        lost = np.union1d(lost, cancelling_columns(design, problem, goal, last))
+    lost = np.union1d(_lost_columns(problem, task, alphas[-1]), cancelling)
     flat = not (design.targets.constant or problem.folds[0].residual_rms ** 2 > UNDERFLOW)
     imprecise = Status.IMPRECISE if len(lost) or (flat and task.loss.quadratic) else None
 

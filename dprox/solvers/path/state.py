@@ -44,17 +44,17 @@ class PathState:
         self._progress = progress
         self._checked: dict[Goal, Certificate] = {}
         self._before: Starts = {}  # each fold's last two solutions of the stage before
+        # The alpha that the scores are for: at first, the last of the whole grid.
+        self._scored_at = progress.alphas[-1] if progress and progress.alphas is not None else 0.0
         self._share = 0.5  # of the tolerance, to which working sets are solved
         self._solved_on: Cache | None = None  # if the open goals are solved, but not yet checked
 
-    def begin(self, goals: Sequence[Goal], scored_at: float) -> None:
-        """Open a stage's goals, each fold's first from its last solution. The scores were taken
-        at another alpha.
-        """
-        self.open, self._solved_on, self._checked = list(goals), None, {}
+    def begin(self, problem: Problem, goals: Sequence[Goal]) -> None:
+        """Open a stage's goals, each fold's first from its last solution."""
+        self.problem, self.open, self._solved_on, self._checked = problem, list(goals), None, {}
         if alpha := min(goal.alpha for goal in goals):
-            self.scores = self.scores * (scored_at / alpha)
-        self._before = {}
+            self.scores = self.scores * (self._scored_at / alpha)
+        self._before, self._scored_at = {}, goals[-1].alpha
         for first, *_ in by_fold(goals).values():
             self._before |= solved_before(first, self.estimates)
             if start := nearest_start(first, self.estimates):
@@ -72,11 +72,11 @@ class PathState:
             scores.append(own.scores)
         self.open, self.scores = [], np.max(scores, axis=0)
 
-    def scouts(self) -> list[Goal]:
+    def spaced_goals(self) -> list[Goal]:
         """A few goals spread along each fold's path, always with its smallest alpha."""
         paths, (n_rows, n_columns) = list(by_fold(self.open).values()), self._design.shape
         cheap = self._design.limits.small_steps
-        total = 2 * tuning.SCOUTS if cheap and n_rows > n_columns else tuning.SCOUTS
+        total = tuning.SPACED_GOALS * (2 if cheap and n_rows > n_columns else 1)
         count = max(total // len(paths), 3 if cheap else 1)
         if len(self.open) <= 2 * count * len(paths):
             return self.open
@@ -92,10 +92,10 @@ class PathState:
         return max(len(self.support(path)) for path in by_fold(self.open).values())
 
     def has_settled(self, missing: int, cache: Cache) -> bool:
-        """Whether all goals are next. Where solving outweighs a pass, scouts must miss few."""
+        """Whether all goals are next. Where solving outweighs a pass, few may be missing."""
         few = max(tuning.SETTLED * self.largest_support(), 8)
-        scouting_pays = self._design.limits.small_steps or cache.solver in DESCENDING
-        return missing <= few or not scouting_pays
+        solving_is_dear = self._design.limits.small_steps or cache.solver in DESCENDING
+        return missing <= few or not solving_is_dear
 
     def solve(
         self, goals: Sequence[Goal], cache: Cache, solve: Solve, roughly: bool, tol: float = 0.0
@@ -103,7 +103,7 @@ class PathState:
         """On the cache's columns. A rough solve goes to `tol`, or to a share of the last gap."""
         if self._solved_on is cache:
             return
-        rough_tol = roughly * (tol or tuning.SCOUTING_TOL * self._relative_error())
+        rough_tol = roughly * (tol or tuning.ROUGH_TOL * self._relative_error())
         problem = replace(self.problem, tol=max(self.problem.tol * self._share, rough_tol))
         for goal, found in self._solved(cache, solve, problem, goals).items():
             self.estimates[goal] = found._replace(status=None) if roughly else found

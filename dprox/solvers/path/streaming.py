@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-from dprox.arrays import Array
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.inner.continuation import GoalSolver, along_paths
 from dprox.solvers.outcome import Status
 from dprox.solvers.path import tuning
+from dprox.solvers.path.cancellation import cancelling_columns
 from dprox.solvers.path.first_pass import first_pass
 from dprox.solvers.path.null_model import fit_null_model
 from dprox.solvers.path.precautions import Precautions
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import STREAMING, Route
-from dprox.solvers.path.solution import Solution, goals_and_starts, solution
+from dprox.solvers.path.solution import Solution, problem_and_starts, solution
 from dprox.solvers.path.stages import Outlook, Stages
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Estimate
@@ -40,7 +41,7 @@ def by_streaming(
     """
     null_model = fit_null_model(design, task)
     first, _ = first_pass(design, task, null_model, alphas)
-    problem, _, starts = goals_and_starts(first, start, progress)
+    problem, starts = problem_and_starts(first, start, progress)
     # A named solver is left to its own steps, and gets no help from dominant anchors.
     precautions = Precautions(design, task, problem, progress, anchored=not true_loss)
     if true_loss and progress.claimed:
@@ -55,7 +56,8 @@ def by_streaming(
         for goal, estimate in along_paths(problem, goals, starts, solvers, progress.closed):
             progress.close(goal, estimate)
             progress.mark()
-    return solution(design, task, problem, null_model, progress, stages.route, not true_loss)
+    cancelling = cancelling_columns(design, problem, progress) if true_loss else NO_COLUMNS
+    return solution(design, task, problem, null_model, progress, stages.route, cancelling)
 
 
 def _prove_claims(design: Design, problem: Problem, progress: Progress) -> None:

@@ -17,8 +17,8 @@ GROWTH_FOR_DESCENT = 3  # spare columns cost that solver little (polygenic, path
 FIRST_PACKED_SET = 4096  # genotypes, one alpha: 2 passes, where 256 columns take 4
 
 # While many columns are missing, a few goals are solved roughly for the rest (wide, path).
-SCOUTS = 4
-SCOUTING_TOL = 0.02  # of the gap that the last check found
+SPACED_GOALS = 4
+ROUGH_TOL = 0.02  # of the gap that the last check found
 SETTLED = 0.2  # of the support: once fewer columns are missing, all goals are solved
 
 # How far alpha falls in a stage of a path that may end early. Each stage takes passes of its own.

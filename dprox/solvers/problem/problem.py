@@ -17,6 +17,7 @@ from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.rounding import EPSILON, Imprecise, mass, over_thresholds
 from dprox.solvers.problem.standardization import WithIntercept
+from dprox.solvers.problem.task import has_coordinate_form
 from dprox.solvers.smooth import Evaluation
 
 SMALLEST_TOL = 1e-13  # a gap below this share of the objective is lost in rounding
@@ -158,8 +159,9 @@ class Problem:
         return np.flatnonzero((ratios > _STIFF) & (sizes > 0))
 
     def suspect_rounding(self, fold: Fold, penalty: Penalty) -> None:
-        """For a solver that makes little or no progress."""
-        if self.escalates and len(self.stiff_columns(fold, penalty)):
+        """For a solver that makes little or no progress. Precise steps on groups are dear."""
+        worthwhile = fold.may_cancel or has_coordinate_form(self)
+        if self.escalates and worthwhile and len(self.stiff_columns(fold, penalty)):
             raise Imprecise
 
     def _by_stationarity(

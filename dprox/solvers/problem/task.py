@@ -77,6 +77,17 @@ def has_coordinate_form(objective: Objective) -> bool:
     return penalty.convex and type(penalty).coordinate_form is not Penalty.coordinate_form
 
 
+def has_block_form(objective: Objective) -> bool:
+    """Whether the penalty is a sum over groups of coefficients, or is MCP or SCAD."""
+    return type(objective.penalty).block_form is not Penalty.block_form
+
+
+def has_precise_solver(objective: Objective) -> bool:
+    """Whether `inner.precise` takes this loss and penalty."""
+    by_groups = objective.penalty.convex and has_block_form(objective)
+    return objective.loss.rowwise and (by_groups or has_coordinate_form(objective))
+
+
 def selects(objective: Objective, alphas: Array | Grid, n_columns: int) -> bool:
     """Whether the penalty holds columns at zero, at all these alphas."""
     slope = np.zeros(n_columns if objective.width == 1 else (n_columns, objective.width))
