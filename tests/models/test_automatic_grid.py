@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import dprox
+from dprox.solvers.path import outlook
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -158,6 +159,17 @@ def test_the_path_crosses_the_level_stretch_before_correlated_columns_part(loss,
     model = dprox.GeneralizedLinearModelCV(memory=memory, **options).fit(X, y)
     whole = dprox.GeneralizedLinearModelCV(eps=1e-7, stop_early=True, **options).fit(X, y)
     assert model.curve_.mean.min() < 1.01 * whole.curve_.mean.min() < 0.8 * whole.curve_.mean[0]
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_two_columns_part_among_too_many_for_one_hessian(layout, monkeypatch):
+    monkeypatch.setattr(outlook, "_MOST_COEFFICIENTS", 100)
+    random = np.random.default_rng(0)
+    X, difference = random.normal(size=(3000, 400)), random.normal(size=3000)
+    X[:, 300] = X[:, 7] + 0.01 * difference
+    y = X[:, 0] + difference + random.normal(size=3000)
+    model = dprox.LassoCV(alphas=30, cv=3).fit(layout(X), y)
+    assert model.curve_.mean.min() < 1.4  # it is 2 without the difference
 
 
 def test_rounding_selects_no_group_at_the_first_alpha():

@@ -7,10 +7,11 @@ x and its square. A score test on the last solution sees them coming.
 
 import numpy as np
 
-from dprox.arrays import Array
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.certificate import gradient_mapping
 from dprox.solvers.inner.curvature import Curvature
 from dprox.solvers.metric import Metric
+from dprox.solvers.path.collinear import collinear_columns
 from dprox.solvers.path.route import ALL_COLUMNS
 from dprox.solvers.path.solution import Solution
 from dprox.solvers.problem.design import Design
@@ -40,7 +41,8 @@ def signal_at(design: Design, solution: Solution) -> float:
     if not loss > _EXACT * fold.null_objective + fold.gap_floor:
         return np.inf
     enough = loss * max(WORTHWHILE, (2 * np.log(n_columns) + _CHANCE) / n_rows)
-    x, together = last[0].padded(n_columns), _tests_together(design, solution)
+    x, joint = last[0].padded(n_columns), _tested_together(design, solution)
+    together = len(joint) > 0
     if not together and (form := problem.penalty_at(alpha).coordinate_form(len(x))):
         # Under a strong ridge term, a gradient may be well off its optimum within the gap.
         inexact = np.sqrt(2 * form.l2 * problem.allowed_gap(fold))
@@ -48,7 +50,7 @@ def signal_at(design: Design, solution: Solution) -> float:
         if _gains(fold, slopes[:, None]).max() <= enough:
             return np.inf
     curvature = Curvature(design, problem, 0)
-    hessian = curvature.request(x, np.arange(n_columns * together))._replace(double=True)
+    hessian = curvature.request(x, joint)._replace(double=True)
     gradients = Gradients(problem.loss, problem.points([Goal(0, alpha)], last[:1]))
     (sums,), answers = design.evaluate_with(gradients, [hessian] * together)
     gradient = fold.standardization.gradient(sums)
@@ -59,7 +61,8 @@ def signal_at(design: Design, solution: Solution) -> float:
         return np.inf
     curvature.install(hessian, *answers)
     assert curvature.factor
-    if (gains := _joint_gains(curvature.factor.hessian, slopes.ravel())).sum() <= WORTHWHILE * loss:
+    gains = _joint_gains(curvature.factor.hessian, slopes[curvature.rows].ravel())
+    if gains.sum() <= WORTHWHILE * loss:
         return np.inf
     # A log-likelihood's noise does not grow with its value.
     noise = (0.5 if problem.loss.classifies or not problem.loss.rowwise else loss) / n_rows
@@ -68,12 +71,16 @@ def signal_at(design: Design, solution: Solution) -> float:
     return alpha / 4 if squares.max() > one or squares.sum() > many else np.inf
 
 
-def _tests_together(design: Design, solution: Solution) -> bool:
-    """Least squares on all columns needs no test, since it solves the whole grid at once."""
-    problem, limits = solution.problem, design.limits
-    whole = problem.loss.quadratic and solution.route.name == ALL_COLUMNS and limits.density == 1
-    most = min(_MOST_COEFFICIENTS, limits.gram_columns(), design.shape[0] / 2)
-    return not whole and problem.folds[0].origin.size <= most
+def _tested_together(design: Design, solution: Solution) -> Array:
+    """All columns if their Hessian is small, and otherwise those that could hide a difference."""
+    problem, limits, (n_rows, n_columns) = solution.problem, design.limits, design.shape
+    if problem.loss.quadratic and solution.route.name == ALL_COLUMNS and limits.density == 1:
+        return NO_COLUMNS  # the whole grid was solved at once
+    most = min(_MOST_COEFFICIENTS, limits.gram_columns(), n_rows // 2) // problem.width - 1
+    if n_columns <= most:
+        return np.arange(n_columns)
+    # On wide data, noise is fitted perfectly before a small difference enters.
+    return NO_COLUMNS if limits.wide or most < 2 else np.sort(collinear_columns(design, most))
 
 
 def _joint_gains(hessian: Array, slopes: Array) -> Array:
