@@ -27,7 +27,7 @@ def collinear_columns(design: Design, most: int) -> Array:
 
 
 def _closest(lines: Array, entries: int) -> Array:
-    """Each line's largest correlation, in size, with another. At most `entries` are held at once."""
+    """Each line's largest absolute correlation with another, `entries` of them at a time."""
     centred = lines - lines.mean(axis=1, keepdims=True, dtype=np.float64)
     norms = np.linalg.norm(centred, axis=1, keepdims=True)
     units = (centred / np.where(norms > 0, norms, np.inf)).astype(np.float32)
