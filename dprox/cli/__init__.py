@@ -14,7 +14,7 @@ from dprox.cli.progress import printable, reporting
 from dprox.data.remote.urls import redact
 from dprox.errors import DproxError
 
-FAILED, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
+FAILED, INTERRUPTED = 1, 130  # exit statuses; `fit` adds one for a fit that did not converge
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from math import inf
 
 from dprox import __version__
-from dprox.cli import scale
 
 _DATA = (
     "stores, AnnData (.h5ad or Zarr), PLINK (.bed or .pgen), VCF Zarr or .npz data, or CSV, TSV, "
@@ -30,7 +29,7 @@ def build_parser() -> ArgumentParser:
     _predict(command("predict", "Write predictions, and score them if the data has the target."))
     _report(command("report", "Write a model's report as one HTML page."))
     _export(command("export", "Write a model's coefficients as CSV, or as PLINK's score file."))
-    scale.add_arguments(command("scale", "Measure strong and weak scaling."))
+    _scale(command("scale", "Measure strong and weak scaling."))
     return parser
 
 
@@ -137,6 +136,21 @@ def _export(parser: ArgumentParser) -> None:
     _output_options(parser, "FILE", required=True)
 
 
+def _scale(parser: ArgumentParser) -> None:
+    what = parser.add_mutually_exclusive_group().add_argument
+    what("data", nargs="?", metavar="STORE", help="measure on this instead of on generated data")
+    what("--size", default="1GB", help="of the generated data, for each worker if weak (1GB)")
+    _cluster_options(parser, default=" (default: 2)")
+    add, count = parser.add_argument, _within(int, 1)
+    add("--fit", action="store_true", help="time a whole cross-validated fit of STORE, not a pass")
+    add("--loss", help="the loss of that fit, as for `dprox fit` (default: squared)")
+    add("--fewest", type=count, default=1, metavar="N", help="begin with N workers (1)")
+    add("--points", type=count, default=1, metavar="N", help="gradients per pass, as for N alphas")
+    _memory_option(parser)
+    _output_options(parser, "FILE.png", required=False)
+    _json_option(parser)
+
+
 def _table_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
@@ -220,9 +234,11 @@ def _alpha_options(parser: ArgumentParser) -> None:
     add("--cv", type=_within(int, 2), metavar="K", help="choose alpha on K folds (default: 5)")
 
 
-def _cluster_options(parser: ArgumentParser) -> None:
+def _cluster_options(parser: ArgumentParser, default: str = "") -> None:
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--workers", type=_within(int, 1), metavar="N", help="start N processes")
+    where.add_argument(
+        "--workers", type=_within(int, 1), metavar="N", help=f"start N processes{default}"
+    )
     where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
 
 

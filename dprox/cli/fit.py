@@ -11,10 +11,8 @@ import numpy as np
 
 from dprox import losses, solvers
 from dprox.arrays import Array
-from dprox.cli import NOT_CONVERGED
 from dprox.cli.clusters import connect
 from dprox.cli.data import inputs, raw_files, training_sets
-from dprox.cli.info import ALPHAS
 from dprox.cli.output import check_out, print_json
 from dprox.cli.progress import note
 from dprox.cli.summary import print_summary, print_traits, summarize, summarize_traits
@@ -26,6 +24,7 @@ from dprox.models.files.archive import TraitModels, write_model
 from dprox.models.selection import BaseGLM, BaseGLMCV
 from dprox.models.traits import fit_together
 
+NOT_CONVERGED = 3  # an exit status
 _Model = BaseGLM | BaseGLMCV
 
 
@@ -110,7 +109,6 @@ def _model(arguments: Namespace) -> _Model:
         raise InputError("--event goes with --loss cox.")
     if arguments.alpha is None:
         return BaseGLMCV(
-            alphas=ALPHAS,
             cv=arguments.cv,  # a column of folds, if there is one, and else the default count
             one_standard_error=arguments.one_standard_error,
             scoring=arguments.scoring,

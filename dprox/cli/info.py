@@ -12,11 +12,12 @@ from dprox.engine.execution.memory import format_size
 from dprox.errors import InputError
 from dprox.fit.request import Settings
 
-ALPHAS, FOLDS = 100, 5
-
 
 def run(arguments: Namespace) -> int:
+    # `dprox convert` imports this module too, and does without Numba.
     from dprox.fit.planning import describe_plan
+    from dprox.models.fitting.options import ALPHAS
+    from dprox.models.validation.folds import FOLDS
 
     if raw_files(arguments.data):
         raise InputError(f"{arguments.data[0]} is not a store yet. Run `dprox convert` first.")

@@ -24,19 +24,19 @@ from dprox.data.vectors import FAM, TRAIT
 from dprox.data.views.assembling import ViewOptions, names_plink_sets
 from dprox.errors import InputError
 from dprox.models.coefficients import task_labels
-from dprox.models.fitted import Fitted
+from dprox.models.fitted import Fitted, is_from_first_release
 from dprox.models.inputs import open_as_coded, open_with_trait
-from dprox.models.prediction.margins import Margins
+from dprox.models.prediction.margins import MarginBatch, only_offset
 from dprox.models.prediction.new_data import knows_absent_columns
 from dprox.models.prediction.outputs import Outputs, chosen_class, has_link
 from dprox.models.prediction.predictor import Predictor
 from dprox.models.scoring.scores import Scores
 
 
-class _Job:
+class _Prediction:
     """One model's predictions for the command's data. `wanted` is a target to score against."""
 
-    def __init__(self, model: Fitted, data: "_Data", wanted: Any, arguments: Namespace) -> None:
+    def __init__(self, model: Fitted, data: "_Input", wanted: Any, arguments: Namespace) -> None:
         predictor, ids = Predictor(model), {}
         self._counts: Mapping[str, int] = {}
         if data.files:
@@ -45,8 +45,8 @@ class _Job:
             dataset = _in_place(model, data, wanted, arguments)
             aligned = predictor.aligned(dataset, arguments.missing)
             ids, self._counts = _identifiers(dataset), aligned.counts
-            self._batches = _with_identifiers(predictor.stream(aligned), ids)
-        self.columns = _Columns(model, predictor.outputs, [*arguments.id, *ids])
+            self._batches = _with_identifiers(predictor.in_place(aligned), ids)
+        self.columns = _OutputColumns(model, predictor.outputs, [*arguments.id, *ids])
         self._scores, self._rows = Scores(predictor.outputs), 0
 
     def tables(self) -> Iterator[pa.Table]:
@@ -66,7 +66,7 @@ class _Job:
         return {"n_samples": self._rows, **self._counts, "n_scored": scores.rows, **scores.result()}
 
 
-class _Data(NamedTuple):
+class _Input(NamedTuple):
     """Raw files; or else what `open_dataset` takes, with more keywords for it."""
 
     files: list[File]
@@ -78,13 +78,13 @@ def run(arguments: Namespace) -> int:
     files = raw_files(arguments.data)
     check_out(arguments, [arguments.model, *inputs(files, arguments)])
     models = read_models(arguments)
-    data = _Data(files) if files else _opened(arguments)
+    data = _Input(files) if files else _opened(arguments)
     with replacing(arguments.out, arguments.overwrite) as partial, partial.open("wb") as file:
         if isinstance(models, dict):
             result = _write_traits(file, models, data, arguments)
         else:
             wanted = target(arguments) if files else _targets(arguments, 1)[0]
-            job = _Job(models, data, wanted, arguments)
+            job = _Prediction(models, data, wanted, arguments)
             for table in job.tables():
                 options = pyarrow.csv.WriteOptions(include_header=not file.tell())
                 pyarrow.csv.write_csv(table, file, options)
@@ -94,7 +94,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _write_traits(
-    file: BinaryIO, models: dict[str, Fitted], data: _Data, arguments: Namespace
+    file: BinaryIO, models: dict[str, Fitted], data: _Input, arguments: Namespace
 ) -> dict[str, Any]:
     """Each trait reads its own features, so the output is held until all are done."""
     columns, results = {}, {}
@@ -102,7 +102,7 @@ def _write_traits(
         models.items(), _targets(arguments, len(models)), strict=True
     ):
         try:
-            job = _Job(model, data, wanted, arguments)
+            job = _Prediction(model, data, wanted, arguments)
             table = pa.concat_tables(job.tables())
         except InputError as error:
             raise InputError(f"Trait {trait!r}: {error}") from error
@@ -121,20 +121,20 @@ def _targets(arguments: Namespace, count: int) -> Sequence[Any]:
     return wanted or [None] * count
 
 
-def _opened(arguments: Namespace) -> _Data:
+def _opened(arguments: Namespace) -> _Input:
     """The lists of PLINK sets are long, so they are read once, whatever targets are tried."""
     more: dict[str, Any] = {
         "offset": arguments.offset,
         "view": ViewOptions(**view_options(arguments)),
     }
     if all(map(names_plink_sets, arguments.data)):
-        return _Data([], open_features(in_place(arguments), **more))
-    return _Data([], in_place(arguments), more)
+        return _Input([], open_features(in_place(arguments), **more))
+    return _Input([], in_place(arguments), more)
 
 
 def _on_tables(
     model: Fitted, files: list[File], wanted: Any, arguments: Namespace
-) -> Iterator[Margins]:
+) -> Iterator[MarginBatch]:
     for option in view_options(arguments):
         raise InputError(f"--{option} is for data that is read in place; {files[0]} is a table.")
     fitted = Roles.recorded(model.encoding_)
@@ -144,7 +144,7 @@ def _on_tables(
     return Predictor(model).on_tables(files, asked, sought, {}, arguments.missing, arguments.id)
 
 
-def _in_place(model: Fitted, data: _Data, wanted: Any, arguments: Namespace) -> Dataset:
+def _in_place(model: Fitted, data: _Input, wanted: Any, arguments: Namespace) -> Dataset:
     for_absent = arguments.missing != "drop" and knows_absent_columns(model)
     if arguments.id or (arguments.missing and not for_absent):
         option = "--id" if arguments.id else f"--missing {arguments.missing}"
@@ -170,7 +170,9 @@ def _identifiers(dataset: Dataset) -> dict[str, Array]:
     )
 
 
-def _with_identifiers(batches: Iterator[Margins], ids: dict[str, Array]) -> Iterator[Margins]:
+def _with_identifiers(
+    batches: Iterator[MarginBatch], ids: dict[str, Array]
+) -> Iterator[MarginBatch]:
     done = 0
     for batch in batches:
         first, done = done, done + len(batch.values)
@@ -184,7 +186,7 @@ def _with_fitted_target(model: Fitted, X: Any, more: Mapping[str, Any]) -> Datas
         dataset = open_with_trait(X, model.encoding_, **more)
     except InputError as error:
         return _unscored(open_features(X, **more), str(error))
-    unrecorded = Predictor(model).from_first_release and not fitted
+    unrecorded = is_from_first_release(model) and not fitted
     dataset = dataset or (
         open_as_coded(X, None, None, **more) if unrecorded else open_features(X, **more)
     )
@@ -203,11 +205,10 @@ def _with_fitted_target(model: Fitted, X: Any, more: Mapping[str, Any]) -> Datas
 
 def _unscored(dataset: Dataset, cause: str) -> Dataset:
     note(f"{cause} Nothing is scored; --target names a column to score against.")
-    offsets = {role: vector for role, vector in dataset.vectors.items() if role == "offset"}
-    return replace(dataset, vectors=offsets)
+    return replace(dataset, vectors=only_offset(dataset))
 
 
-class _Columns:
+class _OutputColumns:
     """The output's columns. It has a row for each row of the data, predicted or not."""
 
     def __init__(self, model: Fitted, outputs: Outputs, ids: list[str]) -> None:
@@ -216,7 +217,7 @@ class _Columns:
         as_text = any(isinstance(label, str | bool) for label in self.labels)
         self.cells = pa.array([inert(label) if as_text else label for label in self.labels])
 
-    def of(self, batch: Margins) -> pa.Table:
+    def of(self, batch: MarginBatch) -> pa.Table:
         table = self._predictions(batch)
         for at, (name, cells) in enumerate(zip(self.ids, batch.copied, strict=True)):
             if name in table.column_names:
@@ -225,8 +226,8 @@ class _Columns:
             table = table.add_column(at, inert(name), pa.array(texts, pa.string()))
         return table
 
-    def _predictions(self, batch: Margins) -> pa.Table:
-        kept = np.ones(len(batch.values), bool) if batch.kept is None else batch.kept
+    def _predictions(self, batch: MarginBatch) -> pa.Table:
+        kept = batch.mask
         margins = np.full((len(kept), batch.values.shape[1]), np.nan)
         margins[kept] = batch.values
         if self.outputs.classes is None:

@@ -1,48 +1,29 @@
 """`dprox scale`: how the time of one pass, or of a whole fit, falls as workers are added."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from distributed import Client
+from matplotlib.figure import Figure
+
+from dprox.atomic import replacing
+from dprox.cli import scale_fit
 from dprox.cli.clusters import connect
 from dprox.cli.output import check_out, print_json
 from dprox.cli.progress import clear, logger
+from dprox.data.opening import open_matrix
+from dprox.data.source import Dataset
+from dprox.engine.execution.memory import budget, parse_size
+from dprox.engine.scaling import generated, leading_share, time_pass
 from dprox.errors import ClusterError, InputError
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from dprox.data.source import Dataset
-
-Table = list[dict[str, Any]]
+Timings = list[dict[str, Any]]
 DEFAULT_WORKERS = 2
 _PARTS = ("reading", "computing", "waiting")
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    what = parser.add_mutually_exclusive_group().add_argument
-    what("data", nargs="?", metavar="STORE", help="measure on this instead of on generated data")
-    what("--size", default="1GB", help="of the generated data, for each worker if weak (1GB)")
-    where = parser.add_mutually_exclusive_group().add_argument
-    where("--workers", type=int, metavar="N", help=f"start N processes ({DEFAULT_WORKERS})")
-    where("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
-    add = parser.add_argument
-    add("--fit", action="store_true", help="time a whole cross-validated fit of STORE, not a pass")
-    add("--loss", help="the loss of that fit, as for `dprox fit` (default: squared)")
-    add("--fewest", type=int, default=1, metavar="N", help="begin with N workers (1)")
-    add("--points", type=int, default=1, metavar="N", help="gradients per pass, as for N alphas")
-    add("--memory", metavar="SIZE", help="the budget of each worker; half of it caches blocks")
-    add("--out", metavar="FILE.png", help="plot the results")
-    add("--overwrite", action="store_true", help="replace that file if it exists")
-    add("--json", action="store_true", help="print one JSON object")
-
-
 def run(arguments: Namespace) -> int:
-    from dprox.engine.execution.memory import budget
-
-    for name in ("workers", "points", "fewest"):
-        if (count := getattr(arguments, name)) is not None and count < 1:
-            raise InputError(f"--{name} must be at least 1, not {count}")
     if arguments.loss and not arguments.fit:
         raise InputError(f"--loss {arguments.loss} goes with --fit")
     if arguments.fit and arguments.points > 1:
@@ -60,8 +41,6 @@ def run(arguments: Namespace) -> int:
 
 
 def _run_fits(arguments: Namespace) -> None:
-    from dprox.cli import scale_fit
-
     fit = scale_fit.default_fit(arguments)
     with connect(arguments.workers or DEFAULT_WORKERS, arguments.scheduler):
         report = scale_fit.measure(fit, _subsets(arguments.fewest))
@@ -85,8 +64,6 @@ def _run_passes(arguments: Namespace, memory: int | None) -> None:
 
 def _subsets(fewest: int) -> list[list[str]]:
     """So many of the workers, twice as many, and so on, and then all."""
-    from distributed import Client
-
     workers = sorted(Client.current().nthreads())
     if not workers:
         raise ClusterError("the scheduler has no workers to measure")
@@ -95,12 +72,8 @@ def _subsets(fewest: int) -> list[list[str]]:
     return [workers[:count] for count in sorted(counts)]
 
 
-def _stored(location: str) -> dict[str, Callable[[int, int], "Dataset"]]:
+def _stored(location: str) -> dict[str, Callable[[int, int], Dataset]]:
     """For each kind of scaling, the data for `count` of `most` workers."""
-    from dprox.data.opening import open_matrix
-    from dprox.data.source import Dataset
-    from dprox.engine.scaling import leading_share
-
     dataset = Dataset(open_matrix(location), {})
     if dataset.matrix.transposed:
         raise InputError(f"{location} is stored by columns, and `scale` times passes over rows")
@@ -110,10 +83,7 @@ def _stored(location: str) -> dict[str, Callable[[int, int], "Dataset"]]:
     }
 
 
-def _generated(size: str) -> dict[str, Callable[[int, int], "Dataset"]]:
-    from dprox.engine.execution.memory import parse_size
-    from dprox.engine.scaling import generated
-
+def _generated(size: str) -> dict[str, Callable[[int, int], Dataset]]:
     nbytes = parse_size(size, "--size")
     return {
         "strong": lambda count, most: generated(nbytes, most),
@@ -123,16 +93,12 @@ def _generated(size: str) -> dict[str, Callable[[int, int], "Dataset"]]:
 
 def _measure(
     kind: str,
-    dataset: Callable[[int, int], "Dataset"],
+    dataset: Callable[[int, int], Dataset],
     subsets: list[list[str]],
     memory: int | None,
     points: int,
-) -> Table:
+) -> Timings:
     """Efficiency is each worker's relative speed."""
-    from distributed import Client
-
-    from dprox.engine.scaling import time_pass
-
     client, most, timings = Client.current(), len(subsets[-1]), []
     for workers in subsets:
         logger.info("%s scaling: %d of %d workers", kind, len(workers), most)
@@ -142,7 +108,7 @@ def _measure(
     return [{**timing._asdict(), "efficiency": rate / rates[0]} for timing, rate in pairs]
 
 
-def _print_tables(tables: dict[str, Table]) -> None:
+def _print_tables(tables: dict[str, Timings]) -> None:
     clear()
     for kind, table in tables.items():
         print(f"{kind.capitalize()} scaling")
@@ -156,9 +122,7 @@ def _print_tables(tables: dict[str, Table]) -> None:
             )
 
 
-def _plot_passes(tables: dict[str, Table]) -> "Figure":
-    from matplotlib.figure import Figure
-
+def _plot_passes(tables: dict[str, Timings]) -> Figure:
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     *time_axes, efficiency_axes = figure.subplots(1, 3)
     for axes, (kind, table) in zip(time_axes, tables.items(), strict=True):
@@ -171,9 +135,7 @@ def _plot_passes(tables: dict[str, Table]) -> "Figure":
     return figure
 
 
-def _plot_fits(table: Table, parts: tuple[str, ...]) -> "Figure":
-    from matplotlib.figure import Figure
-
+def _plot_fits(table: Timings, parts: tuple[str, ...]) -> Figure:
     figure = Figure(figsize=(6, 3.8), layout="constrained")
     axes = figure.subplots()
     counts = _stack_bars(axes, table, parts, 1)
@@ -183,7 +145,7 @@ def _plot_fits(table: Table, parts: tuple[str, ...]) -> "Figure":
     return figure
 
 
-def _stack_bars(axes: Any, table: Table, parts: tuple[str, ...], unit: float) -> list[str]:
+def _stack_bars(axes: Any, table: Timings, parts: tuple[str, ...], unit: float) -> list[str]:
     """Returns the bars' labels."""
     counts = [str(row["workers"]) for row in table]
     for position, part in enumerate(parts):
@@ -192,8 +154,6 @@ def _stack_bars(axes: Any, table: Table, parts: tuple[str, ...], unit: float) ->
     return counts
 
 
-def _save(figure: "Figure", arguments: Namespace) -> None:
-    from dprox.atomic import replacing
-
+def _save(figure: Figure, arguments: Namespace) -> None:
     with replacing(arguments.out, arguments.overwrite) as partial:
         figure.savefig(partial, format="png", dpi=120)

@@ -100,6 +100,10 @@ def by_column(model: Fitted) -> tuple[Array, Array]:
     return np.atleast_2d(model.coef_).T, np.atleast_1d(model.intercept_)
 
 
+def is_from_first_release(model: Fitted) -> bool:
+    return getattr(model, "format_version_", None) == 1
+
+
 def at_alpha(model: Model, alpha: float) -> Model:
     """A copy of the model at the stored alpha that is nearest in log, with that alpha's gap."""
     require_number("alpha", alpha, closed=True)

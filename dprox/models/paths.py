@@ -10,7 +10,7 @@ from dprox.errors import InputError
 from dprox.hints import ClassWeight, Data, Vector
 from dprox.losses.base import Loss
 from dprox.models.docstrings import with_parameters
-from dprox.models.fitting.options import OptionKeywords, Options, alpha_grid
+from dprox.models.fitting.options import ALPHAS, EPS, OptionKeywords, Options, alpha_grid
 from dprox.models.fitting.runs import Run, warn_unless_converged
 from dprox.models.inputs import open_labelled
 from dprox.models.results import Path
@@ -21,8 +21,8 @@ from dprox.penalties.base import Penalty
 def path(
     X: Data,
     y: Vector | None = None,
-    alphas: int | ArrayLike = 100,
-    eps: float = 1e-3,
+    alphas: int | ArrayLike = ALPHAS,
+    eps: float = EPS,
     *,
     loss: str | Loss = "squared",
     penalty: str | Penalty | None = "l1",

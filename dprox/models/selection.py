@@ -16,12 +16,12 @@ from dprox.hints import ClassWeight, Folds
 from dprox.losses.base import Loss
 from dprox.models.base import LinearModel
 from dprox.models.fitted import by_column
-from dprox.models.fitting.options import alpha_grid, flag
+from dprox.models.fitting.options import ALPHAS, EPS, alpha_grid, flag
 from dprox.models.fitting.runs import Run, Start
 from dprox.models.validation.folds import plan_batches
 from dprox.models.validation.metrics import choose_metric
 from dprox.models.validation.strata import Strata
-from dprox.models.validation.trials import FIRST_EPS, Trial, Validation
+from dprox.models.validation.trials import Trial, Validation
 from dprox.penalties.base import Penalty
 
 
@@ -47,7 +47,7 @@ class GivenAlpha(LinearModel):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CrossValidated(LinearModel):
-    alphas: int | ArrayLike = 100
+    alphas: int | ArrayLike = ALPHAS
     eps: float | None = None
     cv: Folds | None = None
     scoring: str | None = None
@@ -81,7 +81,7 @@ class CrossValidated(LinearModel):
         return [self._penalty(ratio) for ratio in ratios]
 
     def _validate(self, run: Run, penalties: list[Penalty]) -> list[Trial]:
-        alphas = alpha_grid(self.alphas, FIRST_EPS if self.eps is None else self.eps)
+        alphas = alpha_grid(self.alphas, EPS if self.eps is None else self.eps)
         metric = choose_metric(self.scoring, run.loss, prod(run.task_shape))
         batches = plan_batches(self.cv, Strata(run.dataset, run.labels), run.settings.seed)
         stops = self._extends if self.stop_early is None else flag("stop_early", self.stop_early)

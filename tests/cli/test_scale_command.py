@@ -51,8 +51,6 @@ def test_workers_shorten_a_step_only_until_each_piece_has_one():
 @pytest.mark.parametrize(
     "options",
     [
-        ["--workers", "0"],
-        ["--fewest", "0"],
         ["--size", "big"],
         ["--out", "plot.svg"],
         ["no-such-store"],
@@ -63,3 +61,10 @@ def test_workers_shorten_a_step_only_until_each_piece_has_one():
 def test_bad_options_are_refused_before_a_cluster_starts(options, capsys):
     assert main(["scale", *options]) == 1
     assert options[-1] in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["--workers", "--fewest", "--points"])
+def test_counts_are_checked_as_in_other_commands(option, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["scale", option, "0"])
+    assert f"{option}: must be at least 1, not 0" in capsys.readouterr().err

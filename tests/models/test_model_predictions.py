@@ -160,10 +160,26 @@ def test_lazy_predictions_refuse_what_a_fit_refuses(spoil, pattern):
 def test_small_data_is_predicted_alike_with_and_without_a_session(form, monkeypatch):
     X, y = make_data()
     model, X = dprox.Lasso(0.05).fit(X, y), np.round(4 * X)
-    monkeypatch.setattr(margins, "_TILE_VALUES", 100)
+    monkeypatch.setattr(margins, "_BLOCK_VALUES", 100)
     with monkeypatch.context() as patch:
         patch.delattr(margins, "Session")
         direct = model.predict(form(X))
-    monkeypatch.setattr(margins, "_SESSION_PAYS_BYTES", 0)
+    monkeypatch.setattr(margins, "_SMALL_BYTES", 0)
     for predicted in direct, model.predict(form(X)):
         np.testing.assert_allclose(predicted, X @ model.coef_ + model.intercept_, rtol=1e-12)
+
+
+@pytest.mark.parametrize("form", ["array", "dask", "table"])
+def test_every_kind_of_data_takes_and_checks_offsets_alike(form, monkeypatch):
+    X, y = make_data(p=4)
+    frame = pd.DataFrame(X, columns=NAMES)
+    model, offset = dprox.Lasso(0.05).fit(frame, y), np.linspace(-1, 1, len(X))
+    data = {"array": X, "dask": da.from_array(X, (50, 3)), "table": [frame]}[form]
+    monkeypatch.delattr(margins, "Session")
+    assert_allclose(model.predict(data, offset), X @ model.coef_ + model.intercept_ + offset)
+    with pytest.raises(dprox.InputError, match="offset has 2 columns, not 1"):
+        np.asarray(model.predict(data, np.column_stack([offset, offset])))
+    offset[71] = np.inf
+    place = "" if form == "dask" else " at row 71"
+    with pytest.raises(dprox.InputError, match=f"offset contains NaN or infinity{place}"):
+        np.asarray(model.predict(data, offset))

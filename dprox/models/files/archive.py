@@ -18,8 +18,7 @@ from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.models.base import LinearModel
 from dprox.models.files.codec import NotSaved, decode, encode
-from dprox.models.fitted import Fitted, Model
-from dprox.models.prediction.predictor import Predictor
+from dprox.models.fitted import Fitted, Model, by_column
 from dprox.models.results import Result
 
 FORMAT, VERSION = "dprox-model", 2
@@ -159,18 +158,22 @@ def _rebuild_traits(
 
 
 def _is_consistent(model: Fitted) -> bool:
-    predictor = Predictor(model)
-    coef, intercept, names = predictor.coef, predictor.intercept, predictor.names
-    (n_columns, width), genes = coef.shape, predictor.normalized_over
-    statistics = predictor.means, predictor.variant_means, getattr(model, "deviations_", None)
+    (coef, intercept), own = by_column(model), vars(model).get
+    n_columns, width = coef.shape
+    texts = own("feature_names_in_"), own("variant_sites_")
+    statistics = own("means_"), own("variant_means_"), own("deviations_")
     return bool(
         isinstance(model.loss_, Loss)
         and isinstance(model.result_, Result)
+        and isinstance(model.encoding_, dict | None)
         and coef.dtype == intercept.dtype == np.float64
         and (model.n_features_in_, intercept.shape) == (n_columns, (width,))
-        and all(n is None or n.shape == (n_columns,) for n in (names, predictor.variant_sites))
+        and all(t is None or t.shape == (n_columns,) for t in texts)
         and all(s is None or (s.shape, s.dtype.kind) == ((n_columns,), "f") for s in statistics)
-        and (genes is None or model.gene_shares_.shape == genes.shape)
+        and (
+            own("normalized_over_") is None
+            or model.gene_shares_.shape == model.normalized_over_.shape
+        )
         and model.loss_.classifies == hasattr(model, "classes_")
         and (not model.loss_.classifies or model.classes_.shape == (max(width, 2),))
     )

@@ -18,6 +18,9 @@ from dprox.penalties.base import Penalty
 from dprox.solvers.method import Method
 from dprox.solvers.outcome import Record
 
+ALPHAS = 100  # on a path, by default
+EPS = 1e-3  # its smallest alpha over its largest, unless cross-validation decides that
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Options:

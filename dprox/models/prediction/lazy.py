@@ -5,15 +5,15 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import csr_array
 
 from dprox.arrays import Array
 from dprox.data.dask.chunks import is_sparse
 from dprox.data.dask.together import share_graph
 from dprox.data.foreign import as_numpy, is_dask
 from dprox.data.layout import tile_dtype
-from dprox.data.matrices.tiling import is_finite
 from dprox.errors import InputError
+from dprox.models.prediction.margins import add_offset, block_margins, require_finite
 
 
 def predict_lazily(
@@ -34,7 +34,7 @@ def predict_lazily(
     )  # fmt: skip
     margins = products.sum(axis=1) + intercept
     if offset is not None:
-        margins = margins.map_blocks(_shifted, _chunked_like(X, offset), meta=np.empty((0, 0)))
+        margins = margins.map_blocks(add_offset, _chunked_like(X, offset), meta=np.empty((0, 0)))
     sample = output(np.zeros((1, width)))
     return margins.map_blocks(
         output,
@@ -52,19 +52,9 @@ def _starts(chunks: tuple[float, ...]) -> da.Array:
 def _product(block: Any, coef: Array, first_row: Array, first_column: Array) -> Array:
     block = csr_array(block.tocsr()) if is_sparse(block) else as_numpy(block, "A chunk of X")
     block = block.astype(tile_dtype(block.dtype), copy=False)
-    if not is_finite(block):
-        raise InputError(f"X has NaN or infinity at {_bad_place(block, first_row, first_column)}.")
+    require_finite(block, first_row[0], int(first_column[0]))
     used = np.flatnonzero(coef.any(axis=1))
-    return (block[:, used] @ coef[used])[:, None, :]
-
-
-def _bad_place(block: Any, first_row: Array, first_column: Array) -> str:
-    entries = coo_array(block.astype(np.float64))
-    bad = np.argmin(np.isfinite(entries.data))
-    row, column = entries.row[bad], entries.col[bad] + int(first_column[0])
-    if np.isnan(first_row[0]):
-        return f"row {row} of one of its chunks, column {column}"
-    return f"row {row + int(first_row[0])}, column {column}"
+    return block_margins(block[:, used], coef[used])[:, None, :]
 
 
 def _chunked_like(X: da.Array, offset: Any) -> da.Array:
@@ -78,9 +68,3 @@ def _chunked_like(X: da.Array, offset: Any) -> da.Array:
         remedy = "; call compute_chunk_sizes()" if np.isnan(lengths).any() else ""
         raise InputError(f"X has {lengths[0]} rows, but offset has {lengths[1]}{remedy}.")
     return offset.rechunk((X.chunks[0], -1))
-
-
-def _shifted(margin: Array, offset: Array) -> Array:
-    if not np.isfinite(offset).all():
-        raise InputError("offset has NaN or infinity.")
-    return margin + offset

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +21,9 @@ from dprox.data.tables.rows import read_rows
 from dprox.data.tables.vocabulary import Vocabularies
 from dprox.data.vectors import PARAMETERS, open_vector
 from dprox.errors import InputError
-from dprox.models.prediction.margins import Margins
-from dprox.models.prediction.new_data import lacks_offset
-
-if TYPE_CHECKING:
-    from dprox.models.prediction.predictor import Predictor
+from dprox.models.fitted import Fitted, by_column
+from dprox.models.prediction.margins import MarginBatch, add_offset, block_margins
+from dprox.models.prediction.new_data import lacks_offset, table_encoding
 
 logger = logging.getLogger(__name__)
 
@@ -38,14 +36,17 @@ class TableMargins:
 
     def __init__(
         self,
-        model: "Predictor",
+        model: Fitted,
+        budget: int,
         asked: Roles,
         sought: Roles,
         missing: str | None = None,
         copy: Sequence[str] = (),
     ) -> None:
         self.model, self.asked, self.sought, self.copy = model, asked, sought, copy
-        self.encoding = model.encoding or self._of_names()
+        self.budget, (self.coef, self.intercept) = budget, by_column(model)
+        self.fitted_encoding = table_encoding(model)
+        self.encoding = self.fitted_encoding or self._of_names()
         self.missing = missing or self.encoding.missing
         if self.missing == "mean" and self.encoding.means is None:
             raise InputError(
@@ -55,15 +56,15 @@ class TableMargins:
         self._unseen: Counter[str] = Counter()
         self._vocabularies = Vocabularies()
 
-    def stream(self, X: Any, given: Mapping[str, Any]) -> Iterator[Margins]:
+    def stream(self, X: Any, given: Mapping[str, Any]) -> Iterator[MarginBatch]:
         """`given` has the values of other roles, which go by position."""
-        sources, given = open_sources(X, given, self.model.budget)
+        sources, given = open_sources(X, given, self.budget)
         yield from _with_values(self._on_sources(sources), given)
         for name, rows in self._unseen.items():
             message = "Column %r: %s of the rows have a new level, which sets no indicator."
             logger.warning(message, name, f"{rows:,}")
 
-    def _on_sources(self, sources: Sequence[File | Table]) -> Iterator[Margins]:
+    def _on_sources(self, sources: Sequence[File | Table]) -> Iterator[MarginBatch]:
         wanted = [*self.encoding.inputs, *self.asked.role_columns]
         version, comma = self.encoding.version, self.encoding.decimal_comma
         for source in fetched_ahead(sources):
@@ -72,53 +73,54 @@ class TableMargins:
             elif kind_of(source) == "libsvm":
                 yield from self._on_libsvm(source)
             else:
-                table = open_table(source, wanted, self.model.budget, version, comma)
+                table = open_table(source, wanted, self.budget, version, comma)
                 yield from self._on_table(table)
 
-    def _on_libsvm(self, path: File) -> Iterator[Margins]:
-        model = self.model
-        if "first_index" not in model.origin:
+    def _on_libsvm(self, path: File) -> Iterator[MarginBatch]:
+        first_index = (self.model.encoding_ or {}).get("first_index")
+        if first_index is None:
             raise InputError(f"{path} is a LIBSVM file, but the model was not fitted on one.")
         for name in [*self.copy, *filter(None, [self.asked.offset])]:
             raise InputError(f"{path} is a LIBSVM file, so it has no column {name!r}.")
         for matrix, labels in read_libsvm(path):
-            X = select_columns(matrix, model.origin["first_index"], len(model.coef))
-            yield Margins(X @ model.coef + model.intercept, labels)
+            X = select_columns(matrix, first_index, len(self.coef))
+            yield MarginBatch(block_margins(X, self.coef, self.intercept), labels)
 
-    def _on_table(self, table: Table) -> Iterator[Margins]:
-        model, encoding, reading = self.model, self.encoding, self._reading(table)
+    def _on_table(self, table: Table) -> Iterator[MarginBatch]:
+        encoding, reading = self.encoding, self._reading(table)
         for rows in read_rows(table, reading, self._vocabularies, training=False, copy=self.copy):
             codes, numbers = encoding.codes(rows.texts, len(rows.numbers)), rows.numbers
             self._unseen.update(encoding.count_unseen(codes))
             if self.missing == "mean":
                 numbers = encoding.filled(numbers)
-            values = encoding.product(numbers, codes, model.coef) + model.intercept
-            if (offset := rows.vector("offset")) is not None:
-                values += offset[:, None]
+            values = encoding.product(numbers, codes, self.coef) + self.intercept
+            values = add_offset(values, rows.vector("offset"))
             y, weights = rows.vector("target"), rows.vector("weight")
-            yield Margins(values, y, weights, rows.kept, rows.copied)
+            yield MarginBatch(values, y, weights, rows.kept, rows.copied)
 
     def _of_names(self) -> Encoding:
-        names = range(len(self.model.coef)) if self.model.names is None else self.model.names
+        """For a model that was fitted on numbers: each feature is a column."""
+        names = getattr(self.model, "feature_names_in_", range(len(self.coef)))
         # A column without a mean has no coefficient either, so any number can fill its gaps.
-        means = None if self.model.means is None else np.nan_to_num(self.model.means).tolist()
+        means = np.nan_to_num(self.model.means_).tolist() if hasattr(self.model, "means_") else None
         return Encoding([str(name) for name in names], means=means)
 
     def _reading(self, table: Table) -> Encoding:
         """The encoding, with the roles that this table's columns have."""
         encoding, roles = self.encoding, self._roles(table)
         in_days, booleans = encoding.in_days, []
-        if self.model.encoding is None:
+        if self.fitted_encoding is None:
             own = set(table.names).difference(table.index_columns, table.folder_columns)
             others = map(table.spelling, [*self.asked.role_columns, *self.copy])
-            if self.model.names is None and len(own.difference(others)) != len(encoding.numeric):
+            named = hasattr(self.model, "feature_names_in_")
+            if not named and len(own.difference(others)) != len(encoding.numeric):
                 count = len(encoding.numeric)
                 raise InputError(f"{table.path} must have exactly the model's {count} columns.")
             kinds = find_kinds([table], [*encoding.numeric, *roles.targets])
             in_days, booleans = sorted(kinds.in_days), sorted(kinds.text)
         pairs = zip(encoding.targets, roles.targets, strict=False)
         in_days = [*in_days, *(new for old, new in pairs if old in in_days)]
-        classes = self.model.outputs.classes
+        classes = getattr(self.model, "classes_", None)
         return replace(
             encoding,
             **vars(roles),
@@ -142,24 +144,29 @@ class TableMargins:
         if offset is not None and offset == self.encoding.offset and not table.find(offset):
             raise lacks_offset(str(table.path), offset)
         roles = Roles.of(named | self.asked.by_role)
-        if roles.target is not None and not (roles.more_targets or self.model.outputs.loss.rowwise):
+        if roles.target is not None and not (roles.more_targets or self.model.loss_.rowwise):
             # Cox: another time goes with the fit's event.
             roles = replace(roles, more_targets=self.sought.more_targets)
         return roles
 
 
-def _with_values(batches: Iterator[Margins], given: Mapping[str, Any]) -> Iterator[Margins]:
+def _with_values(batches: Iterator[MarginBatch], given: Mapping[str, Any]) -> Iterator[MarginBatch]:
     if not given:
         yield from batches
         return
     vectors = {role: _vector(values, role) for role, values in given.items()}
     start = 0
     for batch in batches:
-        kept = np.ones(len(batch.values), bool) if batch.kept is None else batch.kept
+        kept = batch.mask
         rows, start = slice(start, start + len(kept)), start + len(kept)
         if all(vector.shape == () or vector.shape[0] >= start for vector in vectors.values()):
             found = {role: _rows_of(vector, rows)[kept] for role, vector in vectors.items()}
-            yield _replaced(batch, found)
+            numbers = rows.start + np.flatnonzero(kept)
+            yield batch._replace(
+                values=add_offset(batch.values, found.get("offset"), numbers),
+                y=found.get("target", batch.y),
+                weights=found.get("weight", batch.weights),
+            )
     for role, vector in vectors.items():
         if vector.shape != () and vector.shape[0] != start:
             raise InputError(f"X has {start} rows, but {PARAMETERS[role]} has {vector.shape[0]}.")
@@ -172,17 +179,4 @@ def _vector(values: Any, role: str) -> Any:
 def _rows_of(vector: Any, rows: slice) -> Array:
     return (
         np.full(rows.stop - rows.start, vector) if vector.shape == () else np.asarray(vector[rows])
-    )
-
-
-def _replaced(batch: Margins, found: dict[str, Array]) -> Margins:
-    if (offset := found.get("offset")) is not None:
-        offset = offset[:, None] if offset.ndim == 1 else offset
-        if offset.dtype.kind not in "biuf" or not np.isfinite(offset).all():
-            raise InputError("offset must hold finite numbers.")
-        if offset.shape[1] not in (1, batch.values.shape[1]):
-            raise InputError(f"offset has {offset.shape[1]} columns, not {batch.values.shape[1]}.")
-        batch = batch._replace(values=batch.values + offset)
-    return batch._replace(
-        y=found.get("target", batch.y), weights=found.get("weight", batch.weights)
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.errors import InputError
-from dprox.models.prediction.margins import Margins
+from dprox.models.prediction.margins import MarginBatch
 from dprox.models.prediction.outputs import Outputs, chosen_class, has_link
 from dprox.models.scoring.concordance import Concordance
 from dprox.models.scoring.ranking import Ranking
@@ -27,7 +27,7 @@ class Scores:
         self.spread, self.ranking = Spread(), Ranking(_BINS)
         self.pairs = Concordance()
 
-    def add(self, batch: Margins) -> None:
+    def add(self, batch: MarginBatch) -> None:
         if batch.y is None:
             return
         weights = np.ones(len(batch.y)) if batch.weights is None else batch.weights

@@ -15,8 +15,6 @@ from dprox.models.validation.metrics import Metric
 from dprox.penalties.base import Penalty
 from dprox.solvers.problem.ending import HALVING, PATIENCE, WORTHWHILE, Ending
 
-FIRST_EPS = 1e-3  # where an automatic grid ends, unless it is extended
-
 
 class Trial(NamedTuple):
     """One penalty's solutions on all rows, and its validation errors."""
