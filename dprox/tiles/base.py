@@ -2,15 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.tiles.operands import Columns, Vectors
-
-if TYPE_CHECKING:
-    from dprox.tiles.dense import DenseTile
 
 Allocate = Callable[[tuple[int, ...], Any], Array]  # like `np.empty`
 HEAD_ROWS = 5  # from which a rough centre is taken
@@ -74,8 +71,8 @@ class Tile(ABC):
         """A copy whose lines are the other axis."""
 
     @abstractmethod
-    def dense(self) -> "DenseTile":
-        """The same entries as a dense tile, which is a copy unless this one is dense."""
+    def dense(self) -> Any:
+        """The same entries as a `DenseTile`, which is a copy unless this one is dense."""
 
     def copy(self) -> Self:
         return self.concatenate([self])

@@ -42,8 +42,9 @@ class LogNormalized(Source):
 
     def __init__(self, counts: Source, counted: Array | None = None) -> None:
         self.counts, self._counted = counts, counted
-        for name in ("shape", "bounds", "transposed", "turned", "sparse", "resident", "remote"):
-            setattr(self, name, getattr(counts, name))
+        self.shape, self.bounds, self.sparse = counts.shape, counts.bounds, counts.sparse
+        self.transposed, self.reoriented = counts.transposed, counts.reoriented
+        self.resident, self.remote = counts.resident, counts.remote
         self.granule, self.read_bytes = counts.granule, counts.read_bytes
         self.dtype, index_bytes = np.dtype(np.float32), 4 * counts.sparse
         self.nbytes = counts.nbytes * (4 + index_bytes) // (counts.dtype.itemsize + index_bytes)
