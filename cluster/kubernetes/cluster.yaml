@@ -10,7 +10,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: scheduler
-          image: dprox:0.1.0
+          image: dprox:0.2.0
           args: [dask, scheduler]
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
@@ -33,7 +33,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: worker
-          image: dprox:0.1.0
+          image: dprox:0.2.0
           # Threads and the memory limit follow the pod's limits.
           args: [dask, worker, --name, $(DASK_WORKER_NAME), --local-directory, /scratch]
           resources:

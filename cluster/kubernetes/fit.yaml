@@ -14,7 +14,7 @@ spec:
       securityContext: {fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}
       containers:
         - name: driver
-          image: dprox:0.1.0
+          image: dprox:0.2.0
           args:
             - dprox
             - fit
