@@ -8,6 +8,8 @@ from secrets import token_hex
 
 from dprox.errors import InputError
 
+PARTIAL_FILES = ".dprox-*.partial"  # what a process leaves that is killed within `staged`
+
 
 def check_output(path: str | os.PathLike[str], overwrite: bool) -> None:
     """Refuse a place that cannot take a new file. Worth calling before a long computation."""

@@ -26,7 +26,8 @@ def convert(
 ) -> Path | str:
     """Stream frames, or CSV, TSV, Parquet, LIBSVM or .npy files into a new store.
 
-    While a Dask client is active, several files are converted on its workers.
+    While a Dask client is active, several files, or one large Parquet file, are converted on its
+    workers.
 
     Parameters
     ----------

@@ -64,6 +64,18 @@ def even_bounds(lines: int, nbytes: int, granule: int = 1) -> Array:
     return np.minimum(np.arange(count + 1) * granules // count * granule, lines)
 
 
+def finer_bounds(bounds: Array, nbytes: int, memory: int) -> Array:
+    """The bounds with each block divided, if all cores' blocks would crowd this much memory.
+
+    A thread holds what it keeps of a block two or three times, while it joins the tiles' pieces.
+    See `python -m benchmarks.tables growth`.
+    """
+    most = max(memory // (16 * core_count()), 2 * SMALL_BYTES)
+    pieces = -(-nbytes * int(np.diff(bounds).max()) // (int(bounds[-1]) * most))
+    starts = bounds[:-1, None] + np.diff(bounds)[:, None] * np.arange(pieces) // pieces
+    return np.union1d(starts, bounds)
+
+
 def spans(start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
     """`start:stop` in pieces of `size`."""
     return pairwise([*range(start, stop, size), stop])

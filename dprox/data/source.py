@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
@@ -9,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dprox.arrays import Array
+from dprox.data.layout import SMALL_BYTES, finer_bounds
 from dprox.data.tables.encoding import Encoding
 from dprox.tiles.base import Tile
 
@@ -67,6 +69,18 @@ class Source(ABC):
     def for_budget(self, memory: int) -> "Source":
         """The same matrix, read in the way that is quickest with this much memory."""
         return self
+
+    def with_blocks_for(self, memory: int) -> "Source":
+        """With smaller blocks for a small budget, if any run of rows is as quick to read alone."""
+        direct = self.granule == 1 and not (self.transposed or self.reoriented or self.remote)
+        if not direct or self.nbytes <= SMALL_BYTES:
+            return self
+        bounds = finer_bounds(self.bounds, self.nbytes, memory)
+        if len(bounds) == len(self.bounds):
+            return self
+        finer = copy(self)
+        finer.bounds = bounds
+        return finer
 
     def prefetch(self, start: int, stop: int) -> None:  # noqa: B027
         """Say that these lines are read next. Returns at once, and holds no memory."""

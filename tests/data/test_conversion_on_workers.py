@@ -5,6 +5,8 @@ from functools import partial
 
 import fsspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from remote_checks import files_of, write_parts
 from source_checks import read_all
@@ -12,6 +14,7 @@ from source_checks import read_all
 import dprox
 from dprox.data.store.writing import write_store
 from dprox.data.tables.converting import datasets, on_workers
+from dprox.data.tables.readers import base
 from dprox.errors import InputError
 
 
@@ -44,6 +47,44 @@ def test_the_store_is_the_same_byte_for_byte(client, here, tmp_path, caplog, opt
     with caplog.at_level("INFO", "dprox"):
         assert files_of(dprox.convert(parts, tmp_path / "there", "y", **options)) == expected
     assert "wrote 100%" in caplog.text
+
+
+@pytest.fixture
+def large_parquet(client, tmp_path, monkeypatch):
+    """Writes a file that is divided at multiples of 1,024 rows, which lie within its row groups."""
+
+    def set_batch_cells(count):
+        from dprox.data.tables.readers import base
+
+        base.BATCH_CELLS = count
+
+    def write(**columns):
+        pq.write_table(pa.table(columns), tmp_path / "one.parquet", row_group_size=700)
+        return tmp_path / "one.parquet"
+
+    usual = base.BATCH_CELLS
+    monkeypatch.setattr(base, "BATCH_CELLS", 1)
+    monkeypatch.setattr(on_workers, "RUN_BYTES", 10_000)
+    client.run(set_batch_cells, 1)
+    yield write
+    client.run(set_batch_cells, usual)
+
+
+@pytest.mark.parametrize("name", ["b", "file_row_number"])
+def test_a_large_parquet_file_is_divided_among_workers(large_parquet, here, tmp_path, caplog, name):
+    a, b, y = np.random.default_rng(0).normal(size=(3, 2500))
+    file = large_parquet(a=np.where(a > 2, np.nan, a), y=y, **{name: b.round().astype(np.int8)})
+    expected = files_of(here(dprox.convert, file, tmp_path / "here", "y", missing="mean"))
+    with caplog.at_level("INFO", "dprox"):
+        assert files_of(dprox.convert(file, tmp_path / "there", "y", missing="mean")) == expected
+    assert ("wrote 100%" in caplog.text) == (name == "b")
+
+
+def test_a_fault_in_a_divided_file_has_its_own_row_number(large_parquet, tmp_path):
+    a = [str(value) for value in np.random.default_rng(0).normal(size=2500)]
+    a[2222] = "oops"
+    with pytest.raises(InputError, match="data row 2223, column 'a': 'oops' is not"):
+        dprox.convert(large_parquet(a=a, y=np.ones(2500)), tmp_path / "s", "y")
 
 
 def test_libsvm_files_are_as_wide_as_the_widest(client, here, tmp_path):
@@ -107,6 +148,7 @@ def test_what_workers_cannot_see_is_converted_here(client, here, tmp_path, caplo
 
 def test_a_worker_that_is_killed_while_it_writes_does_no_harm(client, here, tmp_path):
     def die_in_a_write(marker):
+        from dprox.atomic import staged
         from dprox.data.store.destinations import LocalFolder
 
         def put(self, key, content, whole=LocalFolder.put):
@@ -115,8 +157,9 @@ def test_a_worker_that_is_killed_while_it_writes_does_no_harm(client, here, tmp_
                 open(marker, "x").close()
             except FileExistsError:
                 return whole(self, key, content)
-            (self.root / f"{key}.{'0' * 32}.partial").write_bytes(content[:5])
-            os.kill(os.getpid(), 9)
+            with staged(self.root / key) as unfinished:
+                unfinished.write_bytes(content[:5])
+                os.kill(os.getpid(), 9)
 
         LocalFolder.put = put
 

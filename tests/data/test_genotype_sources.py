@@ -136,7 +136,7 @@ def test_phenotype_tables_are_matched_to_the_samples(bed, tmp_path, name, text, 
     [
         (None, "no phenotype table .*set.pheno"),
         ("", "is empty"),
-        ("IID age\ns0 1\n", r"no single column 'mass'; its traits are \['age'\]"),
+        ("IID age\ns0 1\n", r"no single column 'mass'; its traits are 'age'"),
         ("IID mass\ns0 1\ns1 heavy\n", "'heavy', which is not a number"),
         ("IID mass\ns0 1,5\ns1 2,5\n", "'1,5', which is not a number"),
         ("IID mass\ns0 1\ns0 2\n", "'s0' occurs more than once"),

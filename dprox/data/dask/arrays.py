@@ -64,6 +64,10 @@ class DaskSource(Source):
     def take(self, lines: Array) -> Matrix:
         return self._computed(self.lines[lines]).as_matrix()
 
+    def with_blocks_for(self, memory: int) -> Source:
+        """Its blocks are whole chunks."""
+        return self
+
     def describe(self) -> dict[str, Any]:
         return {
             "format": "Dask array",

@@ -9,15 +9,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
+from dprox.atomic import PARTIAL_FILES, staged
 from dprox.data.remote.files import details, entries
 from dprox.data.remote.retrying import retry
 from dprox.data.remote.urls import concurrently, is_http, is_url, open_filesystem, redact
 from dprox.errors import InputError
 
 _UPLOADS, _UPLOAD_BYTES = 16, 128 * 2**20  # under way at once, up to either limit
-_PARTIAL = ".partial"
 
 
 class Destination(ABC):
@@ -81,9 +80,8 @@ class LocalFolder(Destination):
             (self.root / folder).mkdir(exist_ok=True)
 
     def put(self, key: str, content: bytes) -> None:
-        partial = self.root / f"{key}.{uuid4().hex}{_PARTIAL}"
-        partial.write_bytes(content)
-        partial.replace(self.root / key)
+        with staged(self.root / key) as partial:
+            partial.write_bytes(content)
 
     def start_of(self, key: str, count: int) -> bytes | None:
         with suppress(FileNotFoundError), (self.root / key).open("rb") as file:
@@ -100,12 +98,12 @@ class LocalFolder(Destination):
             self.root.rmdir()
 
     def remove_partial_files(self) -> None:
-        for path in list(self.root.rglob(f"*.{'?' * 32}{_PARTIAL}")):
+        for path in list(self.root.rglob(PARTIAL_FILES)):
             path.unlink(missing_ok=True)
 
 
 class RemotePrefix(Destination):
-    """The keys below a URL."""
+    """The keys below a URL. Each is written by one request."""
 
     def __init__(self, url: str) -> None:
         if is_http(url):

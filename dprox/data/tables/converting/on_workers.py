@@ -1,9 +1,8 @@
 """Converting files on the workers of a cluster, to the very store that one process would write.
 
-A first read of each run of files gives its rows, levels and types. From them the driver knows the
-encoding, and where each run starts. In a second read each task writes the chunks that it fills, and
-other tasks join the pieces of those that span runs. Dask runs again what a lost worker has taken
-with it.
+The files are cut into runs. A first read of each gives its rows, levels and types. From them the
+driver knows the encoding, and where each run starts. In a second read each task writes the chunks
+that it fills, and other tasks join the pieces of those that span runs. Dask repeats lost tasks.
 """
 
 import logging
@@ -12,7 +11,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from itertools import accumulate, chain, groupby, pairwise
+from itertools import accumulate, chain, pairwise
+from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,6 +20,7 @@ from typing import Any
 from scipy import sparse
 
 from dprox.data.dask.client import active_client
+from dprox.data.layout import spans
 from dprox.data.remote.files import File, RemoteFile
 from dprox.data.store.chunks import (
     CHUNK_BYTES,
@@ -31,8 +32,10 @@ from dprox.data.store.chunks import (
 )
 from dprox.data.store.writing import NewStore, new_store, write_store
 from dprox.data.tables.converting.in_process import Schema, encode_all, finish_schema
+from dprox.data.tables.converting.schema import TableSchema
 from dprox.data.tables.converting.worker_tasks import (
     NotShared,
+    Run,
     RunEncoder,
     RunReader,
     RunWriter,
@@ -81,9 +84,11 @@ def workers_see(path: Path) -> bool:
 
 
 def _client_for(schema: Schema) -> Any:
-    """Frames are in this process, and so is the first file, whose columns it has had to learn."""
-    are_files = not any(isinstance(source, Table) for source in schema.sources)
-    return active_client() if are_files and len(schema.sources) > 1 else None
+    """Frames are in this process, and one task would be no quicker than this process."""
+    client, sources = active_client(), schema.sources
+    if client is None or any(isinstance(source, Table) for source in sources):
+        return None
+    return client if len(sources) > 1 or len(_runs(schema, sources, 2)) > 1 else None
 
 
 class ClusterConversion:
@@ -93,12 +98,12 @@ class ClusterConversion:
         self._client, self._threads = client, max(sum(client.nthreads().values()), 1)
         files = [each.absolute() if isinstance(each, Path) else each for each in schema.sources]
         self._snapshot = Snapshot(files)
-        runs = _runs(files, _RUNS_PER_THREAD * self._threads)
-        stamps = [[*map(stamp_of, run)] for run in runs]
+        runs = _runs(schema, files, _RUNS_PER_THREAD * self._threads)
+        stamps = [[*map(stamp_of, run.files)] for run in runs]
         self.schema, rows = schema.part(files), []
         labels: dict[str, dict[str, None]] = defaultdict(dict)
-        reading = _delayed(RunReader(schema.part([]), runs, stamps))
-        for found in self._results([reading.inspect(at, store) for at in range(len(runs))]):
+        reader = _delayed(RunReader(schema.part([]), runs, stamps))
+        for found in self._results([reader.inspect(at, store) for at in range(len(runs))]):
             self.schema.merge(found.schema)
             rows.append(found.schema.rows)
             for name, seen in found.labels.items():
@@ -196,14 +201,33 @@ def _delayed(value: Any) -> Any:
     return dask.delayed(value, traverse=False)
 
 
-def _runs(files: Sequence[File], count: int) -> list[list[File]]:
+def _runs(schema: Schema, files: Sequence[Any], count: int) -> list[Run]:
     """About `count` runs of equal size, or more if they would be large."""
     sizes = [
         (f.size or RUN_BYTES) if isinstance(f, RemoteFile) else f.stat().st_size for f in files
     ]
     step = min(-(-sum(sizes) // count), RUN_BYTES)
-    placed = zip(accumulate(sizes, initial=0), files, strict=False)
-    return [[file for _, file in run] for _, run in groupby(placed, lambda pair: pair[0] // step)]
+    runs: list[Run] = []
+    start, last = 0, None
+    for file, size in zip(files, sizes, strict=True):
+        if ranges := _row_ranges(schema, file, step / size) if size > RUN_BYTES else []:
+            runs += [Run([file], rows) for rows in ranges]
+        elif start // step == last:
+            runs[-1].files.append(file)
+        else:
+            runs.append(Run([file]))
+        start, last = start + size, None if ranges else start // step
+    return runs
+
+
+def _row_ranges(schema: Schema, file: File, share: float) -> list[range]:
+    """Of a Parquet file, each with about this share. A remote one would be downloaded for each."""
+    from dprox.data.tables.readers.parquet import divisible_rows
+
+    if not (isinstance(schema, TableSchema) and isinstance(file, Path)):
+        return []
+    rows, segment = divisible_rows(file), schema.segment_rows
+    return [range(*span) for span in spans(0, rows, segment * ceil(share * rows / segment) or 1)]
 
 
 def _shared_chunks(array: ArrayWriter, starts: list[Position]) -> dict[str, list[int]]:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,12 +19,14 @@ from dprox.data.tables.encoding import Encoding, part_name
 from dprox.data.tables.finding.names import partitions
 from dprox.data.tables.options import TableOptions
 from dprox.data.tables.problems import TableProblems
-from dprox.data.tables.readers.base import Table
+from dprox.data.tables.readers.base import Table, batch_rows
 from dprox.data.tables.readers.opening import open_table
 from dprox.data.tables.rows import TableRows, inspect_rows, read_rows
 from dprox.data.tables.vocabulary import Vocabularies
 from dprox.errors import InputError
 from dprox.messages import listing
+
+_SEGMENT_BATCHES = 64
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class TableSchema:
     dropped: int
     dtype: np.dtype[Any]
     counts: Array  # of each numeric column's values
-    sums: list[Array]  # for each table, so that their rounding is the same wherever it is read
+    sums: list[Array]  # for each segment of a table, so that any process rounds them alike
+    row_range: range | None = None  # if only part of one Parquet file is read
 
     def __init__(
         self, sources: Sequence[File | Table], roles: Roles, options: TableOptions, memory: int
@@ -82,6 +85,12 @@ class TableSchema:
             self.classes = Levels(target, target in declared, target in strings)
         self.kept: list[Array] | None = None  # a list is given each batch's mask of kept rows
         self._start_counting()
+
+    @property
+    def segment_rows(self) -> int:
+        """A file may be divided among processes at the multiples of this."""
+        columns = len(self.outline.inputs) + len(self.outline.role_columns)
+        return _SEGMENT_BATCHES * batch_rows(columns)
 
     def part(self, files: Sequence[File]) -> "TableSchema":
         """The same columns, with no rows yet, for reading these files in any process."""
@@ -140,7 +149,7 @@ class TableSchema:
         if self.outline.missing == "mean":
             gaps = np.isnan(numbers)
             numbers, present = np.where(gaps, 0, numbers), present - gaps.sum(axis=0)
-        if rows.start == 0:
+        if rows.start % self.segment_rows == 0:
             self.sums.append(np.zeros(len(self.counts)))
         with np.errstate(over="ignore", invalid="ignore"):
             self.sums[-1] += numbers.sum(axis=0, dtype=float)
@@ -204,6 +213,8 @@ class TableSchema:
             with self.problems.catching("unreadable", str(source)):
                 table = open_table(source, self.wanted, self.memory, expects_comma=comma)
                 table.threads = min(table.threads, self.threads)
+                if self.row_range is not None:
+                    cast(Any, table).restrict(self.row_range)
                 yield self._matching(table)
 
     def _matching(self, table: Table) -> Table:

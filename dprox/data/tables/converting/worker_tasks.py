@@ -1,7 +1,4 @@
-"""What a worker does in a conversion. Every task can be run again, and then writes the same bytes.
-
-A run is some consecutive files, which one task reads.
-"""
+"""What a worker does in a conversion. A task that is run again writes the same bytes."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -25,6 +22,13 @@ class NotShared(ClusterError):
     """A worker does not see a file or a store as the driver does."""
 
 
+class Run(NamedTuple):
+    """What one task reads: some consecutive files, or a range of the rows of one."""
+
+    files: list[File]
+    rows: range | None = None
+
+
 class RunSummary(NamedTuple):
     """What the first read of a run shows."""
 
@@ -35,8 +39,8 @@ class RunSummary(NamedTuple):
 @dataclass(frozen=True)
 class RunReader:
     schema: Any  # without rows
-    runs: list[list[File]]
-    stamps: list[list[object]]  # of the files, as the driver sees them
+    runs: list[Run]
+    stamps: list[list[object]]  # of their files, as the driver sees them
 
     def inspect(self, run: int, store: NewStore | None) -> RunSummary:
         part, labels = self.part(run, store), {name: dict[str, None]() for name in _TEXT_VECTORS}
@@ -53,7 +57,7 @@ class RunReader:
         """The schema that reads a run, once this worker is known to see what it needs."""
         from distributed import get_worker
 
-        files = self.runs[run]
+        files, row_range = self.runs[run]
         try:
             seen = [*map(stamp_of, files)] == self.stamps[run]
             if isinstance(first := files[0], RemoteFile):
@@ -65,24 +69,25 @@ class RunReader:
         except (InputError, OSError) as error:
             raise NotShared(f"on a worker, {error}") from None
         part = self.schema.part(files)
+        part.row_range = row_range
         part.threads = get_worker().state.nthreads  # The other cores are those of other workers.
         return part
 
 
 @dataclass(frozen=True)
 class RunEncoder:
-    reading: RunReader
+    reader: RunReader
     plan: Any
     rows: list[int]  # of each run
 
     def batches(self, run: int, store: NewStore | None = None) -> Iterator[RowBatch]:
         count = 0
-        for batch in map(self.plan.encode, self.reading.part(run, store).read()):
+        for batch in map(self.plan.encode, self.reader.part(run, store).read()):
             if (count := count + batch.X.shape[0]) > self.rows[run]:
                 break
             yield batch
         if count != self.rows[run]:
-            raise changed_file(f"{self.reading.runs[run][0]} or a file after it")
+            raise changed_file(f"{self.reader.runs[run].files[0]} or a file after it")
 
     def listed(self, run: int) -> list[RowBatch]:
         return list(self.batches(run))

@@ -58,6 +58,7 @@ class Table(ABC):
     known_days: Collection[int] = ()  # columns whose type is a date, a time or a duration
     has_text = True  # whether a cell can hold text at all
     threads = 1  # that a scan uses
+    first_row = 0  # above 0 if only a range of the file's rows is read
     notation = Notation()
 
     def __init__(self, path: File, names: dict[str, int]) -> None:

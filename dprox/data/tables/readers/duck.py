@@ -82,6 +82,17 @@ def connect(
             raise ReadError(f"{path}{cause(message)}") from None
 
 
+def _of_equal_size(reader: pa.RecordBatchReader, size: int) -> Iterator[pa.RecordBatch]:
+    """DuckDB also ends a batch where a thread's work ends, which would change a sum's rounding."""
+    held = pa.Table.from_batches([], reader.schema)
+    for batch in reader:
+        held = pa.Table.from_batches([*filter(len, held.to_batches()), batch])
+        while len(held) >= size:
+            yield from held.slice(0, size).combine_chunks().to_batches()
+            held = held.slice(size)
+    yield from held.combine_chunks().to_batches()
+
+
 def _is_present(cells: pa.Array) -> Array:
     words = pc.utf8_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
     return ~np.asarray(pc.is_in(words, pa.array(MISSING_MARKS)))
@@ -155,7 +166,9 @@ class DuckTable(Table):
         fields += map(self._has_underscore, numbers)
         starts = np.cumsum([0, *(len(group.columns) for group in numbers)]).tolist()
         with self._connect(self.threads) as connection:
-            for whole in connection.sql(self._select(fields)).to_arrow_reader(size):
+            reader = connection.sql(self._select(fields)).to_arrow_reader(size)
+            start -= self.first_row
+            for whole in _of_equal_size(reader, size):
                 batch, start = whole.slice(min(start, len(whole))), max(start - len(whole), 0)
                 if len(batch):
                     matrices = [

@@ -15,10 +15,13 @@ from dprox.data.text import tidy
 _NUMBER_CELL_BYTES, _PAGE_BYTES = 16, 2**20
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _READER = "read_parquet(getvariable('path'), hive_partitioning = false)"
+_ROW_NUMBER = "file_row_number"  # a column that DuckDB adds, unless the file has one of that name
 
 
 class ParquetTable(DuckTable):
     """Names, durations and the pandas index come from the Arrow schema, which DuckDB ignores."""
+
+    _filter = ""
 
     def __init__(self, path: File, memory: int, version: int) -> None:
         with connect(path, path) as connection:
@@ -46,8 +49,23 @@ class ParquetTable(DuckTable):
         own = (name for name in names if name not in self.folder_columns)
         return [name for name in own if self.types[self.names[name]] == "VARCHAR"]
 
+    def restrict(self, rows: range) -> None:
+        """Scan these rows only. DuckDB skips the other row groups. See `divisible_rows`."""
+        self.first_row = rows.start
+        self._filter = f"WHERE {_ROW_NUMBER} BETWEEN {rows.start} AND {rows.stop - 1}"
+
     def _source(self) -> str:
-        return f"FROM {_READER}"
+        return f"FROM {_READER} {self._filter}"
+
+
+def divisible_rows(path: File) -> int:
+    """The number of the file's rows if ranges of them can be read apart, and otherwise 0."""
+    try:
+        layout = pq.read_metadata(os.fspath(path))
+    except (OSError, ValueError):  # It is another format, or reading it will report the damage.
+        return 0
+    names = layout.schema.to_arrow_schema().names
+    return 0 if _ROW_NUMBER in map(str.lower, names) else int(layout.num_rows)
 
 
 def _columns_with_values(layout: pq.FileMetaData, count: int) -> list[int]:
