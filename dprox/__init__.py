@@ -1,4 +1,19 @@
-"""Certified Lasso and its relatives on data larger than memory."""
+"""Certified Lasso and its relatives on data larger than memory.
+
+Estimators, as in scikit-learn; those that end in CV choose alpha by cross-validation:
+    Lasso, ElasticNet, SparseLogisticRegression, GeneralizedLinearModel
+    LassoCV, ElasticNetCV, SparseLogisticRegressionCV, GeneralizedLinearModelCV
+Many fits at once, and model files:
+    path, fit_traits, load
+Data, where `fit(X, y)` with an array, a frame or a file's path is not enough:
+    open_dataset, convert, TableEncoder
+Parts of a model, and pictures:
+    losses, penalties, solvers, steps, restarts, plots
+Your own function:
+    minimize, check_gradient, check_prox
+
+Each has an example in its `help`. Bad data or options raise InputError.
+"""
 
 from importlib import import_module
 from typing import Any
@@ -15,6 +30,7 @@ _HOMES = {
     "SparseLogisticRegressionCV": "models.estimators",
     "GeneralizedLinearModel": "models.estimators",
     "GeneralizedLinearModelCV": "models.estimators",
+    "TableEncoder": "models.encoder",
     "path": "models.paths",
     "fit_traits": "models.traits",
     "load": "models.estimators",

@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # so that mypy does not start its analysis of the package fro
     from dprox.conversion import convert as convert
     from dprox.datasets import open_dataset as open_dataset
     from dprox.errors import InputError as InputError
+    from dprox.models.encoder import TableEncoder as TableEncoder
     from dprox.models.estimators import ElasticNet as ElasticNet
     from dprox.models.estimators import ElasticNetCV as ElasticNetCV
     from dprox.models.estimators import GeneralizedLinearModel as GeneralizedLinearModel

@@ -1,7 +1,7 @@
 """The public way to open data with the roles of its columns."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Unpack
 
 from dprox.data import opening
 from dprox.data.roles import with_event
@@ -10,27 +10,27 @@ from dprox.data.tables.options import TableOptions
 from dprox.data.views.assembling import ViewOptions
 from dprox.docstrings import documented
 from dprox.engine.execution.memory import budget
-from dprox.hints import Data, Vector
+from dprox.hints import Data, PerRow, Size, TableKeywords
 
 
 @documented
 def open_dataset(
     sources: Data,
     *,
-    target: Vector | int | None = None,
+    target: PerRow | int | None = None,
     event: str | None = None,
-    weight: Vector | None = None,
-    offset: Vector | None = None,
-    folds: Vector | None = None,
-    groups: Vector | None = None,
-    covariates: Vector | Mapping[str, Vector] | None = None,
-    keep: Vector | None = None,
-    extract: Vector | None = None,
+    weight: PerRow | None = None,
+    offset: PerRow | None = None,
+    folds: PerRow | None = None,
+    groups: PerRow | None = None,
+    covariates: PerRow | Mapping[str, PerRow] | None = None,
+    keep: PerRow | None = None,
+    extract: PerRow | None = None,
     maf: float | None = None,
     join: str | None = None,
     log_normalize: bool = False,
-    memory: int | str | None = None,
-    **options: Any,
+    memory: Size | None = None,
+    **options: Unpack[TableKeywords],
 ) -> Dataset:
     """Data with the roles of its columns, for any number of calls of `fit`, `path` and `predict`.
 
@@ -62,12 +62,17 @@ def open_dataset(
     memory : int or str, optional
         The budget. A table that would take over a quarter of it goes to a temporary store.
     **options
-        As in `convert`, for tables and frames.
+        How the columns of a table or frame become features; see below.
+
+    Other Parameters
+    ----------------
+    $table_options
+    $missing_rule
 
     Returns
     -------
     Dataset
-        Pass it in place of X and y.
+        Pass it in place of X and y. It has `feature_names`, and `sample_ids` if the rows have any.
 
     Examples
     --------

@@ -25,7 +25,7 @@ class Line(NamedTuple):
     share: float | None = None  # of the phase that is done, if that is known
 
 
-Source = Callable[[], Line | None]
+LineMaker = Callable[[], Line | None]
 
 
 class _Bar(tqdm):
@@ -33,22 +33,22 @@ class _Bar(tqdm):
 
 
 class Display:
-    """Shows the line of the newest source that has one, or else the last `announce`ment."""
+    """Shows the line of the newest `showing` block that has one, or else the last announcement."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._sources: list[Source] = []
+        self._makers: list[LineMaker] = []
         self._announced: Line | None = None
         self._bar: tqdm | None = None
         self._stop = threading.Event()
         self._began, self._printed_at = 0.0, -inf
 
     @contextmanager
-    def showing(self, source: Source = lambda: None) -> Iterator[None]:
+    def showing(self, maker: LineMaker = lambda: None) -> Iterator[None]:
         """Blocks may nest, or overlap in several threads: they share one bar."""
         with self._lock:
-            self._sources.append(source)
-            if len(self._sources) == 1:
+            self._makers.append(maker)
+            if len(self._makers) == 1:
                 self._began = self._printed_at = monotonic()
                 self._stop = threading.Event()
                 threading.Thread(target=self._tick, args=[self._stop], daemon=True).start()
@@ -56,9 +56,9 @@ class Display:
             yield
         finally:
             with self._lock:
-                self._sources.remove(source)
+                self._makers.remove(maker)
                 self.clear()
-                if not self._sources:
+                if not self._makers:
                     self._stop.set()
 
     def announce(self, phase: str, at_once: bool = False) -> None:
@@ -85,7 +85,7 @@ class Display:
         while not stop.wait(SECONDS_BETWEEN_FRAMES):
             with self._lock:
                 if _redraws() or monotonic() - self._printed_at >= SECONDS_BETWEEN_LINES:
-                    lines = (source() for source in reversed(self._sources))
+                    lines = (maker() for maker in reversed(self._makers))
                     if line := next(filter(None, lines), self._announced):
                         self._draw(line)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike
 
@@ -30,7 +30,22 @@ class Splitter(Protocol):
 Location: TypeAlias = str | PathLike[str]  # a path or a URL
 Size: TypeAlias = int | str  # bytes, or text such as "2GB"
 Data: TypeAlias = "ArrayLike | Shaped | Location | Sequence[Shaped | Location] | Dataset"
-Vector: TypeAlias = ArrayLike | Shaped | Location  # a value for each row, or a column's name
+PerRow: TypeAlias = ArrayLike | Shaped | Location  # a value for each row, or a column's name
 Predictions: TypeAlias = "Array | dask.array.Array"  # lazy if X is a Dask array
 ClassWeight: TypeAlias = str | Mapping[Any, float]
-Folds: TypeAlias = int | Vector | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
+Splitting: TypeAlias = int | PerRow | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
+Names: TypeAlias = str | int | Sequence[str | int]  # of columns: one, or several
+Pairs: TypeAlias = str | Sequence[str | Sequence[str]]  # of columns: "a:b", or ("a", "b")
+
+
+class TableKeywords(TypedDict, total=False):
+    """`TableOptions` as a type checker needs them for a function's `**options`."""
+
+    columns: Names
+    drop: Names
+    categorical: Names
+    date_parts: Names
+    interact: Pairs
+    min_count: int
+    missing: str
+    float32: bool

@@ -12,7 +12,9 @@ import pytest
 from sklearn.datasets import load_iris
 
 import dprox
-from dprox.models.fitting.options import OptionKeywords, Options
+from dprox.data.tables.options import TableOptions
+from dprox.hints import TableKeywords
+from dprox.models.fitting.options import FitKeywords, FitOptions
 
 # These serve only the authors of new parts.
 EXTENSION_POINTS = {"resolve", "Situation", "Progress"}
@@ -32,7 +34,14 @@ def public_names():
 
 
 PUBLIC = {name: value for name, value in public_names() if not inspect.isabstract(value)}
+METHODS = {
+    f"{kind.__name__}.{name}": method
+    for kind in (dprox.SparseLogisticRegressionCV, dprox.TableEncoder)
+    for name, method in inspect.getmembers(kind, inspect.isfunction)
+    if name[0] != "_" and method.__module__.startswith("dprox")
+}
 WITH_EXAMPLES = PUBLIC | {"Loss": dprox.losses.Loss, "Penalty": dprox.penalties.Penalty}
+WITH_EXAMPLES |= {name: method for name, method in METHODS.items() if ">>>" in method.__doc__}
 
 
 def described(value, section):
@@ -42,11 +51,17 @@ def described(value, section):
     return {name for line in lines for name in line.split(", ")}
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLIC if name != "InputError"])
+@pytest.mark.parametrize("name", [name for name in PUBLIC | METHODS if name != "InputError"])
 def test_every_parameter_is_described(name):
-    parameters = inspect.signature(PUBLIC[name]).parameters.values()
-    named = {one.name for one in parameters if one.kind is not one.VAR_KEYWORD}
-    assert named <= described(PUBLIC[name], "Parameters")
+    value = (PUBLIC | METHODS)[name]
+    signature = inspect.signature(value)
+    named = {one.name for one in signature.parameters.values() if one.kind is not one.VAR_KEYWORD}
+    assert named - {"self"} <= described(value, "Parameters")
+    assert "numpy._typing" not in str(signature), "help() would fill the screen with the signature"
+
+
+def test_the_package_lists_every_public_name():
+    assert set(dprox.__all__) <= set(re.findall(r"\w+", dprox.__doc__))
 
 
 def test_every_fitted_attribute_is_described():
@@ -81,5 +96,8 @@ def test_editors_see_every_lazy_name_in_its_own_module():
     }
 
 
-def test_editors_see_every_option_of_path():
-    assert list(OptionKeywords.__annotations__) == [field.name for field in fields(Options)]
+@pytest.mark.parametrize(
+    ("keywords", "options"), [(FitKeywords, FitOptions), (TableKeywords, TableOptions)]
+)
+def test_editors_see_every_option_that_is_passed_on(keywords, options):
+    assert list(keywords.__annotations__) == [field.name for field in fields(options)]

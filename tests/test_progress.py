@@ -57,14 +57,14 @@ def test_the_line_moves_while_the_caller_is_busy(monkeypatch, kind):
 
 def test_cross_validation_shows_its_alpha_and_best_error(monkeypatch):
     monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
-    choose = dprox.models.validation.metrics.Metric.errors
+    choose = dprox.models.validation.metrics.ErrorMetric.errors
 
     def then_wait(*given):
         errors = choose(*given)
         wait_until(lambda: f"best error {errors.mean(axis=1).min():.4g}," in stream.getvalue())
         return errors
 
-    monkeypatch.setattr(dprox.models.validation.metrics.Metric, "errors", then_wait)
+    monkeypatch.setattr(dprox.models.validation.metrics.ErrorMetric, "errors", then_wait)
     model = dprox.LassoCV(alphas=7, eps=1e-3, verbose=True).fit(X, Y)
     assert "Validating: alpha 7 of 7, best error" in stream.getvalue()
     assert stream.getvalue().splitlines()[-1].startswith(f"Finished: {model.n_passes_}.")

@@ -11,7 +11,7 @@ import numpy as np
 
 from dprox.atomic import replacing
 from dprox.cli.models import read_models
-from dprox.cli.output import check_out, inert, print_written
+from dprox.cli.output import check_out, print_written, spreadsheet_text
 from dprox.cli.summary import output_labels
 from dprox.data.genotypes.matching import Site
 from dprox.data.samples.covariates import column_names
@@ -48,7 +48,7 @@ def run(arguments: Namespace) -> int:
 
 def _table_rows(model: Fitted) -> Export:
     """With several classes or tasks, each has its own rows; a class's start with its markers."""
-    labels, chosen = [inert(label) for label in output_labels(model)], selected(model)
+    labels, chosen = [spreadsheet_text(label) for label in output_labels(model)], selected(model)
     kind = ["class" if hasattr(model, "classes_") else "task"] if labels else []
     yield ["name", *kind, "value", "effect"]
     for output, value in enumerate(np.atleast_1d(model.intercept_).tolist()):
@@ -56,7 +56,7 @@ def _table_rows(model: Fitted) -> Export:
     places = markers(chosen) if kind == ["class"] else np.argwhere(chosen.values)
     for row, output in places.tolist():
         value, effect = chosen.values.item(row, output), chosen.effects.item(row, output)
-        name, label = inert(chosen.names[row]), labels[output : output + 1]
+        name, label = spreadsheet_text(chosen.names[row]), labels[output : output + 1]
         yield [name, *label, value, "" if isnan(effect) else effect]
 
 
@@ -108,7 +108,7 @@ def _one_after_another(exports: Mapping[str, Export]) -> Export:
     for trait, rows in exports.items():
         for row in rows:
             cells = dict(zip(headers[trait], row, strict=True))
-            yield [inert(trait), *(cells.get(column, "") for column in columns)]
+            yield [spreadsheet_text(trait), *(cells.get(column, "") for column in columns)]
 
 
 def _side_by_side(exports: Mapping[str, Export]) -> Export:

@@ -25,7 +25,7 @@ from dprox.models.selection import BaseGLM, BaseGLMCV
 from dprox.models.traits import fit_together
 
 NOT_CONVERGED = 3  # an exit status
-_Model = BaseGLM | BaseGLMCV
+_GLM = BaseGLM | BaseGLMCV
 
 
 def run(arguments: Namespace) -> int:
@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> int:
         models = [_for_target(copy(model), dataset, arguments) for dataset in datasets]
         if model.standardize:
             note("Columns are standardised for the penalty; coefficients are in the data's units.")
-        fitted: _Model | TraitModels = models[0]
+        fitted: _GLM | TraitModels = models[0]
         if len(models) == 1:
             fit_quietly(models[0], datasets[0])
         else:
@@ -77,7 +77,7 @@ def exit_status(model: LinearModel, which: str = "") -> int:
     return NOT_CONVERGED
 
 
-def _for_target(model: _Model, dataset: Dataset, arguments: Namespace) -> _Model:
+def _for_target(model: _GLM, dataset: Dataset, arguments: Namespace) -> _GLM:
     """With the loss that the target calls for, unless one is given."""
     targets, record = _first_targets(dataset, arguments.data[0]), dataset.encoding or {}
     if arguments.loss is not None:
@@ -91,7 +91,7 @@ def _for_target(model: _Model, dataset: Dataset, arguments: Namespace) -> _Model
     return model
 
 
-def _model(arguments: Namespace) -> _Model:
+def _model(arguments: Namespace) -> _GLM:
     # Refuse these now, not after a long conversion.
     budget(arguments.memory)
     if arguments.solver != "auto":

@@ -16,7 +16,7 @@ from dprox.errors import InputError
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d*)?$)\s*[-+=@]")
 
 
-def inert(label: Any) -> str:
+def spreadsheet_text(label: Any) -> str:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     return f"'{label}" if _FORMULA.match(str(label)) else str(label)
 

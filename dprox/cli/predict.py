@@ -13,7 +13,7 @@ from dprox.arrays import Array
 from dprox.atomic import replacing
 from dprox.cli.data import in_place, inputs, once, raw_files, target, traits, view_options
 from dprox.cli.models import read_models
-from dprox.cli.output import check_out, inert, print_fields, print_json
+from dprox.cli.output import check_out, print_fields, print_json, spreadsheet_text
 from dprox.cli.progress import logger, note
 from dprox.cli.summary import class_labels
 from dprox.data.opening import open_features
@@ -215,15 +215,17 @@ class _OutputColumns:
         self.outputs, self.ids, self.tasks = outputs, ids, task_labels(model)
         self.labels = [] if outputs.classes is None else class_labels(model)
         as_text = any(isinstance(label, str | bool) for label in self.labels)
-        self.cells = pa.array([inert(label) if as_text else label for label in self.labels])
+        self.cells = pa.array(
+            [spreadsheet_text(label) if as_text else label for label in self.labels]
+        )
 
     def of(self, batch: MarginBatch) -> pa.Table:
         table = self._predictions(batch)
         for at, (name, cells) in enumerate(zip(self.ids, batch.copied, strict=True)):
             if name in table.column_names:
                 raise InputError(f"--id {name} would give the output two columns of that name.")
-            texts = [None if cell is None else inert(cell) for cell in cells.to_pylist()]
-            table = table.add_column(at, inert(name), pa.array(texts, pa.string()))
+            texts = [None if cell is None else spreadsheet_text(cell) for cell in cells.to_pylist()]
+            table = table.add_column(at, spreadsheet_text(name), pa.array(texts, pa.string()))
         return table
 
     def _predictions(self, batch: MarginBatch) -> pa.Table:

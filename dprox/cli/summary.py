@@ -75,11 +75,11 @@ def headline(summary: dict[str, Any]) -> dict[str, Any]:
         "alpha": f"{summary['alpha']:.6g}" + " (on standardised columns)" * summary["standardize"],
     }
     if cv := summary.get("cv"):
-        spread = f" +/- {cv['standard_error']:.2g}, on {cv['folds']} folds"
-        spread = spread if cv["folds"] > 1 else ", on one split"
+        folds = f" +/- {cv['standard_error']:.2g}, on {cv['folds']} folds"
+        folds = folds if cv["folds"] > 1 else ", on one split"
         name = cv["metric"].removeprefix("1 - ")  # people know such a score by its own value
         value = cv["error"] if name == cv["metric"] else 1 - cv["error"]
-        fields["validation"] = f"{name} {value:.6g}{spread}"
+        fields["validation"] = f"{name} {value:.6g}{folds}"
     measure = "gap" if summary["gap"] is not None else "stationarity"
     return fields | {
         "status": summary["status"],

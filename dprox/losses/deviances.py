@@ -26,6 +26,8 @@ class _LogLink(JointLoss):
 class Poisson(_LogLink):
     """Half the deviance of counts with mean `exp(m)`: `exp(m) - y - y * (m - log y)`.
 
+    $margin
+
     Examples
     --------
     $diabetes
@@ -56,6 +58,8 @@ class Poisson(_LogLink):
 @dataclass(frozen=True)
 class Gamma(_LogLink):
     """Half the deviance of positive amounts with mean `exp(m)`: `y / exp(m) - 1 + m - log y`.
+
+    $margin
 
     Examples
     --------
@@ -88,6 +92,8 @@ class Tweedie(_LogLink):
 
     With `t = m - log y`, `a = 2 - power` and `b = 1 - power`, it is
     `y^a * (expm1(a * t) / a - expm1(b * t) / b)`, or `mu^a / a` where y is zero.
+
+    $margin
 
     Parameters
     ----------
@@ -145,6 +151,8 @@ class Binomial(JointLoss):
     """Half the deviance of a proportion y, whose number of trials is the row's weight.
 
     That is `log(1 + exp(m)) - y * m`, less its least value.
+
+    $margin
 
     Examples
     --------

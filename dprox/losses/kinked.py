@@ -47,6 +47,8 @@ class Kinked(JointLoss):
 class Absolute(Kinked):
     """`|m - y|`, which fits the median.
 
+    $margin
+
     Examples
     --------
     $diabetes
@@ -63,6 +65,8 @@ class Absolute(Kinked):
 @dataclass(frozen=True)
 class Quantile(Kinked):
     """The pinball loss `max(q * (y - m), (1 - q) * (m - y))`, for the quantile q.
+
+    $margin
 
     Parameters
     ----------
@@ -90,6 +94,8 @@ class Quantile(Kinked):
 @dataclass(frozen=True)
 class Hinge(Kinked):
     """`max(0, 1 - (2 y - 1) * m)`, for y in {0, 1}: the linear support vector machine.
+
+    $margin
 
     Examples
     --------

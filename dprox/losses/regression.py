@@ -13,7 +13,9 @@ from dprox.parts import require_number
 @documented
 @dataclass(frozen=True)
 class Squared(JointLoss):
-    """`(m - y)^2 / 2`.
+    """Least squares: `(m - y)^2 / 2`.
+
+    $margin
 
     Examples
     --------
@@ -40,6 +42,8 @@ class Squared(JointLoss):
 @dataclass(frozen=True)
 class Huber(JointLoss):
     """`r^2 / 2` where `|r| <= delta`, and `delta * (|r| - delta / 2)` beyond, for `r = m - y`.
+
+    $margin
 
     Parameters
     ----------

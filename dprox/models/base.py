@@ -6,13 +6,13 @@ from typing import Any, Self
 
 from dprox.data.foreign import is_table
 from dprox.errors import InputError
-from dprox.hints import Data, Vector
+from dprox.hints import Data, PerRow
 from dprox.losses import Squared
 from dprox.losses.base import Loss
 from dprox.models.docstrings import with_parameters
 from dprox.models.files.codec import refuse_stand_ins
 from dprox.models.fitted import Fitted
-from dprox.models.fitting.options import Options
+from dprox.models.fitting.options import FitOptions
 from dprox.models.fitting.runs import Run, warn_unless_converged
 from dprox.models.inputs import adding_hint, open_labelled
 from dprox.penalties.base import Penalty
@@ -21,7 +21,7 @@ _GAPS_HINT = "Fit dprox.open_dataset(X, target=y, missing='drop'), or missing='m
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class LinearModel(Options, Fitted, ABC):
+class LinearModel(FitOptions, Fitted, ABC):
     """A classifier or a regressor, as its loss decides.
 
     Subclasses are dataclasses, whose fields are scikit-learn's parameters.
@@ -31,10 +31,10 @@ class LinearModel(Options, Fitted, ABC):
     def fit(
         self,
         X: Data,
-        y: Vector | None = None,
-        sample_weight: Vector | None = None,
-        offset: Vector | None = None,
-        groups: Vector | None = None,
+        y: PerRow | None = None,
+        sample_weight: PerRow | None = None,
+        offset: PerRow | None = None,
+        groups: PerRow | None = None,
     ) -> Self:
         """Fit to data in memory, on disk, at a URL or on a Dask cluster.
 
@@ -44,6 +44,12 @@ class LinearModel(Options, Fitted, ABC):
         -------
         self
             A fit that does not converge gives a warning that names the likely cause.
+
+        Examples
+        --------
+        $flats
+        >>> dprox.Lasso(alpha=1.0).fit(flats, "rent").feature_names_in_
+        array(['area', 'town=Bath'], dtype=object)
         """
         refuse_stand_ins(vars(self))
         if groups is not None and not hasattr(self, "cv"):

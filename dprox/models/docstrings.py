@@ -6,13 +6,14 @@ from inspect import Parameter, cleandoc, signature
 from textwrap import indent
 
 from dprox.docstrings import Documented, documented
-from dprox.models.fitting.options import Options
+from dprox.models.fitting.options import FitOptions
 
 # The first line is the type. Defaults are taken from the signatures.
 _PARAMETERS = {
     "X": """array, data frame, path, URL or dataset
-        Rows by columns: a NumPy, SciPy sparse, Dask or Zarr array; a data frame; the location of a
-        store, a table or a file of genotypes; or what `open_dataset` returns.""",
+        Rows by columns: a NumPy, SciPy sparse, Dask or Zarr array; a data frame, which may hold
+        text and dates; the location of a store, a table, genotypes or AnnData; or what
+        `open_dataset` returns. Columns that have names are matched by them.""",
     "y": """array-like or str
         The target of each row, or the name of its column in X. A store may bring its own. Several
         columns are several tasks; for the Cox loss they are the time and the event.""",
@@ -23,7 +24,8 @@ _PARAMETERS = {
     "groups": """array-like or str
         For cross-validation: rows with the same label stay in one fold.""",
     "missing": """{"refuse", "drop", "mean"}
-        What to do with a table's missing values, in place of the rule of the fit.""",
+        What to do with a table's missing values, in place of the rule of the fit. "drop"
+        predicts NaN or None for such a row. With "mean", variants or genes may also be absent.""",
     "alpha": """float
         The strength of the penalty. A larger one selects fewer columns.""",
     "alphas": """int or array-like
@@ -36,8 +38,11 @@ _PARAMETERS = {
         A number of folds (None is 5), a fold label for each row, the name of a column of those,
         a scikit-learn splitter, or pairs of training and validation rows.""",
     "scoring": """str
-        The validation score by its scikit-learn name, such as "r2" or "roc_auc"; or
-        "concordance". None is the model's own loss.""",
+        What chooses alpha; None is the model's own loss. For numbers "r2",
+        "neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error" or a
+        deviance, such as "neg_mean_poisson_deviance". For classes "accuracy", "balanced_accuracy",
+        "neg_log_loss", "neg_brier_score", "roc_auc" or "average_precision". For the Cox loss
+        "concordance".""",
     "one_standard_error": """bool
         Whether to take the largest alpha within one standard error of the best.""",
     "stop_early": """bool
@@ -139,7 +144,8 @@ def with_parameters(target: Documented) -> Documented:
     parameters = signature(target).parameters
     defaults = {name: one.default for name, one in parameters.items() if name != "self"}
     if defaults.pop("options", None):  # the keywords that `path` passes on
-        defaults = {field.name: field.default for field in fields(Options)} | defaults
+        shared = {field.name: field.default for field in fields(FitOptions)}
+        defaults = shared | {"l1_ratio": None} | defaults
     entries = [_entry(name, defaults[name]) for name in sorted(defaults, key=_ORDER.index)]
     attributes = [_ATTRIBUTES, _CV_ATTRIBUTES] if "cv" in defaults else [_ATTRIBUTES]
     return documented(

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from dprox import losses
 from dprox.errors import InputError
-from dprox.hints import ClassWeight, Data, Vector
+from dprox.hints import ClassWeight, Data, PerRow
 from dprox.losses.base import Loss
 from dprox.models.docstrings import with_parameters
-from dprox.models.fitting.options import ALPHAS, EPS, OptionKeywords, Options, alpha_grid
+from dprox.models.fitting.options import ALPHAS, EPS, FitKeywords, FitOptions, alpha_grid
 from dprox.models.fitting.runs import Run, warn_unless_converged
 from dprox.models.inputs import open_labelled
 from dprox.models.results import Path
@@ -20,16 +20,16 @@ from dprox.penalties.base import Penalty
 @with_parameters
 def path(
     X: Data,
-    y: Vector | None = None,
+    y: PerRow | None = None,
     alphas: int | ArrayLike = ALPHAS,
     eps: float = EPS,
     *,
     loss: str | Loss = "squared",
     penalty: str | Penalty | None = "l1",
-    sample_weight: Vector | None = None,
-    offset: Vector | None = None,
+    sample_weight: PerRow | None = None,
+    offset: PerRow | None = None,
     class_weight: ClassWeight | None = None,
-    **options: Unpack[OptionKeywords],
+    **options: Unpack[FitKeywords],
 ) -> Path:
     """Fit every alpha, in shared passes over the data, and certify each solution.
 
@@ -51,11 +51,11 @@ def path(
     >>> path.coef(1).nonzero()[0]  # the first columns to enter
     array([2, 8])
     """
-    known = [field.name for field in fields(Options)]
+    known = [field.name for field in fields(FitOptions)]
     if unknown := [name for name in options if name not in known]:
         raise InputError(f"path has no option {unknown[0]!r}; it takes {', '.join(known)}.")
     options.setdefault("l1_ratio", None)
-    chosen, loss = Options(**options), losses.resolve(loss)
+    chosen, loss = FitOptions(**options), losses.resolve(loss)
     penalty, grid = chosen._build_penalty(penalty, chosen.l1_ratio), alpha_grid(alphas, eps)
     settings = chosen._settings()
     with chosen._progress(settings):

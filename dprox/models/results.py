@@ -48,8 +48,8 @@ class Result:
     status: Status
     objective: float
     gap: float | None
-    stationarity: float | None  # set where no gap exists
-    null_objective: float  # what `tol` is relative to
+    stationarity: float | None
+    null_objective: float
     n_samples: int
     n_iter: int
     n_passes: int  # full reads of X; `history` counts partial ones too
@@ -59,8 +59,8 @@ class Result:
     route: Route | None = None  # None in a file of release 0.1
     doubtful_columns: list[str] = field(default_factory=list, repr=False)
     tol: float | None = field(default=None, repr=False)  # None in a file of release 0.1
-    failed_alpha: float | None = field(default=None, repr=False)  # the first that did not converge
-    failed_fold: int | None = field(default=None, repr=False)  # from 1; 0 is the fit on all rows
+    failed_alpha: float | None = field(default=None, repr=False)
+    failed_fold: int | None = field(default=None, repr=False)
 
     @property
     def message(self) -> str:
@@ -70,11 +70,12 @@ class Result:
             rows = f"in fold {self.failed_fold}" if self.failed_fold else "on all rows"
             place = f" It first happened at alpha {self.failed_alpha:.6g}, {rows}."
         names = self.doubtful_columns
-        blame = f" Look at columns {listing(names, _NAMED, str)}." if names else ""
-        return self.status.message + place + blame
+        columns = f" Look at columns {listing(names, _NAMED, str)}." if names else ""
+        return self.status.message + place + columns
 
     @property
     def converged(self) -> bool:
+        """Whether every alpha and fold met the tolerance."""
         return self.status is Status.CONVERGED
 
 
@@ -102,15 +103,15 @@ class Path:
     alphas: Array
     coefs: csr_array
     intercepts: Array  # one per alpha, or alphas x classes or tasks
-    gaps: Array  # NaN where no gap exists
+    gaps: Array
     result: Result
     feature_names: Array | None = None
     classes: Array | None = None
     # A file of release 0.1 has none of these.
     objectives: Array | None = None
-    stationarities: Array | None = None  # NaN where a gap exists
-    deviations: Array | None = None  # the standard deviations of the `selected` columns; else NaN
-    means: Array | None = None  # likewise; a fit without an intercept has none
+    stationarities: Array | None = None
+    deviations: Array | None = None
+    means: Array | None = None  # a fit without an intercept has none
 
     def __post_init__(self) -> None:
         for name in "deviations", "means":  # those of millions of unused columns would swell a file
@@ -126,10 +127,11 @@ class Path:
 
     @property
     def n_passes(self) -> int:
+        """The full reads of X."""
         return self.result.n_passes
 
     def coef(self, index: int) -> Array:
-        """One solution, dense: a vector, or one row per class or task."""
+        """The solution at `alphas[index]`, dense: a vector, or one row per class or task."""
         return dense_row(self.coefs, index).reshape(-1, *self.intercepts.shape[1:]).T
 
 
@@ -148,16 +150,17 @@ class Curve:
     """
 
     alphas: Array
-    errors: Array  # alphas x folds
+    errors: Array
     metric: str
 
     @property
     def mean(self) -> Array:
+        """The mean error over the folds, for each alpha."""
         return self.errors.mean(axis=1)
 
     @property
     def standard_error(self) -> Array:
-        """Of the mean over folds; zero with a single fold."""
+        """The standard error of each `mean`; zero with a single fold."""
         return standard_error(self.errors)
 
     @property

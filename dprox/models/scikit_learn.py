@@ -1,7 +1,8 @@
 """scikit-learn's interface to a model: parameters, tags, predictions and scores."""
 
+from collections.abc import Callable
 from os import PathLike
-from typing import TYPE_CHECKING, ClassVar, Self, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, overload
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,8 +12,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.errors import InputError
-from dprox.hints import Data, Predictions, Vector
+from dprox.hints import Data, PerRow, Predictions
 from dprox.models.base import LinearModel
 from dprox.models.coefficients import coefficient_table
 from dprox.models.docstrings import with_parameters
@@ -35,25 +37,42 @@ def _gives_probabilities(model: LinearModel) -> bool:
     return _classifies(model) and has_link(model._loss())
 
 
+class _Prediction(Protocol):
+    """A bound prediction method, for editors: only a Dask array gives a Dask array."""
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, X: "dask.array.Array", offset: PerRow | None = None, *, missing: str | None = None
+    ) -> "dask.array.Array": ...
+
+    @overload
+    def __call__(
+        self, X: Data, offset: PerRow | None = None, *, missing: str | None = None
+    ) -> Array: ...
+
+
+def _prediction(
+    offered: Callable[[LinearModel], bool] | None = None,
+) -> Callable[[Callable[..., Any]], _Prediction]:
+    """Documents a prediction method, which a model has only if it is `offered`."""
+
+    def decorate(method: Callable[..., Any]) -> Any:
+        method = with_parameters(method)
+        return method if offered is None else available_if(offered)(method)
+
+    return decorate
+
+
+# List it last among a class's bases, or its fields' defaults would override theirs.
 class Estimator(LinearModel, BaseEstimator):
-    """List it last among a class's bases, or its fields' defaults would override theirs."""
+    """What all of dprox's estimators can do, and the type of what `dprox.load` returns."""
 
     # Without folds of its own, a model leaves routed groups to the splitter around it.
     __metadata_request__fit: ClassVar = {"groups": UNUSED}
 
-    @overload
-    def predict(  # type: ignore[overload-overlap]
-        self, X: "dask.array.Array", offset: Vector | None = None, *, missing: str | None = None
-    ) -> "dask.array.Array": ...
-
-    @overload
+    @_prediction()
     def predict(
-        self, X: Data, offset: Vector | None = None, *, missing: str | None = None
-    ) -> Array: ...
-
-    @with_parameters
-    def predict(
-        self, X: Data, offset: Vector | None = None, *, missing: str | None = None
+        self, X: Data, offset: PerRow | None = None, *, missing: str | None = None
     ) -> Predictions:
         """The class, or the expected target, of each row. Lazy for a Dask array.
 
@@ -66,10 +85,9 @@ class Estimator(LinearModel, BaseEstimator):
         """
         return self._predictor().apply(Outputs.predictions, X, offset, missing)
 
-    @available_if(_gives_probabilities)
-    @with_parameters
+    @_prediction(_gives_probabilities)
     def predict_proba(
-        self, X: Data, offset: Vector | None = None, *, missing: str | None = None
+        self, X: Data, offset: PerRow | None = None, *, missing: str | None = None
     ) -> Predictions:
         """The probability of each of `classes_`, for each row.
 
@@ -78,14 +96,13 @@ class Estimator(LinearModel, BaseEstimator):
         Returns
         -------
         ndarray or dask.array.Array
-            Rows by classes.
+            Rows by classes. Only a model with a logistic or multinomial loss has this method.
         """
         return self._predictor().apply(Outputs.probabilities, X, offset, missing)
 
-    @available_if(_gives_probabilities)
-    @with_parameters
+    @_prediction(_gives_probabilities)
     def predict_log_proba(
-        self, X: Data, offset: Vector | None = None, *, missing: str | None = None
+        self, X: Data, offset: PerRow | None = None, *, missing: str | None = None
     ) -> Predictions:
         """The logarithm of `predict_proba`.
 
@@ -94,14 +111,13 @@ class Estimator(LinearModel, BaseEstimator):
         Returns
         -------
         ndarray or dask.array.Array
-            Rows by classes.
+            Rows by classes. Only a model with a logistic or multinomial loss has this method.
         """
         return self._predictor().apply(Outputs.log_probabilities, X, offset, missing)
 
-    @available_if(_classifies)
-    @with_parameters
+    @_prediction(_classifies)
     def decision_function(
-        self, X: Data, offset: Vector | None = None, *, missing: str | None = None
+        self, X: Data, offset: PerRow | None = None, *, missing: str | None = None
     ) -> Predictions:
         """The margins: one per row for two classes, else one per row and class.
 
@@ -110,7 +126,7 @@ class Estimator(LinearModel, BaseEstimator):
         Returns
         -------
         ndarray or dask.array.Array
-            `X @ coef_.T + intercept_ + offset`.
+            `X @ coef_.T + intercept_ + offset`. Only a classifier has this method.
         """
         return self._predictor().apply(Outputs.decisions, X, offset, missing)
 
@@ -118,9 +134,9 @@ class Estimator(LinearModel, BaseEstimator):
     def score(
         self,
         X: Data,
-        y: Vector | None = None,
-        sample_weight: Vector | None = None,
-        offset: Vector | None = None,
+        y: PerRow | None = None,
+        sample_weight: PerRow | None = None,
+        offset: PerRow | None = None,
         *,
         missing: str | None = None,
     ) -> float:
@@ -142,22 +158,65 @@ class Estimator(LinearModel, BaseEstimator):
         for_numbers = "r2" if self.loss_.rowwise else "concordance"
         return scores.result()["accuracy" if self.loss_.classifies else for_numbers]
 
+    @documented
     def at(self, alpha: float) -> Self:
-        """A copy of a cross-validated model at the nearest alpha of `path_`. No data is read."""
+        """A copy of a cross-validated model at another alpha. No data is read.
+
+        Parameters
+        ----------
+        alpha : float
+            A value within the range of `path_.alphas`. The nearest of those is taken.
+
+        Returns
+        -------
+        Estimator
+            With that alpha's `alpha_`, `coef_`, `intercept_` and `dual_gap_`.
+
+        Examples
+        --------
+        $diabetes
+        >>> dprox.LassoCV(alphas=[1.0, 0.1, 0.01]).fit(X, y).at(1.0).coef_.nonzero()[0]
+        array([2, 3, 8])
+        """
         check_is_fitted(self)
         return at_alpha(self, alpha)
 
+    @documented
     def coefficients(self) -> dict[str, Array]:
-        """The `name`, `value` and `effect` of each selected feature, largest effect first.
+        """The selected features, largest effect first, as columns that `pandas.DataFrame` takes.
 
-        The effect is the value times the column's standard deviation. With several classes or
-        tasks there is a row for each, and a column `class` or `task`. `pandas.DataFrame` takes it.
+        Returns
+        -------
+        dict of ndarray
+            `name`, `value`, and `effect`: the value times the column's standard deviation. With
+            several classes or tasks there is a row for each, and a column `class` or `task`.
+
+        Examples
+        --------
+        $flats
+        >>> model = dprox.Lasso(alpha=1.0).fit(flats, "rent")
+        >>> pd.DataFrame(model.coefficients()).name.tolist()
+        ['area', 'town=Bath']
         """
         check_is_fitted(self)
         return coefficient_table(self)
 
+    @documented
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
-        """Write the fitted model to a file that `dprox.load` reads."""
+        """Write the fitted model to a file that `dprox.load` and the command line read.
+
+        Parameters
+        ----------
+        path : path
+            The file. It is written whole or not at all, and holds no code.
+        overwrite : bool, default False
+            Whether to replace a file that exists.
+
+        Examples
+        --------
+        $diabetes
+        >>> dprox.Lasso(alpha=0.5).fit(X, y).save("model.dprox", overwrite=True)
+        """
         check_is_fitted(self)
         write_model(self, path, overwrite)
 

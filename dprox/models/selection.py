@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from dprox import losses
 from dprox.arrays import Array
 from dprox.errors import InputError
-from dprox.hints import ClassWeight, Folds
+from dprox.hints import ClassWeight, Splitting
 from dprox.losses.base import Loss
 from dprox.models.base import LinearModel
 from dprox.models.fitted import by_column
@@ -49,7 +49,7 @@ class GivenAlpha(LinearModel):
 class CrossValidated(LinearModel):
     alphas: int | ArrayLike = ALPHAS
     eps: float | None = None
-    cv: Folds | None = None
+    cv: Splitting | None = None
     scoring: str | None = None
     one_standard_error: bool = False
     stop_early: bool | None = None

@@ -11,10 +11,10 @@ from dprox.parts import require_number
 from dprox.penalties.base import Penalty
 
 SLACK = 1e-9  # relative: projections and averages land this near a set, not always on it
-_FAINT = 1e-12  # a move from zero so short that only the penalty's slope there counts
+_TINY_MOVE = 1e-12  # a move from zero so short that only the penalty's slope there counts
 
 
-class Adjustable(Penalty):
+class WithStrength(Penalty):
     """A frozen dataclass with a `strength`, which `scaled` multiplies."""
 
     strength: float
@@ -26,9 +26,9 @@ class Adjustable(Penalty):
         return self._with(strength=self.strength * alpha)
 
     def _with(self, **attributes: Any) -> Self:
-        twin = object.__new__(type(self))  # shares the arrays, and skips their validation
-        vars(twin).update(vars(self), **attributes)
-        return twin
+        changed = object.__new__(type(self))  # shares the arrays, and skips their validation
+        vars(changed).update(vars(self), **attributes)
+        return changed
 
 
 def store(penalty: Penalty, name: str, value: Any) -> None:
@@ -114,18 +114,18 @@ def soft_threshold(v: Array, threshold: Array | float) -> Array:
     return v - np.minimum(np.maximum(v, -threshold), threshold)
 
 
-def entry_ratio(pull: Array, hold: Array | float) -> Array:
-    """`pull / hold`, and infinity wherever nothing holds."""
-    if not isinstance(hold, np.ndarray) and hold > 0:  # the usual case, and several times quicker
-        return pull / hold
-    return np.divide(pull, hold, out=np.full(pull.shape, np.inf), where=np.greater(hold, 0))
+def ratio_or_inf(top: Array, bottom: Array | float) -> Array:
+    """`top / bottom`, and infinity wherever `bottom` is zero."""
+    if not isinstance(bottom, np.ndarray) and bottom > 0:  # the usual case, and much quicker
+        return top / bottom
+    return np.divide(top, bottom, out=np.full(top.shape, np.inf), where=np.greater(bottom, 0))
 
 
-def scale_within(pull: Array, hold: Array | float) -> float:
-    """The largest s in [0, 1] with `s * pull <= hold` wherever something holds."""
-    if not isinstance(hold, np.ndarray):
-        return float(hold / pull.max(initial=hold)) if hold > 0 else 1.0
-    ratios = np.divide(pull, hold, out=np.zeros(pull.shape), where=np.greater(hold, 0))
+def scale_within(sizes: Array, limit: Array | float) -> float:
+    """The largest s in [0, 1] with `s * sizes <= limit` wherever the limit is above zero."""
+    if not isinstance(limit, np.ndarray):
+        return float(limit / sizes.max(initial=limit)) if limit > 0 else 1.0
+    ratios = np.divide(sizes, limit, out=np.zeros(sizes.shape), where=np.greater(limit, 0))
     return 1 / float(np.max(ratios, initial=1.0))
 
 
@@ -137,7 +137,7 @@ def zeroing_strength(penalty: Penalty, v: Array) -> float | None:
     steepest = float(np.abs(v).max())
 
     def holds(power: float) -> bool:
-        return not penalty.prox(v * (_FAINT / steepest), _FAINT * 2**power).any()
+        return not penalty.prox(v * (_TINY_MOVE / steepest), _TINY_MOVE * 2**power).any()
 
     low, high = -30.0, 30.0
     if holds(low) or not holds(high):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dprox.arrays import Array, PerColumn
+from dprox.docstrings import documented
 from dprox.errors import InputError
 from dprox.parts import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
@@ -31,6 +32,7 @@ class Constraint(Penalty):
         return self
 
 
+@documented
 @dataclass(frozen=True, eq=False)
 class Box(ByValue, Constraint):
     """`lower <= x <= upper`.
@@ -43,8 +45,7 @@ class Box(ByValue, Constraint):
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.Box(0, 1)
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
@@ -103,6 +104,7 @@ class Box(ByValue, Constraint):
         require_length("upper bounds", self.upper, n_columns)
 
 
+@documented
 @dataclass(frozen=True)
 class Simplex(Constraint):
     """`x >= 0` and `sum(x) = total`.
@@ -114,8 +116,7 @@ class Simplex(Constraint):
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.Simplex()
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
@@ -145,6 +146,7 @@ class _Ball(Constraint):
         require_number("radius", self.radius)
 
 
+@documented
 class L1Ball(_Ball):
     """`sum(|x|) <= radius`.
 
@@ -155,8 +157,7 @@ class L1Ball(_Ball):
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.L1Ball(2.0)
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
@@ -176,6 +177,7 @@ class L1Ball(_Ball):
         return self.radius * float(np.abs(v).max())
 
 
+@documented
 class L2Ball(_Ball):
     """`sqrt(sum(x^2)) <= radius`.
 
@@ -186,8 +188,7 @@ class L2Ball(_Ball):
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.L2Ball()
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([3.0, 4.0]), step=1.0)

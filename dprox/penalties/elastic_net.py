@@ -10,12 +10,12 @@ from dprox.docstrings import documented
 from dprox.parts import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.penalties.common import (
-    Adjustable,
+    WithStrength,
     as_bounds,
     as_factors,
     column_maxima,
-    entry_ratio,
     per_column,
+    ratio_or_inf,
     require_length,
     scale_within,
     soft_threshold,
@@ -27,7 +27,7 @@ from dprox.penalties.named import keep_names, refuse_names, waits_for_names
 
 @documented
 @dataclass(frozen=True, eq=False)
-class ElasticNet(ByValue, Adjustable):
+class ElasticNet(ByValue, WithStrength):
     """`strength * sum_j factors_j * (l1_ratio * |x_j| + (1 - l1_ratio) * x_j^2 / 2)`.
 
     Parameters
@@ -39,8 +39,7 @@ class ElasticNet(ByValue, Adjustable):
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.ElasticNet(2.0, l1_ratio=0.5)
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
@@ -122,19 +121,21 @@ class ElasticNet(ByValue, Adjustable):
             return None
         if self.l1_ratio == 1 and self.bounds is None:
             return 0.0
-        excess = np.maximum(self._pull(v) - per_column(self._l1, v), 0)
+        excess = np.maximum(self._gradient_sizes(v) - per_column(self._l1, v), 0)
         l2 = per_column(self._l2, v)
         if self.bounds is None:
             return float(np.vdot(excess, excess / np.where(l2 > 0, l2, np.inf))) / 2
-        size = np.minimum(entry_ratio(excess, l2), self._room(v))
+        size = np.minimum(ratio_or_inf(excess, l2), self._to_bound(v))
         size[np.isinf(size)] = 0  # `dual_scale` has left only rounding error in this excess
         return float(np.vdot(size, excess - l2 * size / 2))
 
     def dual_scale(self, v: Array) -> float:
         if self.l1_ratio < 1:
             return 1.0
-        pull = self._pull(v) if self.bounds is None else self._pull(v) * np.isinf(self._room(v))
-        return scale_within(column_maxima(pull), self._l1)
+        sizes = self._gradient_sizes(v)
+        if self.bounds is not None:
+            sizes = sizes * np.isinf(self._to_bound(v))
+        return scale_within(column_maxima(sizes), self._l1)
 
     def relaxed(self, x: Array) -> Penalty:
         """Without the bounds that x is far from, whose distance would multiply any violation."""
@@ -160,7 +161,7 @@ class ElasticNet(ByValue, Adjustable):
     def entry_strength(self, v: Array) -> Array | None:
         if self.l1_ratio == 0:
             return None
-        return self._exclude(entry_ratio(column_maxima(self._pull(v)), self._l1))
+        return self._exclude(ratio_or_inf(column_maxima(self._gradient_sizes(v)), self._l1))
 
     def restrict(self, columns: Array) -> Penalty:
         given = {} if self.factors is None else {"factors": self.factors[columns]}
@@ -183,12 +184,12 @@ class ElasticNet(ByValue, Adjustable):
         if self.bounds is not None:
             require_length("bounds", self.bounds[0], n_columns)
 
-    def _pull(self, v: Array) -> Array:
-        """How hard a negative gradient pulls each coefficient in a direction that it may take."""
-        pull = np.maximum(v, 0) if self.positive else np.abs(v)
-        return self._exclude(pull if self.bounds is None else pull * (self._room(v) > 0))
+    def _gradient_sizes(self, v: Array) -> Array:
+        """The size of each negative gradient, or zero if its coefficient may not move that way."""
+        sizes = np.maximum(v, 0) if self.positive else np.abs(v)
+        return self._exclude(sizes if self.bounds is None else sizes * (self._to_bound(v) > 0))
 
-    def _room(self, v: Array) -> Array:
+    def _to_bound(self, v: Array) -> Array:
         """The distance from zero to the bound that `v` points at."""
         lower, upper = self.bounds
         return np.where(v > 0, per_column(upper, v), -per_column(lower, v))
@@ -215,8 +216,7 @@ class L1(ElasticNet):
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.L1(factors=[1, 0])
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
@@ -248,8 +248,7 @@ class Ridge(ElasticNet):
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.Ridge()
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)
@@ -269,14 +268,14 @@ class Ridge(ElasticNet):
         ) -> None: ...
 
 
+@documented
 @dataclass(frozen=True, eq=False)
 class Zero(ElasticNet):
     """No penalty, and so no duality gap.
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.Zero()
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([3.0, 0.5]), step=1.0)

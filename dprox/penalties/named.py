@@ -122,10 +122,10 @@ def for_columns(
     """
     given = named_fields(penalty)
     if getattr(penalty, "_waits_for", None) == "groups":
-        return replace(penalty, **_groups(penalty, _Columns(columns, origins())))
+        return replace(penalty, **_groups(penalty, _ColumnNames(columns, origins())))
     if not given:
         return penalty
-    known = _Columns(columns, origins())
+    known = _ColumnNames(columns, origins())
     arranged: dict[str, Any] = {}
     for field, values in given.items():
         if field == "bounds":
@@ -140,7 +140,7 @@ def for_columns(
     return replace(penalty, **arranged)
 
 
-class _Columns(NamedTuple):
+class _ColumnNames(NamedTuple):
     labels: list[Any] | None
     origins: Origins
 
@@ -179,7 +179,7 @@ class _Columns(NamedTuple):
         ]
 
 
-def _groups(penalty: Any, columns: _Columns) -> dict[str, Any]:
+def _groups(penalty: Any, columns: _ColumnNames) -> dict[str, Any]:
     """Columns that no group lists form one group for each column of the table."""
     listed, weights = {} if penalty.groups is None else penalty.groups, penalty.weights
     if not isinstance(listed, Mapping):

@@ -8,10 +8,10 @@ from dprox.arrays import Array
 from dprox.docstrings import documented
 from dprox.parts import require_number
 from dprox.penalties.base import BlockForm, Penalty
-from dprox.penalties.common import Adjustable, column_maxima, entry_ratio, soft_threshold, store
+from dprox.penalties.common import WithStrength, column_maxima, ratio_or_inf, soft_threshold, store
 
 
-class _Tapered(Adjustable):
+class _Tapered(WithStrength):
     """Slope `strength` at zero, and flat from `gamma * strength` on. There is no duality gap."""
 
     convex = False
@@ -21,7 +21,7 @@ class _Tapered(Adjustable):
         return steps
 
     def entry_strength(self, v: Array) -> Array:
-        return entry_ratio(column_maxima(np.abs(v)), self.strength)
+        return ratio_or_inf(column_maxima(np.abs(v)), self.strength)
 
     def restrict(self, columns: Array) -> Penalty:
         return self
@@ -44,8 +44,7 @@ class MCP(_Tapered):
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.MCP()
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([4.0, 0.5]), step=1.0)
@@ -85,8 +84,7 @@ class SCAD(_Tapered):
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.SCAD()
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([4.0, 0.5]), step=1.0)

@@ -13,10 +13,10 @@ from dprox.errors import InputError
 from dprox.parts import ByValue
 from dprox.penalties.base import BlockForm, Penalty
 from dprox.penalties.common import (
-    Adjustable,
+    WithStrength,
     as_factors,
-    entry_ratio,
     per_column,
+    ratio_or_inf,
     require_length,
     scale_within,
     store,
@@ -28,7 +28,7 @@ _UNEVEN = 100  # a column whose step is this much above its group's least keeps 
 
 @documented
 @dataclass(frozen=True, eq=False)
-class GroupL1(ByValue, Adjustable):
+class GroupL1(ByValue, WithStrength):
     """The group Lasso: `strength * sum_g weights_g * ||x_g||`. A group spans all classes or tasks.
 
     Parameters
@@ -38,14 +38,14 @@ class GroupL1(ByValue, Adjustable):
         also lists of names or a dict from name to label. The others form a group for each column
         of their table, so by default each text column is a group.
     $strength
-    weights : array-like, optional
-        In the order of the sorted labels, or of the lists; by default the square root of each
-        group's size. 0 leaves a group unpenalised, and infinity excludes it.
+    weights : array-like or dict, optional
+        In the order of the sorted labels, or of the lists; a dict by label if the groups go by
+        name. By default the square root of each group's size. 0 leaves a group unpenalised, and
+        infinity excludes it.
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.GroupL1([[0, 1], [2]], weights=[1, 1])
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)
     >>> penalty.prox(np.array([3.0, 4.0, 0.5]), step=1.0)
@@ -64,7 +64,7 @@ class GroupL1(ByValue, Adjustable):
             self,
             groups: ArrayLike | Mapping[str, Hashable] | None = None,
             strength: float = 1.0,
-            weights: ArrayLike | None = None,
+            weights: ArrayLike | Mapping[Any, float] | None = None,
         ) -> None: ...
 
     def __post_init__(self) -> None:
@@ -86,12 +86,12 @@ class GroupL1(ByValue, Adjustable):
 
     def value(self, x: Array) -> float:
         norms = self._norms(x)
-        return float(self._holds()[norms != 0] @ norms[norms != 0])
+        return float(self._thresholds()[norms != 0] @ norms[norms != 0])
 
     def prox(self, v: Array, step: Array | float) -> Array:
         if np.ndim(step) and self._uneven(np.ravel(step)):
             return self._prox_unevenly(v, np.ravel(step))
-        shrinkage = entry_ratio(self._holds(), self._norms(v))[self.groups]
+        shrinkage = ratio_or_inf(self._thresholds(), self._norms(v))[self.groups]
         return v * np.maximum(1 - step * per_column(shrinkage, v), 0) + 0.0  # no negative zeros
 
     def allowed_steps(self, steps: Array) -> Array:
@@ -104,13 +104,13 @@ class GroupL1(ByValue, Adjustable):
         return 0.0 if self.strength else None
 
     def dual_scale(self, v: Array) -> float:
-        return scale_within(self._norms(v), self._holds())
+        return scale_within(self._norms(v), self._thresholds())
 
     def free(self, n_columns: int) -> Array:
-        return np.flatnonzero((self._holds() == 0)[self.groups])
+        return np.flatnonzero((self._thresholds() == 0)[self.groups])
 
     def entry_strength(self, v: Array) -> Array:
-        return entry_ratio(self._norms(v), self._holds())[self.groups]
+        return ratio_or_inf(self._norms(v), self._thresholds())[self.groups]
 
     def restrict(self, columns: Array) -> Penalty:
         groups = self.groups[columns]
@@ -120,13 +120,13 @@ class GroupL1(ByValue, Adjustable):
         return np.flatnonzero(np.isin(self.groups, self.groups[columns]))
 
     def block_form(self, n_columns: int) -> BlockForm:
-        return BlockForm(self.groups, self._holds()[self.groups])
+        return BlockForm(self.groups, self._thresholds()[self.groups])
 
     def validate(self, n_columns: int) -> None:
         refuse_names(self)
         require_length("groups", self.groups, n_columns)
 
-    def _holds(self) -> Array:
+    def _thresholds(self) -> Array:
         """Each group's weight at this strength. Excluded groups stay excluded at strength zero."""
         if self.strength:
             return self.strength * self._weights
@@ -138,19 +138,21 @@ class GroupL1(ByValue, Adjustable):
         return bool((one_of_each[self.groups] != steps).any())
 
     def _prox_unevenly(self, v: Array, steps: Array) -> Array:
-        """A group's norm r solves `||v / (r + step * hold)|| = 1`; Newton's method rises to it."""
-        holds, squares = steps * self._holds()[self.groups], (v.reshape(len(v), -1) ** 2).sum(1)
+        """A group's norm r solves `||v / (r + threshold)|| = 1`; Newton's method rises to it."""
+        thresholds = steps * self._thresholds()[self.groups]
+        squares = (v.reshape(len(v), -1) ** 2).sum(1)
         norms = np.zeros(len(self._weights))
         with np.errstate(divide="ignore", invalid="ignore"):
             for _ in range(100):
-                divisors = norms[self.groups] + holds
+                divisors = norms[self.groups] + thresholds
                 terms = squares / divisors**2
                 total, fall = (np.bincount(self.groups, t) for t in (terms, terms / divisors))
                 rise = np.fmax((np.sqrt(total) - 1) * total / fall, 0)
                 norms += rise
                 if (rise <= 1e-14 * norms).all():
                     break
-            kept = np.where(holds > 0, norms[self.groups] / (norms[self.groups] + holds), 1.0)
+            own = norms[self.groups]
+            kept = np.where(thresholds > 0, own / (own + thresholds), 1.0)
         return v * per_column(kept, v) + 0.0
 
     def _norms(self, x: Array) -> Array:
@@ -210,7 +212,7 @@ def _label_numbers(labels: Any) -> Array:
 
 @documented
 @dataclass(frozen=True)
-class Nuclear(Adjustable):
+class Nuclear(WithStrength):
     """`strength` times the sum of the singular values of x. A vector counts as one column.
 
     Parameters
@@ -219,8 +221,7 @@ class Nuclear(Adjustable):
 
     Examples
     --------
-    >>> import dprox
-    >>> import numpy as np
+    $numpy
     >>> penalty = dprox.penalties.Nuclear()
     >>> model = dprox.GeneralizedLinearModel(penalty=penalty)  # for a y with several columns
     >>> penalty.value(np.diag([3.0, -1.0]))

@@ -83,8 +83,8 @@ def validation_curve(curve: Curve, ax: Axes | None = None) -> Axes:
     >>> ax = dprox.plots.validation_curve(dprox.LassoCV(alphas=20).fit(X, y).curve_)
     """
     ax = _along(curve.alphas, ax, curve.metric)
-    mean, spread = curve.mean, curve.standard_error
-    ax.fill_between(curve.alphas, mean - spread, mean + spread, alpha=0.2, linewidth=0)
+    mean, error = curve.mean, curve.standard_error
+    ax.fill_between(curve.alphas, mean - error, mean + error, alpha=0.2, linewidth=0)
     entries = [(ax.plot(curve.alphas, mean, ".-", markersize=4)[0], "mean over folds")]
     for index, style, label in (
         (curve.best, "--", "lowest"),

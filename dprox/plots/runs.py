@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from dprox.solvers.minimization import Minimum
 
 Runs: TypeAlias = "Fitted | Result | Minimum | Sequence[Record] | Mapping[str, Runs]"
-_CLOCKS = {"iterations": "iteration", "passes": "passes", "seconds": "seconds"}
+_FIELDS = {"iterations": "iteration", "passes": "passes", "seconds": "seconds"}
 
 
 @documented
@@ -46,14 +46,14 @@ def convergence(
     >>> runs = {name: dprox.Lasso(0.5, solver=name).fit(X, y) for name in ("fista", "ista")}
     >>> ax = dprox.plots.convergence(runs, against="passes")
     """
-    if against not in _CLOCKS:
-        raise InputError(f"against must be one of {', '.join(_CLOCKS)}; got {against!r}")
+    if against not in _FIELDS:
+        raise InputError(f"against must be one of {', '.join(_FIELDS)}; got {against!r}")
     ax = prepare(ax, xlabel=against, xscale="log", yscale="log")
     entries, measures = [], {}
     for label, history in _histories(runs).items():
         measure, errors = _errors(history, optimum)
         measures[measure] = True
-        times = _column(history, _CLOCKS[against])
+        times = _column(history, _FIELDS[against])
         shown = (times > 0) & (errors > 0) & np.isfinite(errors)
         (line,) = ax.plot(times[shown], errors[shown], marker="o" if shown.sum() < 20 else None)
         if len(np.unique(times[shown])) > 2:

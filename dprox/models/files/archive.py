@@ -38,10 +38,10 @@ _DAMAGE = (
 
 
 class TraitModels(dict[str, Any]):
-    """A fitted estimator for each trait, by its name."""
+    """A dict with a fitted estimator for each trait, by its name. `fit_traits` returns one."""
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
-        """Write all of them to one file, which `dprox.load` reads."""
+        """Write them to one file for `dprox.load`; an existing one only with `overwrite`."""
         write_model(self, path, overwrite)
 
 

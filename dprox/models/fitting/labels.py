@@ -61,10 +61,10 @@ def _class_weights(classes: list[Any], totals: Array, class_weight: Any) -> Arra
 
 
 def _listed_weights(classes: list[Any], listed: Mapping[Any, Any]) -> Array:
-    # A subset of the rows may lack a listed class; beside an unlisted one it looks like a slip.
-    strangers = [label for label in listed if label not in classes]
-    if strangers and not all(label in listed for label in classes):
-        raise InputError(f"class_weight names {strangers[0]!r}, which is not a class of y.")
+    # A fold may lack a listed class. But if a class is also unlisted, the label is likely misspelt.
+    unknown = [label for label in listed if label not in classes]
+    if unknown and not all(label in listed for label in classes):
+        raise InputError(f"class_weight names {unknown[0]!r}, which is not a class of y.")
     for label, weight in listed.items():
         require_number(f"class_weight[{label!r}]", weight, closed=True)
     return np.array([listed.get(label, 1) for label in classes], dtype=np.float64)

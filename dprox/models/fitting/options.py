@@ -23,7 +23,7 @@ EPS = 1e-3  # its smallest alpha over its largest, unless cross-validation decid
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Options:
+class FitOptions:
     """How to fit, whatever the loss and the alphas."""
 
     l1_ratio: float | Sequence[float] | None = 1.0
@@ -86,8 +86,8 @@ class Options:
         return resolved
 
 
-class OptionKeywords(TypedDict, total=False):
-    """`Options` as a type checker needs them for a function's `**options`."""
+class FitKeywords(TypedDict, total=False):
+    """`FitOptions` as a type checker needs them for a function's `**options`."""
 
     l1_ratio: float | None
     positive: bool

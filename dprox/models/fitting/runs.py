@@ -114,8 +114,10 @@ class Run(ExitStack):
             alphas=fit.alphas,
             coefs=fit.coefs[0],
             intercepts=intercepts.reshape(-1, *self.task_shape),
-            gaps=np.array([proof.gap for proof in fit.certificates[0]], dtype=np.float64),
-            objectives=np.array([proof.objective for proof in fit.certificates[0]]),
+            gaps=np.array(
+                [certificate.gap for certificate in fit.certificates[0]], dtype=np.float64
+            ),
+            objectives=np.array([certificate.objective for certificate in fit.certificates[0]]),
             stationarities=np.array([p.stationarity for p in fit.certificates[0]], np.float64),
             deviations=fit.deviations,
             means=fit.means,
@@ -125,14 +127,14 @@ class Run(ExitStack):
         )
 
     def _result(self, fit: Fit, chosen: int) -> Result:
-        proof, names = fit.certificates[0][chosen], self.dataset.feature_names
+        certificate, names = fit.certificates[0][chosen], self.dataset.feature_names
         failure = self._failure
         doubtful = failure.columns.tolist() if failure else []
         return Result(
             status=self._status,
-            objective=proof.objective,
-            gap=proof.gap,
-            stationarity=proof.stationarity,
+            objective=certificate.objective,
+            gap=certificate.gap,
+            stationarity=certificate.stationarity,
             null_objective=fit.null_objective,
             n_samples=self.dataset.matrix.shape[0],
             n_iter=self._n_iter,

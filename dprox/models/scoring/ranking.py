@@ -1,4 +1,4 @@
-"""ROC AUC and average precision from one look at the rows, in bounded memory. Runs on workers too.
+"""ROC AUC and average precision in one pass and in bounded memory. Runs on workers too.
 
 Each model's margins are kept as a sorted table of distinct values, which is exact. A table that
 grows too long is binned at the quantiles of both classes, as in a t-digest (Dunning and Ertl, 2019,
@@ -6,7 +6,7 @@ grows too long is binned at the quantiles of both classes, as in a t-digest (Dun
 size does not matter, and a value that many rows share keeps a bin to itself.
 
 Rows that come sorted by class can defeat that: a bin of the first class may turn out to span much
-of the second. The tables show it, and a second look then counts the rows between their margins.
+of the second. The tables show it, and a second pass then counts the rows between their margins.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from dprox.arrays import Array
 
 # benchmarks/ranking_error.py measures the error that this leaves.
 BINS = 8192
-_DOUBTFUL = 2e-5  # a standard error from binning that calls for a second look
+_TOLERATED_ERROR = 2e-5  # a larger standard error from binning calls for a second pass
 # A table's rows. `_MOVED` is the weight whose own margin was not the bin's.
 _KEY, _POSITIVE, _NEGATIVE, _MOVED = range(4)
 
@@ -28,7 +28,7 @@ class Ranking:
     """How several models rank the same weighted rows: exactly, up to `bins` distinct margins."""
 
     def __init__(self, bins: int = BINS, edges: Sequence[Array] = ()) -> None:
-        """`edges` are those of an earlier look at the same rows; they then fix the bins."""
+        """`edges` are those of an earlier pass over the same rows; they then fix the bins."""
         self._bins, self._edges = bins, edges
         self._tables: list[Array] = []  # for each model, from the highest margin down
         self._waiting: list[tuple[Array, Array]] = []  # margins, and the weights of both classes
@@ -61,9 +61,9 @@ class Ranking:
         return np.array([_average_precision(table) for table in self._absorb()._tables])
 
     def edges_if_doubtful(self) -> list[Array]:
-        """For a second look, unless both scores of every model are well within 1e-4."""
+        """For a second pass, unless both scores of every model are well within 1e-4."""
         tables = self._absorb()._tables
-        if self._edges or all(_standard_error(table) <= _DOUBTFUL for table in tables):
+        if self._edges or all(_standard_error(table) <= _TOLERATED_ERROR for table in tables):
             return []
         return [table[_KEY].copy() for table in tables]
 
@@ -132,14 +132,14 @@ def _standard_error(table: Array) -> float:
     totals = np.cumsum(classes, axis=1)
     (positives, negatives), selected = totals[:, -1], totals.sum(axis=0)
     # What one pair in the wrong order does to either score
-    stakes = np.maximum(1 / negatives, totals[0] / selected / selected) / positives
+    pair_costs = np.maximum(1 / negatives, totals[0] / selected / selected) / positives
     moved, variance = classes * (table[_MOVED] / classes.sum(axis=0)), 0.0
     for own, other in (0, 1), (1, 0):
-        # A bin reaches about as far as it takes to gather its weight again in its own class.
-        reach = totals[own] - classes[own] - moved[own] / 2, totals[own] + moved[own] / 2
-        first, last = np.interp(reach, np.append(0, totals[own]), np.append(0, totals[other]))
+        # A bin's margins span about as many rows of its own class as were moved into it.
+        extent = totals[own] - classes[own] - moved[own] / 2, totals[own] + moved[own] / 2
+        first, last = np.interp(extent, np.append(0, totals[own]), np.append(0, totals[other]))
         crossed = last - first
-        variance += np.sum((moved[own] * crossed * stakes) ** 2) / 12
+        variance += np.sum((moved[own] * crossed * pair_costs) ** 2) / 12
     return float(np.sqrt(variance))
 
 

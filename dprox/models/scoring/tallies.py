@@ -45,7 +45,7 @@ class Means:
         return 0  # no more than the intercepts take
 
 
-class Spread(NamedTuple):
+class TargetMoments(NamedTuple):
     """The weighted mean of each task's target, and the sum of squares about it."""
 
     weight: float = 0.0
@@ -53,18 +53,18 @@ class Spread(NamedTuple):
     squares: Any = 0.0
 
     @classmethod
-    def of(cls, target: Array, weight: Array) -> "Spread":
-        shifted = target - target[0]  # so that a constant target has no spread at all
+    def of(cls, target: Array, weight: Array) -> "TargetMoments":
+        shifted = target - target[0]  # so that a constant target has no variance at all
         mean = weight @ shifted / weight.sum()
         return cls(float(weight.sum()), target[0] + mean, weight @ (shifted - mean) ** 2)
 
-    def joined(self, other: "Spread") -> "Spread":
+    def joined(self, other: "TargetMoments") -> "TargetMoments":
         if not (self.weight and other.weight):
             return self if self.weight else other
         weight, step = self.weight + other.weight, other.mean - self.mean
         share = other.weight / weight
         squares = self.squares + other.squares + step**2 * self.weight * share
-        return Spread(weight, self.mean + step * share, squares)
+        return TargetMoments(weight, self.mean + step * share, squares)
 
     def unexplained(self, mse: Array) -> Array:
         """1 - R^2. As in scikit-learn, for a constant target it is 0 if that is met, or else 1."""
@@ -77,19 +77,19 @@ class Unexplained(Means):
 
     def __init__(self, squared_error: Callable[[Array, Array], Array]) -> None:
         super().__init__(squared_error, np.asarray)
-        self._spread = Spread()
+        self._moments = TargetMoments()
 
     def add(self, target: Array, margins: Array, weight: Array) -> None:
         super().add(target, margins, weight)
-        self._spread = self._spread.joined(Spread.of(target, weight))
+        self._moments = self._moments.joined(TargetMoments.of(target, weight))
 
     def __add__(self, other: Self) -> Self:
         both = super().__add__(other)
-        both._spread = self._spread.joined(other._spread)
+        both._moments = self._moments.joined(other._moments)
         return both
 
     def errors(self) -> Array:
-        return self._spread.unexplained(super().errors()).mean(axis=1)
+        return self._moments.unexplained(super().errors()).mean(axis=1)
 
 
 class Ranks:

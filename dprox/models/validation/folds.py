@@ -23,8 +23,8 @@ TRAINS, VALIDATES = 1, 2  # a row's role in a split is a sum of these
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Splits, told in parts: sets of rows that have the same role in each of them."""
+class SplitBatch:
+    """Splits that share their passes. A part is a set of rows with one role in each split."""
 
     parts: Vector | None  # None leaves them to the engine's hash
     roles: Array  # splits x parts
@@ -42,14 +42,14 @@ class Batch:
         return Folds(np.vstack([np.ones(self.roles.shape[1]), self.training]))
 
 
-def plan_batches(cv: Any, strata: Strata, seed: int) -> Iterator[Batch]:
+def plan_batches(cv: Any, strata: Strata, seed: int) -> Iterator[SplitBatch]:
     """The splits that can be fitted and scored. Others are left out, with a warning."""
     n_splits = n_usable = 0
     for batch in _batches(cv, strata, seed):
         usable = _usable(batch, strata)
         n_splits, n_usable = n_splits + len(usable), n_usable + int(usable.sum())
         if usable.any():
-            yield Batch(batch.parts, batch.roles[usable])
+            yield SplitBatch(batch.parts, batch.roles[usable])
     lack = "rows to train on, rows to validate on, or a class among the training rows"
     if n_usable == 0:
         raise InputError(f"cv has no usable split: each of its {n_splits} lacks {lack}.")
@@ -58,14 +58,14 @@ def plan_batches(cv: Any, strata: Strata, seed: int) -> Iterator[Batch]:
         warn("FitFailedWarning", message, stacklevel=2)
 
 
-def _usable(batch: Batch, strata: Strata) -> Array:
+def _usable(batch: SplitBatch, strata: Strata) -> Array:
     if batch.parts is None:
         return np.ones(len(batch.roles), dtype=bool)
     table = strata.tabulate(batch.parts, batch.roles.shape[1])
     return np.all(batch.training @ table, axis=1) & (batch.validation @ table.sum(axis=1) > 0)
 
 
-def _batches(cv: Any, strata: Strata, seed: int) -> Iterable[Batch]:
+def _batches(cv: Any, strata: Strata, seed: int) -> Iterable[SplitBatch]:
     if strata.dataset.fold_labels is not None:
         return _from_labels(strata.dataset.fold_labels)
     if strata.dataset.folds is not None and (cv is None or isinstance(cv, str)):
@@ -99,7 +99,7 @@ def _is_labels(cv: Any) -> bool:
     return len(getattr(cv, "shape", ())) == 1
 
 
-def _from_count(count: Any, strata: Strata, seed: int) -> Iterable[Batch]:
+def _from_count(count: Any, strata: Strata, seed: int) -> Iterable[SplitBatch]:
     require_count("cv, as a number of folds,", count, least=2)
     if strata.dataset.groups is not None:
         return _from_groups(strata.dataset.groups, count, strata, seed)
@@ -110,11 +110,11 @@ def _from_count(count: Any, strata: Strata, seed: int) -> Iterable[Batch]:
             f"but the data has n_samples={sizes.sum()}."
         )
     if sizes.min() >= ROWS_TO_HASH * count:
-        return [Batch(None, _leave_one_out(count, count))]
+        return [SplitBatch(None, _leave_one_out(count, count))]
     return _leave_each_out(strata.deal(sizes, count, seed), count, count + int(1 in sizes))
 
 
-def _from_groups(groups: Vector, count: int, strata: Strata, seed: int) -> Iterable[Batch]:
+def _from_groups(groups: Vector, count: int, strata: Strata, seed: int) -> Iterable[SplitBatch]:
     distinct = _distinct(groups, "groups")
     numbers = _numbered(groups, distinct, np.arange(len(distinct)))
     # In the order of their first rows, since a table holds hashes in place of text labels.
@@ -127,7 +127,7 @@ def _from_groups(groups: Vector, count: int, strata: Strata, seed: int) -> Itera
     return _leave_each_out(folds[numbers], count, count)
 
 
-def _from_labels(labels: Vector) -> Iterable[Batch]:
+def _from_labels(labels: Vector) -> Iterable[SplitBatch]:
     distinct = _distinct(labels, "cv")
     if len(distinct) < 2:
         raise InputError("cv, as fold labels, must hold at least two different labels.")
@@ -137,7 +137,7 @@ def _from_labels(labels: Vector) -> Iterable[Batch]:
     return _leave_each_out(labels, len(distinct), len(distinct))
 
 
-def _from_column(labels: Vector, name: str | None) -> Iterable[Batch]:
+def _from_column(labels: Vector, name: str | None) -> Iterable[SplitBatch]:
     """As fold labels, except that a label such as "train" has no split of its own."""
     distinct = _distinct(labels, "The column of folds")
     validates = np.array([not only_trains(label, name) for label in distinct.tolist()])
@@ -179,15 +179,15 @@ def _leave_one_out(n_splits: int, n_parts: int) -> Array:
     return np.where(np.eye(n_splits, n_parts, dtype=bool), VALIDATES, TRAINS)
 
 
-def _leave_each_out(parts: Vector, n_splits: int, n_parts: int) -> Iterable[Batch]:
+def _leave_each_out(parts: Vector, n_splits: int, n_parts: int) -> Iterable[SplitBatch]:
     if n_parts <= MAX_PARTS:
-        return [Batch(parts, _leave_one_out(n_splits, n_parts))]
+        return [SplitBatch(parts, _leave_one_out(n_splits, n_parts))]
     numbers = np.asarray(parts[:])
     splits = (np.where(numbers == split, VALIDATES, TRAINS) for split in range(n_splits))
     return _gather(splits, len(numbers))
 
 
-def _from_splits(splits: Iterable[Any], n_rows: int) -> Iterator[Batch]:
+def _from_splits(splits: Iterable[Any], n_rows: int) -> Iterator[SplitBatch]:
     return _gather((_roles(split, number, n_rows) for number, split in enumerate(splits)), n_rows)
 
 
@@ -205,9 +205,9 @@ def _roles(split: Any, number: int, n_rows: int) -> Array:
     return roles
 
 
-def _gather(splits: Iterable[Array], n_rows: int) -> Iterator[Batch]:
+def _gather(splits: Iterable[Array], n_rows: int) -> Iterator[SplitBatch]:
     """Consecutive splits in batches, each as long as its parts stay few."""
-    batch = empty = Batch(np.zeros(n_rows, dtype=np.uint8), np.empty((0, 1), dtype=np.intp))
+    batch = empty = SplitBatch(np.zeros(n_rows, dtype=np.uint8), np.empty((0, 1), dtype=np.intp))
     for roles in splits:
         extended = _with_split(batch, roles)
         if max(extended.roles.shape) > MAX_PARTS:
@@ -217,10 +217,10 @@ def _gather(splits: Iterable[Array], n_rows: int) -> Iterator[Batch]:
     yield batch
 
 
-def _with_split(batch: Batch, roles: Array) -> Batch:
+def _with_split(batch: SplitBatch, roles: Array) -> SplitBatch:
     """The batch with one more split, its parts divided by their rows' roles in that split."""
     cells = np.asarray(batch.parts, dtype=np.intp) * 4 + roles
     occupied = np.bincount(cells) > 0
     old_parts, new_roles = np.divmod(np.flatnonzero(occupied), 4)
     parts = (np.cumsum(occupied) - 1).astype(np.uint8)[cells]
-    return Batch(parts, np.vstack([batch.roles[:, old_parts], new_roles]))
+    return SplitBatch(parts, np.vstack([batch.roles[:, old_parts], new_roles]))

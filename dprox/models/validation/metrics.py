@@ -19,12 +19,12 @@ from dprox.models.scoring.tallies import Means, Ranks, Unexplained
 if TYPE_CHECKING:
     from dprox.fit.request import Fit
     from dprox.models.fitting.runs import Run
-    from dprox.models.validation.folds import Batch
+    from dprox.models.validation.folds import SplitBatch
 
 Terms = Callable[[Array, Array], Array]  # of targets and margins, called as a loss is
 
 
-class Metric(NamedTuple):
+class ErrorMetric(NamedTuple):
     """An error, so lower is better.
 
     `tally` gives what starts a run's tallies, which take a pass. Without one the error is
@@ -41,7 +41,7 @@ class Metric(NamedTuple):
         """The error over the mean loss, if it is a multiple of that."""
         return self.scale if self.tally is None and self.power == 1 else None
 
-    def errors(self, run: "Run", fit: "Fit", batch: "Batch") -> Array:
+    def errors(self, run: "Run", fit: "Fit", batch: "SplitBatch") -> Array:
         """The fit's validation errors, as alphas x splits."""
         parts, activity = batch.validation, run.settings.activity
         if self.tally is None:
@@ -55,10 +55,10 @@ class Metric(NamedTuple):
         return errors
 
 
-def choose_metric(scoring: Any, loss: Loss, n_tasks: int) -> Metric:
+def choose_metric(scoring: Any, loss: Loss, n_tasks: int) -> ErrorMetric:
     """The error behind one of scikit-learn's scoring names; for None, the loss."""
     offered = _for_classes(loss, n_tasks) if loss.classifies else _for_numbers(loss, n_tasks)
-    offered.setdefault(None, Metric(f"{type(loss).__name__} loss"))
+    offered.setdefault(None, ErrorMetric(f"{type(loss).__name__} loss"))
     if not isinstance(scoring, str | None) or scoring not in offered:
         raise InputError(
             f"scoring must be one of {', '.join(map(repr, offered))} for this loss and target, "
@@ -67,49 +67,51 @@ def choose_metric(scoring: Any, loss: Loss, n_tasks: int) -> Metric:
     return offered[scoring]
 
 
-def _for_numbers(loss: Loss, n_tasks: int) -> dict[str | None, Metric]:
+def _for_numbers(loss: Loss, n_tasks: int) -> dict[str | None, ErrorMetric]:
     if not loss.rowwise:
-        return {"concordance": Metric("1 - concordance", lambda run: Concordance)}
+        return {"concordance": ErrorMetric("1 - concordance", lambda run: Concordance)}
     squared = _mean("mean squared error", partial(_squared_error, loss))
     root = _mean("root mean squared error", partial(_squared_error, loss), _mean_root)
-    offered: dict[str | None, Metric] = {}
+    offered: dict[str | None, ErrorMetric] = {}
     if loss.quadratic:
-        offered[None] = squared = Metric(squared.name, scale=2 / n_tasks)
-        root = Metric(root.name, scale=2, power=0.5) if n_tasks == 1 else root
+        offered[None] = squared = ErrorMetric(squared.name, scale=2 / n_tasks)
+        root = ErrorMetric(root.name, scale=2, power=0.5) if n_tasks == 1 else root
     offered |= {
         "neg_mean_squared_error": squared,
         "neg_root_mean_squared_error": root,
         "neg_mean_absolute_error": _mean("mean absolute error", partial(_absolute_error, loss)),
-        "r2": Metric("1 - R^2", lambda run: partial(Unexplained, partial(_squared_error, loss))),
+        "r2": ErrorMetric(
+            "1 - R^2", lambda run: partial(Unexplained, partial(_squared_error, loss))
+        ),
     }
     if isinstance(loss, Binomial) and n_tasks == 1:
         offered |= _RANKINGS
     return offered | _deviances(loss, n_tasks)
 
 
-def _deviances(loss: Loss, n_tasks: int) -> dict[str | None, Metric]:
+def _deviances(loss: Loss, n_tasks: int) -> dict[str | None, ErrorMetric]:
     """Each of these losses is half its deviance."""
-    offered: dict[str | None, Metric] = {}
+    offered: dict[str | None, ErrorMetric] = {}
     if isinstance(loss, Poisson | Gamma | Tweedie):  # their margins are all the log of the mean
         for name, other in ("Poisson", Poisson()), ("gamma", Gamma()), ("Tweedie", Tweedie()):
-            metric = Metric(f"{name} deviance", scale=2 / n_tasks)
+            metric = ErrorMetric(f"{name} deviance", scale=2 / n_tasks)
             if type(loss) is not type(other):
                 metric = _mean(metric.name, partial(_deviance, other))
             offered[f"neg_mean_{name.lower()}_deviance"] = metric
     if isinstance(loss, Binomial):
-        offered["neg_mean_binomial_deviance"] = Metric("binomial deviance", scale=2 / n_tasks)
+        offered["neg_mean_binomial_deviance"] = ErrorMetric("binomial deviance", scale=2 / n_tasks)
     return offered
 
 
-def _for_classes(loss: Loss, width: int) -> dict[str | None, Metric]:
-    offered: dict[str | None, Metric] = {
+def _for_classes(loss: Loss, width: int) -> dict[str | None, ErrorMetric]:
+    offered: dict[str | None, ErrorMetric] = {
         "accuracy": _mean("error rate", _misclassified),
         "balanced_accuracy": _mean("balanced error rate", _missed_by_class, _mean_over_classes),
     }
     if has_link(loss):
         offered["neg_brier_score"] = _mean("Brier score", partial(_brier_score, loss))
     if isinstance(loss, Logistic | Multinomial):
-        offered[None] = offered["neg_log_loss"] = Metric("log loss")
+        offered[None] = offered["neg_log_loss"] = ErrorMetric("log loss")
     return offered | (_RANKINGS if width <= 2 else {})
 
 
@@ -117,17 +119,19 @@ def _mean_over_terms(means: Array) -> Array:
     return means.mean(axis=1)
 
 
-def _mean(name: str, terms: Terms, finish: Callable[[Array], Array] = _mean_over_terms) -> Metric:
-    return Metric(name, lambda run: partial(Means, terms, finish))
+def _mean(
+    name: str, terms: Terms, finish: Callable[[Array], Array] = _mean_over_terms
+) -> ErrorMetric:
+    return ErrorMetric(name, lambda run: partial(Means, terms, finish))
 
 
 def _start_ranks(score: Callable[[Ranking], Array], run: "Run") -> Callable[[], Tally]:
     return partial(Ranks, score, (1, 1) if run.labels is None else run.labels.weights.tolist())
 
 
-_RANKINGS: dict[str | None, Metric] = {
-    "roc_auc": Metric("1 - ROC AUC", partial(_start_ranks, Ranking.roc_auc)),
-    "average_precision": Metric(
+_RANKINGS: dict[str | None, ErrorMetric] = {
+    "roc_auc": ErrorMetric("1 - ROC AUC", partial(_start_ranks, Ranking.roc_auc)),
+    "average_precision": ErrorMetric(
         "1 - average precision", partial(_start_ranks, Ranking.average_precision)
     ),
 }

@@ -10,8 +10,8 @@ from dprox.arrays import Array
 from dprox.fit.request import Fit, Folds, Grid, LookAhead
 from dprox.models.fitting.runs import Run
 from dprox.models.results import Curve
-from dprox.models.validation.folds import Batch
-from dprox.models.validation.metrics import Metric
+from dprox.models.validation.folds import SplitBatch
+from dprox.models.validation.metrics import ErrorMetric
 from dprox.penalties.base import Penalty
 from dprox.solvers.problem.ending import HALVING, PATIENCE, WORTHWHILE, Ending
 
@@ -30,8 +30,8 @@ class Validation(NamedTuple):
     """
 
     run: Run
-    batches: Sequence[Batch]
-    metric: Metric
+    batches: Sequence[SplitBatch]
+    metric: ErrorMetric
     stops_early: bool
     extends: bool
 
@@ -51,14 +51,16 @@ class Validation(NamedTuple):
 
     def _trial(self, penalty: Penalty, alphas: Array | Grid, not_above: float) -> Trial:
         (first, *others), run = self.batches, self.run
-        scores, ahead = _Scores(run, self.metric, first), None
+        growing, ahead = _GrowingCurve(run, self.metric, first), None
         if self.extends or self.stops_early:
             ahead = LookAhead(
-                lambda fit, ended: self._improves(scores.curve(fit), ended), self.extends, not_above
+                lambda fit, ended: self._improves(growing.curve(fit), ended),
+                self.extends,
+                not_above,
             )
         ending = Ending(first.validation if self.stops_early else None, run.settings.max_features)
         fit = run.fit(penalty, alphas, self._folds(first), ending=ending, look_ahead=ahead)
-        errors = [scores.curve(fit).errors]
+        errors = [growing.curve(fit).errors]
         for batch in others:
             before = sum(own.shape[1] for own in errors)
             later = run.fit(penalty, fit.alphas, self._folds(batch, before), ending=Ending())
@@ -66,7 +68,7 @@ class Validation(NamedTuple):
         curve = Curve(fit.alphas, np.hstack(errors), self.metric.name)
         return Trial(replace(fit, coefs=fit.coefs[:1]), curve)
 
-    def _folds(self, batch: Batch, splits_before: int = 0) -> Folds:
+    def _folds(self, batch: SplitBatch, splits_before: int = 0) -> Folds:
         """The batch's folds, once the run has its parts."""
         if batch.parts is not None:
             self.run.assign_parts(batch.parts)
@@ -81,10 +83,10 @@ class Validation(NamedTuple):
         return not curve.exact and (not ended or _gained_lately(curve))
 
 
-class _Scores:
+class _GrowingCurve:
     """A batch's errors along a path that grows. A score can take a pass, so each is taken once."""
 
-    def __init__(self, run: Run, metric: Metric, batch: Batch) -> None:
+    def __init__(self, run: Run, metric: ErrorMetric, batch: SplitBatch) -> None:
         self._run, self._metric, self._batch = run, metric, batch
         self._errors = np.empty((0, len(batch.validation)))
         self._losses = np.empty(0)  # of the solutions that were scored

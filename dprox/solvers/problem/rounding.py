@@ -18,7 +18,7 @@ from scipy.linalg.lapack import dpotrf
 from dprox.arrays import Array
 from dprox.compiling import njit
 from dprox.penalties.base import Penalty
-from dprox.penalties.common import entry_ratio
+from dprox.penalties.common import ratio_or_inf
 
 EPSILON = float(np.finfo(np.float64).eps)
 _DEPENDENT = 1e-10  # the share of a column's variance that a Gram matrix can still resolve
@@ -41,7 +41,7 @@ def over_thresholds(penalty: Penalty, sizes: Array, width: int, objective: float
     `penalty` covers the intercept too. Unpenalised columns give infinity.
     """
     if (blocks := penalty.block_form(len(sizes) + 1)) and blocks.groups is not None:
-        return entry_ratio(sizes * np.sqrt(width), blocks.slopes[:-1])  # not its whole group's
+        return ratio_or_inf(sizes * np.sqrt(width), blocks.slopes[:-1])  # not its whole group's
     slopes = np.repeat(np.append(sizes, 0.0)[:, None], width, axis=1)
     if (ratios := penalty.entry_strength(slopes)) is not None:
         opposite = penalty.entry_strength(-slopes)
