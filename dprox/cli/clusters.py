@@ -1,8 +1,8 @@
 """The cluster that a command runs on."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from logging import ERROR
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -25,6 +25,8 @@ def connect(workers: int | None, scheduler: str | None = None) -> Iterator[None]
             raise ClusterError(f"Cannot reach the scheduler at {address}: {error}") from None
         with client:
             yield
+            if not scheduler:  # A heartbeat that meets the closing scheduler would log a traceback.
+                client.run(logging.disable, logging.ERROR, on_error="ignore")
 
 
 @contextmanager
@@ -37,7 +39,10 @@ def _local_cluster(workers: int) -> Iterator[Any]:
         TemporaryDirectory(prefix="dprox-", dir=dask.config.get("temporary-directory")) as scratch,
         dask.config.set({"temporary-directory": scratch}),
         LocalCluster(
-            n_workers=workers, host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=ERROR
+            n_workers=workers,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            silence_logs=logging.ERROR,
         ) as cluster,
     ):
         yield cluster

@@ -37,7 +37,7 @@ _DAMAGE = (
 )
 
 
-class TraitModels(dict[str, Any]):
+class TraitModels(dict[str, Model]):
     """A dict with a fitted estimator for each trait, by its name. `fit_traits` returns one."""
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
