@@ -84,6 +84,10 @@ class Guesser:
             # The exact gradient at the pilot's point then names the set, rare columns included.
             pilot.sample.close()
             return self._by_gradient_at(pilot.points)
+        # The gradients at its earlier points are not worth passes of their own.
+        others = len(self.null_model.visited) + isinstance(self.alphas, Grid)
+        last = np.s_[-max(design.limits.points - others, 1) :]
+        pilot = pilot._replace(points=pilot.points[last], places=pilot.places[last])
         first, cache = self._filling(
             self.selector.around(pilot.support, pilot.scores), pilot.points
         )

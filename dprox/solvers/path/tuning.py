@@ -53,6 +53,9 @@ SMALL_BESIDE_PASS = (
     8e6  # any columns, for losses that need Newton steps (churn and cells, the same)
 )
 
+# The density up to which a bound on a whole path rules out most columns (sparse-store, path).
+BOUND_DENSITY = 0.01
+
 # What interpolation between checked alphas may add to a KKT score. A column that is left in doubt
 # costs another pass: little for wide data (wide, CV), more for tall (tall, CV), too much from disk.
 WIDE_INTERPOLATION = 0.35

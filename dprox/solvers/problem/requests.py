@@ -32,6 +32,18 @@ class PreciseGradients(NamedTuple):
     centres: Array | None
 
 
+class Departures(NamedTuple):
+    """How far the gradients at some points of one fold can be from that at the last of them.
+
+    With e the difference in the rows' weighted derivatives, times the point's factor, the answer is
+    `|X|.T @ max(|e|)` and `max(|sum of e|)`. Each maximum is over the points. X is read by rows.
+    """
+
+    loss: Loss
+    points: Points
+    factors: Array
+
+
 class ColumnMoments(NamedTuple):
     """The `Moments`, which also check that every entry is finite."""
 
@@ -95,6 +107,7 @@ class SketchRows(NamedTuple):
 Request = (
     Gradients
     | PreciseGradients
+    | Departures
     | ColumnMoments
     | GramMatrices
     | Hessian
