@@ -81,7 +81,7 @@ class Activity:
             passes, part = self._passes + passes, executor.lines_under_way() / lines
             nbytes += round(part * nbytes / max(passes - self._passes, 1))
             under_way = f"pass {round(passes) + 1} at {part:.0%}"
-            details.append(under_way if part else f"{passes:.1f} passes")
+            details += [under_way] if part else [f"{passes:.1f} passes"] * (passes > 0)
         return Line(self._phase, ", ".join(details + self._costs(nbytes)), share)
 
     def _place(self) -> tuple[str, float | None]:
@@ -113,7 +113,7 @@ class Activity:
         elif record and record.stationarity is not None:
             costs.append(f"stationarity {record.stationarity:.1e}")
         speed = (self._bytes + nbytes) / (perf_counter() - self._began)
-        return [*costs, f"{speed / 1e9:.2f} GB/s"]
+        return [*costs, f"{speed / 1e9:.2f} GB/s"] if speed else costs
 
 
 def _alphas(progress: Progress) -> list[float]:

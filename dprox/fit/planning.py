@@ -19,9 +19,12 @@ from dprox.solvers.problem.task import Task
 
 def oriented(dataset: Dataset, settings: Settings) -> Dataset:
     """The dataset as it is best read. Some named solvers need rows, whatever the budget."""
-    if settings.solver != "auto" or not dataset.matrix.reoriented:
-        return dataset
-    return replace(dataset, matrix=dataset.matrix.for_budget(budget(settings.memory)))
+    source = dataset.matrix
+    if settings.solver == "auto" and source.reoriented:
+        source = source.for_budget(budget(settings.memory))
+    elif settings.memory is not None:
+        source = source.with_blocks_for(budget(settings.memory))
+    return dataset if source is dataset.matrix else replace(dataset, matrix=source)
 
 
 def anchor_slopes(task: Task, n_columns: int, has_offsets: bool) -> int:

@@ -18,6 +18,7 @@ from dprox.engine.by_risk_sets import CoxDesign
 from dprox.engine.by_rows import RowDesign
 from dprox.engine.execution.blas import single_threaded_blas
 from dprox.engine.execution.executors import Capacity, open_executor
+from dprox.engine.execution.threads import ThreadExecutor
 from dprox.engine.plan import Plan
 from dprox.engine.reductions.collecting import CountClasses, DigestRows, NameNonFinite
 from dprox.engine.reductions.panels import EachPanel
@@ -56,6 +57,7 @@ class Session(ExitStack):
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         super().__init__()
         self._began = perf_counter()
+        self._given = dataset
         self._dataset = dataset = oriented(dataset, settings)
         self._settings = settings
         self._fits = count()
@@ -223,11 +225,15 @@ class Session(ExitStack):
         return resumed(progress, directory, identity)
 
     def _rows_digest(self) -> str:
-        """It follows the blocks, so data stored by columns has one block however it is read."""
-        job = DigestRows()
-        if not self._dataset.matrix.reoriented:
+        """It follows the blocks as stored, whatever the budget. Data by columns has one block."""
+        job, given, memory = DigestRows(), self._given, self._executor.memory
+        if given.matrix.reoriented:
+            executor = rows_alone(given, memory)
+        elif given is not self._dataset:
+            executor = ThreadExecutor(given, memory, 1)
+        else:
             return job.finish(self._row_executor.run(job))
-        with closing(rows_alone(self._dataset, self._executor.memory)) as executor:
+        with closing(executor):
             return job.finish(executor.run(job))
 
     def _report(self, history: list[Record], record: Record) -> None:

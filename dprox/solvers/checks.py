@@ -63,6 +63,7 @@ def check_gradient(fun: Fun, x: ArrayLike, *, tol: float = 1e-5) -> float:
     return worst
 
 
+@documented
 def check_prox(
     penalty: Penalty | Prox | str,
     v: ArrayLike,
