@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dprox.docstrings import documented
-from dprox.parts import choose, require_count, require_number
+from dprox.parameters import choose, require_count, require_number
 
 
 class Progress(NamedTuple):

@@ -20,7 +20,7 @@ from dprox.errors import ClusterError, InputError
 
 Timings = list[dict[str, Any]]
 DEFAULT_WORKERS = 2
-_PARTS = ("reading", "computing", "waiting")
+_PHASES = ("reading", "computing", "waiting")
 
 
 def run(arguments: Namespace) -> int:
@@ -46,7 +46,7 @@ def _run_fits(arguments: Namespace) -> None:
         report = scale_fit.measure(fit, _subsets(arguments.fewest))
     (print_json if arguments.json else scale_fit.print_table)(report)
     if arguments.out:
-        _save(_plot_fits(report["fits"], scale_fit.PARTS), arguments)
+        _save(_plot_fits(report["fits"], scale_fit.PHASES), arguments)
 
 
 def _run_passes(arguments: Namespace, memory: int | None) -> None:
@@ -115,7 +115,7 @@ def _print_tables(tables: dict[str, Timings]) -> None:
         print("workers        GB   ms/pass      GB/s  efficiency   reading  computing   waiting")
         for row in table:
             size, seconds = row["bytes"] / 1e9, row["seconds"]
-            reading, computing, waiting = (row[part] / seconds for part in _PARTS)
+            reading, computing, waiting = (row[phase] / seconds for phase in _PHASES)
             print(
                 f"{row['workers']:7}{size:10.3f}{1e3 * seconds:10.1f}{size / seconds:10.2f}"
                 f"{row['efficiency']:12.0%}{reading:10.0%}{computing:11.0%}{waiting:10.0%}"
@@ -126,7 +126,7 @@ def _plot_passes(tables: dict[str, Timings]) -> Figure:
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     *time_axes, efficiency_axes = figure.subplots(1, 3)
     for axes, (kind, table) in zip(time_axes, tables.items(), strict=True):
-        counts = _stack_bars(axes, table, _PARTS, 1e3)
+        counts = _stack_bars(axes, table, _PHASES, 1e3)
         axes.set(title=f"{kind.capitalize()} scaling", xlabel="workers", ylabel="ms per pass")
         efficiency_axes.plot(counts, [row["efficiency"] for row in table], "o-", label=kind)
     efficiency_axes.set(title="Efficiency", xlabel="workers", ylim=(0, None))
@@ -135,22 +135,22 @@ def _plot_passes(tables: dict[str, Timings]) -> Figure:
     return figure
 
 
-def _plot_fits(table: Timings, parts: tuple[str, ...]) -> Figure:
+def _plot_fits(table: Timings, phases: tuple[str, ...]) -> Figure:
     figure = Figure(figsize=(6, 3.8), layout="constrained")
     axes = figure.subplots()
-    counts = _stack_bars(axes, table, parts, 1)
+    counts = _stack_bars(axes, table, phases, 1)
     axes.plot(counts, [row["predicted"] for row in table], "ko", label="predicted")
     axes.set(title="A whole fit", xlabel="workers", ylabel="seconds")
     axes.legend()
     return figure
 
 
-def _stack_bars(axes: Any, table: Timings, parts: tuple[str, ...], unit: float) -> list[str]:
+def _stack_bars(axes: Any, table: Timings, phases: tuple[str, ...], unit: float) -> list[str]:
     """Returns the bars' labels."""
     counts = [str(row["workers"]) for row in table]
-    for position, part in enumerate(parts):
-        below = [unit * sum(row[lower] for lower in parts[:position]) for row in table]
-        axes.bar(counts, [unit * row[part] for row in table], bottom=below, label=part)
+    for position, phase in enumerate(phases):
+        below = [unit * sum(row[lower] for lower in phases[:position]) for row in table]
+        axes.bar(counts, [unit * row[phase] for row in table], bottom=below, label=phase)
     return counts
 
 

@@ -13,7 +13,7 @@ from dprox.engine.fit_timing import FitTiming, time_fit
 from dprox.errors import InputError
 from dprox.models.selection import BaseGLMCV
 
-PARTS = ("passes", "solves", "driver")
+PHASES = ("passes", "solves", "driver")
 
 
 def default_fit(arguments: Namespace) -> Callable[[], None]:
@@ -48,7 +48,7 @@ def print_table(report: dict[str, Any]) -> None:
     clear()
     print("workers   seconds  predicted  speed-up    passes    solves    driver")
     for row in report["fits"]:
-        shares = "".join(f"{row[part] / row['seconds']:10.0%}" for part in PARTS)
+        shares = "".join(f"{row[phase] / row['seconds']:10.0%}" for phase in PHASES)
         times = f"{row['seconds']:10.2f}{row['predicted']:11.2f}"
         print(f"{row['workers']:7}{times}{row['speed_up']:9.2f}x{shares}")
     print(

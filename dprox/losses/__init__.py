@@ -6,7 +6,7 @@ from dprox.losses.cox import Cox
 from dprox.losses.deviances import Binomial, Gamma, Poisson, Tweedie
 from dprox.losses.kinked import Absolute, Hinge, Quantile
 from dprox.losses.regression import Huber, Squared
-from dprox.parts import choose
+from dprox.parameters import choose
 
 __all__ = [
     "BY_NAME",

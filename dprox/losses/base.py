@@ -15,6 +15,18 @@ class Loss(ABC):
 
     `target` broadcasts against `margin`. A loss works entry by entry, unless it is `coupled`: then
     the last axis of `margin` holds one row's classes, and `target` has length one on that axis.
+    A subclass needs `value` and `derivative`.
+
+    Attributes
+    ----------
+    smooth : bool, default True
+        Set it to False if the loss has a kink.
+    classifies : bool, default False
+        Whether the targets are class numbers 0, 1, ..., which makes the model a classifier.
+    coupled : bool, default False
+        Whether a row has a margin for each class, and one loss for them all.
+    valid_targets : str
+        What `accepts` allows, for the error message.
 
     Examples
     --------
@@ -32,7 +44,7 @@ class Loss(ABC):
     smooth = True
     coupled = False
     rowwise = True  # a sum over the rows, as every loss is but `Cox`
-    classifies = False  # targets are class numbers 0, 1, ...
+    classifies = False
     valid_targets = "finite numbers"
 
     @abstractmethod

@@ -12,7 +12,7 @@ from dprox.arrays import Array
 from dprox.docstrings import documented
 from dprox.losses.base import JointLoss
 from dprox.losses.classification import Logistic
-from dprox.parts import require_number
+from dprox.parameters import require_number
 
 
 class _LogLink(JointLoss):

@@ -7,7 +7,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.docstrings import documented
 from dprox.losses.base import JointLoss, Loss
-from dprox.parts import require_number
+from dprox.parameters import require_number
 
 
 @documented

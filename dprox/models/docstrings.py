@@ -50,11 +50,12 @@ _PARAMETERS = {
         None means yes, unless `eps` or a list fixes the alphas.""",
     "loss": """str or dprox.losses.Loss
         "squared", "huber", "absolute", "quantile", "poisson", "gamma", "tweedie", "binomial" or
-        "cox"; for classes "logistic", "multinomial" or "hinge"; or an object.""",
+        "cox"; for classes "logistic", "multinomial" or "hinge"; or an object, which can set a
+        parameter, as in `dprox.losses.Quantile(0.9)`.""",
     "penalty": """str or dprox.penalties.Penalty
         "l1", "elasticnet", "ridge", "group", "nuclear", "mcp", "scad", "simplex", "l1_ball",
         "l2_ball", "none", or an object. `l1_ratio`, `positive`, `penalty_factor` and `bounds` go
-        only with the first three.""",
+        only with the first three, which by default have an `l1_ratio` of 1, 0.5 and 0.""",
     "class_weight": """"balanced" or dict
         The weight of each class. "balanced" gives all classes the same total weight.""",
     "l1_ratio": """float

@@ -13,7 +13,7 @@ from dprox.data.source import Dataset
 from dprox.errors import InputError
 from dprox.losses.base import Loss
 from dprox.models.results import Curve, Path, Result
-from dprox.parts import require_number
+from dprox.parameters import require_number
 
 Model = TypeVar("Model", bound="Fitted")
 _ROUNDING = 5e-3  # an alpha that was copied with three digits still counts as on the path

@@ -24,7 +24,8 @@ class Result:
     Attributes
     ----------
     status : dprox.solvers.outcome.Status
-        Why the fit stopped. `converged` and `message` explain it.
+        Why the fit stopped: CONVERGED, MAX_ITER, STALLED, NON_FINITE, UNBOUNDED or IMPRECISE.
+        `converged` and `message` explain it.
     objective, gap, stationarity : float or None
         At the chosen alpha, or a path's last. `stationarity` is set where no gap exists.
     tol, null_objective : float

@@ -37,7 +37,7 @@ def _gives_probabilities(model: LinearModel) -> bool:
     return _classifies(model) and has_link(model._loss())
 
 
-class _Prediction(Protocol):
+class _PredictionMethod(Protocol):
     """A bound prediction method, for editors: only a Dask array gives a Dask array."""
 
     @overload
@@ -53,7 +53,7 @@ class _Prediction(Protocol):
 
 def _prediction(
     offered: Callable[[LinearModel], bool] | None = None,
-) -> Callable[[Callable[..., Any]], _Prediction]:
+) -> Callable[[Callable[..., Any]], _PredictionMethod]:
     """Documents a prediction method, which a model has only if it is `offered`."""
 
     def decorate(method: Callable[..., Any]) -> Any:

@@ -1,6 +1,6 @@
 """Penalties and constraints on the coefficients."""
 
-from dprox.parts import choose
+from dprox.parameters import choose
 from dprox.penalties.base import Penalty
 from dprox.penalties.constraints import Box, L1Ball, L2Ball, Simplex
 from dprox.penalties.elastic_net import L1, ElasticNet, Ridge, Zero

@@ -40,6 +40,13 @@ class Penalty(ABC):
     `value` and `prox` are enough to fit. `conjugate` adds the duality gap, and `entry_strength`
     with `restrict` adds working sets.
 
+    Attributes
+    ----------
+    convex : bool, default True
+        If it is False, a fit finds a stationary point.
+    max_step : float, default inf
+        The prox is defined for smaller steps only.
+
     Examples
     --------
     $bowl
@@ -53,7 +60,7 @@ class Penalty(ABC):
     """
 
     convex = True
-    max_step = np.inf  # the prox is defined for smaller steps only
+    max_step = np.inf
 
     @abstractmethod
     def value(self, x: Array) -> float:

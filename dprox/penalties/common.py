@@ -7,7 +7,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.compiling import njit
 from dprox.errors import InputError
-from dprox.parts import require_number
+from dprox.parameters import require_number
 from dprox.penalties.base import Penalty
 
 SLACK = 1e-9  # relative: projections and averages land this near a set, not always on it

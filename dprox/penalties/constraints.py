@@ -9,7 +9,7 @@ import numpy as np
 from dprox.arrays import Array, PerColumn
 from dprox.docstrings import documented
 from dprox.errors import InputError
-from dprox.parts import ByValue, require_number
+from dprox.parameters import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.penalties.common import SLACK, as_numbers, per_column, require_length, store, within
 from dprox.penalties.named import Named, as_named, keep_names, refuse_names, waits_for_names

@@ -7,7 +7,7 @@ import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array, Bounds, PerColumn
 from dprox.docstrings import documented
-from dprox.parts import ByValue, require_number
+from dprox.parameters import ByValue, require_number
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.penalties.common import (
     WithStrength,

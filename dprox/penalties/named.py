@@ -1,4 +1,9 @@
-"""Per-column values that come with the names of their columns, in a Series or a dict."""
+"""Per-column values that come with the names of their columns, in a Series or a dict.
+
+A penalty is made before the data is seen. So it keeps such values aside, in its attribute `_named`,
+and a fit calls `for_columns` to get a penalty that holds arrays in the data's order. A Series can
+also be used by position. A dict cannot, which the attribute `_waits_for` records.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence

@@ -6,7 +6,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.docstrings import documented
-from dprox.parts import require_number
+from dprox.parameters import require_number
 from dprox.penalties.base import BlockForm, Penalty
 from dprox.penalties.common import WithStrength, column_maxima, ratio_or_inf, soft_threshold, store
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from dprox.arrays import Array
 from dprox.docstrings import documented
 from dprox.errors import InputError
-from dprox.parts import ByValue
+from dprox.parameters import ByValue
 from dprox.penalties.base import BlockForm, Penalty
 from dprox.penalties.common import (
     WithStrength,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from dprox import steps
-from dprox.parts import choose
+from dprox.parameters import choose
 from dprox.solvers.fista import Fista
 from dprox.solvers.method import Method
 from dprox.solvers.stochastic import SGD, SVRG

@@ -12,7 +12,7 @@ from dprox import restarts, solvers, steps
 from dprox.arrays import Array
 from dprox.docstrings import documented
 from dprox.errors import InputError
-from dprox.parts import require_count, require_number
+from dprox.parameters import require_count, require_number
 from dprox.penalties.base import Penalty
 from dprox.solvers.function import Fun, Function, Prox, ProxOnly, as_penalty, as_point
 from dprox.solvers.loop import State, run

@@ -18,7 +18,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.docstrings import documented
 from dprox.errors import InputError
-from dprox.parts import require_count, require_number
+from dprox.parameters import require_count, require_number
 from dprox.penalties.base import Penalty
 from dprox.penalties.common import column_maxima
 from dprox.solvers.loop import State

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from numbers import Real
 
-from dprox.parts import choose
+from dprox.parameters import choose
 from dprox.steps.adaptive import AdaGrad, Adam, Adaptive, AMSGrad, RMSProp
 from dprox.steps.momentum import BeckTeboulle, Momentum, Nesterov, NoMomentum, OffNearOptimum
 from dprox.steps.rules import Backtracking, Fixed, PowerIteration, StepRule

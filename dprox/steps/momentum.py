@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import sqrt
 
 from dprox.docstrings import documented
-from dprox.parts import require_number
+from dprox.parameters import require_number
 
 
 class Momentum(ABC):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dprox.docstrings import documented
-from dprox.parts import require_number
+from dprox.parameters import require_number
 
 
 class StepRule(ABC):

@@ -9,7 +9,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.docstrings import documented
-from dprox.parts import require_count, require_number
+from dprox.parameters import require_count, require_number
 
 
 class Situation(NamedTuple):

@@ -63,11 +63,11 @@ def refuse_stand_ins(options: Mapping[str, Any]) -> None:
 
 
 _MODULES = (losses, penalties, solvers, steps, restarts)
-_PARTS = [value for module in _MODULES for value in vars(module).values()]
+_PUBLIC = [value for module in _MODULES for value in vars(module).values()]
 _CLASSES = {
     kind.__name__: kind
     for kind in [
-        *_PARTS,
+        *_PUBLIC,
         Result,
         Record,
         Route,

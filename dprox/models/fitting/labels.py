@@ -10,7 +10,7 @@ from dprox.errors import InputError
 from dprox.fit.request import Labels
 from dprox.losses import Logistic, Multinomial
 from dprox.losses.base import Loss
-from dprox.parts import require_number
+from dprox.parameters import require_number
 
 
 def weigh_classes(classes: Array, totals: Array, class_weight: Any) -> Labels:

@@ -13,7 +13,7 @@ from dprox.errors import InputError
 from dprox.fit.activity import Activity
 from dprox.fit.request import Grid, Settings
 from dprox.hints import Location, Size
-from dprox.parts import require_count, require_number
+from dprox.parameters import require_count, require_number
 from dprox.penalties.base import Penalty
 from dprox.solvers.method import Method
 from dprox.solvers.outcome import Record

@@ -22,6 +22,7 @@ from dprox.fit.request import Settings
 from dprox.fit.session import Session
 
 BATCH_ROWS = 2**16
+# benchmarks/startup.py times predictions on both sides of this limit.
 _SMALL_BYTES = 8 << 20  # less is multiplied before threads or workers could be asked
 _BLOCK_VALUES = 1 << 16  # in float64 they stay in cache
 

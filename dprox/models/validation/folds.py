@@ -14,7 +14,7 @@ from dprox.errors import InputError
 from dprox.fit.request import Folds
 from dprox.models.validation.strata import Strata, deal_groups, row_slices
 from dprox.models.warning import warn
-from dprox.parts import require_count
+from dprox.parameters import require_count
 
 FOLDS = 5
 MAX_PARTS = 32  # the engine keeps sums for each part, and a solution for each split

@@ -1,4 +1,4 @@
-"""What losses, penalties, step rules and restart rules share: checked parameters and names."""
+"""Checking users' parameters, and turning a name such as "huber" into its object."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -10,7 +10,7 @@ import numpy as np
 
 from dprox.errors import InputError
 
-Part = TypeVar("Part")
+Chosen = TypeVar("Chosen")
 
 
 class ByValue:
@@ -44,12 +44,12 @@ def require_count(name: str, value: Any, least: int = 1) -> None:
         raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
 
 
-def choose(name: str, given: Any, kind: type, makers: Mapping[str, Callable[[], Part]]) -> Part:
-    """`given` itself if it is of this kind, or the part that it names."""
+def choose(name: str, given: Any, kind: type, makers: Mapping[str, Callable[[], Chosen]]) -> Chosen:
+    """`given` itself if it is of this kind, or the object that it names."""
     if isinstance(given, str) and given in makers:
         return makers[given]()
     if not isinstance(given, kind):
         raise InputError(
             f"{name} must be a {kind.__name__} or one of {', '.join(makers)}; got {given!r}"
         )
-    return cast(Part, given)
+    return cast(Chosen, given)
