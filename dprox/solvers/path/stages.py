@@ -16,7 +16,7 @@ from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.route import Route
 from dprox.solvers.path.solution import Solution
 from dprox.solvers.problem.design import Design
-from dprox.solvers.problem.ending import PATIENCE, Ending, TooManyFeatures, Trend
+from dprox.solvers.problem.ending import PATIENCE, Ending, TooManyFeatures, Trend, is_levelling
 from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.problem import Problem
 
@@ -64,7 +64,7 @@ class Stages:
             if ending:
                 trend = self._trend(ending, alphas[:end])
                 length, crowded = _length(replace(ending, not_above=not_above), trend, done)
-                lowest = min(_earliest_end(ending, trend), alphas[end - 1] / stride)
+                lowest = _next_stage_end(ending, trend, stride)
             done = length or end
             if length or end == len(alphas):
                 further = np.inf if crowded else self._further(alphas, done, bool(length))
@@ -118,6 +118,14 @@ def _length(ending: Ending, trend: Trend, known: int) -> tuple[int | None, bool]
     if length is None or ending.max_features is None:
         return length, False
     return length, bool((trend.selected[length : length + 1] > ending.max_features).any())
+
+
+def _next_stage_end(ending: Ending, trend: Trend, stride: float) -> float:
+    """Where passes count for little, a path that is about to end goes on by a few alphas only."""
+    cheap_stages = stride <= tuning.STAGE_FOR_SKETCH
+    if cheap_stages and ending.held_out is not None and is_levelling(trend):
+        return float(trend.alphas[-1] / tuning.LAST_STAGES)
+    return float(min(_earliest_end(ending, trend), trend.alphas[-1] / stride))
 
 
 def _earliest_end(ending: Ending, trend: Trend) -> float:

@@ -25,6 +25,7 @@ SETTLED = 0.2  # of the support: once fewer columns are missing, all goals are s
 FIRST_STAGE = 4.0  # at least: no path ends within a halving, and the first alphas cost little
 SHORT_STAGE = 1.3  # where solving outweighs a pass (mice, cells and reuters, default CV)
 STAGE_FOR_SKETCH = 2.0  # a goal takes several passes, and a new sketch two (categorical.py, cv)
+LAST_STAGES = 1.2  # in place of those two, once the error is nearly level (the same)
 STAGE_IN_MEMORY = 2.8  # tall data (flights, default CV)
 STAGE_FROM_DISK = 8.0
 

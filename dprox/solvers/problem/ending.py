@@ -15,6 +15,7 @@ PATIENCE = 1.4  # how far alpha falls after the best one before a rise counts: 5
 HALVING = 1.999  # a grid's own factor of two may round below 2
 WORTHWHILE = 2e-3  # of the validation error, gained while alpha halves
 _OF_ALL_GAINS = 1e-2  # the same, of what the whole path has gained: the stricter for weak signals
+_NEARLY = 3  # times a negligible gain; near the end, each halving gains a quarter of the one before
 _CLEAR_RISE = 1e-2  # of the error of a single split, which has no standard error
 
 
@@ -83,12 +84,23 @@ class Ending:
         return bool(lowest - mean[~crowded].min() > WORTHWHILE * abs(lowest))
 
 
+def is_levelling(trend: Trend) -> bool:
+    """Whether the validation error falls so slowly that the path may end within a few alphas."""
+    mean = np.nan_to_num(trend.validation.mean(axis=1), nan=np.inf)
+    earlier = mean[trend.alphas >= HALVING * trend.alphas[-1]]
+    return bool(len(earlier) and earlier.min() - mean.min() <= _NEARLY * _negligible(mean))
+
+
+def _negligible(mean: Array) -> float:
+    """A gain that is not worth another halving of alpha, given the mean errors so far."""
+    return float(min(WORTHWHILE * abs(mean.min()), _OF_ALL_GAINS * (mean[0] - mean.min())))
+
+
 def _has_ended(trend: Trend, last: int) -> bool:
     alphas, errors = trend.alphas[: last + 1], trend.validation[: last + 1]
     mean = np.nan_to_num(errors.sum(axis=1) / errors.shape[1], nan=np.inf)
     best, twice = int(mean.argmin()), int((alphas >= HALVING * alphas[-1]).sum()) - 1
-    gained = mean[0] - mean[best]
-    negligible = min(WORTHWHILE * abs(mean[best]), _OF_ALL_GAINS * gained)
+    negligible = _negligible(mean)
     if last - best >= 2 and alphas[best] >= PATIENCE * alphas[-1]:
         # Taken split by split, the rise is free of how hard each split happens to be.
         rises = errors[-1] - errors[best]
