@@ -20,6 +20,7 @@ from dprox.engine.held import Held, joined
 from dprox.engine.plan import Plan
 from dprox.engine.reductions import collecting, gradients, statistics
 from dprox.engine.reductions.collecting import Collect, TakeLines
+from dprox.engine.reductions.departures import DepartureSums
 from dprox.engine.reductions.drawing import Draw
 from dprox.engine.reductions.gradients import Margins
 from dprox.engine.reductions.precise import PreciseSums
@@ -246,6 +247,8 @@ class RowDesign(Design):
                 )
             case requests.PreciseGradients(loss, points, centres):
                 reduction = PreciseSums(loss, points, self.shares, centres)
+            case requests.Departures():
+                reduction = DepartureSums(request, self.shares, self.shape[1])
             case requests.ColumnMoments():
                 reduction = statistics.MomentSums(self.shift, self.plan.n_parts, self._tile_type)
             case requests.Hessian(loss, point, columns, stride, double):
@@ -281,14 +284,16 @@ class RowDesign(Design):
             return collect, lambda totals: Tile.stack(collect.finish(totals)).transposed()
         # Even of all columns: cached blocks would stay beside the turned ones, and a copy is freed.
         copies = self.plan.source.sparse and not (self.plan.in_memory or self.executor.cache_blocks)
-        reduction, kept = self._copying(columns) if copies else self._keeping(columns)
+        # Kept columns are sliced where they are, since a pass over them reads nothing.
+        first = np.arange(self.shape[1]) if self._view and not self._tile_type.sparse else columns
+        reduction, kept = self._copying(columns) if copies else self._keeping(first)
 
         def in_slices(totals: Totals) -> Tile:
             view: RowDesign = kept(totals)
-            turned = view.plan.nbytes * self.plan.source.growth
-            count = int(turned // room) + 1
-            slices = np.array_split(np.arange(len(columns)), count)
-            picks = (partial(collecting.pick_columns, Columns(own, len(columns))) for own in slices)
+            wanted = columns if view is self else np.arange(len(columns))
+            turned = view.plan.column_bytes * len(columns)
+            slices = np.array_split(wanted, int(turned // room) + 1)
+            picks = (partial(collecting.pick_columns, Columns(s, view.shape[1])) for s in slices)
 
             def pieces() -> Iterator[Tile]:
                 yield from (Tile.stack(view._collect(pick)).transposed() for pick in picks)
