@@ -140,14 +140,14 @@ def _scale(parser: ArgumentParser) -> None:
     what = parser.add_mutually_exclusive_group().add_argument
     what("data", nargs="?", metavar="STORE", help="measure on this instead of on generated data")
     what("--size", default="1GB", help="of the generated data, for each worker if weak (1GB)")
-    _cluster_options(parser, default=" (default: 2)")
+    _cluster_options(parser, workers=2)
     add, count = parser.add_argument, _within(int, 1)
     add("--fit", action="store_true", help="time a whole cross-validated fit of STORE, not a pass")
     add("--loss", help="the loss of that fit, as for `dprox fit` (default: squared)")
     add("--fewest", type=count, default=1, metavar="N", help="begin with N workers (1)")
     add("--points", type=count, default=1, metavar="N", help="gradients per pass, as for N alphas")
     _memory_option(parser)
-    _output_options(parser, "FILE.png", required=False)
+    _output_options(parser, "FILE.png", required=False, what="plot")
     _json_option(parser)
 
 
@@ -234,12 +234,11 @@ def _alpha_options(parser: ArgumentParser) -> None:
     add("--cv", type=_within(int, 2), metavar="K", help="choose alpha on K folds (default: 5)")
 
 
-def _cluster_options(parser: ArgumentParser, default: str = "") -> None:
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument(
-        "--workers", type=_within(int, 1), metavar="N", help=f"start N processes{default}"
-    )
-    where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
+def _cluster_options(parser: ArgumentParser, workers: int | None = None) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    purpose = "start N processes" + (f" (default: {workers})" if workers else "")
+    add("--workers", type=_within(int, 1), default=workers, metavar="N", help=purpose)
+    add("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
 
 
 def _memory_option(parser: ArgumentParser) -> None:
@@ -257,8 +256,8 @@ def _model_argument(parser: ArgumentParser) -> None:
     )
 
 
-def _output_options(parser: ArgumentParser, name: str, required: bool) -> None:
-    parser.add_argument("--out", metavar=name, required=required, help="the file to write")
+def _output_options(parser: ArgumentParser, name: str, required: bool, what: str = "file") -> None:
+    parser.add_argument("--out", metavar=name, required=required, help=f"the {what} to write")
     parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
 
 

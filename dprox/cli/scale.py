@@ -19,7 +19,6 @@ from dprox.engine.scaling import generated, leading_share, time_pass
 from dprox.errors import ClusterError, InputError
 
 Timings = list[dict[str, Any]]
-DEFAULT_WORKERS = 2
 _PHASES = ("reading", "computing", "waiting")
 
 
@@ -42,7 +41,7 @@ def run(arguments: Namespace) -> int:
 
 def _run_fits(arguments: Namespace) -> None:
     fit = scale_fit.default_fit(arguments)
-    with connect(arguments.workers or DEFAULT_WORKERS, arguments.scheduler):
+    with connect(arguments.workers, arguments.scheduler):
         report = scale_fit.measure(fit, _subsets(arguments.fewest))
     (print_json if arguments.json else scale_fit.print_table)(report)
     if arguments.out:
@@ -51,7 +50,7 @@ def _run_fits(arguments: Namespace) -> None:
 
 def _run_passes(arguments: Namespace, memory: int | None) -> None:
     datasets = _stored(arguments.data) if arguments.data else _generated(arguments.size)
-    with connect(arguments.workers or DEFAULT_WORKERS, arguments.scheduler):
+    with connect(arguments.workers, arguments.scheduler):
         subsets = _subsets(arguments.fewest)
         tables = {
             kind: _measure(kind, dataset, subsets, memory, arguments.points)
