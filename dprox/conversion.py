@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from dprox.data.roles import Roles, is_names, with_event
 from dprox.data.tables.options import TableOptions
+from dprox.docstrings import documented
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
-from dprox.hints import Location, Shaped, Size
+from dprox.hints import Location, Shaped, Size, TableKeywords
 
 
+@documented
 def convert(
     sources: Location | Shaped | Sequence[Location | Shaped],
     store: Location,
@@ -22,7 +24,7 @@ def convert(
     folds: str | None = None,
     groups: str | None = None,
     memory: Size | None = None,
-    **options: Any,
+    **options: Unpack[TableKeywords],
 ) -> Path | str:
     """Stream frames, or CSV, TSV, Parquet, LIBSVM or .npy files into a new store.
 
@@ -54,21 +56,8 @@ def convert(
 
     Other Parameters
     ----------------
-    columns, drop : list of str
-        The features, if not all other columns are; and columns to leave out.
-    categorical : list of str
-        Columns to one-hot encode whatever they hold. Text columns are, unasked; dates otherwise
-        become days since 1970.
-    min_count : int, default=1
-        Pool the levels that have fewer rows.
-    date_parts : list of str
-        Date columns whose month, weekday and hour are features too.
-    interact : list of str
-        Pairs of features, as "a:b", whose products are features too.
-    missing : {"refuse", "drop", "mean"}, default="refuse"
-        Refuse missing values, drop their rows, or fill features with their mean.
-    float32 : bool, default=False
-        Round X to float32. Otherwise it takes the narrowest type that is exact.
+    $table_options
+    $missing_rule
 
     Returns
     -------

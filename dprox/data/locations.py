@@ -11,6 +11,7 @@ from dprox.data.cells.h5ad import open_h5ad, split_h5ad
 from dprox.data.files.numpy_formats import open_npy, open_npz
 from dprox.data.genotypes.vcf import is_vcf, open_vcf
 from dprox.data.remote.retrying import retry
+from dprox.data.remote.urls import is_url
 from dprox.data.source import Dataset
 from dprox.data.store.reading import is_store, open_store_group
 from dprox.data.tables.finding.formats import kind_of
@@ -32,7 +33,7 @@ def open_location(
     location = os.path.expanduser(location)
     if h5ad := split_h5ad(location):
         return open_h5ad(*h5ad, target)
-    if "://" not in location and (dataset := _open_file(location, target)):
+    if not is_url(location) and (dataset := _open_file(location, target)):
         return dataset
     if (parts := split_member(location)) and (root := _anndata_at(parts[0])) is not None:
         with reading_members(root):

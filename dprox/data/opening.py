@@ -17,10 +17,10 @@ from dprox.data.matrices.sparse_by_rows import sparse_by_rows_if_tall
 from dprox.data.roles import Roles, SurvivalNames, TargetNames, is_names
 from dprox.data.samples.indexed import in_sample_order, require_one_order
 from dprox.data.samples.known import file_and_column
-from dprox.data.samples.roles import with_trait, without_target
+from dprox.data.samples.roles import with_trait
 from dprox.data.source import Dataset, Origin, Source
 from dprox.data.tables.options import TableOptions
-from dprox.data.vectors import PARAMETERS, matrix_only, open_vector
+from dprox.data.vectors import PARAMETERS, matrix_only, open_vector, without_target
 from dprox.data.views.assembling import (
     ViewOptions,
     assemble_view,

@@ -1,11 +1,15 @@
 """Names and labels: decoding them, and finding one as a user spells it."""
 
 import unicodedata
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.errors import InputError
+
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "?")  # in lower case
 
 
 def as_text(values: Array, name: str) -> Array:
@@ -21,3 +25,12 @@ def as_text(values: Array, name: str) -> Array:
 def tidy(text: str) -> str:
     """Text without the differences that its reader cannot see."""
     return unicodedata.normalize("NFC", text).strip()
+
+
+def find_name(wanted: str, names: Sequence[Any]) -> Any | None:
+    """The one name that is spelled so, or else so but for its case and surrounding spaces."""
+    for spell in (str, lambda name: tidy(str(name)).casefold()):
+        key = spell(wanted)
+        if len(found := [name for name in names if spell(name) == key]) == 1:
+            return found[0]
+    return None

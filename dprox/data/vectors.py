@@ -58,19 +58,30 @@ def matrix_only(matrix: Source, target: str | None) -> Dataset:
 
 def with_target(dataset: Dataset, values: Array, present: Array, name: str) -> Dataset:
     """Samples without a value keep their row, so that they can be predicted, at weight zero."""
-    rows = dataset.matrix.shape[0]
+    dataset, rows = without_target(dataset), dataset.matrix.shape[0]
     if len(values) != rows:
         raise InputError(f"{name} has {len(values)} values for {rows} samples")
     if present.all():
-        return replace(dataset, vectors={"target": values})
+        return dataset.with_vectors({"target": values})
     if not present.any():
         raise InputError(f"{name} has no value for any sample")
     absent = rows - np.count_nonzero(present)
     message = f"{absent} of {rows} samples have no value in {name}: fits and scores leave them out"
     warnings.warn(message, stacklevel=2)
-    target = np.where(present, values, values[present.argmax()])
-    weight = present.astype(np.float64)
-    return replace(dataset, vectors={"target": target, "weight": weight}, labelled=present)
+    target = values[np.where(present, np.arange(rows), present.argmax())]
+    given = dataset.vectors.get("weight")
+    weight = np.where(present, 1.0 if given is None else given[:], 0)
+    vectors = dataset.vectors | {"target": target, "weight": weight}
+    return replace(dataset, vectors=vectors, labelled=present, given_weight=given)
+
+
+def without_target(dataset: Dataset) -> Dataset:
+    """Also without the weights that marked the target's gaps."""
+    vectors = {role: v for role, v in dataset.vectors.items() if role != "target"}
+    if dataset.labelled is not None:
+        vectors.pop("weight")
+        vectors |= {} if dataset.given_weight is None else {"weight": dataset.given_weight}
+    return replace(dataset, vectors=vectors, labelled=None, given_weight=None)
 
 
 def with_trait_name(

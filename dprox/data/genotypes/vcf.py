@@ -11,7 +11,7 @@ from dprox.data.genotypes.panels import MISSING, GenotypeSource, PackedGenotypes
 from dprox.data.genotypes.variants import Variants
 from dprox.data.layout import spans
 from dprox.data.matrices.slabs import SlabSource
-from dprox.data.samples.identifiers import MISSING_WORDS
+from dprox.data.samples.identifiers import MISSING_FIELDS
 from dprox.data.samples.known import Samples
 from dprox.data.samples.roles import with_trait
 from dprox.data.source import Dataset
@@ -90,7 +90,7 @@ def _present(root: Any, name: str, values: Array) -> Array:
     if f"{name}_mask" in root:
         return ~load(root[f"{name}_mask"]).astype(bool) & (values == values)
     if values.dtype.kind == "U":
-        return ~np.isin(np.strings.lower(values), MISSING_WORDS)
+        return ~np.isin(np.strings.lower(values), MISSING_FIELDS)
     if values.dtype.kind != "i":
         return values == values
     coded = np.isin(values, (_NO_CALL, _PADDING, _PLINK_MISSING))

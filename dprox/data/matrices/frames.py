@@ -14,6 +14,7 @@ from dprox.data.matrices.slabs import SlabSource
 from dprox.data.roles import Roles
 from dprox.data.source import Dataset, Source
 from dprox.data.tables.options import TableOptions
+from dprox.data.text import find_name
 from dprox.data.vectors import times_as_days
 from dprox.errors import InputError
 
@@ -39,12 +40,9 @@ def holds_numbers(frame: Any) -> bool:
 
 def label_of(frame: Any, name: str) -> Any:
     """The label of a column, found as in a file: case matters only where it tells two apart."""
-    if name in frame.columns:
-        return name
-    similar = [c for c in frame.columns if str(c).strip().casefold() == name.strip().casefold()]
-    if len(similar) != 1:
+    if (label := name if name in frame.columns else find_name(name, frame.columns)) is None:
         raise InputError(f"X has no column {name!r}.")
-    return similar[0]
+    return label
 
 
 def role_values(frame: Any, roles: Roles) -> dict[str, Any]:

@@ -71,8 +71,8 @@ class StoredSparseSource(CompressedSource):
             yield entry_lines(indptr, start, stop), run.indices, run.data
 
     def fingerprint(self) -> str:
-        marks = [member.fingerprint() for member in self._members]
-        return digest(self.shape, self.transposed, marks)
+        digests = [member.fingerprint() for member in self._members]
+        return digest(self.shape, self.transposed, digests)
 
     @staticmethod
     @abstractmethod

@@ -27,16 +27,9 @@ def subset(source: Source, rows: Array | None = None, columns: Array | None = No
 class SubsetSource(Source):
     def __init__(self, whole: Source, rows: Array | None, columns: Array | None) -> None:
         self.whole, self._rows, self._columns = whole, rows, columns
-        self.dtype, self.transposed, self.reoriented = (
-            whole.dtype,
-            whole.transposed,
-            whole.reoriented,
-        )
-        self.resident, self.remote, self.quick_to_read = (
-            whole.resident,
-            whole.remote,
-            whole.quick_to_read,
-        )
+        self.dtype, self.transposed = whole.dtype, whole.transposed
+        self.resident, self.remote = whole.resident, whole.remote
+        self.reoriented, self.quick_to_read = whole.reoriented, whole.quick_to_read
         self.sparse, self.growth, self.read_bytes = whole.sparse, whole.growth, whole.read_bytes
         height, width = whole.shape
         self.shape = _count(rows, height), _count(columns, width)

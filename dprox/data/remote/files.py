@@ -27,7 +27,7 @@ Item = TypeVar("Item")
 AHEAD_FILES, AHEAD_BYTES = 16, 256 * 2**20
 START_BYTES = 64  # which tell a file's format
 # Details that change when a file is written, and that a listing gives just as `info` does
-_MARKS = ("size", "ETag", "etag", "mtime", "Last-Modified")
+_STAMP_KEYS = ("size", "ETag", "etag", "mtime", "Last-Modified")
 
 
 class RemoteFile:
@@ -40,7 +40,7 @@ class RemoteFile:
         """`listed` are its `details`."""
         self.filesystem, self.path = filesystem, path
         self.size: int | None = listed.get("size")
-        self._marks = _marks(listed)
+        self._stamps = _stamps(listed)
         self.url = redact(filesystem.unstrip_protocol(path))
         inside = self.url.partition("://")[2]
         self.parts = PurePosixPath(unquote(inside) if is_http(path) else inside).parts
@@ -85,7 +85,7 @@ class RemoteFile:
         self.filesystem.invalidate_cache()
         if (now := details(self.filesystem, self.path)) is None:
             return True
-        return any(self._marks.get(key, mark) != mark for key, mark in _marks(now).items())
+        return any(self._stamps.get(key, stamp) != stamp for key, stamp in _stamps(now).items())
 
     def _download(self, local: str) -> None:
         self.filesystem.get_file(self.path, local)
@@ -93,9 +93,11 @@ class RemoteFile:
             raise OSError(f"{size:,} bytes arrived, but it was listed with {self.size:,}")
 
 
-def _marks(details: Mapping[str, Any]) -> dict[str, str]:
+def _stamps(details: Mapping[str, Any]) -> dict[str, str]:
     """An ETag has its quotes in some replies only."""
-    return {key: str(details[key]).strip('"') for key in _MARKS if details.get(key) is not None}
+    return {
+        key: str(details[key]).strip('"') for key in _STAMP_KEYS if details.get(key) is not None
+    }
 
 
 File: TypeAlias = Path | RemoteFile

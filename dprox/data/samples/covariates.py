@@ -13,9 +13,10 @@ from dprox.data.matrices.joins import COLUMNS, join
 from dprox.data.samples.identifiers import row_of_each
 from dprox.data.samples.indexed import id_names, index_ids
 from dprox.data.samples.known import Samples, file_and_column
-from dprox.data.samples.roles import look_up, warn_of_gaps
-from dprox.data.samples.tables import named, parse_trait
+from dprox.data.samples.roles import look_up, obs_for, warn_of_gaps
+from dprox.data.samples.tables import parse_trait
 from dprox.data.source import CovariateColumns, Dataset
+from dprox.data.text import find_name
 from dprox.errors import InputError
 
 _MOST_LEVELS = 1000  # each takes a dense column
@@ -78,7 +79,7 @@ def encode(values: Mapping[str, Array], coding: Coding) -> Array:
     """Samples x columns. The coding may be that of a fit on other samples."""
     columns = []
     for name, levels in coding:
-        if (found := named(name, list(values))) is None:
+        if (found := find_name(name, list(values))) is None:
             raise InputError(f"The model's covariate {name!r} is not among {list(values)}.")
         own = values[found]
         if (levels is None) != (own.dtype.kind == "f"):
@@ -120,8 +121,8 @@ def _columns(dataset: Dataset, given: Any) -> Iterator[tuple[str, tuple[Array, A
 
 def _named_column(dataset: Dataset, wanted: str) -> tuple[str, tuple[Array, Array]]:
     """`obs` has types of its own: batches called "0", "1" and "2" are levels."""
-    if dataset.obs is not None and file_and_column(wanted)[0] is None:
-        values, present = dataset.obs.column(wanted)
+    if obs := obs_for(dataset, wanted):
+        values, present = obs.column(wanted)
         return wanted, (values.astype(np.float64 if values.dtype.kind in "biuf" else str), present)
     fields = look_up(dataset, wanted)
     return fields.column, parse_trait(fields.text, fields.name, False)[:2]
@@ -135,9 +136,9 @@ def _expanded(samples: Samples, spec: str) -> Iterator[str]:
         return
     names, wanted = samples.table(path).names, []
     for column in [column.strip() for column in columns.split(",")] if columns else names:
-        ends = [named(end, names) for end in column.split("-")]
+        ends = [find_name(end, names) for end in column.split("-")]
         chosen = [column]
-        if named(column, names) is None and len(ends) == 2 and ends[0] and ends[1]:
+        if find_name(column, names) is None and len(ends) == 2 and ends[0] and ends[1]:
             chosen = names[names.index(ends[0]) : names.index(ends[1]) + 1] or chosen
         wanted += chosen
     samples.table(path).load(wanted)

@@ -9,9 +9,10 @@ from collections import Counter
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.text import MISSING_WORDS
 from dprox.errors import InputError
 
-MISSING_WORDS = ("", ".", "na", "nan", "none", "n/a", "#n/a", "null", "?")
+MISSING_FIELDS = (*MISSING_WORDS, ".", "none")  # PLINK has two more
 ID_NAMES = ("iid", "sample_id")
 _OTHER_ID_NAME = re.compile(
     r"(?i:(.*[\W_])?[efi]?id|(sample|subject|participant|patient|individual)(id|[\W_]?name)?)"
@@ -120,7 +121,7 @@ def _are_ids(fields: Array, samples: Array) -> bool:
 
 def _tells_rows_apart(fields: Array) -> bool:
     """Whether the column holds text that mostly differs, or whole numbers that hardly repeat."""
-    present = fields[~np.isin(np.strings.lower(fields), MISSING_WORDS)].tolist()
+    present = fields[~np.isin(np.strings.lower(fields), MISSING_FIELDS)].tolist()
     distinct = set(present)
     if len(distinct) < 2:
         return False

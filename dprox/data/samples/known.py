@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.samples.tables import SampleTable, first_line, named
+from dprox.data.samples.tables import SampleTable, first_line
+from dprox.data.text import find_name
 from dprox.errors import InputError
 
 _SUFFIXES = (".pheno", ".pheno.txt", ".phe")
@@ -62,7 +63,7 @@ class Samples:
     def fields(self, wanted: str) -> Fields:
         """FILE:COLUMN, or a column of the samples' own file or of the table beside it."""
         path, column = file_and_column(wanted)
-        if path is None and (own := named(wanted, list(self.own))) is not None:
+        if path is None and (own := find_name(wanted, list(self.own))) is not None:
             return Fields(self._kept(self.own[own]), own, f"column {own!r} of {self.path}", [own])
         table = self.table(path or self._beside(wanted))
         # Other samples can be looked up in this table only if it has identifiers, and in another
@@ -88,7 +89,7 @@ class Samples:
 def each_column(wanted: str) -> list[str]:
     """FILE:A,B as FILE:A and FILE:B, unless a column's own name holds the comma."""
     path, columns = file_and_column(wanted)
-    if path is None or "," not in columns or named(columns, first_line(path)):
+    if path is None or "," not in columns or find_name(columns, first_line(path)):
         return [wanted]
     return [f"{path}:{column.strip()}" for column in columns.split(",")]
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.cells.annotations import Obs
 from dprox.data.roles import TEST_LABELS, only_trains
 from dprox.data.samples.known import Fields, Samples, file_and_column
 from dprox.data.samples.tables import Trait, has_value, parse_trait
@@ -32,10 +33,15 @@ def with_samples(dataset: Dataset) -> Dataset:
     return replace(dataset, samples=samples_of(dataset))
 
 
+def obs_for(dataset: Dataset, wanted: str) -> Obs | None:
+    """AnnData's annotations, if the column is to be found there and not in a file."""
+    return dataset.obs if dataset.obs and file_and_column(wanted)[0] is None else None
+
+
 def look_up(dataset: Dataset, wanted: str) -> Fields:
     """A column of a file, of `obs`, or of the genotypes' own tables."""
-    if dataset.obs is not None and file_and_column(wanted)[0] is None:
-        values, present = dataset.obs.column(wanted)
+    if obs := obs_for(dataset, wanted):
+        values, present = obs.column(wanted)
         text = np.where(present, values.astype(str), "")
         return Fields(text, wanted, f"column {wanted!r} of obs", [wanted])
     return samples_of(dataset).fields(wanted)
@@ -54,30 +60,21 @@ def with_trait(
     """
     if target is None:
         return _with_own_phenotype(dataset, zero_is_missing)
-    if event is None and dataset.obs is not None and file_and_column(target)[0] is None:
-        column = dataset.obs.column(target)
-        return with_trait_name(_labelled(dataset, *column, f"column {target!r} of obs"), target)
+    if event is None and (obs := obs_for(dataset, target)):
+        column = obs.column(target)
+        return with_trait_name(with_target(dataset, *column, f"column {target!r} of obs"), target)
     fields = look_up(dataset, target)
     if event is not None:
         return _with_survival(dataset, fields, look_up(dataset, event))
     trait = parse_trait(fields.text, fields.name, zero_is_missing if dataset.ploidy else False)
-    labelled = _labelled(dataset, trait.values, trait.present, fields.name)
+    labelled = with_target(dataset, trait.values, trait.present, fields.name)
     return with_trait_name(labelled, fields.column, fields.lookups, **_coding(trait))
-
-
-def without_target(dataset: Dataset) -> Dataset:
-    """Also without the weights that marked the target's gaps."""
-    vectors = {role: v for role, v in dataset.vectors.items() if role != "target"}
-    if dataset.labelled is not None:
-        vectors.pop("weight")
-        vectors |= {} if dataset.given_weight is None else {"weight": dataset.given_weight}
-    return replace(dataset, vectors=vectors, labelled=None, given_weight=None)
 
 
 def role_vector(dataset: Dataset, role: str, wanted: str) -> tuple[Array, Array]:
     """The values of a role other than the target, and which samples they let into the fit."""
-    if dataset.obs is not None and file_and_column(wanted)[0] is None:
-        values, column = dataset.obs.vectors({role: wanted})[role], wanted
+    if obs := obs_for(dataset, wanted):
+        values, column = obs.vectors({role: wanted})[role], wanted
         present = np.ones(len(values), bool)
     else:
         text, column, name, _ = look_up(dataset, wanted)
@@ -125,7 +122,7 @@ def _with_own_phenotype(dataset: Dataset, zero_is_missing: bool | None) -> Datas
     trait = parse_trait(samples.fields(samples.phenotype).text, name, zero_is_missing)
     if not trait.present.any():
         return dataset
-    labelled = _labelled(dataset, trait.values, trait.present, name)
+    labelled = with_target(dataset, trait.values, trait.present, name)
     return with_record(labelled, kind=FAM, **_coding(trait))
 
 
@@ -140,18 +137,8 @@ def _with_survival(dataset: Dataset, time: Fields, event: Fields) -> Dataset:
             f"{event.name} holds {sorted(levels)[:5]}, but events are 1 among 0s, or 2 among 1s"
         )
     values = np.column_stack([times, events == max(levels | {1})])
-    labelled = _labelled(dataset, values, timed & known, f"{time.name} or {event.name}")
+    labelled = with_target(dataset, values, timed & known, f"{time.name} or {event.name}")
     return with_trait_name(labelled, time.column, time.lookups, event=event.lookups)
-
-
-def _labelled(dataset: Dataset, values: Array, present: Array, name: str) -> Dataset:
-    dataset = without_target(dataset)
-    rows = with_target(dataset, np.arange(len(values)), present, name)
-    vectors = dataset.vectors | rows.vectors | {"target": values[rows.vectors["target"][:]]}
-    given = None if rows.labelled is None else dataset.vectors.get("weight")
-    if given is not None:
-        vectors["weight"] = np.where(present, given[:], 0)
-    return replace(rows, vectors=vectors, given_weight=given)
 
 
 def _coding(trait: Trait) -> dict[str, bool]:

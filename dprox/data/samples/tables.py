@@ -12,7 +12,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.samples.identifiers import (
     ID_NAMES,
-    MISSING_WORDS,
+    MISSING_FIELDS,
     id_columns,
     number,
     refuse_other_ids,
@@ -20,6 +20,7 @@ from dprox.data.samples.identifiers import (
     without_row_numbers,
 )
 from dprox.data.tables.finding.formats import kind_of, open_text, suffix_of
+from dprox.data.text import find_name
 from dprox.errors import InputError
 from dprox.messages import listing
 
@@ -67,15 +68,7 @@ def _lines_of(path: str) -> Iterator[tuple[Iterator[str], str | None]]:
 
 
 def has_value(fields: Array) -> Array:
-    return ~np.isin(np.strings.lower(fields), MISSING_WORDS)
-
-
-def named(wanted: str, names: list[str]) -> str | None:
-    """The one name that is spelled so, or else so but for its case."""
-    for spell in (str, str.casefold):
-        if len(found := [name for name in names if spell(name) == spell(wanted)]) == 1:
-            return found[0]
-    return None
+    return ~np.isin(np.strings.lower(fields), MISSING_FIELDS)
 
 
 class Trait(NamedTuple):
@@ -146,7 +139,7 @@ class SampleTable:
         """The places of these columns. One read fetches those that are not held yet."""
         places = []
         for column in wanted:
-            if (name := named(column, self.names)) is None:
+            if (name := find_name(column, self.names)) is None:
                 raise InputError(
                     f"{self.path} has no single column {column!r}; its traits are "
                     f"{listing(self.names, _WIDE)}. Its first line should be the header, "
@@ -210,4 +203,4 @@ def _split_header(fields: Array, samples: Array) -> tuple[list[str], Array]:
 
 
 def _is_word(field: str) -> bool:
-    return field[:1].isalpha() and field.lower() not in MISSING_WORDS
+    return field[:1].isalpha() and field.lower() not in MISSING_FIELDS

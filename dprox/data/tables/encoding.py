@@ -166,16 +166,16 @@ class Encoding(Roles):
         matrix = sparse.hstack(blocks, format="csr")
         return matrix if mostly_zeros else matrix.toarray()
 
-    def product(self, numbers: Array, codes: Array, coef: Array) -> Array:
-        """`X @ coef`, where missing text that has no level takes its indicators' means."""
-        product = np.asarray(self.matrix(numbers, codes) @ coef)
+    def gap_terms(self, numbers: Array, codes: Array, coef: Array) -> Array | float:
+        """What `matrix @ coef` lacks: missing text without a level takes its indicators' means."""
+        terms: Array | float = 0.0
         gaps = codes == GAP
         for at in np.flatnonzero(gaps.any(axis=0)).tolist() if self.shares else ():
             factor, start = self._factors[at], len(coef) - sum(self._sizes[at:])
             shares = (self.shares or {})[factor.text][-self._sizes[at] :]
             values = self._values(factor, self._numbers(numbers)) * gaps[:, at]
-            product += np.outer(values, shares @ coef[start : start + self._sizes[at]])
-        return product
+            terms = terms + np.outer(values, shares @ coef[start : start + self._sizes[at]])
+        return terms
 
     def count_unseen(self, codes: Array) -> dict[str, int]:
         """For each of the table's text columns that has any, the rows with a new level."""

@@ -13,10 +13,10 @@ from dprox.data.tables.derived import add_derived
 from dprox.data.tables.encoding import Encoding
 from dprox.data.tables.problems import TableProblems
 from dprox.data.tables.readers.arrow_cells import distinct
-from dprox.data.tables.readers.base import MISSING_MARKS, CellBatch, NumberColumns, Table
+from dprox.data.tables.readers.base import CellBatch, NumberColumns, Table
 from dprox.data.tables.readers.notation import is_ambiguous
 from dprox.data.tables.vocabulary import MOST_LABELS, TextColumn, Vocabularies
-from dprox.data.text import tidy
+from dprox.data.text import MISSING_WORDS, tidy
 
 _BOOLEANS = {"true": "True", "false": "False"}
 
@@ -94,7 +94,7 @@ def _level(value: Any) -> str:
 def _label(value: Any) -> str:
     """Among features "NA" may be a real level, but it must not become a class or a fold."""
     level = _level(value)
-    return "" if level.lower() in MISSING_MARKS else level
+    return "" if level.lower() in MISSING_WORDS else level
 
 
 def _group_number(label: str) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.cells.normalizing import log_normalized
 from dprox.data.genotypes.plink import plink_set
+from dprox.data.remote.urls import is_url
 from dprox.data.samples.covariates import read_covariates, with_covariates
 from dprox.data.samples.roles import role_vector, with_samples
 from dprox.data.source import Dataset, Source
@@ -131,7 +132,7 @@ def _is_source(x: Any) -> bool:
 
 def _matches(location: Any) -> list[str]:
     pattern = os.fspath(location)
-    if "://" in pattern or glob.escape(pattern) == pattern or os.path.exists(pattern):
+    if is_url(pattern) or glob.escape(pattern) == pattern or os.path.exists(pattern):
         return [pattern]
     return sorted(glob.glob(os.path.expanduser(pattern)), key=_in_natural_order) or [pattern]
 

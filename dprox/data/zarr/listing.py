@@ -16,11 +16,11 @@ from dprox.data.zarr.private import wait_for, zip_entry
 
 Listing: TypeAlias = dict[str, tuple[int, object]]
 
-_MARKS = ("ETag", "etag", "LastModified", "mtime", "created")
+_STAMP_KEYS = ("ETag", "etag", "LastModified", "mtime", "created")
 
 
 def list_files(store: Any, path: str, expected: Iterable[str]) -> Listing:
-    """By key within the array, each file's size and a mark that changes when it is written.
+    """By key within the array, each file's size and a stamp that changes when it is written.
 
     HTTP has no listings, so there each of the `expected` keys is asked for.
     """
@@ -30,7 +30,7 @@ def list_files(store: Any, path: str, expected: Iterable[str]) -> Listing:
         return _remote_files(store, path, expected)
     prefix = f"{path}/" if path else ""
     keys = wait_for(_keys(store, prefix))
-    return {key.removeprefix(prefix): _content_mark(store, key) for key in keys}
+    return {key.removeprefix(prefix): _content_stamp(store, key) for key in keys}
 
 
 async def _keys(store: Any, prefix: str) -> list[str]:
@@ -48,16 +48,16 @@ def _local_files(folder: str) -> Listing:
 
 def _remote_files(store: Any, path: str, expected: Iterable[str]) -> Listing:
     root, filesystem = f"{store.path.rstrip('/')}/{path}".rstrip("/"), _blocking(store.fs)
-    marks: tuple[str, ...] = _MARKS
+    keys: tuple[str, ...] = _STAMP_KEYS
     if is_http(root):
-        urls, marks = [f"{root}/{key}" for key in expected], ("ETag", "Last-Modified")
+        urls, keys = [f"{root}/{key}" for key in expected], ("ETag", "Last-Modified")
         found = dict(zip(urls, concurrently(partial(details, filesystem), urls), strict=True))
     else:
         filesystem.invalidate_cache()
         found = retry(name_of(store, path), partial(filesystem.find, root, detail=True))
         filesystem.invalidate_cache()
     return {
-        name.removeprefix(f"{root}/"): (entry["size"] or 0, [str(entry.get(m)) for m in marks])
+        name.removeprefix(f"{root}/"): (entry["size"] or 0, [str(entry.get(m)) for m in keys])
         for name, entry in found.items()
         if entry is not None
     }
@@ -71,7 +71,7 @@ def _blocking(filesystem: Any) -> Any:
     return type(filesystem)(*filesystem.storage_args, **options)
 
 
-def _content_mark(store: Any, key: str) -> tuple[int, object]:
+def _content_stamp(store: Any, key: str) -> tuple[int, object]:
     if isinstance(store, ZipStore):
         entry = zip_entry(store, key)
         return entry.file_size, entry.CRC

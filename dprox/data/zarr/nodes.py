@@ -11,7 +11,7 @@ from zarr.errors import NodeNotFoundError
 from zarr.storage import FsspecStore, WrapperStore, ZipStore
 
 from dprox.data.remote.retrying import retry_async
-from dprox.data.remote.urls import redact, storage_options
+from dprox.data.remote.urls import is_url, redact, storage_options
 from dprox.data.zarr.private import wrapped
 from dprox.errors import InputError
 
@@ -26,11 +26,11 @@ class _RetryingStore(FsspecStore):
 def open_node(location: str) -> Any:
     """The array or group in a folder, in a zip file or at an fsspec URL."""
     store: Any = location
-    if "://" not in location:
+    if not is_url(location):
         path = os.path.abspath(location)
         store = ZipStore(path, mode="r") if os.path.isfile(path) else path
     try:
-        if "://" in location:
+        if is_url(location):
             # To read a chunk in parts, s3fs would first ask for its size: twice the latency.
             options = storage_options(location, max_concurrency=1)
             store = _RetryingStore.from_url(location, options, read_only=True)

@@ -1,4 +1,7 @@
-"""How much memory dprox may hold in a process."""
+"""How much memory dprox may hold in a process.
+
+Dask also parses sizes and reads cgroups, but a fit on threads should not have to import it.
+"""
 
 import re
 from contextlib import suppress

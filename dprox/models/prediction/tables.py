@@ -93,8 +93,9 @@ class TableMargins:
             self._unseen.update(encoding.count_unseen(codes))
             if self.missing == "mean":
                 numbers = encoding.filled(numbers)
-            values = encoding.product(numbers, codes, self.coef) + self.intercept
-            values = add_offset(values, rows.vector("offset"))
+            X, offset = encoding.matrix(numbers, codes), rows.vector("offset")
+            values = block_margins(X, self.coef, self.intercept, offset)
+            values += encoding.gap_terms(numbers, codes, self.coef)
             y, weights = rows.vector("target"), rows.vector("weight")
             yield MarginBatch(values, y, weights, rows.kept, rows.copied)
 

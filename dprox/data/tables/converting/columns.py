@@ -16,11 +16,12 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.data.tables.encoding import OTHER
 from dprox.data.tables.readers.arrow_cells import distinct
-from dprox.data.tables.readers.base import MISSING_MARKS, NumberColumns, Table
+from dprox.data.tables.readers.base import NumberColumns, Table
 from dprox.data.tables.readers.days import count_days
 from dprox.data.tables.readers.notation import PLAIN_NUMBER
 from dprox.data.tables.rows import TableRows, stray_text
 from dprox.data.tables.vocabulary import TextColumn
+from dprox.data.text import MISSING_WORDS
 from dprox.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -173,7 +174,7 @@ class Levels:
             )
         if self.declared:
             return
-        present = {k: n for k, n in self._occurring().items() if k.lower() not in MISSING_MARKS}
+        present = {k: n for k, n in self._occurring().items() if k.lower() not in MISSING_WORDS}
         rows = sum(present.values())
 
         def mostly(pattern: re.Pattern[str]) -> bool:
@@ -221,7 +222,7 @@ class Levels:
         return {k: n for k, n in zip(self._numbers, self._counts.tolist(), strict=True) if n}
 
     def _inspect(self, level: str, row: int, rows: TableRows) -> None:
-        is_text = not PLAIN_NUMBER.fullmatch(level) and level.lower() not in MISSING_MARKS
+        is_text = not PLAIN_NUMBER.fullmatch(level) and level.lower() not in MISSING_WORDS
         if is_text and self._first_text is None:
             self._first_text = rows.place(row, self.name), level
         self._note_spelling(_normalized(level), level)

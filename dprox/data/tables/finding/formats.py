@@ -23,32 +23,21 @@ KINDS = {
     ".svm": "libsvm",
     ".npy": "npy",
 }
-# Each format's suffixes, and the bytes it starts with. They serve only to name it in the refusal.
-_UNSUPPORTED: dict[str, tuple[str, tuple[bytes, ...]]] = {
-    "an Excel workbook": (".xlsx .xlsm .xlsb .xls", (b"\xd0\xcf\x11\xe0",)),
-    "an OpenDocument spreadsheet": (".ods", ()),
-    "a zip archive or an Excel workbook": ("", (b"PK\x03\x04",)),
-    "a zip archive": (".zip", ()),
-    "an archive": (".tar .tgz .7z .rar", ()),
-    "compressed with bzip2": (".bz2", (b"BZh91AY",)),
-    "compressed with xz": (".xz", (b"\xfd7zXZ",)),
-    "compressed with Zstandard": (".zst .zstd", (b"\x28\xb5\x2f\xfd",)),
-    "compressed with LZ4, Snappy or Deflate": (".lz4 .snappy .deflate", ()),
-    "a JSON file": (".json .jsonl .ndjson", ()),
-    "an Arrow (Feather) file": (".arrow .feather .ipc", (b"ARROW1\0",)),
-    "an ORC file": (".orc", ()),
-    "an Avro file": (".avro", (b"Obj\x01",)),
-    "an HDF5 or NetCDF file": (".h5 .hdf5 .h5ad .loom .nc", (b"\x89HDF",)),
-    "a database": (".sqlite .duckdb", (b"SQLite format 3",)),
-    "a Python pickle": (".pkl .pickle .joblib", (b"\x80\x04\x95", b"\x80\x05\x95")),
-    "an R data file": (".rds .rda .rdata", ()),
-    "a Stata file": (".dta", (b"<stata_dta>",)),
-    "an SPSS file": (".sav", (b"$FL2",)),
-    "a SAS file": (".sas7bdat .xpt", ()),
-    "a MATLAB file": (".mat", (b"MATLAB 5.0",)),
-    "a Matrix Market file": (".mtx", (b"%%MatrixMarket",)),
-    "an ARFF file": (".arff", ()),
-    "a VCF or BGEN file": (".vcf .bcf .bgen", (b"##fileformat=VCF",)),
+# Only to name the format in the refusal.
+_UNSUPPORTED = {
+    "an Excel workbook": ".xlsx .xlsm .xlsb .xls",
+    "an OpenDocument spreadsheet": ".ods",
+    "a zip archive": ".zip",
+    "an archive": ".tar .tgz .7z .rar",
+    "compressed with bzip2, xz or the like": ".bz2 .xz .zst .zstd .lz4 .snappy .deflate",
+    "a JSON file": ".json .jsonl .ndjson",
+    "an Arrow (Feather), ORC or Avro file": ".arrow .feather .ipc .orc .avro",
+    "an HDF5 or NetCDF file": ".h5 .hdf5 .h5ad .loom .nc",
+    "a database": ".sqlite .duckdb",
+    "a Python pickle": ".pkl .pickle .joblib",
+    "a file of R, Stata, SPSS, SAS or MATLAB": ".rds .rda .rdata .dta .sav .sas7bdat .xpt .mat",
+    "a Matrix Market or ARFF file": ".mtx .arff",
+    "a VCF or BGEN file": ".vcf .bcf .bgen",
 }
 _SMALL_BYTES = 4096
 _PARQUET = b"PAR1\x15"
@@ -72,14 +61,13 @@ def kind_of(path: File) -> str:
     start, suffix = _start(path), suffix_of(path)
     if start.startswith(_PARQUET):
         return "parquet"
-    named = [name for name, (suffixes, _) in _UNSUPPORTED.items() if suffix in suffixes.split()]
-    named += [name for name, (_, starts) in _UNSUPPORTED.items() if start.startswith(starts)]
-    if named:
-        raise _unsupported(path, named[0])
+    for name, suffixes in _UNSUPPORTED.items():
+        if suffix in suffixes.split():
+            raise _unsupported(path, name)
+    if KINDS.get(suffix, "text") == "text" and b"\0\0" in start and not is_gzipped(path):
+        raise _unsupported(path, "a binary file, such as a zip archive or an Excel workbook")
     if suffix in KINDS:
         return KINDS[suffix]
-    if b"\0\0" in start and not is_gzipped(path):
-        raise _unsupported(path, "a binary file of an unknown format")
     with open_text(path) as file:
         lines = file.read(2**16).splitlines()[:20]
     return "libsvm" if any(map(_LIBSVM_LINE.match, lines)) else "text"

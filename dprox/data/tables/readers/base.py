@@ -14,7 +14,6 @@ from dprox.data.text import tidy
 from dprox.errors import InputError
 from dprox.messages import listing
 
-MISSING_MARKS = ("", "na", "n/a", "#n/a", "nan", "null", "?")
 PANDAS_INDEX = ("Unnamed: 0", "__index_level_0__")
 BATCH_CELLS = 2**19  # small enough to stay in cache while it is checked and narrowed
 

@@ -106,13 +106,14 @@ class TextTable(DuckTable):
 
     def _not_joined(self, cell: str) -> str:
         """Two stray quotes make one cell of the lines between them, with all their separators."""
-        mark, per_row = self.header.delimiter, max(len(self._columns) - 1, 1)
-        marks, breaks = (
-            f"(strlen({cell}) - strlen(replace({cell}, '{each}', '')))" for each in (mark, "\n")
+        delimiter, per_row = self.header.delimiter, max(len(self._columns) - 1, 1)
+        delimiters, breaks = (
+            f"(strlen({cell}) - strlen(replace({cell}, '{each}', '')))"
+            for each in (delimiter, "\n")
         )
         # Prose has commas too, but follows them with a space.
-        exact = f"{marks} = {per_row} * {breaks} AND NOT contains({cell}, '{mark} ')"
-        joined = f"{marks} >= {per_row}" if mark == "\t" else exact
+        exact = f"{delimiters} = {per_row} * {breaks} AND NOT contains({cell}, '{delimiter} ')"
+        joined = f"{delimiters} >= {per_row}" if delimiter == "\t" else exact
         fail = f"error('{_JOINED}' || left(split_part({cell}, '\n', 1), 40))"
         return f"""CASE WHEN contains({cell}, '\n')
             THEN CASE WHEN {joined} THEN {fail} ELSE true END ELSE true END"""

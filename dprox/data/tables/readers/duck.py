@@ -22,7 +22,6 @@ from dprox.cores import core_count
 from dprox.data.remote.files import File
 from dprox.data.tables.finding.names import partitions
 from dprox.data.tables.readers.base import (
-    MISSING_MARKS,
     CellBatch,
     NumberColumns,
     Table,
@@ -31,6 +30,7 @@ from dprox.data.tables.readers.base import (
 )
 from dprox.data.tables.readers.days import days_sql
 from dprox.data.tables.readers.notation import Notation
+from dprox.data.text import MISSING_WORDS
 from dprox.errors import InputError
 
 _CONFIG: dict[str, Any] = {
@@ -95,7 +95,7 @@ def _of_equal_size(reader: pa.RecordBatchReader, size: int) -> Iterator[pa.Recor
 
 def _is_present(cells: pa.Array) -> Array:
     words = pc.utf8_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
-    return ~np.asarray(pc.is_in(words, pa.array(MISSING_MARKS)))
+    return ~np.asarray(pc.is_in(words, pa.array(MISSING_WORDS)))
 
 
 def _mark_text(

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 from dprox.data.remote.files import File
 from dprox.data.tables.finding.formats import open_text
-from dprox.data.tables.readers.base import MISSING_MARKS
 from dprox.data.tables.readers.notation import PLAIN_NUMBER, Notation
-from dprox.data.text import tidy
+from dprox.data.text import MISSING_WORDS, tidy
 from dprox.errors import InputError
 from dprox.messages import listing
 
@@ -78,15 +77,22 @@ def _find_header(
     widest: list[str] = []
     alone: tuple[int, str] | None = None  # the name by itself is a title, if a header follows
     for start in range(min(len(lines), TITLE_LINES)):
-        splits = {mark: next(_parse(islice(lines, start, None), mark), []) for mark in DELIMITERS}
-        found = [mark for mark in splits if folded & {cell.casefold() for cell in splits[mark]}]
+        splits = {
+            delimiter: next(_parse(islice(lines, start, None), delimiter), [])
+            for delimiter in DELIMITERS
+        }
+        found = [
+            delimiter
+            for delimiter in splits
+            if folded & {cell.casefold() for cell in splits[delimiter]}
+        ]
         if any_line and any(splits[","]):
-            return start, max(found or splits, key=lambda mark: len(splits[mark]))
+            return start, max(found or splits, key=lambda delimiter: len(splits[delimiter]))
         if found:
-            mark = max(found, key=lambda mark: len(splits[mark]))
-            if sum(map(bool, splits[mark])) > 1:
-                return start, mark
-            alone = alone or (start, mark)
+            delimiter = max(found, key=lambda delimiter: len(splits[delimiter]))
+            if sum(map(bool, splits[delimiter])) > 1:
+                return start, delimiter
+            alone = alone or (start, delimiter)
         if len(widest) < 2:
             widest = max(widest, *(list(filter(None, split)) for split in splits.values()), key=len)
     if alone:
@@ -131,7 +137,7 @@ def _is_data(
     rows = [row for row in below if len(row) == len(cells) and row != cells]
     columns = [(name, [row[at] for row in rows]) for at, name in enumerate(cells) if name]
     for name, values in columns:
-        is_word = not _is_number(name) and name.lower() not in MISSING_MARKS
+        is_word = not _is_number(name) and name.lower() not in MISSING_WORDS
         if is_word and 2 * sum(map(_is_number, values)) > len(values):
             return False
     recurring = sum(name in values for name, values in columns)

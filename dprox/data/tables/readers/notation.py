@@ -13,8 +13,8 @@ PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 # These are written for a decimal point. With decimal commas, the two marks are swapped first.
 _DECIMAL = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
-_MARKS = ", '\u00a0\u202f\u2019"  # between thousands
-_GROUPS = "|".join(rf"({mark}\d{{3}})+" for mark in _MARKS)
+_SEPARATORS = ", '\u00a0\u202f\u2019"  # between thousands
+_GROUPS = "|".join(rf"({separator}\d{{3}})+" for separator in _SEPARATORS)
 _GROUPED = re.compile(rf"[-+]?[1-9]\d{{0,2}}({_GROUPS})(\.\d*)?")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _SWAP = str.maketrans(",.", ".,")
@@ -54,7 +54,7 @@ class Notation(NamedTuple):
         grouped = _matching(cells, _GROUPED)
         if not self.grouped:
             grouped &= ~_matching(cells, _EITHER)
-        digits = pc.replace_substring_regex(cells.filter(grouped), f"[{_MARKS}]", "")
+        digits = pc.replace_substring_regex(cells.filter(grouped), f"[{_SEPARATORS}]", "")
         values[grouped] = digits.cast(pa.float64())
         return values
 

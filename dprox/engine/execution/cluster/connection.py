@@ -13,7 +13,7 @@ from distributed.comm import CommClosedError
 from dprox.engine.execution.block_store import StateLost
 from dprox.engine.execution.cluster.health import setting
 from dprox.engine.execution.cluster.internals import ask_scheduler_info, start_on_loop
-from dprox.engine.execution.cluster.tasks import Pickled, pickled
+from dprox.engine.execution.cluster.tasks import Pickled
 from dprox.errors import ClusterError
 
 POLL_SECONDS = 0.2
@@ -56,9 +56,9 @@ class Connection:
         request = partial(self._client.gather, futures, asynchronous=True)
         return list(self._wait_for(request, self._watch, *checks))
 
-    def send(self, value: Any, address: str) -> Pickled | Future:
-        """The value as an argument for tasks: its pickle if small, else a copy on this worker."""
-        outline, arrays = payload = pickled(value)
+    def send(self, payload: Pickled, address: str) -> Pickled | Future:
+        """An argument for tasks: the pickle itself if it is small, else a copy on this worker."""
+        outline, arrays = payload
         if len(outline) + sum(map(len, arrays)) <= INLINE_BYTES:
             return payload
         request = partial(self._client.scatter, [payload], [address], hash=False, asynchronous=True)

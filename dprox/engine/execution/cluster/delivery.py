@@ -14,7 +14,7 @@ from dprox.engine.execution.block_store import MATRIX, BlockStore, dask_parts
 from dprox.engine.execution.blocks import expected_bytes
 from dprox.engine.execution.cluster.connection import Connection
 from dprox.engine.execution.cluster.pool import Member
-from dprox.engine.execution.cluster.tasks import TaskBatch, release
+from dprox.engine.execution.cluster.tasks import TaskBatch, pickled, release
 from dprox.engine.execution.cluster.worker import visible_digest
 
 BATCH_BYTES = 2**26  # in flight at once
@@ -95,7 +95,7 @@ class BlockDelivery:
         for block, member in group:
             block_graph = self._graph.block_graphs[block] if self._graph else None
             contents.setdefault(member, []).append((block, self._slices(block), block_graph))
-        sent = {one: connection.send(contents[one], one.address) for one in contents}
+        sent = {one: connection.send(pickled(contents[one]), one.address) for one in contents}
         batch = TaskBatch(self._client)
         tasks = [batch.add(one.address, "receive", one.ref, sent[one]) for one in sent]
         futures = batch.submit(tasks)

@@ -20,15 +20,15 @@ from dprox.engine.execution.cluster.mapping import ClusterMap
 from dprox.engine.execution.cluster.placement import Placement
 from dprox.engine.execution.cluster.polling import Poll
 from dprox.engine.execution.cluster.pool import MOST_LOSSES, Member, WorkerPool
-from dprox.engine.execution.cluster.tasks import TaskBatch, release
+from dprox.engine.execution.cluster.tasks import TaskBatch, pickled, release
 from dprox.engine.execution.cluster.worker import PassResult, lines_swept, merge_results
 from dprox.engine.execution.jobs import Job, Total, Usage
 from dprox.engine.execution.memory import budget
 from dprox.engine.execution.threads import GRACE_SECONDS
 from dprox.errors import ClusterError
 
-FAN_IN = 4
-DRIVER_TOTALS = 2  # totals per pass
+FAN_IN = 4  # totals that one task merges
+DRIVER_TOTALS = 2  # that the driver receives of a pass; the workers merge the others
 PROGRESS_SECONDS = 0.5  # between questions to the workers
 
 
@@ -158,7 +158,7 @@ class ClusterExecutor:
         new = [share for share in shares if share.result is None]
         blocks = {share.member: share.blocks for share in new}
         self._delivery.deliver(blocks, self._connection, self.memory)
-        sent = self._connection.send(job, shares[0].member.address)
+        sent = self._connection.send(pickled(job), shares[0].member.address)
         batch = TaskBatch(self._client)
         sweeps = [
             batch.add(member.address, "sweep", member.ref, sent, own, self.cache_blocks)

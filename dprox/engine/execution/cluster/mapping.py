@@ -21,7 +21,7 @@ from dprox.engine.execution.cluster.connection import (
 )
 from dprox.engine.execution.cluster.polling import Poll
 from dprox.engine.execution.cluster.pool import MOST_LOSSES, Member, WorkerPool
-from dprox.engine.execution.cluster.tasks import TaskBatch
+from dprox.engine.execution.cluster.tasks import TaskBatch, pickled
 from dprox.engine.execution.cluster.worker import YIELDED, yielded_since
 from dprox.engine.execution.jobs import Usage
 from dprox.errors import ClusterError
@@ -54,7 +54,8 @@ class ClusterMap:
         at_once: int | None,
     ) -> None:
         self._client, self._pool, self._connection = client, pool, pool.connection
-        self._function, self._items, self._shared, self._at_once = function, items, shared, at_once
+        self._items, self._shared, self._at_once = items, shared, at_once
+        self._function = pickled(function)
         self._waiting = list(range(len(items)))
         self._calls: list[_Call] = []
         self._losses: Counter[int] = Counter()
@@ -111,7 +112,7 @@ class ClusterMap:
             names = [
                 shared_tasks.get((member, one)) or member.shared[one.name] for one in self._shared
             ]
-            item = send(self._items[position], member.address)
+            item = send(pickled(self._items[position]), member.address)
             tasks.append(
                 batch.add(member.address, "call", member.ref.lease, function, item, *names)
             )
@@ -131,7 +132,7 @@ class ClusterMap:
         for one in self._shared:
             if lacking := [m for m in members if not is_viable(m.shared.get(one.name))]:
                 fields = one.value, one.nbytes, one.prepare
-                sent = self._connection.send(fields, lacking[0].address)
+                sent = self._connection.send(pickled(fields), lacking[0].address)
                 tasks |= {
                     (m, one): batch.add(m.address, "keep_shared", m.ref, sent) for m in lacking
                 }

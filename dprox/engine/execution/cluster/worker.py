@@ -71,9 +71,8 @@ def receive(ref: FitRef, blocks: Pickled) -> None:
             fit.store.put(index, values)
             if block_graph is not None:
                 fit.store.add_graph(index, block_graph)
-                if (
-                    block_graph.data_bytes and not block_graph.inputs
-                ):  # the data must count against memory
+                # Arrays within the graph must count against the cache.
+                if block_graph.data_bytes and not block_graph.inputs:
                     fit.store.compute(index)
 
 
@@ -159,12 +158,12 @@ def visible_digest(dataset: Dataset) -> str:
     """Of the stored parts as this process sees them. Listing remote files costs money."""
     source = dataset.matrix
     vectors = [v for v in dataset.vectors.values() if not isinstance(v, BlockStoreVector)]
-    marks = [np.asarray(vector[:64]).tolist() for vector in vectors]
+    heads = [np.asarray(vector[:64]).tolist() for vector in vectors]
     if isinstance(source, BlockStoreSource):
-        return digest(marks)
+        return digest(heads)
     if source.remote:
-        return digest(marks, wrap(source.take(np.arange(1))).as_matrix().sum())
-    return digest(marks, source.fingerprint())
+        return digest(heads, wrap(source.take(np.arange(1))).as_matrix().sum())
+    return digest(heads, source.fingerprint())
 
 
 def _visible_dataset(setup: bytes) -> tuple[Dataset, BlockStore]:
