@@ -181,7 +181,7 @@ def test_events_are_the_higher_code(codes):
     [
         ({"keep": ["x"]}, "lists none of the samples"),
         ({"keep": [True, False]}, "keep does not fit X"),
-        ({"keep": "t.tsv:three=7"}, r"No sample has '7' .* \['0', '1', '2'\]"),
+        ({"keep": "t.tsv:three=7"}, r"No sample has '7' .* '0', '1', '2'\."),
         ({"extract": ["x"]}, "lists none of the data's columns"),
         ({"maf": 0.6}, "from 0 to 0.5"),
         ({"covariates": "t.tsv:none"}, "no single column 'none'"),
