@@ -4,7 +4,7 @@ Half of a process's budget is the executor's cache. The other half is working me
 totals of a pass, the driver's Gram matrices, and its vectors with an entry for each column.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -46,6 +46,12 @@ class Plan:
     def of(cls, source: Source, capacity: Capacity, width: int = 1, n_parts: int = 1) -> "Plan":
         roomy = source.resident and source.nbytes <= capacity.memory * capacity.processes
         return cls(source.shape, source.nbytes, source, capacity, width, n_parts, roomy)
+
+    def among(self, fits: int) -> "Plan":
+        """For one of at most so many fits: as many as keep their vectors in a quarter of memory."""
+        each = self.state_bytes + _ROW_BYTES * self.shape[0]
+        fits = max(min(fits, self.capacity.memory // 4 // each), 1)
+        return replace(self, fits=fits, state_bytes=fits * self.state_bytes)
 
     @property
     def working_bytes(self) -> int:

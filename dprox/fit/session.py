@@ -32,7 +32,7 @@ from dprox.fit.planning import anchor_slopes, oriented, require_room, state_byte
 from dprox.fit.request import Fit, Folds, Grid, Labels, LookAhead, Settings
 from dprox.fit.resuming import resumed
 from dprox.fit.scoring import validation_errors
-from dprox.fit.sharing import current_sharer
+from dprox.fit.sharing import current_fit
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
 from dprox.solvers.outcome import Record, Status
@@ -187,9 +187,8 @@ class Session(ExitStack):
                 rows = RowDesign(self._row_executor, empty, reader, training)
                 stack.enter_context(closing(rows))
                 run_pass: Callable[..., list[Array]] = EachPanel.run
-                if sharer := current_sharer.get():
-                    plan = replace(plan, fits=sharer.count, state_bytes=sharer.count * state)
-                    run_pass = sharer.run_pass
+                if shared := current_fit.get():
+                    plan, run_pass = shared.share(plan), shared.run_pass
                 design = ColumnDesign(self._executor, plan, rows, training, run_pass)
             else:
                 design = RowDesign(self._executor, plan, reader, training)

@@ -1,10 +1,12 @@
 """Several fits of one matrix, such as a cohort's traits, that read it together.
 
 Each fit has a thread, but only one runs at a time, so it has all cores and most of the memory. It
-stops when it needs a pass over the columns. Once all have stopped, one pass serves them all.
+stops when it needs a pass over the columns. Once all have stopped, one pass serves them all. Only
+as many fits are under way as the budget has room for, and the next starts when one ends.
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextvars import ContextVar, copy_context
@@ -14,42 +16,54 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from dprox.arrays import Array
+from dprox.engine.execution.blas import single_threaded_blas, threaded_blas
 from dprox.engine.execution.jobs import Executor
+from dprox.engine.plan import Plan
 from dprox.engine.reductions.panels import EachPanel
 
 T = TypeVar("T")
+_Answer = list[Array] | BaseException
 
 
-class _Wish(NamedTuple):
+class _PassRequest(NamedTuple):
     job: EachPanel
     executor: Executor
 
 
-class Sharer:
-    """One of `count` fits. Its thread and the leading one hand each other messages in turn."""
+class SharedFit:
+    """One of the fits. Its thread and that of `share_passes` hand each other messages in turn."""
 
-    def __init__(self, call: Callable[[], Any], count: int) -> None:
-        self.count, self.result = count, None
+    def __init__(self, call: Callable[[], Any], at_once: int) -> None:
+        self.at_once = at_once  # the fits that may be under way with this one among them
+        self.result: Any = None
         self._call = call
-        self._to_fit: SimpleQueue[Any] = SimpleQueue()
-        self._to_leader: SimpleQueue[Any] = SimpleQueue()
+        self._to_fit: SimpleQueue[_Answer] = SimpleQueue()
+        self._from_fit: SimpleQueue[_PassRequest | BaseException | None] = SimpleQueue()
         self._thread = threading.Thread(target=copy_context().run, args=[self._run], daemon=True)
+
+    def share(self, plan: Plan) -> Plan:
+        """Called by the fit, with the plan that it would have alone."""
+        plan = plan.among(self.at_once)
+        self.at_once = plan.fits
+        return plan
 
     def run_pass(self, job: EachPanel, executor: Executor) -> list[Array]:
         """Called by the fit, in place of `job.run(executor)`."""
-        self._to_leader.put(_Wish(job, executor))
-        answer: list[Array] | BaseException = self._to_fit.get()
+        with threaded_blas():  # A fit that waits must not hold the running one to one thread.
+            self._from_fit.put(_PassRequest(job, executor))
+            answer = self._to_fit.get()
         if isinstance(answer, BaseException):
             raise answer
         return answer
 
-    def resume(self, answer: list[Array] | BaseException | None) -> _Wish | None:
+    def resume(self, answer: _Answer | None) -> _PassRequest | None:
         """Let the fit start, or go on with this answer, until it needs a pass or ends."""
         if answer is None:
             self._thread.start()
         else:
             self._to_fit.put(answer)
-        message: _Wish | BaseException | None = self._to_leader.get()
+            del answer  # so that the fit can free it
+        message = self._from_fit.get()
         if isinstance(message, BaseException):
             raise message
         return message
@@ -61,16 +75,16 @@ class Sharer:
             self._thread.join()
 
     def _run(self) -> None:
-        current_sharer.set(self)
+        current_fit.set(self)
         try:
             self.result = self._call()
         except BaseException as error:
-            self._to_leader.put(error)
+            self._from_fit.put(error)
         else:
-            self._to_leader.put(None)
+            self._from_fit.put(None)
 
 
-current_sharer: ContextVar[Sharer | None] = ContextVar("sharer", default=None)
+current_fit: ContextVar[SharedFit | None] = ContextVar("shared_fit", default=None)
 
 
 def share_passes(calls: Sequence[Callable[[], T]]) -> list[T]:
@@ -80,29 +94,41 @@ def share_passes(calls: Sequence[Callable[[], T]]) -> list[T]:
     """
     if len(calls) == 1:
         return [calls[0]()]
-    sharers, interrupted = [Sharer(call, len(calls)) for call in calls], False
-    answers: dict[Sharer, Any] = dict.fromkeys(sharers)
+    fits, interrupted = [SharedFit(call, len(calls)) for call in calls], False
+    unstarted, answers = deque(fits), dict[SharedFit, _Answer]()
     try:
-        while answers:
-            wishes = {one: wish for one in list(answers) if (wish := one.resume(answers.pop(one)))}
-            answers = dict(zip(wishes, _one_pass(list(wishes.values())), strict=True))
+        while unstarted or answers:
+            answers = _one_pass(_advance(answers, unstarted))
     except KeyboardInterrupt:
         interrupted = True
         raise
     finally:
-        for sharer in sharers:
-            sharer.cancel(wait=not interrupted)
-    return [sharer.result for sharer in sharers]  # type: ignore[misc]
+        for fit in fits:
+            fit.cancel(wait=not interrupted)
+    return [fit.result for fit in fits]
 
 
-def _one_pass(wishes: list[_Wish]) -> list[list[Array] | BaseException]:
+def _advance(
+    answers: dict[SharedFit, _Answer], unstarted: deque[SharedFit]
+) -> dict[SharedFit, _PassRequest]:
+    """Run each fit that is under way until it needs a pass, and then those that have room."""
+    waiting = {fit: asked for fit in list(answers) if (asked := fit.resume(answers.pop(fit)))}
+    while unstarted and all(len(waiting) < fit.at_once for fit in waiting):
+        if asked := (fit := unstarted.popleft()).resume(None):
+            waiting[fit] = asked
+    return waiting
+
+
+def _one_pass(waiting: dict[SharedFit, _PassRequest]) -> dict[SharedFit, _Answer]:
     """A fault goes to the fits, which can say what in the data caused it."""
-    if not wishes:
-        return []
-    functions = [function for job, _ in wishes for function in job.functions]
-    widest = max((job for job, _ in wishes), key=lambda job: job.tile_lines)
+    if not waiting:
+        return {}
+    jobs, executors = zip(*waiting.values(), strict=True)
+    functions = [function for job in jobs for function in job.functions]
+    widest = max(jobs, key=lambda job: job.tile_lines)
     try:
-        results = iter(replace(widest, functions=functions).run(wishes[0].executor))
+        with single_threaded_blas():
+            results = iter(replace(widest, functions=functions).run(executors[0]))
     except Exception as error:
-        return [error] * len(wishes)
-    return [list(islice(results, len(job.functions))) for job, _ in wishes]
+        return dict.fromkeys(waiting, error)
+    return {fit: list(islice(results, len(job.functions))) for fit, (job, _) in waiting.items()}
