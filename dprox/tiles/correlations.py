@@ -37,10 +37,11 @@ def correlate(
     """Put the cosines between the lines less their centres into the top left corner of `out`."""
     size, count = len(lines), 0
     sums, squares = np.zeros(size), np.zeros(size)
-    distances = np.zeros((size, size), np.int64)
-    spacious, words = np.empty(size * 2 * _STRIP + 8, np.uint64), np.empty(2 * _STRIP, np.uint64)
+    padded = size + -size % 4  # The distances of the spare lines are not used.
+    distances = np.zeros((padded, padded), np.int64)
+    spacious, words = np.empty(padded * 2 * _STRIP + 8, np.uint64), np.empty(2 * _STRIP, np.uint64)
     skipped = np.int64(-np.int64(spacious.ctypes.data) % 64 // 8)  # to the start of a line of cache
-    bits = spacious[skipped : skipped + size * 2 * _STRIP].reshape(size, 2, _STRIP)
+    bits = spacious[skipped : skipped + padded * 2 * _STRIP].reshape(padded, 2, _STRIP)
     for word in mask:
         count += count_bits(word)
     for first in range(0, len(mask), _STRIP):
@@ -49,7 +50,8 @@ def correlate(
             _copy_groups(tile.codes[line], groups[first : first + _STRIP], words)
             some, both = _split_bits(words, tile.fill[line], own, bits[a, 0], bits[a, 1])
             sums[a], squares[a] = sums[a] + some + both, squares[a] + some + 3 * both
-            _add_distances(bits, a, len(own), distances[a])
+        for a in range(0, size, 4):
+            _add_distances(bits, a, len(own), distances)
     other = 2 - centre  # the bits count the other allele
     norms = np.sqrt(np.maximum(squares - 2 * other * sums + count * other**2, 1e-3))
     for a in range(size):
@@ -90,11 +92,23 @@ def _split_bits(
 
 
 @inner_kernel
-def _add_distances(bits: Array, line: int, length: int, out: Array) -> None:
-    """The sums of the squared differences between this line and each one before it."""
-    for other in range(line):
-        distance = 0
+def _add_distances(bits: Array, first: int, length: int, out: Array) -> None:
+    """The sums of the squared differences between four lines and each one before their last.
+
+    Reading the other lines takes longer than counting, so each read serves four.
+    """
+    for other in range(first + 3):
+        a = b = c = d = 0
         for k in range(length):
-            some, both = bits[line, 0, k] ^ bits[other, 0, k], bits[line, 1, k] ^ bits[other, 1, k]
-            distance += count_bits(some | both) + 3 * count_bits(some & both)
-        out[other] += distance
+            a, b = a + _distance(bits, first, other, k), b + _distance(bits, first + 1, other, k)
+            c += _distance(bits, first + 2, other, k)
+            d += _distance(bits, first + 3, other, k)
+        for line, distance in enumerate((a, b, c, d)):
+            out[first + line, other] += distance
+
+
+@inner_kernel
+def _distance(bits: Array, line: int, other: int, k: int) -> int:
+    some, both = bits[line, 0, k] ^ bits[other, 0, k], bits[line, 1, k] ^ bits[other, 1, k]
+    distance: int = count_bits(some | both) + 3 * count_bits(some & both)
+    return distance

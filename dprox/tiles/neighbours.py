@@ -5,6 +5,7 @@ are exact and a step must lower the true model, so the correlations need only be
 turns with two sets of blocks, each of which has the other's borders in its middles.
 """
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ class Neighbours(NamedTuple):
 def neighbours_for(
     tile: Any, model: Model, weight: Array, room: float, last: Neighbours | None
 ) -> Neighbours | None:
-    """Blocks in `room` bytes, if the model suits them. The `last` ones serve the same lines."""
+    """Blocks in `room` bytes, if the model suits them. The `last` ones are used up."""
     if not (isinstance(tile, PackedArrays) and len(weight) == 1 and len(model.lines)):
         return None
     if last and last.change.dtype == weight.dtype and np.array_equal(last.lines, model.lines):
@@ -47,7 +48,8 @@ def neighbours_for(
     wanted = min(_PER_ROOT_OF_ROWS * np.sqrt(n_rows), _LARGEST, room / _ENTRY_BYTES / count)
     size = max(int(wanted) // _SMALLEST, 1) * _SMALLEST
     n_sets = 1 + (count > size)
-    correlation, upper = np.empty((2, n_sets, count, size), np.float32)
+    most = min(int(room), _ENTRY_BYTES * size * len(tile.codes))
+    correlation, upper = _matrices((2, n_sets, count, size), most, last)
     members = np.zeros((n_sets, count // size + 2, size + 1), np.int32)
     centre = model.shift + model.centre[0]
     places, diagonal = sampled_places(weight[0] > 0), model.diagonal[0, :-1]
@@ -61,6 +63,14 @@ def neighbours_for(
     scratch = np.empty((5, size)), np.empty((3, size), np.float32)
     change = aligned_zeros((n_rows,), weight.dtype)
     return Neighbours(model.lines, correlation, upper, members, *scratch, change)
+
+
+def _matrices(shape: tuple[int, ...], most_bytes: int, last: Neighbours | None) -> Array:
+    """In the memory of the last ones, which the caller still holds, or with room for later ones."""
+    entries, storage = prod(shape), last and last.upper.base
+    if not isinstance(storage, np.ndarray) or storage.size < entries:
+        storage = np.empty(max(entries, most_bytes // 4), np.float32)
+    return storage[:entries].reshape(shape)
 
 
 def _correlate(

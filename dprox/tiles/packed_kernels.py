@@ -182,13 +182,14 @@ def gather(tile: PackedArrays, places: Array, out: Array) -> None:
 def multiply_fours(tile: PackedArrays, vectors: Array, length: int, out: Array) -> None:
     """`out += vectors @ tile.T`, for two lines and four vectors at a time; some may be spare."""
     zero, whole, last = vectors.dtype.type(0), _whole(length), out.shape[1] - 1
-    for start in range(0, whole, STRIP):
+    strip = 4 * STRIP // vectors.itemsize  # so that four vectors fit in the first level of cache
+    for start in range(0, whole, strip):
         for k in range(0, len(out), 4):
             w, x, y, z = vectors[k], vectors[k + 1], vectors[k + 2], vectors[k + 3]
             for line in range(0, last + 1, 2):
                 one, other = _line(tile, line, zero), _line(tile, min(line + 1, last), zero)
                 a = b = c = d = e = f = g = h = repeat_wide(zero)
-                for at in range(start, min(start + STRIP, whole), WIDTH):
+                for at in range(start, min(start + strip, whole), WIDTH):
                     upper, lower = decode(tile.codes, one, at), decode(tile.codes, other, at)
                     p, q, r, s = (
                         load_wide(w, at),

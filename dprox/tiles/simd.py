@@ -1,7 +1,7 @@
 """Vectors of floats for Numba kernels, which it cannot derive from loops over 2-bit calls.
 
 `repeat` and `load` make vectors of eight, and their wide forms and `decode` those of `WIDTH`.
-Everything is portable LLVM IR but for one table look-up, which has quicker forms on x86.
+Everything is portable LLVM IR but for the table look-ups, which have quicker forms on x86.
 """
 
 from typing import Any
@@ -57,6 +57,17 @@ def _look_up(builder: Any, table: Any, indices: Any) -> Any:
     return picked
 
 
+def _look_up_doubles(builder: Any, table: Any, words: Any) -> Any:
+    """The float64 values of the sixteen codes in a repeated word, by an instruction of AVX-512."""
+    table, longs = _lanes(builder, table, list(range(8))), ir.VectorType(ir.IntType(64), 8)
+    kind = ir.FunctionType(table.type, [table.type, longs])
+    permute = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512.permvar.df.512")
+    words, bits = builder.bitcast(words, longs), list(range(0, 32, 2))
+    halves = (builder.lshr(words, longs(own)) for own in (bits[:8], bits[8:]))
+    low, high = (builder.call(permute, [table, indices]) for indices in halves)
+    return builder.shuffle_vector(low, high, _INDICES(list(range(16))))
+
+
 def _decode(typing: Any, codes: Any, line: Any, place: Any) -> Any:
     """`table[code] - shift` for the codes of two bits from `place` on, in the type of `shift`.
 
@@ -70,11 +81,15 @@ def _decode(typing: Any, codes: Any, line: Any, place: Any) -> Any:
         byte = builder.add(first, builder.lshr(arguments[2], first.type(2)))
         word = address(context, builder, codes, [arguments[0], byte], cgutils.int32_t)
         words = _repeated(builder, builder.load(word, align=1, typ=cgutils.int32_t))
-        indices = builder.lshr(words, _INDICES(list(range(0, 2 * WIDTH, 2))))
         values, shifts = _SINGLES(ir.Undefined), _repeated(builder, less)
         for lane, value in enumerate(WIDTH // 4 * cgutils.unpack_tuple(builder, table)):
             values = builder.insert_element(values, value, cgutils.int32_t(lane))
-        if shift == types.float32:  # This way the subtraction is done once, outside the loop.
+        # A subtraction from the table is done once, outside the loop.
+        if shift == types.float64 and WIDTH == 16:
+            doubles = builder.fsub(builder.fpext(values, shifts.type), shifts)
+            return _look_up_doubles(builder, doubles, words)
+        indices = builder.lshr(words, _INDICES(list(range(0, 2 * WIDTH, 2))))
+        if shift == types.float32:
             return _look_up(builder, builder.fsub(values, shifts), indices)
         return builder.fsub(builder.fpext(_look_up(builder, values, indices), shifts.type), shifts)
 
