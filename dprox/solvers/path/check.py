@@ -10,6 +10,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.solvers.outcome import Certificate
 from dprox.solvers.path.interpolation import segments, sensitivities
+from dprox.solvers.path.path_bound import bound_saves_passes, columns_in_doubt
 from dprox.solvers.path.route import interpolation_room
 from dprox.solvers.path.spread_check import Checked, SpreadCheck
 from dprox.solvers.path.state import PathState
@@ -66,9 +67,12 @@ class _Check:
         self.scores = np.zeros(problem.n_columns)
 
     def run(self) -> Checked:
-        columns = self._not_rare()
+        columns, ends = self._not_rare(), [segment.end for segment in self._segments]
+        if bounded := bound_saves_passes(self._design, self._problem, ends, columns):
+            in_doubt = columns_in_doubt(self._design, self._problem, self._estimates)
+            columns = self._with_sets(in_doubt, ends)
         doubts = self._check_ends(columns)
-        if columns is not None and not self._norms_held:
+        if columns is not None and not (bounded or self._norms_held):
             doubts = self._check_ends(None)
         for goals, suspects in doubts:
             for _ in self._certified(goals, self._with_sets(suspects, goals[:1])):
