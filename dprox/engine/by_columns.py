@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from operator import methodcaller
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from dprox.arrays import Array
 from dprox.data.layout import spans
 from dprox.data.source import Dataset, Source
 from dprox.engine.by_rows import RowDesign
+from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.threads import ThreadExecutor
@@ -72,6 +74,7 @@ class ColumnDesign(Design):
         self._tile_type = plan.source.tile_type
         self._moments: Moments | None = None
         self._views: list[Design] = []
+        self._fetched: WeakSet[Tile] = WeakSet()
 
     @property
     def limits(self) -> Limits:
@@ -117,7 +120,7 @@ class ColumnDesign(Design):
             many = any(count > KERNEL_VECTORS for count in counts)
             only = gradients[0].columns if len(read) == len(gradients) == 1 else None
             job = EachPanel([f for f, _ in steps], self.plan.tile_lines(BLAS_ROWS * many), only)
-            results = self._run_pass(job, self.executor) if only is None else job.run(self.executor)
+            results = self._run(job)
             answers = {
                 id(r): end(own) for r, (_, end), own in zip(read, steps, results, strict=True)
             }
@@ -157,6 +160,13 @@ class ColumnDesign(Design):
             self.executor.close()
             assert isinstance(self.plan.source, Held)
             self.plan.source.release()
+
+    def _run(self, job: EachPanel) -> list[Array]:
+        """Other fits run while this one waits for a shared pass, so it may then hold little."""
+        held = sum(tile.nbytes for tile in self._fetched)
+        shares = job.only is None and held <= self.limits.cache_bytes * self.limits.share_to_keep
+        self._free_memory()
+        return (self._run_pass if shares else EachPanel.run)(job, self.executor)
 
     def _step(
         self, request: _Gradients | requests.ColumnMoments
@@ -244,7 +254,15 @@ class ColumnDesign(Design):
     def _fetch(self, columns: Array) -> Tile:
         nbytes, room = len(columns) * self.plan.column_bytes, self.plan.working_bytes / 8
         slices = np.array_split(columns, min(int(nbytes // room) + 1, len(columns)))
-        return joined(map(self._take, slices), len(columns), nbytes > self.limits.cache_bytes)
+        self._free_memory()
+        tile = joined(map(self._take, slices), len(columns), nbytes > self.limits.cache_bytes)
+        self._free_memory()
+        self._fetched.add(tile)
+        return tile
+
+    def _free_memory(self) -> None:
+        if self.plan.tight:
+            return_freed_memory()
 
     def _take(self, columns: Array) -> Tile:
         return TakeLines(columns).run(self.executor, self.plan.source.bounds)[0]

@@ -95,7 +95,9 @@ class Plan:
     @property
     def tight(self) -> bool:
         """Whether what the allocator keeps of freed memory would be a fair share of the budget."""
-        return _SMALL_BUDGET / 64 < self.capacity.memory < _SMALL_BUDGET and not self.on_driver
+        memory = self.capacity.memory
+        filled = memory < max(_SMALL_BUDGET, 4 * self.source.nbytes)
+        return memory > _SMALL_BUDGET / 64 and filled and not self.on_driver
 
     @property
     def fetches(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from dprox.data.opening import open_dataset, open_features
@@ -20,9 +20,11 @@ from dprox.models.base import LinearModel
 from dprox.models.files.archive import TraitModels
 from dprox.solvers.outcome import Record
 
+Model = TypeVar("Model", bound=LinearModel)
+
 
 @documented
-def fit_traits(models: Mapping[Any, LinearModel], X: Data) -> TraitModels:
+def fit_traits(models: Mapping[Any, Model], X: Data) -> TraitModels[Model]:
     """Fit a model to each trait of one matrix. Data stored by columns is read once for all.
 
     Parameters
@@ -55,19 +57,19 @@ def fit_traits(models: Mapping[Any, LinearModel], X: Data) -> TraitModels:
     return fit_together([copy(model) for model in models.values()], datasets)
 
 
-def fit_together(models: Sequence[LinearModel], datasets: Sequence[Dataset]) -> TraitModels:
+def fit_together(models: Sequence[Model], datasets: Sequence[Dataset]) -> TraitModels[Model]:
     """The datasets have the same matrix, and each a target with a name."""
     names = [str((dataset.encoding or {}).get("target")) for dataset in datasets]
     for name in (name for name in names if names.count(name) > 1):
         raise InputError(f"Two of the traits are called {name!r}.")
-    progress = _Progress(len(names))
+    progress = _TraitsLine(len(names))
     with DISPLAY.showing(progress.line) if any(map(_shows, models)) else nullcontext():
         fits = zip(names, models, datasets, strict=True)
         share_passes([partial(_fit_one, *fit, progress) for fit in fits])
     return TraitModels(zip(names, models, strict=True))
 
 
-class _Progress:
+class _TraitsLine:
     """One line for all the fits, since they take turns."""
 
     def __init__(self, count: int) -> None:
@@ -85,7 +87,7 @@ def _shows(model: LinearModel) -> bool:
     return model._shows_progress
 
 
-def _fit_one(name: str, model: LinearModel, dataset: Dataset, progress: _Progress) -> None:
+def _fit_one(name: str, model: LinearModel, dataset: Dataset, progress: _TraitsLine) -> None:
     try:
         with _among_others(name, model, progress):
             model.fit(dataset)
@@ -95,7 +97,7 @@ def _fit_one(name: str, model: LinearModel, dataset: Dataset, progress: _Progres
 
 
 @contextmanager
-def _among_others(name: str, model: LinearModel, progress: _Progress) -> Iterator[None]:
+def _among_others(name: str, model: LinearModel, progress: _TraitsLine) -> Iterator[None]:
     """For the time of its fit, the model has no bar, and a checkpoint folder of its own."""
     verbose, checkpoint = model.verbose, model.checkpoint
     if _shows(model):

@@ -22,7 +22,7 @@ def cohort(tmp_path_factory):
     return bed, X, traits, rng.random((4, 400)) > 0.1
 
 
-@pytest.mark.parametrize("memory", [None, "3MB"])
+@pytest.mark.parametrize("memory", [None, "20MB"])
 def test_traits_share_their_passes(cohort, monkeypatch, memory):
     bed, _, traits, known = cohort
     passes, run = [], EachPanel.run
@@ -49,3 +49,20 @@ def test_a_fault_in_one_fit_ends_them_all(cohort):
     spoiled = np.asfortranarray(np.where(np.arange(9000) == 77, np.nan, X))
     with pytest.raises(dprox.InputError, match="77"):
         share_passes([partial(dprox.Lasso(0.1).fit, spoiled, y) for y in traits])
+
+
+def test_only_as_many_fits_are_under_way_as_the_budget_has_room_for(cohort, traced_peak):
+    bed, _, traits, _ = cohort
+    memory, under_way, counts = 10_000_000, set(), []
+
+    def fit(number):
+        under_way.add(number)
+        counts.append(len(under_way))
+        converged = dprox.Lasso(0.15, memory=memory).fit(bed, traits[number % 4]).result_.converged
+        under_way.remove(number)
+        return converged
+
+    results, peak = traced_peak(lambda: share_passes([partial(fit, k) for k in range(6)]))
+    assert results == [True] * 6
+    assert max(counts) == 2
+    assert peak <= memory

@@ -43,8 +43,12 @@ class Cache:
 
     def make_room(self, limits: Limits) -> None:
         """Before a pass that several fits share, keep only what is within this one's share."""
-        room = limits.gram_columns(limits.fits) if self.gram else limits.cache_columns / limits.fits
-        if limits.fits > 1 and len(self.columns) > room / 2:
+        size = len(self.columns)
+        if self.gram:
+            used = size**2 / max(limits.gram_columns(), 1) ** 2
+        else:
+            used = size / max(limits.cache_columns, 1)
+        if used > limits.share_to_keep:
             self.close()
 
 

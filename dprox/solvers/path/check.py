@@ -34,8 +34,8 @@ def check(design: Design, state: PathState, goals: Sequence[Goal]) -> Checked:
     problem, least = state.problem, interpolation_room(design.limits)
     # The scores so far tell which columns have room for the error of interpolating.
     room = np.fmax(_ROOM_USED * (1 - state.scores), least) if least and len(goals) > 1 else None
-    rough = not state.exact and _rough_will_do(problem, goals, design.limits.single_rounding)
-    of_estimates = partial(_check_estimates, room=room, rough=rough)
+    state.exact = state.exact or not _rough_will_do(problem, goals, design.limits.single_rounding)
+    of_estimates = partial(_check_estimates, room=room, rough=not state.exact)
     if state.spread_check is None:
         state.spread_check = SpreadCheck.if_quicker(design, problem, len(state.open))
     if state.spread_check:

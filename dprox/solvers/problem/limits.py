@@ -1,6 +1,6 @@
 """What the layout of a design and the memory budget allow. No limit changes an answer."""
 
-from math import isqrt
+from math import inf, isqrt
 from typing import NamedTuple
 
 
@@ -40,6 +40,11 @@ class Limits(NamedTuple):
     @property
     def cache_columns(self) -> int:
         return int(self.cache_bytes / max(self.column_bytes, 1))
+
+    @property
+    def share_to_keep(self) -> float:
+        """Of the room for a working set, while other fits run. Together they add an eighth."""
+        return 1 / (8 * (self.fits - 1)) if self.fits > 1 else inf
 
     @property
     def small_steps(self) -> bool:
