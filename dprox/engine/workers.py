@@ -15,7 +15,7 @@ from dprox.engine.execution.threads import ThreadExecutor, map_on_threads
 from dprox.engine.plan import Plan
 from dprox.solvers.problem.workers import Load, Reused, Workers
 
-THREADED_FROM = 2_000_000  # entries; on fewer, threads wait for Python's lock (churn, default CV)
+THREADED_FROM = 600_000  # entries; on fewer, threads wait for Python's lock (churn, default CV)
 # A goal costs about 10 ns for each entry and a millisecond besides, and a round trip to a cluster
 # some 20 ms. So a load goes there from about a tenth of a second.
 REMOTE_FROM, _GOAL_ENTRIES = 10_000_000, 100_000

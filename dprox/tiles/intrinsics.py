@@ -22,6 +22,8 @@ kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_mo
 _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 inner_kernel = njit(fastmath={"reassoc", "contract"}, error_model="numpy", **_INNER)
 ordered_inner_kernel = njit(fastmath=False, error_model="numpy", **_INNER)
+# For a few operations in a hot loop, where a call would cost more: it passes each array as 7 words.
+inlined_kernel = njit(forceinline=True, fastmath={"contract"}, error_model="numpy", **_INNER)
 LANES = 8  # float64 values: one line of cache
 
 

@@ -14,7 +14,13 @@ from numba.extending import overload
 from dprox.arrays import Array
 from dprox.tiles import packed_kernels
 from dprox.tiles.dense import DenseArrays
-from dprox.tiles.intrinsics import aligned_zeros, inner_kernel, kernel, ordered_inner_kernel
+from dprox.tiles.intrinsics import (
+    aligned_zeros,
+    inlined_kernel,
+    inner_kernel,
+    kernel,
+    ordered_inner_kernel,
+)
 from dprox.tiles.packed_kernels import PackedArrays, dense_row
 from dprox.tiles.sparse_kernels import SparseArrays
 
@@ -72,16 +78,29 @@ def _dense_moments(
     return np.float64(first), np.float64(second)
 
 
-@inner_kernel
+@inlined_kernel
+def _sparse_term(tile: SparseArrays, k: int, less: Any, vector: Array) -> Any:
+    return (vector.dtype.type(tile.data[k]) - less) * vector[np.uintp(tile.indices[k])]
+
+
+@inlined_kernel
 def _sparse_dot(tile: SparseArrays, line: int, shift: float, vector: Array) -> float:
-    real, (data, indices, indptr) = vector.dtype.type, tile
-    less, result = real(shift), real(0)
-    for k in range(np.uintp(indptr[line]), np.uintp(indptr[line + 1])):
-        result += _less(real(data[k]), less) * vector[np.uintp(indices[k])]
-    return np.float64(result)
+    """In four sums, written out. Vectorised, the loop would use gathers, which are slower."""
+    less = vector.dtype.type(shift)
+    a = b = c = d = vector.dtype.type(0)
+    k, end = np.uintp(tile.indptr[line]), np.uintp(tile.indptr[line + 1])
+    while k + np.uintp(4) <= end:
+        a += _sparse_term(tile, k, less, vector)
+        b += _sparse_term(tile, k + np.uintp(1), less, vector)
+        c += _sparse_term(tile, k + np.uintp(2), less, vector)
+        d += _sparse_term(tile, k + np.uintp(3), less, vector)
+        k += np.uintp(4)
+    for last in range(k, end):
+        a += _sparse_term(tile, last, less, vector)
+    return np.float64((a + b) + (c + d))
 
 
-@inner_kernel
+@inlined_kernel
 def _sparse_accumulate(
     tile: SparseArrays, line: int, shift: float, factor: float, weight: Array | None, out: Array
 ) -> None:
@@ -161,7 +180,7 @@ def _mixed_moments(
     return np.float64(first), np.float64(second)
 
 
-@inner_kernel
+@inlined_kernel
 def _in_two_loops(
     tile: Any, added: Addition, line: int, shift: float, weight: Array, vector: Array
 ) -> float:
@@ -177,7 +196,7 @@ def _by_layout(dense: Any, sparse: Any, packed: Any) -> Callable[..., Any]:
     def call(tile: Any, *arguments: Any) -> Any:
         raise TypeError("only compiled code can call this")
 
-    @overload(call, strict=False, jit_options=cast(Any, {"_nrt": False}))
+    @overload(call, strict=False, jit_options=cast(Any, {"_nrt": False, "forceinline": True}))
     def compile_call(tile, *arguments):  # type: ignore[no-untyped-def]
         loop = loops[tile.instance_class]
         return lambda tile, *arguments: loop(tile, *arguments)
