@@ -32,11 +32,13 @@ def dense(tile):
 
 
 @given(chunkings(60), chunkings(400), chunkings(60), st.booleans())
-def test_recipes_give_each_blocks_rows_however_the_arrays_are_chunked(rows, columns, own, sparse):
+def test_block_graphs_give_each_blocks_rows_however_the_arrays_are_chunked(
+    rows, columns, own, sparse
+):
     values = da.from_array(sp.csr_array(X) if sparse else X, chunks=(rows, columns), asarray=False)
     bounds = open_matrix(values).bounds
-    recipes = cut_graphs({"X": values, "y": da.from_array(Y, chunks=(own,))}, bounds).recipes
-    blocks = [recipe.compute() for recipe in recipes]
+    graphs = cut_graphs({"X": values, "y": da.from_array(Y, chunks=(own,))}, bounds).block_graphs
+    blocks = [graph.compute() for graph in graphs]
     np.testing.assert_array_equal(np.vstack([dense(block["X"]) for block in blocks]), X)
     assert [len(block["y"]) for block in blocks] == np.diff(bounds).tolist()
     np.testing.assert_array_equal(np.concatenate([block["y"] for block in blocks]), Y)
@@ -56,7 +58,7 @@ def test_a_plain_zarr_array_is_read_as_a_store(tmp_path):
 
 @pytest.mark.parametrize(("chunks", "transposed"), [((60, 20), True), ((20, 100), False)])
 @pytest.mark.parametrize("where", ["threads", "client"])
-def test_unwieldy_bands_are_turned_or_split(monkeypatch, request, where, chunks, transposed):
+def test_large_bands_are_turned_or_split(monkeypatch, request, where, chunks, transposed):
     expected = dprox.Lasso(alpha=0.2, tol=1e-12).fit(X, Y).coef_
     if where == "client":
         request.getfixturevalue("client")

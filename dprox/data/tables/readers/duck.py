@@ -86,6 +86,9 @@ def _of_equal_size(reader: pa.RecordBatchReader, size: int) -> Iterator[pa.Recor
     """DuckDB also ends a batch where a thread's work ends, which would change a sum's rounding."""
     held = pa.Table.from_batches([], reader.schema)
     for batch in reader:
+        if len(batch) == size and not len(held):
+            yield batch
+            continue
         held = pa.Table.from_batches([*filter(len, held.to_batches()), batch])
         while len(held) >= size:
             yield from held.slice(0, size).combine_chunks().to_batches()
