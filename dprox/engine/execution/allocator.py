@@ -17,6 +17,19 @@ def return_freed_memory() -> None:
         glibc.malloc_trim(0)
 
 
+def limit_freed_memory(most: int | None) -> None:
+    """Have each thread keep at most so many freed bytes, which `malloc_trim` cannot reach.
+
+    None lifts the limit, to where glibc's own would rise in a process that frees large arrays.
+    """
+    if most is None:
+        _set_thresholds(trim=2 * _LARGEST_MMAP_THRESHOLD, mmap=_LARGEST_MMAP_THRESHOLD)
+        restore_allocator()
+    else:
+        size = min(most, _LARGEST_MMAP_THRESHOLD)
+        _set_thresholds(trim=size, mmap=size)
+
+
 def reuse_freed_memory(largest: int) -> None:
     """Have glibc reuse freed arrays up to this size, as it does unless told otherwise.
 
