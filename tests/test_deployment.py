@@ -22,7 +22,7 @@ import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS)
 from threadpoolctl import LibController, ThreadpoolController, threadpool_info, threadpool_limits
 
 from dprox import InputError
-from dprox.cores import core_count
+from dprox.cores import _count_cores
 from dprox.data import scratch
 from dprox.engine.execution import blas
 from dprox.extras import EXTRAS, import_extra
@@ -41,7 +41,7 @@ def test_cores_follow_affinity_and_the_quota_of_a_container(affinity, quota, cor
         patch("os.path.exists", lambda path: path == "/sys/fs/cgroup/cpu.max"),
         patch("builtins.open", lambda *_, **__: io.StringIO(f"{quota} 100000")),
     ):
-        counted = core_count()
+        counted = _count_cores.__wrapped__(0)
     assert counted == cores
 
 

@@ -20,14 +20,11 @@ def return_freed_memory() -> None:
 def limit_freed_memory(most: int | None) -> None:
     """Have each thread keep at most so many freed bytes, which `malloc_trim` cannot reach.
 
-    None lifts the limit, to where glibc's own would rise in a process that frees large arrays.
+    None lifts the limit to the most that glibc allows by itself. One in the environment stays.
     """
-    if most is None:
-        _set_thresholds(trim=2 * _LARGEST_MMAP_THRESHOLD, mmap=_LARGEST_MMAP_THRESHOLD)
-        restore_allocator()
-    else:
-        size = min(most, _LARGEST_MMAP_THRESHOLD)
-        _set_thresholds(trim=size, mmap=size)
+    if not os.environ.get("MALLOC_TRIM_THRESHOLD_"):
+        trim = 2 * _LARGEST_MMAP_THRESHOLD
+        _set_thresholds(trim if most is None else min(most, trim), _LARGEST_MMAP_THRESHOLD)
 
 
 def reuse_freed_memory(largest: int) -> None:

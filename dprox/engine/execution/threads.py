@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dprox.data.source import Dataset, Source
+from dprox.engine.execution.allocator import limit_freed_memory
 from dprox.engine.execution.blas import limit_this_thread, single_threaded_blas
 from dprox.engine.execution.blocks import CachedBlock, ReadState, expected_bytes
 from dprox.engine.execution.cache import BlockCache
@@ -25,6 +26,7 @@ THREAD_BYTES = 2**23  # the least working memory that makes one more thread usef
 # smaller matrices or more passes. Further threads join the passes that have room for their totals.
 PLANNED_TOTALS = 4
 _MOST_AHEAD = 6  # remote blocks that a thread has under way; see benchmarks/object_store.py
+_AMPLE_BYTES = 1 << 31  # a budget beside which the threads' freed memory is small (wide-store)
 _POLL_SECONDS = 0.1
 GRACE_SECONDS = 1.0  # after an error, for earlier blocks to find one that comes before it
 
@@ -65,7 +67,13 @@ class ThreadExecutor:
         order = range(len(source.bounds) - 1) if blocks is None else sorted(map(int, blocks))
         if self.threads > 1 and len(order) > 1:
             runs = split_evenly(source, order, self._threads_for(job))
-            return self._run_together(job, runs, stopped)
+            if self.memory >= _AMPLE_BYTES:
+                return self._run_together(job, runs, stopped)
+            # A pass reuses its temporary arrays. What it leaves must go back once it is freed.
+            limit_freed_memory(None)
+            total = self._run_together(job, runs, stopped)
+            limit_freed_memory(self.memory // 64)
+            return total
         self._readers = [reader := self._reader(stopped)]
         try:
             return _add_blocks(job, reader, order)
@@ -99,6 +107,8 @@ class ThreadExecutor:
             pool.shutdown(wait=False, cancel_futures=True)
         self.cache.clear()
         self.shared.clear()
+        if self.memory < _AMPLE_BYTES:
+            limit_freed_memory(None)
 
     def _threads_for(self, job: Job[Any]) -> int:
         """As many as have room for their totals and the merged one."""
