@@ -15,6 +15,7 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from dprox.data.matrices.coded import CodedMatrix
@@ -59,6 +60,8 @@ def open_tables(
         if conversion := read_on_workers(schema):
             dataset, schema = _from_workers(conversion, room), conversion.schema
     dataset = dataset or encode_all(schema, partial(_keep, room=room))
+    if not dataset.matrix.resident:
+        pa.default_memory_pool().release_unused()  # tens of megabytes, which the fit needs
     if schema.kept and schema.dropped:
         mask = np.concatenate(schema.kept)
         given = {k: np.asarray(open_vector(v, k, len(mask))[:])[mask] for k, v in given.items()}
