@@ -39,8 +39,7 @@ class KeptColumns:
 
     def _by_newton(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
         walks = [self._walk(problem, own, starts) for own in self._segments(problem, goals)]
-        with self.design.workers.factoring(self.design.shape[1] * problem.width):
-            solved = together(walks, partial(reply, self.design, problem.loss))
+        solved = together(walks, partial(reply, self.design, problem.loss))
         return {goal: estimate for own in solved for goal, estimate in own.items()}
 
     def _walk(self, problem: Problem, segment: Sequence[Goal], starts: Starts) -> Steps[Starts]:
