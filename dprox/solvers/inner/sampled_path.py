@@ -43,7 +43,7 @@ _PROGRESS = 1 / 4  # if it leaves this much even with those, the sample is no gu
 _PILOT_TOL = 1e-4
 _FEWEST_GOALS = 4  # Newton steps solve fewer in as few passes
 _SAMPLE_SIZE = 64
-_LARGEST_RATE = 1 / 8
+_LARGEST_RATE = 1 / 2  # even this takes no longer than Newton steps (corners.py, store)
 _ROWS_PER_COEFFICIENT = 32
 _FEWEST_ROWS = 2048
 
