@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.solvers.inner.cholesky import Cholesky
+from dprox.solvers.inner.cholesky import Cholesky, submatrix
 from dprox.solvers.inner.least_squares import LeastSquares
 from dprox.solvers.inner.quadratic import Quadratic
 from dprox.solvers.problem.design import Design, Moments, Sums
@@ -92,7 +92,9 @@ class GramParts:
     def _part_losses(self, points: Points) -> Array:
         mixes = self._mixes(points).transpose(0, 2, 1)
         vectors = mixes.reshape(-1, mixes.shape[2])
-        squares = [np.einsum("vk,vk->v", vectors @ part, vectors) for part in self.matrices]
+        used = np.flatnonzero(vectors.any(axis=0))  # a fold uses few of the columns that all share
+        vectors, parts = vectors[:, used], (submatrix(part, used, used) for part in self.matrices)
+        squares = [np.einsum("vk,vk->v", vectors @ part, vectors) for part in parts]
         # A loss can come out below zero by as much as rounding, which the gap allows for.
         return np.abs(np.reshape(squares, (-1, *mixes.shape[:2])).sum(axis=2).T / 2)
 

@@ -118,7 +118,8 @@ def choose_solver(
         matrix_over_columns = 8 * side**2 / (nbytes + 8 * 12 * n_rows)
         # Folds that share a set of wide data each use few of its columns.
         shared = n_parts > 1 and limits.wide and limits.cheap_passes
-        too_large = side > limits.gram_columns() or (shared and n_rows >= tuning.SHARED_ROWS)
+        dear = n_rows >= tuning.SHARED_ROWS or n_parts * side**2 > tuning.SHARED_ENTRIES
+        too_large = side > limits.gram_columns() or (shared and dear)
         if too_large or _descends(limits, objective, matrix_over_columns):
             return Solver.DESCENT
     tall = limits.cheap_passes and limits.density == 1 and n_rows >= 32 * size

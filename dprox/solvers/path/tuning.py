@@ -43,6 +43,7 @@ NARROWED_FROM = 128  # kept columns, among which Newton steps seek a smaller set
 # for descent (mice, default CV), and from so many each has its own Gram matrix (wide, CV).
 SHARED_ROWS = 512
 APART_ROWS = 2048
+SHARED_ENTRIES = 1e6  # in all folds' matrices, beyond which descent is quicker (corners.py, wide)
 # Coordinate descent on the columns takes over once the matrix is so many times their size.
 GRAM_OVER_COLUMNS = 1.0  # sparse, path
 HESSIAN_OVER_COLUMNS = 0.03  # wide-logistic, one alpha

@@ -1,0 +1,31 @@
+"""Inputs that `benchmarks/corners.py` found to cost many times what their neighbours do."""
+
+import numpy as np
+from designs import Counted, correlated
+from sklearn.linear_model import Lasso
+
+import dprox
+from dprox.solvers.inner.gram import Gram
+
+
+def test_a_path_on_rows_too_few_for_a_small_sample_takes_few_passes():
+    X, signal = correlated(6_000, 30, support=5, noise=0)
+    y = signal + np.random.default_rng(1).logistic(size=len(X)) > 0
+    path = dprox.path(Counted(X), y, 30, loss="logistic")
+    assert path.result.converged
+    assert path.n_passes <= 10
+
+
+def test_many_folds_of_wide_data_hold_no_large_gram_matrix_each(monkeypatch):
+    X, y = correlated(100, 1_500, support=10, noise=1)
+    entries, solve = [0], Gram.solve
+
+    def counting(gram, *arguments):
+        entries.append(gram.parts.matrices.size)
+        return solve(gram, *arguments)
+
+    monkeypatch.setattr(Gram, "solve", counting)
+    model = dprox.LassoCV(alphas=6, eps=0.03, cv=20).fit(X, y)
+    assert max(entries) < 1.1e6
+    oracle = Lasso(model.alpha_, tol=1e-10, max_iter=10**5).fit(X.astype(float), y)
+    np.testing.assert_allclose(model.coef_, oracle.coef_, atol=2e-3)
