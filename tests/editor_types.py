@@ -58,3 +58,8 @@ def functions(X: Array, y: Array) -> None:
     assert_type(dprox.TableEncoder(min_count=5).fit("flats.csv").get_feature_names_out(), Array)
     assert_type(dprox.minimize(lambda x: (x @ x, 2 * x), [1.0], step=0.1).x, Array)
     dprox.load("model.dprox").at("1")  # type: ignore[arg-type]
+    assert_type(
+        dprox.fit_traits({"height": dprox.LassoCV()}, "cohort.bed")["height"], dprox.LassoCV
+    )
+    dprox.convert("flats.csv", "flats.zarr", "rent", min_cuont=5)  # type: ignore[call-arg]
+    dprox.minimize(lambda x: (x @ x, 2 * x), [1.0], average="yes")  # type: ignore[arg-type]

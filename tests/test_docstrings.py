@@ -57,6 +57,7 @@ def test_every_parameter_is_described(name):
     signature = inspect.signature(value)
     named = {one.name for one in signature.parameters.values() if one.kind is not one.VAR_KEYWORD}
     assert named - {"self"} <= described(value, "Parameters")
+    assert "numpy._typing" not in str(signature), "help() would fill the screen with the signature"
 
 
 def test_the_package_lists_every_public_name():

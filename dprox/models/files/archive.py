@@ -147,7 +147,7 @@ def _rebuild(
 def _rebuild_traits(
     header: dict[str, Any], arrays: Any, build: Callable[..., Fitted]
 ) -> TraitModels:
-    names, models = decode(header["feature_names"], arrays), TraitModels()
+    names, models = decode(header["feature_names"], arrays), TraitModels[Fitted]()
     for trait, entry in header["traits"].items():
         models[trait] = _named(
             _rebuild(entry | {"version": header["version"]}, arrays, build), names
