@@ -30,7 +30,7 @@ _STEPS = 12
 _TRIALS = 6  # of a line search
 
 
-class Step(NamedTuple):
+class NewtonStep(NamedTuple):
     """Where a Newton step ends, and by how much it promises to lower the objective."""
 
     x: Array
@@ -69,7 +69,7 @@ class SampleLoss:
             point = reached
         return point.x
 
-    def step(self, alpha: float, penalty: Penalty, x: Array, gradient: Array) -> Step:
+    def step(self, alpha: float, penalty: Penalty, x: Array, gradient: Array) -> NewtonStep:
         """With this gradient, and the Hessian of the path at alpha."""
         model = Quadratic(
             Evaluation(x, 0.0, gradient), Cholesky(interpolated(self.hessians, alpha))
@@ -81,7 +81,7 @@ class SampleLoss:
             blocks = penalty.block_form(len(x))
             assert blocks
             end, _ = descend_blocks(model, blocks, model.centre, accuracy, _EPOCHS)
-        return Step(end.x, penalty.value(x) - penalty.value(end.x) - end.value)
+        return NewtonStep(end.x, penalty.value(x) - penalty.value(end.x) - end.value)
 
     def minimise(
         self, alpha: float, tilt: Array, point: Evaluation, enough: float
@@ -108,7 +108,7 @@ def interpolated(known: dict[float, Array], alpha: float) -> Array:
 
 
 def _search(
-    penalty: Penalty, point: Evaluation, tilt: Array, step: Step
+    penalty: Penalty, point: Evaluation, tilt: Array, step: NewtonStep
 ) -> OnSample[Evaluation | None]:
     move, length, held = step.x - point.x, 1.0, point.value + penalty.value(point.x)
     for _ in range(_TRIALS if step.gain > 0 else 0):

@@ -20,7 +20,7 @@ from dprox.solvers.smooth import Evaluation
 _STEP_BYTES = 100  # that a step holds for each margin of the sketch
 
 
-class Step(NamedTuple):
+class WantedStep(NamedTuple):
     """From the best combination of some recent points. See `SketchModel.step` for the rest."""
 
     goal: Goal
@@ -40,7 +40,7 @@ class SketchSteps:
         self._load = Load(nbytes * problem.width, 1, nbytes, problem.penalty)
         self._models = Reused(_Models(sketch, problem.detached(), design.shares), nbytes)
 
-    def take(self, steps: Sequence[Step]) -> list[Array]:
+    def take(self, steps: Sequence[WantedStep]) -> list[Array]:
         """The point at which each ends."""
         workers = self._workers.suited_to(self._load._replace(goals=len(steps)))
         tasks = list(enumerate(steps))
@@ -59,7 +59,7 @@ class _Models:
     def __reduce__(self) -> tuple[type, tuple[Sketch, Problem, Array]]:
         return _Models, (self.sketch, self.problem, self.shares)
 
-    def step(self, task: tuple[int, Step]) -> Generator[tuple[int, Array], None, None]:
+    def step(self, task: tuple[int, WantedStep]) -> Generator[tuple[int, Array], None, None]:
         position, ((fold, alpha), recent, aim, damping, steps) = task
         with np.errstate(all="ignore"):  # an overflow ends in a rejected step, or in a status
             if fold not in self.by_fold:

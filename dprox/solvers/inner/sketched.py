@@ -25,7 +25,7 @@ from dprox.solvers.inner.continuation import feasible, nearest_start, with_reces
 from dprox.solvers.inner.kept import KeptColumns
 from dprox.solvers.inner.lockstep import together
 from dprox.solvers.inner.sketch import draw_sketch
-from dprox.solvers.inner.sketch_steps import SketchSteps, Step
+from dprox.solvers.inner.sketch_steps import SketchSteps, WantedStep
 from dprox.solvers.inner.subproblem import Subproblem
 from dprox.solvers.loop import Watch
 from dprox.solvers.outcome import Status
@@ -50,7 +50,7 @@ _SPARED = 0.8  # of the allowed gap
 class _Proposal(NamedTuple):
     """The next point to evaluate, or the step that finds it, and what makes that a model."""
 
-    x: Array | Step
+    x: Array | WantedStep
     as_model: Callable[[Array], Points]
 
 
@@ -107,9 +107,11 @@ class SketchedColumns:
             self._sketch = SketchSteps(self.design, problem, sketch)
 
     def _models(self, proposals: list[_Proposal]) -> list[Points]:
-        steps = [x for x, _ in proposals if isinstance(x, Step)]
+        steps = [x for x, _ in proposals if isinstance(x, WantedStep)]
         ends = iter(self._sketch.take(steps) if steps and self._sketch else ())
-        return [as_model(next(ends) if isinstance(x, Step) else x) for x, as_model in proposals]
+        return [
+            as_model(next(ends) if isinstance(x, WantedStep) else x) for x, as_model in proposals
+        ]
 
 
 def _fetched(design: Design) -> LocalColumns:
@@ -221,7 +223,7 @@ class _SketchedPath:
             ] + [latest]
             before = latest.point.x
             self._columns.renew_sketch(problem, goal.fold, best.point.x, steps)
-            step = Step(goal, [known.point for known in recent], aimed, self._damping, steps)
+            step = WantedStep(goal, [known.point for known in recent], aimed, self._damping, steps)
             trial = yield from self._at(goal, step)
             # A step that overshot still tells the curvature, unless it left the quadratic range.
             overshot, length = objective(trial) > objective(best) + noise, 1.0
@@ -264,7 +266,7 @@ class _SketchedPath:
             end = yield from self._at(goal, x + length * move)
         return start, 0.0
 
-    def _at(self, goal: Goal, x: Array | Step) -> Generator[_Proposal, Sums, _Known]:
+    def _at(self, goal: Goal, x: Array | WantedStep) -> Generator[_Proposal, Sums, _Known]:
         """At a point, or at the end of a step."""
         penalty, found = self._problem.penalty_at(goal.alpha, goal.fold), list[Array]()
 
