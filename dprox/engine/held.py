@@ -3,13 +3,14 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from dprox.arrays import Array
 from dprox.data.layout import SMALL_BYTES
-from dprox.data.scratch import ScratchFile, has_room
+from dprox.data.scratch import Parked, ScratchFile, has_room
 from dprox.data.source import Source
 from dprox.errors import InputError
 from dprox.tiles.base import Tile
@@ -55,16 +56,12 @@ def joined(pieces: Iterator[Tile], n_lines: int, in_scratch: bool) -> Tile:
     first = next(pieces)
     if first.shape[0] == n_lines and not in_scratch:
         return first
-
-    def every_piece() -> Iterator[Tile]:
-        yield first
-        if in_scratch and first.sparse:  # their size is known only once all have been read
-            file = ScratchFile()
-            yield from (file.park(piece).load() for piece in pieces)
-        yield from pieces
-
+    like, pieces = first.view(0, 0).copy(), chain(iter([first]), pieces)
+    del first  # A piece may take an eighth of the working memory.
     try:
-        return first.assemble(every_piece(), n_lines, _scratch_array if in_scratch else np.empty)
+        if in_scratch and like.sparse:  # Their size is known only once all have been read.
+            pieces = map(Parked.load, map(ScratchFile().park, pieces))
+        return like.assemble(pieces, n_lines, _scratch_array if in_scratch else np.empty)
     except OSError as error:
         raise InputError(
             f"the columns in use exceed memory, and scratch failed: {error}. "

@@ -96,7 +96,7 @@ class Plan:
     def tight(self) -> bool:
         """Whether what the allocator keeps of freed memory would be a fair share of the budget."""
         memory = self.capacity.memory
-        filled = memory < max(_SMALL_BUDGET, 4 * self.source.nbytes)
+        filled = memory < max(_SMALL_BUDGET, 4 * self.source.nbytes * (not self.source.resident))
         return memory > _SMALL_BUDGET / 64 and filled and not self.on_driver
 
     @property

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from typing import Any
 
+from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.blas import threaded_blas
 from dprox.engine.execution.calls import Shared
 from dprox.engine.execution.jobs import Executor
@@ -24,15 +25,18 @@ _ON_EVERY_WORKER = {"dprox", "numpy", "scipy", "builtins", "copyreg", "functools
 
 
 def workers_of(executor: Executor, plan: Plan) -> Workers:
-    local = Threads(plan.driver_threads)
+    local = Threads(plan.driver_threads, plan.tight)
     if isinstance(executor, ThreadExecutor):
         return local
     return Cluster(executor, local, plan.limits.cache_bytes)
 
 
 class Threads(Workers):
-    def __init__(self, count: int) -> None:
+    """If memory is `tight`, what the threads have freed goes back to the system after each map."""
+
+    def __init__(self, count: int, tight: bool = False) -> None:
         self.slots = self.threads = count
+        self._tight = tight
 
     def suited_to(self, load: Load) -> Workers:
         return self if load.entries >= THREADED_FROM else Workers()
@@ -45,7 +49,9 @@ class Threads(Workers):
         at_once: int | None = None,
     ) -> Generator[Any, None, None]:
         call = partial(function, *(one.value for one in reused))
-        return _values(map_on_threads(call, items, min(at_once or self.slots, self.slots)))
+        yield from _values(map_on_threads(call, items, min(at_once or self.slots, self.slots)))
+        if self._tight:
+            return_freed_memory()
 
     def factoring(self, size: int) -> AbstractContextManager[None]:
         return threaded_blas() if size >= LARGE_FACTOR else nullcontext()
