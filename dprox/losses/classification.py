@@ -18,6 +18,8 @@ from dprox.losses.multinomial_kernel import multinomial
 class Logistic(JointLoss):
     """`log(1 + exp(m)) - y * m`, for y in {0, 1}.
 
+    $margin
+
     Examples
     --------
     $iris
@@ -54,6 +56,8 @@ class Logistic(JointLoss):
 @dataclass(frozen=True)
 class Multinomial(JointLoss):
     """`log(sum_k exp(m_k)) - m_y`, for a class number y.
+
+    $margin
 
     Examples
     --------

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.docstrings import documented
 from dprox.errors import InputError
 from dprox.losses.base import JointLoss, is_binary
 from dprox.losses.risk_kernels import expected_events, lower, sum_risk_sets
@@ -14,12 +15,14 @@ from dprox.losses.risk_kernels import expected_events, lower, sum_risk_sets
 _LOG_RISE = 2.0  # within a span; it overstates the curvature along the margins by about a third
 
 
+@documented
 @dataclass(frozen=True)
 class Cox(JointLoss):
     """Proportional hazards. y has two columns: the time, and 1 for an event or 0 if censored.
 
-    An event adds `log(S / d) - m`, where S is the weighted sum of `exp(m)` over the rows that last
-    as long or longer, and d the weight of the events at that time. `mean` is the relative hazard.
+    An event at margin m adds `log(S / d) - m`, where S is the weighted sum of `exp(m)` over the
+    rows that last as long or longer, and d the weight of the events at that time. `mean` is the
+    relative hazard.
 
     Examples
     --------

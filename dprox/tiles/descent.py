@@ -10,7 +10,15 @@ from dprox.tiles.extrapolation import History
 from dprox.tiles.intrinsics import aligned_zeros, kernel, ordered_inner_kernel
 from dprox.tiles.lines import accumulate, accumulate_then_dot, dot
 from dprox.tiles.neighbours import Neighbours, sweep_blocks
-from dprox.tiles.quadratic_model import Model, RowCurvature, apply_curvature, best_value, total_of
+from dprox.tiles.quadratic_model import (
+    Model,
+    RowCurvature,
+    apply_curvature,
+    best_value,
+    moved_gradient,
+    total_of,
+    violation_of,
+)
 
 # The moves that an extrapolation combines. On paths over genotypes, text and dense columns, 2 take
 # up to 20% more epochs, and 10 save next to none.
@@ -31,7 +39,7 @@ def descend(
     blocks: Neighbours | None = None,
 ) -> int:
     """Improve x in place until an epoch has no violation above the threshold; count the epochs."""
-    margins = np.zeros_like(curvature.weight)
+    margins = np.zeros(curvature.weight.shape, curvature.weight.dtype)
     # Packed lines are swept a tenth sooner if these two are aligned.
     pushed = aligned_zeros((len(x) + 1, margins.shape[1]), margins.dtype)
     weight = aligned_zeros(margins.shape, margins.dtype)
@@ -40,7 +48,6 @@ def descend(
     history = History.empty(_MOVES, x, margins)
     state = x, margins, pushed, *coordinates, history
     epochs: int = _descend(tile, model, curvature, *state, threshold, max_epochs, blocks)
-    np.clip(x, *model.form[2:], out=x)  # An extrapolation to a bound may round to beyond it.
     return epochs
 
 
@@ -63,7 +70,7 @@ def _descend(
     """`margins` is `Z d` for the whole move d so far, and `pushed` is `H Z d` when needed."""
     clock, last_squares = _schedule(model, x, due), np.inf
     for epoch in range(max_epochs):
-        slot, worst, longest, squares, climb = epoch % len(history.system), 0.0, 0.0, 0.0, 0.0
+        slot, worst, longest, squares, smooth_rise = epoch % _MOVES, 0.0, 0.0, 0.0, 0.0
         apply_curvature(curvature, margins, pushed)
         for k in range(len(x)):
             if k and len(curvature.coupling):
@@ -72,31 +79,31 @@ def _descend(
             move, own = history.moves[slot, k], pushed[k]
             for i in range(len(change)):
                 change[i] = own[i]
-            level, level_climb = _move_intercept(model, k, x[k], own, move)
+            level, level_rise = _move_intercept(model, k, x[k], own, move)
             if blocks is None:
-                violation, length, own_squares, own_climb, constant = _sweep(
+                violation, length, own_squares, own_rise, constant = _sweep(
                     tile, model, k, weight, x[k], own, move, subgradient[k], due[k], clock, order
                 )
             else:
                 length = own_squares = 0.0
-                violation, own_climb, constant = sweep_blocks(
+                violation, own_rise, constant = sweep_blocks(
                     tile, model, blocks, epoch, weight, x[k], own, move, subgradient[k], threshold
                 )
             _to_margins(weight, own, level + constant, change, margins[k])
             squares += level * level * model.diagonal[k, -1]
             worst, longest = max(worst, violation), max(longest, length)
-            squares, climb = squares + own_squares, climb + level_climb + own_climb
+            squares, smooth_rise = squares + own_squares, smooth_rise + level_rise + own_rise
         if not worst > threshold:
             return epoch + 1
         if squares > _SLOW * last_squares:
             _shuffle(order, epoch)
         last_squares = squares
         clock += longest
-        extrapolation.record_sweep(curvature, history, slot, climb, pushed)
-        extrapolation.propose(history, model.form[1], subgradient)
-        apply_curvature(curvature, margins, pushed)
-        rise = extrapolation.clip(tile, model, x, pushed, history)
-        extrapolation.accept(curvature, history, slot, rise, x, margins, pushed)
+        count = min(epoch + 1, _MOVES)
+        extrapolation.record_sweep(curvature, history, count, slot, smooth_rise, pushed)
+        extrapolation.propose(history, count, model.form[1], subgradient)
+        rise = extrapolation.clip(tile, model, curvature, history, count, x, margins, pushed)
+        extrapolation.accept(model, history, count, slot, rise, x, margins)
     return max_epochs
 
 
@@ -186,29 +193,29 @@ def _sweep(
     constant.
     """
     lines, shift, factor, form = model.lines, model.shift, model.factor, model.form
-    centre, diagonals, first_gradient = model.centre[k], model.diagonal[k], model.gradient[k]
+    centre, diagonals = model.centre[k], model.diagonal[k]
     total, mass = total_of(pushed), total_of(weight)
-    worst = longest = squares = climb = constant = 0.0
+    worst = longest = squares = smooth_rise = constant = 0.0
     pending = 0, 0.0, 0.0  # The last step is added in the loop of the next product.
     for j in order:
         move[j] = 0.0
         if due[j] > clock:
             continue
-        gradient, diagonal = first_gradient[j], diagonals[j]
+        product, diagonal = 0.0, diagonals[j]
         if diagonal > 0:
             if pending[2]:
                 product = accumulate_then_dot(tile, pending, lines[j], shift[j], weight, pushed)
             else:
                 product = dot(tile, lines[j], shift[j], pushed)
             pending = 0, 0.0, 0.0
-            gradient += factor[j] * (product - centre[j] * total)
+        gradient = moved_gradient(model, k, j, product, total)
         best = best_value(x[j], gradient, diagonal, form, j)
         step = best - x[j]
         subgradient[j] = -gradient - diagonal * step
         if step != 0:
             x[j], move[j], square = best, step, step * step * diagonal
-            climb += step * gradient + square / 2
-            worst = max(worst, abs(step) * (diagonal + form[1, j]) / model.unit[j])
+            smooth_rise += step * gradient + square / 2
+            worst = max(worst, violation_of(step, diagonal, form, model.unit, j))
             longest, squares = max(longest, square), squares + square
             if diagonal > 0:
                 pending = lines[j], shift[j], step * factor[j]
@@ -218,7 +225,7 @@ def _sweep(
             due[j] = clock + _slack(gradient, form, j) / np.sqrt(diagonal)
     if pending[2]:
         accumulate(tile, pending[0], pending[1], pending[2], weight, pushed)
-    return worst, np.sqrt(longest), squares, climb, constant
+    return worst, np.sqrt(longest), squares, smooth_rise, constant
 
 
 @ordered_inner_kernel

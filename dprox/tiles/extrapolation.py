@@ -12,13 +12,22 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.tiles.intrinsics import inner_kernel, ordered_inner_kernel
 from dprox.tiles.lines import accumulate, dot
-from dprox.tiles.quadratic_model import Model, RowCurvature, apply_curvature, total_of
+from dprox.tiles.quadratic_model import (
+    Model,
+    RowCurvature,
+    apply_curvature,
+    moved_gradient,
+    total_of,
+)
 
 _RIDGE = 1e-5  # Products of moves carry float32 rounding.
 
 
 class History(NamedTuple):
-    """The last few moves D, which overwrite each other in turn, and then the step being tried."""
+    """The last few moves D, which overwrite each other in turn, and then the step being tried.
+
+    The functions below take the `count` of the moves that have been made so far.
+    """
 
     moves: Array
     margins: Array  # Z D
@@ -26,63 +35,82 @@ class History(NamedTuple):
     # The slope of the smooth part along each move, at the present point. It is updated from the
     # products: taken from the float32 margins of the whole move, it would cancel at 1e-4 of that.
     slopes: Array
-    system: Array  # scratch, with its right-hand side as the last column
+    system: Array  # scratch, with its right-hand side and then its solution as the last column
 
     @classmethod
     def empty(cls, count: int, x: Array, margins: Array) -> "History":
-        moves, moved = (np.zeros((count + 1, *like.shape), like.dtype) for like in (x, margins))
+        moves, moved = (np.empty((count + 1, *like.shape), like.dtype) for like in (x, margins))
         square = np.zeros((count + 1, count + 1))
         return cls(moves, moved, square, np.zeros(count + 1), np.zeros((count, count + 1)))
 
 
 @ordered_inner_kernel
 def record_sweep(
-    curvature: RowCurvature, history: History, slot: int, climb: float, scratch: Array
+    curvature: RowCurvature, history: History, count: int, slot: int, change: float, scratch: Array
 ) -> None:
-    """Account for the move in this slot, which changed the smooth part by `climb`."""
-    _take_products(curvature, history, slot, scratch)
+    """Account for the move in this slot, which changed the smooth part by `change`."""
+    _take_products(curvature, history, count, slot, scratch)
     if len(curvature.risks.period):  # A sweep sees only the diagonal, which bounds H from above.
         moved = history.margins[slot]
         seen = _weighted_inner(moved, curvature.weight[0], moved)
-        climb -= (seen - history.products[slot, slot]) / 2
-    for old in range(len(history.system)):
+        change -= (seen - history.products[slot, slot]) / 2
+    for old in range(count):
         history.slopes[old] += history.products[old, slot]
-    history.slopes[slot] = climb + history.products[slot, slot] / 2
+    history.slopes[slot] = change + history.products[slot, slot] / 2
 
 
 @ordered_inner_kernel
-def propose(history: History, l2: Array, subgradient: Array) -> None:
+def propose(history: History, count: int, l2: Array, subgradient: Array) -> None:
     """Make the last move the combination of the others that minimises the quadratic."""
     moves, margins, products, slopes, system = history
-    count, ridged = len(system), total_of(l2) > 0
+    ridged, factors = total_of(l2) > 0, system[:count, -1]
     for i in range(count):
         for other in range(i + 1):
             ridge = _weighted_inner(moves[i], l2, moves[other]) if ridged else 0.0
             system[i, other] = system[other, i] = products[i, other] + ridge
         system[i, i] = system[i, i] * (1 + _RIDGE) if system[i, i] > 0 else np.inf
-        system[i, count] = -slopes[i] - _inner(moves[i], subgradient)
+        factors[i] = -slopes[i]
+        for k in range(len(subgradient)):
+            factors[i] -= _inner(moves[i, k], subgradient[k])
     for i in range(count):  # Gauss-Jordan elimination needs no pivoting on a definite system.
         for other in range(count):
             ratio = system[other, i] / system[i, i] if other != i else 0.0
-            for j in range(i + 1, count + 1):
+            factors[other] -= ratio * factors[i]
+            for j in range(i + 1, count):
                 system[other, j] -= ratio * system[i, j]
-    slopes[count] = 0.0
     for i in range(count):
-        step = system[i, count] / system[i, i]
-        _add(step, moves[i], i > 0, moves[count])
-        _add(step, margins[i], i > 0, margins[count])
-        slopes[count] += step * slopes[i]
+        factors[i] /= system[i, i]
+    _combine(factors, moves)
+    _combine(factors, margins)
+    slopes[-1] = products[-1, -1] = 0.0
+    for i in range(count):
+        product = 0.0
+        for other in range(count):
+            product += products[i, other] * factors[other]
+        products[i, -1] = products[-1, i] = product
+        products[-1, -1] += factors[i] * product
+        slopes[-1] += factors[i] * slopes[i]
 
 
 @ordered_inner_kernel
-def clip(tile: Any, model: Model, x: Array, pushed: Array, history: History) -> float:
+def clip(
+    tile: Any,
+    model: Model,
+    curvature: RowCurvature,
+    history: History,
+    count: int,
+    x: Array,
+    whole: Array,
+    scratch: Array,
+) -> float:
     """Stop the proposed move at zeros and bounds, and return what it adds to the penalty.
 
-    `pushed` is `H Z d` at x.
+    `whole` is `Z d` at x.
     """
-    move, change, form, rise = history.moves[-1], history.margins[-1], model.form, 0.0
+    move, change, form = history.moves[-1], history.margins[-1], model.form
+    rise, clipped = 0.0, False
     for k in range(len(x)):
-        constant, total = 0.0, total_of(pushed[k])
+        constant, total = 0.0, np.nan
         for j in range(x.shape[1]):
             old, l1, lower, upper = x[k, j], form[0, j], form[2, j], form[3, j]
             if move[k, j] == 0:
@@ -90,68 +118,67 @@ def clip(tile: Any, model: Model, x: Array, pushed: Array, history: History) -> 
             new = wanted = old + move[k, j]
             if not lower < old < upper:
                 new = old
-            elif l1 > 0 and not (min(new, old) > 0 or max(new, old) < 0):
+            elif l1 > 0 and not (old != 0 and np.copysign(1.0, old) * new > 0):
                 new = 0.0
             new = min(max(new, lower), upper)
             if new != wanted and model.diagonal[k, j] > 0:
-                line, shift, centre = model.lines[j], model.shift[j], model.centre[k, j]
-                back, centred = (
-                    (new - wanted) * model.factor[j],
-                    dot(tile, line, shift, pushed[k]) - centre * total,
-                )
-                history.slopes[-1] += (new - wanted) * model.gradient[k, j] + back * centred
+                if not clipped:
+                    apply_curvature(curvature, whole, scratch)
+                clipped, total = True, total_of(scratch[k]) if np.isnan(total) else total
+                line, shift, back = model.lines[j], model.shift[j], (new - wanted) * model.factor[j]
+                gradient = moved_gradient(model, k, j, dot(tile, line, shift, scratch[k]), total)
+                history.slopes[-1] += (new - wanted) * gradient
                 accumulate(tile, line, shift, back, None, change[k])
-                constant -= back * centre
+                constant -= back * model.centre[k, j]
             if new != wanted:  # Otherwise the difference would add the rounding error of x.
                 move[k, j] = new - old
             rise += move[k, j] * (np.copysign(l1, old) + form[1, j] * (new + old) / 2)
         for i in range(change.shape[1] if constant else 0):
             change[k, i] += change.dtype.type(constant)
+    if clipped:
+        _take_products(curvature, history, count, len(history.system), scratch)
     return rise
 
 
 @ordered_inner_kernel
 def accept(
-    curvature: RowCurvature,
-    history: History,
-    slot: int,
-    rise: float,
-    x: Array,
-    whole: Array,
-    scratch: Array,
+    model: Model, history: History, count: int, slot: int, rise: float, x: Array, whole: Array
 ) -> None:
     """If the proposal lowers the objective, add it to x, to the `whole` margins and to the slot."""
     moves, margins, products, slopes, _ = history
-    last, keep = len(moves) - 1, np.bool_(True)  # A literal would compile `_add` once more.
-    _take_products(curvature, history, last, scratch)
-    if not rise + slopes[last] + products[last, last] / 2 < 0:
+    if not rise + slopes[-1] + products[-1, -1] / 2 < 0:
         return
-    _add(1.0, moves[last], keep, x)
-    _add(1.0, moves[last], keep, moves[slot])
-    _add(1.0, margins[last], keep, whole)
-    _add(1.0, margins[last], keep, margins[slot])
-    for i in range(last + 1):
-        slopes[i] += products[i, last]
-        products[i, slot] += products[i, last]
-    slopes[slot] += slopes[last]
-    for i in range(last):
-        products[slot, i] += products[last, i]
+    _add_last(moves, slot, x)
+    _add_last(margins, slot, whole)
+    for k in range(len(x)):  # A move to a bound may round to beyond it.
+        for j in range(x.shape[1]):
+            x[k, j] = min(max(x[k, j], model.form[2, j]), model.form[3, j])
+    for i in range(count):
+        slopes[i] += products[i, -1]
+        products[slot, i] = products[i, slot] = products[i, slot] + products[i, -1]
+    slopes[slot] += slopes[-1] + products[-1, -1]
+    products[slot, slot] += products[slot, -1] + products[-1, -1]
 
 
 @ordered_inner_kernel
-def _take_products(curvature: RowCurvature, history: History, new: int, scratch: Array) -> None:
-    apply_curvature(curvature, history.margins[new], scratch)
-    for old in range(max(len(history.system), new + 1)):
-        product = _inner(history.margins[old], scratch)
-        history.products[new, old] = history.products[old, new] = product
+def _take_products(
+    curvature: RowCurvature, history: History, count: int, new: int, scratch: Array
+) -> None:
+    """Of a move with the others and with itself. Margin by margin, `scratch` stays in cache."""
+    margins, products = history.margins, history.products
+    apply_curvature(curvature, margins[new], scratch)
+    for k in range(margins.shape[1]):
+        for i in range(count + (new >= count)):
+            old = i if i < count else new
+            product = _inner(margins[old, k], scratch[k]) + (products[new, old] if k else 0.0)
+            products[new, old] = products[old, new] = product
 
 
 @inner_kernel
 def _inner(left: Array, right: Array) -> float:
     result = left.dtype.type(0)
-    for k in range(len(left)):
-        for i in range(left.shape[1]):
-            result += left[k, i] * right[k, i]
+    for i in range(len(left)):
+        result += left[i] * right[i]
     return np.float64(result)
 
 
@@ -165,9 +192,21 @@ def _weighted_inner(left: Array, weight: Array, right: Array) -> float:
 
 
 @inner_kernel
-def _add(factor: float, values: Array, keep: bool, out: Array) -> None:
-    """Add a multiple of the values to `out` or, unless `keep`, to zero."""
-    times, zero = out.dtype.type(factor), out.dtype.type(0)
-    for k in range(len(out)):
-        for i in range(out.shape[1]):
-            out[k, i] = times * values[k, i] + (out[k, i] if keep else zero)
+def _combine(factors: Array, values: Array) -> None:
+    """Make the last of the values this combination of the first ones."""
+    for k in range(values.shape[1]):
+        out = values[-1, k]
+        for old in range(len(factors)):
+            times, own = out.dtype.type(factors[old]), values[old, k]
+            for i in range(len(out)):
+                out[i] = times * own[i] + (out[i] if old else out.dtype.type(0))
+
+
+@inner_kernel
+def _add_last(values: Array, slot: int, total: Array) -> None:
+    """Add the last of the values to those in the slot, and to the total."""
+    for k in range(len(total)):
+        last, own, out = values[-1, k], values[slot, k], total[k]
+        for i in range(len(last)):
+            own[i] += last[i]
+            out[i] += last[i]

@@ -16,7 +16,7 @@ from dprox.tiles.correlations import correlate, sampled_places
 from dprox.tiles.intrinsics import aligned_zeros, inner_kernel, ordered_inner_kernel
 from dprox.tiles.lines import accumulate_each, dot_each
 from dprox.tiles.packed_kernels import PackedArrays
-from dprox.tiles.quadratic_model import Model, best_value, total_of
+from dprox.tiles.quadratic_model import Model, best_value, moved_gradient, total_of, violation_of
 
 # Lines in a block. Larger ones save epochs, but their algebra grows with the square of the size
 # while products grow with the rows (benchmarks/polygenic.py).
@@ -116,13 +116,9 @@ def sweep_blocks(
             for at in range(len(before)):
                 before[at] = 0.0
         for at, j in enumerate(range(first, last)):
-            product, before[at] = before[at], model.gradient[0, j]
-            if diagonals[j] > 0:
-                before[at] += model.factor[j] * (product - model.centre[0, j] * total)
+            before[at] = moved_gradient(model, 0, j, before[at], total)
             best = best_value(x[j], before[at], diagonals[j], form, j)
-            violation = max(
-                violation, abs(best - x[j]) * (diagonals[j] + form[1, j]) / model.unit[j]
-            )
+            violation = max(violation, violation_of(best - x[j], diagonals[j], form, model.unit, j))
             scale[at], z[at] = np.sqrt(diagonals[j]), x[j] if diagonals[j] > 0 else best
             gradient[at] = before[at] + form[1, j] * x[j]
         worst = max(worst, violation)

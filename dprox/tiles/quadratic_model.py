@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.tiles.intrinsics import inner_kernel, kernel, ordered_inner_kernel
+from dprox.tiles.intrinsics import inlined_kernel, inner_kernel, kernel, ordered_inner_kernel
 from dprox.tiles.risk_coupling import UNCOUPLED, RiskCoupling, subtract_coupling
 
 
@@ -69,6 +69,21 @@ def best_value(x: float, gradient: float, diagonal: float, form: Array, j: int) 
     return min(max(shrunk, lower), upper)
 
 
+@inlined_kernel
+def moved_gradient(model: Model, k: int, j: int, product: float, total: float) -> float:
+    """After a move d, given line j's product with `H Z d` and the total of that vector."""
+    change = model.factor[j] * (product - model.centre[k, j] * total)
+    gradient: float = model.gradient[k, j] + (change if model.diagonal[k, j] > 0 else 0.0)
+    return gradient
+
+
+@inlined_kernel
+def violation_of(step: float, diagonal: float, form: Array, unit: Array, j: int) -> float:
+    """The KKT violation of coordinate j, whose minimiser is this step away."""
+    violation: float = abs(step) * (diagonal + form[1, j]) / unit[j]
+    return violation
+
+
 @kernel
 def worst_violation(x: Array, gradient: Array, diagonal: Array, form: Array, unit: Array) -> float:
     """The largest KKT violation, in its `unit`. `diagonal` is one guess for all the margins."""
@@ -76,7 +91,7 @@ def worst_violation(x: Array, gradient: Array, diagonal: Array, form: Array, uni
     for k in range(len(x)):
         for j in range(x.shape[1]):
             step = best_value(x[k, j], gradient[k, j], diagonal[j], form, j) - x[k, j]
-            worst = max(worst, abs(step) * (diagonal[j] + form[1, j]) / unit[j])
+            worst = max(worst, violation_of(step, diagonal[j], form, unit, j))
     return worst
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm
 from dprox.solvers.inner import coordinate
-from dprox.solvers.inner.cholesky import Cholesky, submatrix
+from dprox.solvers.inner.cholesky import Cholesky, copy_submatrix
 from dprox.solvers.inner.column_loss import ColumnLoss
 from dprox.solvers.inner.quadratic import Quadratic
 from dprox.solvers.smooth import Evaluation
@@ -16,25 +16,23 @@ from dprox.tiles.quadratic_model import RowCurvature
 
 _EPOCHS = 600  # a singular model needs several Cholesky steps, each with its own damping
 _DAMPING = 1e-12
+_SPARE = 0.25  # of its coordinates: the rows that a new matrix has for more
 
 
 class ColumnHessian:
-    """With the rows' curvature at one point. It grows as coordinates enter.
+    """With the rows' curvature at one point.
 
-    A coordinate's number is `margin * (n_columns + 1) + column`, and the intercept comes last.
+    A coordinate's number is `margin * (n_columns + 1) + column`, and the intercept comes last. The
+    matrix has spare rows for coordinates that enter, so that its factor serves many alphas.
     """
 
     def __init__(self, loss: ColumnLoss, curvature: RowCurvature) -> None:
         self._loss, self._curvature = loss, curvature
         self._stride = len(loss.whole.lines) + 1
         self._positions = np.full(len(curvature.weight) * self._stride, -1)
-        self._margins = np.empty(0, np.intp)
-        self._columns = np.empty((0, curvature.weight.shape[1]))
-        self._matrix = np.empty((0, 0))
-        self._factor, self._factored = Cholesky(self._matrix), self._margins
-
-    def size_with(self, coordinates: Array) -> int:
-        return len(self._matrix) + int(np.count_nonzero(self._positions[coordinates] < 0))
+        self._margins = np.empty(0, np.intp)  # of each position that is in use
+        self._columns = np.empty((0, loss.n_rows))
+        self._factor = Cholesky(np.empty((0, 0)))
 
     def minimiser(
         self,
@@ -45,27 +43,37 @@ class ColumnHessian:
         accuracy: coordinate.Accuracy,
     ) -> Array:
         """Of the model about x, plus the penalty. All have an entry for each coordinate."""
-        if not np.array_equal(coordinates, self._factored):  # else the last step's factor serves
-            del self._factor
-            if len(new := coordinates[self._positions[coordinates] < 0]):
-                self._extend(new)
-            own, self._factored = self._positions[coordinates], coordinates
-            self._factor = Cholesky(submatrix(self._matrix, own, own))
-        centre = Evaluation(x[:, None], 0.0, gradient[:, None])
+        if len(new := coordinates[self._positions[coordinates] < 0]):
+            if len(self._margins) + len(new) > len(self._columns):
+                self._make_room(coordinates)
+            self._extend(new)
+        # All other positions get bounds of zero.
+        own, padded = self._positions[coordinates], np.zeros((6, len(self._columns)))
+        padded[0, own], padded[1, own], padded[2:, own] = x, gradient, form
+        centre = Evaluation(padded[0, :, None], 0.0, padded[1, :, None])
         model = Quadratic(centre, self._factor)
-        found, _ = coordinate.descend(model, CoordinateForm(*form), centre, accuracy, _EPOCHS)
-        return found.x[:, 0]
+        found, _ = coordinate.descend(model, CoordinateForm(*padded[2:]), centre, accuracy, _EPOCHS)
+        return found.x[own, 0]
+
+    def _make_room(self, coordinates: Array) -> None:
+        """For these and a few more. All others are forgotten."""
+        known = coordinates[self._positions[coordinates] >= 0]
+        kept, size = self._positions[known], int((1 + _SPARE) * len(coordinates))
+        matrix, columns = np.zeros((size, size)), np.empty((size, self._loss.n_rows))
+        if len(kept):
+            copy_submatrix(self._factor.hessian, kept, kept, matrix)
+            self._columns.take(kept, 0, columns[: len(kept)], "clip")
+            self._positions[:] = -1
+            self._positions[known] = np.arange(len(kept))
+        self._margins, self._columns, self._factor = self._margins[kept], columns, Cholesky(matrix)
 
     def _extend(self, new: Array) -> None:
-        known, size = len(self._matrix), len(self._matrix) + len(new)
+        known, size = len(self._margins), len(self._margins) + len(new)
         margins, columns = np.divmod(new, self._stride)
         self._positions[new] = np.arange(known, size)
-        self._margins = np.append(self._margins, margins)
-        if size > len(self._columns):
-            spacious = np.empty((size + size // 4, self._columns.shape[1]))
-            spacious[:known], self._columns = self._columns[:known], spacious
+        self._margins = np.concatenate((self._margins, margins))
         added = self._loss.written_out(columns, self._columns[known:size])
-        (weight, coupling), grown = self._curvature[:2], np.empty((size, size))
+        (weight, coupling), matrix = self._curvature[:2], self._factor.hessian
         if len(weight) == 1:
             self._loss.apply_root(self._curvature, added)
             border = added @ self._columns[:size].T
@@ -77,10 +85,5 @@ class ColumnHessian:
             for k in np.unique(margins):
                 rows, others = np.flatnonzero(margins == k), np.flatnonzero(self._margins == k)
                 border[np.ix_(rows, others)] = (added[rows] * weight[k]) @ self._columns[others].T
-        grown[:known, :known], grown[known:], grown[:known, known:] = (
-            self._matrix,
-            border,
-            border[:, :known].T,
-        )
-        np.einsum("ii->i", grown)[known:] *= 1 + _DAMPING
-        self._matrix = grown
+        matrix[known:size, :size], matrix[:known, known:size] = border, border[:, :known].T
+        np.einsum("ii->i", matrix)[known:size] *= 1 + _DAMPING

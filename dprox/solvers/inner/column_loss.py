@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from dprox.arrays import Array
 from dprox.losses.base import Loss
@@ -16,8 +15,9 @@ from dprox.losses.classification import Logistic, Multinomial
 from dprox.solvers.inner import column_kernels
 from dprox.solvers.problem.fold import Fold
 from dprox.solvers.smooth import Evaluation
-from dprox.tiles import lines
+from dprox.tiles import dense_kernels, lines
 from dprox.tiles.base import Tile
+from dprox.tiles.dense import STRIP, DenseArrays
 from dprox.tiles.quadratic_model import Model, RowCurvature
 from dprox.tiles.sparse_kernels import SparseArrays
 from dprox.tiles.sparse_products import line_products
@@ -28,6 +28,7 @@ _SINGLE_SCALE = 1e6
 # Nanoseconds that an epoch of descent takes for an entry, and for a row's margin.
 _DENSE_ENTRY, _SPARSE_ENTRY, _MARGIN = 0.15, 1.5, 2.5
 _LANE_MARGINS = 4  # from so many, a sparse column is read once for all (benchmarks/single_cells.py)
+_MOST_LINES = 0.6  # of a dense tile, from which multiplying all is quicker (cells, default CV)
 
 
 class RowLosses(NamedTuple):
@@ -78,7 +79,8 @@ class ColumnLoss:
             stored = np.diff(tile.as_matrix().indptr)
             shift[stored < self.n_rows], self._line_times = 0.0, _SPARSE_ENTRY * stored
         numbers, factor = np.arange(len(shift)), (standard.variance > 0) / standard.scale
-        self.whole = Subset(numbers, shift, standard.mean - shift, factor, standard.variance)
+        self._statistics = np.array([shift, standard.mean - shift, factor, standard.variance])
+        self.whole = Subset(numbers, *self._statistics)
         self.single_is_safe = self._single_is_safe()
 
     def _single_is_safe(self) -> bool:
@@ -94,7 +96,7 @@ class ColumnLoss:
         )
 
     def subset(self, columns: Array) -> Subset:
-        return Subset(*(values[columns] for values in self.whole))
+        return Subset(columns, *self._statistics.take(columns, 1))
 
     def __call__(self, points: Sequence[Array]) -> list[Evaluation]:
         """As a `Smooth`, whose points are not transposed."""
@@ -119,6 +121,7 @@ class ColumnLoss:
         return out
 
     def epoch_time(self, subset: Subset, moving: Array) -> float:
+        """In nanoseconds, for descent on these coordinates."""
         entries = moving[:, :-1].sum(axis=0) @ self._line_times[subset.lines]
         return float(entries) + _MARGIN * len(moving) * self.n_rows
 
@@ -141,18 +144,6 @@ class ColumnLoss:
             else None
         )
 
-    def intercept_step(self, rows: RowLosses) -> Array:
-        """The Newton step on the intercept alone."""
-        weight, coupling = self.curvature(rows, 0.0, np.float64)[:2]
-        diagonal = weight.sum(axis=1)
-        if not len(coupling):
-            return -rows.totals / diagonal
-        hessian = -coupling @ coupling.T
-        np.fill_diagonal(hessian, diagonal)
-        # A step in all classes at once changes nothing, and this constant rules it out.
-        _, step, failed = dposv(hessian + diagonal.mean() / len(diagonal), -rows.totals)
-        return step * (not failed)
-
     def rough_gradient(self, subset: Subset, rows: RowLosses) -> Array | None:
         """The gradient in float32, moved away from zero by its largest error, where that pays."""
         rounding = self._tile.single_rounding
@@ -170,14 +161,17 @@ class ColumnLoss:
         self, subset: Subset, rows: RowLosses, real: type = np.float64, moving: Array = lines.ALL
     ) -> Array:
         derivative: Array = rows.derivative.astype(real, copy=False)
-        if (
-            isinstance(self.arrays, SparseArrays)
-            and len(derivative) >= _LANE_MARGINS
-            and not len(moving)
-        ):
-            raw = line_products(self.arrays, subset.lines, subset.shift, derivative)
+        arrays, every_margin = self.arrays, not len(moving)
+        most = every_margin and len(subset.lines) > _MOST_LINES * len(self.whole.lines)
+        if isinstance(arrays, SparseArrays) and every_margin and len(derivative) >= _LANE_MARGINS:
+            raw = line_products(arrays, subset.lines, subset.shift, derivative)
+        elif isinstance(arrays, DenseArrays) and most and self.single_is_safe:
+            # This reads four lines at a time. Their shifts are too small to cancel much.
+            raw = np.zeros((len(derivative), len(arrays.values)))
+            dense_kernels.multiply(arrays.values, derivative, STRIP, raw)
+            raw = raw.take(subset.lines, 1) - rows.totals[:, None] * subset.shift
         else:
-            raw = lines.products(self.arrays, subset.lines, subset.shift, derivative, moving)
+            raw = lines.products(arrays, subset.lines, subset.shift, derivative, moving)
         varies = self._fold.standardization.intercept_varies
         return column_kernels.centred_gradient(
             raw, rows.totals, subset.centre, subset.factor, moving, varies
@@ -219,25 +213,21 @@ class ColumnLoss:
         Its columns are centred by the curvature, which makes them independent of the intercept.
         """
         weight, varies = curvature.weight, self._fold.standardization.intercept_varies
-        centre, diagonal = subset.centre[None].repeat(len(weight), 0), np.zeros_like(gradient)
         if self.quadratic:
-            diagonal[:, :-1] = subset.variance
+            centre, diagonal = subset.centre[None].repeat(len(weight), 0), np.zeros(gradient.shape)
+            diagonal[:, :-1] = subset.variance * (moving[:, :-1] if len(moving) else 1.0)
         else:
-            first, second = lines.weighted_moments(
+            moments = lines.weighted_moments(
                 self.arrays, subset.lines, subset.shift, weight, moving
             )
-            if varies:
-                diagonal[:, -1] = weight.sum(axis=1, dtype=np.float64)
-                centre = first / diagonal[:, -1:]
-            elif self.couples_rows:  # which no constant changes, so any centre will do
-                centre = first / weight.sum(dtype=np.float64)
-            # The floor is above the rounding error of the difference.
-            squares = np.maximum(second - centre * first, 100 * np.finfo(weight.dtype).eps * second)
-            diagonal[:, :-1] = squares * subset.factor**2
+            # No constant changes a loss that couples the rows, so there any centre will do.
+            mass = weight.sum(axis=1, dtype=float) if varies or self.couples_rows else np.empty(0)
+            epsilon = float(np.finfo(weight.dtype).eps)
+            centre, diagonal = column_kernels.centred_model(
+                moments, mass, subset.centre, subset.factor, moving, epsilon
+            )
+            diagonal[:, -1] = mass if varies else 0.0
         lift = (subset.centre - centre) * (subset.factor * varies)
-        if len(moving):
-            lift *= moving[:, :-1]
-            diagonal[:, :-1] *= moving[:, :-1]
         gradient = gradient.copy()
         gradient[:, :-1] += lift * gradient[:, -1:]
         columns = subset.lines, subset.shift, subset.factor, centre

@@ -16,7 +16,11 @@ _MODEL_EPOCHS = 200  # after which the exact gradient is taken again
 _PRODUCT = 0.035  # for each row and pair of coordinates, in a matrix
 _ENTRY = 1.0  # to write out one entry of a column
 _SOLVE = 2.0  # for each entry of the matrix
+_STEP = 2e5  # for the Python code of a Newton step
 _USUAL_EPOCHS = 6
+# A matrix is kept until its steps have cost so many times its products. From 1 to 3, times differ
+# by under a tenth (benchmarks/survival.py, wide; digits, default CV).
+_KEEP = 2.0
 
 
 class Coordinates(NamedTuple):
@@ -27,6 +31,7 @@ class Coordinates(NamedTuple):
     moving: Array  # margins x entries: a column may be in play for some of its margins only
     form: Array  # the fields of the penalty's `CoordinateForm`
     unit: Array  # what a violation is measured against
+    epoch_time: float  # of descent on them
 
 
 class ModelSolver:
@@ -37,12 +42,18 @@ class ModelSolver:
         self._hessian: ColumnHessian | None = None
         self._blocks: Neighbours | None = None
         self._epochs: float = _USUAL_EPOCHS  # that descent took last time
+        self._time_left = 0.0  # until a new matrix is due
         self.stale = False  # whether the last model had the curvature of an earlier point
 
     def renew(self) -> None:
         """The curvature has changed too much to be used again."""
         if not self._loss.quadratic:
             self._hessian = None
+
+    def renew_if_due(self) -> None:
+        """The curvature has changed a little, so steps with an old matrix gain less."""
+        if self._time_left <= 0:
+            self.renew()
 
     def propose(
         self,
@@ -74,14 +85,17 @@ class ModelSolver:
         return self._from_matrix(at, x, gradient, rows, threshold, damping)
 
     def _epochs_worth_a_matrix(self, at: Coordinates) -> float:
-        size, n_rows = np.count_nonzero(at.moving), self._loss.n_rows
+        size, n_rows = int(np.count_nonzero(at.moving)), self._loss.n_rows
         if 2 * size * (n_rows + 2 * size) * (1 + self._loss.coupled) > self._room:
             self._hessian = None
             return np.inf
-        taking = n_rows * size * (_ENTRY + _PRODUCT * size * (1 + self._loss.coupled))
+        taking = self._matrix_time(size)
         # A matrix serves several steps, and for least squares all of them.
         share = 0.1 if self._loss.quadratic else 0.3
-        return (share * taking + _SOLVE * size**2) / self._loss.epoch_time(at.subset, at.moving)
+        return (share * taking + _SOLVE * size**2) / at.epoch_time
+
+    def _matrix_time(self, size: int) -> float:
+        return self._loss.n_rows * size * (_ENTRY + _PRODUCT * size * (1 + self._loss.coupled))
 
     def _from_matrix(
         self,
@@ -95,13 +109,13 @@ class ModelSolver:
         margins, entries = np.nonzero(at.moving)
         stride = len(self._loss.whole.lines) + 1
         numbers = margins * stride + at.places[entries] % stride
-        if self._hessian and self._hessian.size_with(numbers) > 1.5 * len(numbers):
-            self._hessian = None
         self.stale = self._hessian is not None and not self._loss.quadratic
         if self._hessian is None:
             self._hessian = ColumnHessian(
                 self._loss, self._loss.curvature(rows, damping, np.float64)
             )
+            self._time_left = _KEEP * self._matrix_time(len(numbers))
+        self._time_left -= _STEP + 2 * at.epoch_time + _SOLVE * len(numbers) ** 2
         given = x[at.moving], gradient[at.moving], at.form.take(entries, 1)
         proposal = x.copy()
         proposal[at.moving] = self._hessian.minimiser(

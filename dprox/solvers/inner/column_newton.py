@@ -4,24 +4,28 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.inner import line_search
-from dprox.solvers.inner.column_covariates import Covariates
-from dprox.solvers.inner.column_kernels import climb, penalty_rise
+from dprox.solvers.inner.column_kernels import (
+    loss_rise,
+    penalty_rise,
+    penalty_value,
+    violation_units,
+)
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
 from dprox.solvers.inner.column_model import Coordinates, ModelSolver
-from dprox.solvers.inner.quadratic import LEAST_UNIT
+from dprox.solvers.inner.column_unpenalised import Unpenalised
 from dprox.solvers.problem.fold import Fold
-from dprox.solvers.problem.screening import is_level
 from dprox.tiles.quadratic_model import worst_violation
 
-# How far a model is solved, relative to its first violation. On logistic paths over text and dense
-# columns, times differ by under 5% from 0.005 to 0.06. A quadratic loss is its own model, so only
-# rounding sets a limit: with 3e-5 in float32, half the alphas on genotypes took a second step.
+# How far a model is solved, relative to its first violation: this, or that violation if it is less,
+# which keeps Newton's quadratic convergence. On logistic paths over text and dense columns, times
+# differ by under 5% from 0.005 to 0.06. A quadratic loss is its own model, so only rounding sets a
+# limit: with 3e-5 in float32, half the alphas on genotypes took a second step.
 _FORCING = 0.02
 _SINGLE_FORCING, _DOUBLE_FORCING = 3e-6, 1e-9
 _PATIENCE = 8  # steps or rounds without progress
-_STALE = 0.1  # a step that leaves more of the violation needs the curvature taken anew
-_LEVELLING_STEPS = 3
-_WORTH_LEVELLING = 0.01  # the largest violation that is ever asked for
+# A step that leaves more of the violation calls for a new Hessian: once that pays, or at once.
+_SLOW, _TOO_SLOW = 0.1, 0.7
+LOOSEST_VIOLATION = 0.01  # that a solution is ever asked for
 _LEAST_DAMPING = 1e-9  # A row without curvature would hide its margin from `descend`.
 
 
@@ -35,13 +39,13 @@ class ColumnNewton:
         self,
         loss: ColumnLoss,
         models: ModelSolver,
+        unpenalised: Unpenalised,
         fold: Fold,
         form: Array,
         x: Array,
         rows: RowLosses,
-        covariates: Covariates | None = None,
     ) -> None:
-        self._covariates = covariates
+        self._unpenalised, self._is_level = unpenalised, False
         self._loss, self._fold, self._whole_form = loss, fold, form
         self._models, self._whole_x = models, x.copy()
         self._damping = _LEAST_DAMPING
@@ -50,19 +54,15 @@ class ColumnNewton:
 
     def work_on(self, columns: Array, moving: Array) -> None:
         """Choose the columns, and their margins and the intercept's, with all of the support."""
-        places = np.append(columns, -1)
+        places = np.concatenate((columns, [-1]))
         self._x, form = self._whole_x.take(places, 1), self._whole_form.take(places, 1)
         self._diagonal = 1 / self._fold.scaling[places]
-        # A violation counts against the L1 weight or, if that is zero or larger, against the
-        # gradient that would take away about the whole objective.
-        natural = np.sqrt((self._diagonal + form[1]) * (self._fold.null_objective or 1.0))
-        unit = np.where(
-            form[0] > 0, np.minimum(np.maximum(form[0], LEAST_UNIT * natural), natural), natural
-        )
-        if self._covariates and (form[0] > 0).any():
-            # Levelling them passes what is left of their gradient on to the other columns.
-            unit[:-1][form[0, :-1] == 0] *= (unit / natural).min()
-        self.at = Coordinates(self._loss.subset(columns), places, moving, form, unit)
+        free, null = self._unpenalised.columns, self._fold.null_objective or 1.0
+        self._free = np.concatenate((columns.searchsorted(free), [-1]))
+        unit = violation_units(form, self._diagonal, null, len(free) > 0)
+        subset = self._loss.subset(columns)
+        epoch_time = self._loss.epoch_time(subset, moving)
+        self.at = Coordinates(subset, places, moving, form, unit, epoch_time)
         self._measure()
 
     def point(self) -> Array:
@@ -70,7 +70,7 @@ class ColumnNewton:
         return self._whole_x
 
     def objective(self) -> float:
-        return self.rows.value + penalty_rise(self.at.form, np.zeros_like(self._x), self._x)
+        return self.rows.value + penalty_value(self.at.form, self._x)
 
     def run(self, wanted: float, limit: int) -> None:
         """Step until the violation is as small as wanted, or they stall or reach the limit."""
@@ -79,9 +79,8 @@ class ColumnNewton:
             self.steps += 1
             if self.violation > wanted and progress.has_stalled(self.violation, self.objective()):
                 break
-        if self._covariates and self.violation <= _WORTH_LEVELLING:
-            self._level_covariates(self._covariates)
-        elif self.violation <= wanted and self._level_intercept():
+        if not self._is_level and self.violation <= LOOSEST_VIOLATION:
+            self._level()
             self._measure()
         self._whole_x[:, self.at.places] = self._x
 
@@ -102,7 +101,7 @@ class ColumnNewton:
     def _try_step(self, wanted: float) -> bool:
         loss, forcing = self._loss, _SINGLE_FORCING if self._real is np.float32 else _DOUBLE_FORCING
         if not loss.quadratic:
-            forcing = _FORCING
+            forcing = min(_FORCING, self.violation)
         threshold = max(wanted, forcing * self.violation)
         state = self.at, self._x, self.gradient, self.rows
         length = self._search(self._models.propose(*state, threshold, self._damping, self._real))
@@ -111,10 +110,12 @@ class ColumnNewton:
         damping = self._damping / 4 if length > line_search.SHORT else max(10 * self._damping, 1e-4)
         self._damping, before = max(damping, _LEAST_DAMPING), self.violation
         if length == 1 and threshold <= wanted:
-            self._level_intercept()
+            self._level()
         self._measure()
-        if length < 1 or self.violation > max(wanted, _STALE * before):
+        if length < 1 or self.violation > max(wanted, _TOO_SLOW * before):
             self._models.renew()
+        elif self.violation > max(wanted, _SLOW * before):
+            self._models.renew_if_due()
         return True
 
     def _search(self, proposal: Array) -> float:
@@ -131,40 +132,26 @@ class ColumnNewton:
             rise = found.value - rows.value
             if abs(rise) < line_search.LONG_SUM * noise:
                 # Too small to trust, so the derivatives measure it.
-                rise = climb(rows.derivative, found.derivative, rows.margins, margins)
+                rise = loss_rise(rows.derivative, found.derivative, rows.margins, margins)
             rise += penalty_rise(form, x, trial)
             if line_search.descends_enough(rise, length, slope, noise):
-                self._x, self.rows = trial, found
+                self._x, self.rows, self._is_level = trial, found, False
                 return length
             length = line_search.shortened(rise, length, slope)
             trial = np.clip(x + length * move, *form[2:])
             margins = rows.margins + length * (reached - rows.margins)
         return 0.0
 
-    def _level_intercept(self) -> bool:
-        """Newton steps on the intercept alone, which spare the gap its anchors. Did it move?"""
-        before = self.rows
-        for _ in range(_LEVELLING_STEPS * self._fold.standardization.intercept_varies):
-            if is_level(self._fold, self.rows.totals):
-                break
-            move = self._loss.intercept_step(self.rows)
-            found = self._loss.at(self.rows.margins + move[:, None])
-            if not np.abs(found.totals).max() <= np.abs(self.rows.totals).max() / 2:
-                break
-            self._x[:, -1] += move
-            self.rows = found
-        return self.rows is not before
-
-    def _level_covariates(self, covariates: Covariates) -> None:
-        if levelled := covariates.level(self.rows):
-            own = np.searchsorted(self.at.places[:-1], covariates.places)
-            self._x[0, own], self.rows = self._x[0, own] + levelled[0], levelled[1]
-            self._measure()
-            self.gradient[0, own] = 0.0
+    def _level(self) -> None:
+        """Make the gradient vanish along the unpenalised coordinates, for the sake of the gap."""
+        move, self.rows, self._is_level = self._unpenalised.level(self.rows)
+        self._x[:, self._free] += move
 
     def _measure(self) -> None:
-        subset, _, moving, form, unit = self.at
+        subset, _, moving, form, unit, _ = self.at
         self.gradient = self._loss.gradient(subset, self.rows, moving=moving)
+        if self._is_level:  # which tells the certificate that it needs no anchors
+            self.gradient[:, self._free[:-1]] = 0.0
         self.violation: float = worst_violation(self._x, self.gradient, self._diagonal, form, unit)
 
 

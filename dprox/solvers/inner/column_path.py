@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.solvers.inner.column_covariates import Covariates
+from dprox.solvers.inner.column_kernels import extrapolated, moving_margins, penalty_value
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
 from dprox.solvers.inner.column_model import ModelSolver
-from dprox.solvers.inner.column_newton import ColumnNewton, StallWatch
-from dprox.solvers.inner.continuation import moved_within_signs, with_recession
+from dprox.solvers.inner.column_newton import LOOSEST_VIOLATION, ColumnNewton, StallWatch
+from dprox.solvers.inner.column_unpenalised import Unpenalised
+from dprox.solvers.inner.continuation import with_recession
 from dprox.solvers.inner.newton import is_hopeless
 from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.problem.goals import Estimate, Goal, Starts
@@ -19,9 +20,9 @@ from dprox.solvers.problem.screening import certify_screened
 from dprox.solvers.problem.standardization import WithIntercept
 
 REPORTED_SCORE = 0.9  # Columns above this KKT score are returned with their gradient.
-# Columns whose forecast score is above this take part in the Newton steps. On genotypes, text and
-# dense columns, times differ by under 15% from 0.7 to 0.93. On mice, more is better.
-_ACTIVE_SCORE = 0.96
+# Columns whose forecast score is above this take part in the Newton steps. In default CV it costs a
+# second round for a tenth of the alphas on mice and a hundredth on text, and saves more than that.
+_ACTIVE_SCORE = 0.99
 # While a column outside the support scores this high, the set at most triples in a round, and each
 # round takes the violation down by only so much: its solution will not last.
 _FAR_SCORE, _FAR_FORCING, _FIRST_COLUMNS = 2.0, 0.03, 256
@@ -49,6 +50,7 @@ class ColumnPath:
         self._polishes, self._room = polishes, room
         self._models = ModelSolver(loss, room, self._fold.null_objective)
         self._solved: list[_Solved] = []  # the last two
+        self._unpenalised: Unpenalised | None = None
 
     def resume(self, earlier: Starts) -> None:
         """Carry on from solutions that were found on other columns, or by another solver."""
@@ -62,10 +64,14 @@ class ColumnPath:
         problem, penalty = self._problem, self._problem.penalty_at(goal.alpha, goal.fold)
         form = np.array(penalty.coordinate_form(problem.n_columns + 1))
         given = start and np.ascontiguousarray(start.padded(problem.n_columns).T)
-        first, rows, expected = self._start(goal.alpha, penalty, form, given)
-        covariates = Covariates.of(self._loss, self._fold, form, self._room) if goal.alpha else None
-        newton = ColumnNewton(self._loss, self._models, self._fold, form, first, rows, covariates)
-        self._models.renew()
+        first, rows, expected = self._start(goal.alpha, form, given)
+        if not goal.alpha:  # which leaves every column unpenalised, and has no gap to tighten
+            self._unpenalised = Unpenalised(self._loss, self._fold)
+        elif self._unpenalised is None:
+            self._unpenalised = Unpenalised.of(self._loss, self._fold, form, self._room)
+        parts = self._loss, self._models, self._unpenalised
+        newton = ColumnNewton(*parts, self._fold, form, first, rows)
+        self._models.renew_if_due()
         spent = start.iterations if start else 0
         limit = max(problem.max_iter - spent, 1)
         found, gradient = self._certify(goal, penalty, form, newton, expected, limit)
@@ -91,8 +97,8 @@ class ColumnPath:
         problem, scores = self._problem, self._scores(penalty, gradient)
         wanted, progress, searching = np.inf, StallWatch(), 0
         while True:
-            columns, far = _choose_columns(newton.point(), scores, penalty)
-            newton.work_on(columns, _choose_margins(newton.point(), gradient, form, columns))
+            columns, far = active_columns(newton.point(), scores, _ACTIVE_SCORE, penalty)
+            newton.work_on(columns, _moving(newton.point(), gradient, form, columns))
             wanted = min(wanted, self._enough_violation(newton))
             aim = max(wanted, _FAR_FORCING * newton.violation) if far else wanted
             before = newton.steps
@@ -122,20 +128,19 @@ class ColumnPath:
     def _estimate(self, newton: ColumnNewton, gradient: Array, scores: Array) -> Estimate:
         x, rows = newton.point(), newton.rows
         kept = np.flatnonzero((scores > REPORTED_SCORE) | x[:, :-1].any(axis=0))
-        places = np.append(kept, -1)
+        places = np.concatenate((kept, [-1]))
         chi_square = self._loss.chi_square(rows)
         return Estimate(kept, x.T[places], rows.value, gradient.T[places], chi_square=chi_square)
 
     def _start(
-        self, alpha: float, penalty: WithIntercept, form: Array, given: Array | None
+        self, alpha: float, form: Array, given: Array | None
     ) -> tuple[Array, RowLosses, Array]:
         """The best of a few guesses, its loss, and a forecast of the solution's gradient."""
         loss, guesses, expected = self._loss, [], None
 
-        def guess(x: Array, near: Array | float = 0.0, margins: Array | float = 0.0) -> None:
-            """Only the columns in which x differs from a point with known margins are read."""
-            x = np.minimum(np.maximum(x, form[2]), form[3])
-            guesses.append((x, loss.at(margins + loss.margins(loss.whole, x - near))))
+        def guess(x: Array) -> None:
+            x = np.ascontiguousarray(np.minimum(np.maximum(x, form[2]), form[3]))
+            guesses.append((x, loss.at(loss.margins(loss.whole, x))))
 
         if self._solved:
             earlier, last = self._solved[0], self._solved[-1]
@@ -144,22 +149,20 @@ class ColumnPath:
             expected = last.gradient
             if 0 < stride <= 1.5 * last_stride:  # A Lasso's path is straight between breakpoints.
                 ratio = stride / last_stride
-                move = ratio * (last.x - earlier.x)
+                x, held = extrapolated(last.x, earlier.x, ratio, form)
                 margins = last.rows.margins + ratio * (last.rows.margins - earlier.rows.margins)
-                guess(moved_within_signs(last.x.T, move.T).T, last.x + move, margins)
+                if held.any():
+                    margins += loss.margins(loss.whole, held)
+                guesses.append((x, loss.at(margins)))
                 if last.gradient is not None and earlier.gradient is not None:
                     expected = last.gradient + ratio * (last.gradient - earlier.gradient)
         if given is not None and not (self._solved and np.array_equal(given, last.x)):
             guess(given)
         if not guesses or not np.isfinite(guesses[0][1].value):
             guess(self._fold.origin.T)
-        objectives = [rows.value + penalty.value(x.T) for x, rows in guesses]
+        objectives = [rows.value + penalty_value(form, x) for x, rows in guesses]
         x, rows = guesses[np.fmin(objectives, np.inf).argmin()]
-        return (
-            np.ascontiguousarray(x),
-            rows,
-            loss.gradient(loss.whole, rows) if expected is None else expected,
-        )
+        return x, rows, loss.gradient(loss.whole, rows) if expected is None else expected
 
     def _whole_gradient(self, newton: ColumnNewton, penalty: WithIntercept) -> Array:
         """Exact, but where a bound on it is quicker and has a KKT score that is not reported."""
@@ -192,24 +195,26 @@ class ColumnPath:
         allowed = _GAP_SHARE * self._problem.allowed_gap(self._fold, objective)
         if self._polishes and np.count_nonzero(newton.at.moving) <= _POLISHED:
             allowed = min(allowed, _POLISHED_GAP * self._fold.null_objective)
-        return min(allowed / cost, 0.01) if cost > 0 else 0.01
+        return min(allowed / cost, LOOSEST_VIOLATION) if cost > 0 else LOOSEST_VIOLATION
 
 
-def _choose_columns(x: Array, scores: Array, penalty: WithIntercept) -> tuple[Array, bool]:
-    """The support and the columns likely to join it, and whether x is far from the solution."""
-    used = np.flatnonzero(x[:, :-1].any(axis=0) | (scores == np.inf))
-    far = count_outside(scores, _FAR_SCORE, used) > 0
-    most = 2 * len(used) + _FIRST_COLUMNS if far else len(scores)
-    return grow(used, scores, _ACTIVE_SCORE, 0, most, penalty), far
+def active_columns(
+    x: Array, scores: Array, bar: float, penalty: WithIntercept
+) -> tuple[Array, bool]:
+    """The support and the columns that score above the bar, and whether x is far from the solution.
+
+    While it is, only the best of those columns are taken.
+    """
+    used = x[:, :-1].any(axis=0) | (scores == np.inf)
+    if not (scores[~used] > _FAR_SCORE).any():
+        return np.flatnonzero(used | (scores > bar)), False
+    support = np.flatnonzero(used)
+    return grow(support, scores, bar, 0, 2 * len(support) + _FIRST_COLUMNS, penalty), True
 
 
-def _choose_margins(x: Array, gradient: Array, form: Array, columns: Array) -> Array:
-    """Of these columns and the intercept. Most columns matter for only a few classes."""
-    if len(x) == 1:
-        return np.ones((1, len(columns) + 1), bool)
-    places = np.append(columns, -1)
-    near = np.abs(gradient.take(places, 1)) >= _ACTIVE_SCORE * form[0, places]
-    return near | (x.take(places, 1) != 0)
+def _moving(x: Array, gradient: Array, form: Array, columns: Array) -> Array:
+    """The margins of these columns and of the intercept. Most matter for only a few classes."""
+    return moving_margins(x, gradient, form[0], columns, _ACTIVE_SCORE * (len(x) > 1))
 
 
 def _left_out(newton: ColumnNewton, gradient: Array, form: Array, scores: Array) -> bool:

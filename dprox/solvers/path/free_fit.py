@@ -7,6 +7,7 @@ import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.penalties.base import Penalty
+from dprox.solvers.inner.column_unpenalised import ZERO_EIGENVALUE
 from dprox.solvers.inner.kept import KeptColumns
 from dprox.solvers.inner.precise import Cancellation, PreciseColumns
 from dprox.solvers.outcome import Status
@@ -24,7 +25,6 @@ TOL = 1e-10
 _PRECISE_TOL, _PRECISE_STEPS = 1e-6, 25
 _RUNAWAY = 3.0  # how far those steps must move a margin, for no gain, to show that there is none
 _ANCHOR_DISTANCE = 0.1  # of a fold's margin scale: near enough for gradients to be almost linear
-_DEPENDENT = 1e-14  # an eigenvalue of the columns' correlations that is taken for zero
 
 
 class FreeFit(NamedTuple):
@@ -100,7 +100,7 @@ class FreeColumns:
         directions = np.eye(self._design.shape[1] + 1)
         if self._correlations is not None:
             sizes, axes = np.linalg.eigh(self._correlations)
-            roots = np.sqrt(np.where(sizes > _DEPENDENT * sizes[-1], sizes, 1.0))
+            roots = np.sqrt(np.where(sizes > ZERO_EIGENVALUE * sizes[-1], sizes, 1.0))
             directions[np.ix_(self._varying, self._varying)] = axes / roots @ axes.T
         return directions
 
