@@ -8,6 +8,7 @@ times, and commands run in this process, so without Python's start.
 import argparse
 import io
 import json
+import logging
 import re
 import signal
 import sys
@@ -310,6 +311,7 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=4, help="CPU seconds for each case")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the table has each status
+    logging.basicConfig(handlers=[logging.NullHandler()], force=True)  # bed_reader sets one
     chosen = [
         change
         for change in changes(options.data is not None, options.loss)

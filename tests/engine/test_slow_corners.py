@@ -6,6 +6,7 @@ from sklearn.linear_model import Lasso
 
 import dprox
 from dprox.solvers.inner.gram import Gram
+from dprox.solvers.inner.kept import KeptColumns
 
 
 def test_a_path_on_rows_too_few_for_a_small_sample_takes_few_passes():
@@ -29,3 +30,18 @@ def test_many_folds_of_wide_data_hold_no_large_gram_matrix_each(monkeypatch):
     assert max(entries) < 1.1e6
     oracle = Lasso(model.alpha_, tol=1e-10, max_iter=10**5).fit(X.astype(float), y)
     np.testing.assert_allclose(model.coef_, oracle.coef_, atol=2e-3)
+
+
+def test_max_features_spares_the_rest_of_a_path_from_disk(monkeypatch):
+    X, signal = correlated(20_000, 20, support=12, noise=0)
+    y = 3 * signal + np.random.default_rng(1).logistic(size=len(X)) > 0
+    solved, solve = set(), KeptColumns.solve
+
+    def counting(columns, problem, goals, starts):
+        solved.update(goals)
+        return solve(columns, problem, goals, starts)
+
+    monkeypatch.setattr(KeptColumns, "solve", counting)
+    path = dprox.path(Counted(X), y, loss="logistic", max_features=4)
+    assert len(path.alphas) < len(solved) <= len(path.alphas) + 20
+    assert path.n_passes <= 6

@@ -1,4 +1,4 @@
-"""About where cross-validation will end a path, as far as a sample of the rows can tell.
+"""About where a path will end early, as far as a sample of the rows can tell.
 
 It sizes the first stage and changes no answer. Once the columns that matter are all in use, the
 loss exceeds its least by a multiple of alpha squared, which two fits of the sample give.
@@ -10,7 +10,7 @@ from dprox.arrays import Array
 from dprox.solvers.inner.continuation import feasible
 from dprox.solvers.inner.sample_loss import SampleLoss
 from dprox.solvers.problem.design import Design
-from dprox.solvers.problem.ending import WORTHWHILE
+from dprox.solvers.problem.ending import WORTHWHILE, Ending
 from dprox.solvers.problem.goals import Goal
 from dprox.solvers.problem.problem import Problem
 
@@ -39,7 +39,9 @@ def expected_end(losses: dict[float, float], selected: int, n_columns: int, erro
     return float(max(min(level, nothing_hidden), _OVERFITS * noise))
 
 
-def end_by_sample(sample: Design, problem: Problem, alphas: Array, n_rows: int) -> float:
+def end_by_sample(
+    sample: Design, problem: Problem, alphas: Array, n_rows: int, ending: Ending
+) -> float:
     """For a sample of all columns: from one fit, and Newton steps from it that need no data."""
     if not (alpha := alphas[-1]) > 0:
         return 0.0
@@ -48,10 +50,24 @@ def end_by_sample(sample: Design, problem: Problem, alphas: Array, n_rows: int) 
     (end,) = loss.smooth([loss.fit(alpha, start, _ROUGH_TOL * fold.null_objective)])
     rms = loss.smooth.sums(end.x).residual_rms
     higher = max(4 * alpha, SIGNIFICANT * rms * score_error(problem, sample.shape[0]))
-    x = loss.step(alpha, problem.penalty_at(higher), end.x, end.gradient).x
+
+    def solution(at: float) -> Array:
+        return loss.step(alpha, problem.penalty_at(at), end.x, end.gradient).x
+
+    if ending.max_features is not None:
+        for trial in alphas[alphas > higher]:
+            if _selected(solution(trial)) > ending.max_features:
+                return float(trial / _SPARE)
+    if ending.held_out is None:
+        return 0.0
+    x = solution(higher)
     losses = {higher: loss.smooth([x])[0].value, alpha: end.value}
-    counts = int(x[:-1].any(axis=1).sum()), problem.n_columns
+    counts = _selected(x), problem.n_columns
     return expected_end(losses, *counts, rms * score_error(problem, n_rows)) / _SPARE
+
+
+def _selected(x: Array) -> int:
+    return int(x[:-1].any(axis=1).sum())
 
 
 def standard_errors(problem: Problem, n_rows: int) -> Array:

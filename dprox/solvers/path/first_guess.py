@@ -127,8 +127,10 @@ class Guesser:
         design, given = self.selector.design, (self.task, self.null_model, self.alphas)
         first, (*answers, sample) = first_pass(design, *given, None, [*fill.requests, draw])
         cache = replace(fill.build(*answers), subproblem=KeptColumns(design, sample))
-        if sample and self._validates:
-            reach = end_by_sample(sample.design, first.problem, first.alphas, design.shape[0])
+        if sample and (ending := self.task.ending):
+            reach = end_by_sample(
+                sample.design, first.problem, first.alphas, design.shape[0], ending
+            )
             first = first._replace(reach=reach or first.alphas[-1])
         return Guess(first, np.zeros(design.shape[1]), start, cache)
 
