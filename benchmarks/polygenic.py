@@ -38,6 +38,7 @@ def fit(folder: Path, model: Path, traits: list[str], *more: str) -> dict[str, A
         summary = json.load(process.stdout)
         _, status, usage = os.wait4(process.pid, 0)
     record = {"seconds": time.perf_counter() - start, "converged": status == 0}
+    record["cpu_seconds"] = usage.ru_utime + usage.ru_stime
     record |= {"peak_mb": usage.ru_maxrss * 1024 // 10**6, "budget_mb": budget // 10**6}
     own = summary.get("traits", {traits[0]: summary}).values()
     record["passes"] = sum(one["n_passes"] for one in own)
@@ -90,11 +91,14 @@ def peers(options: argparse.Namespace, scratch: Path) -> None:
 
 
 def traits(options: argparse.Namespace, scratch: Path) -> None:
-    """With one split for validation."""
+    """With one split for validation. The ratio is to the time of the first count."""
+    times = []
     for count in options.counts:
         names = [f"trait{number + 1}" for number in range(count)]
         split = f"--folds={options.folder / 'traits.tsv'}:split"
-        report(f"dprox, {count} traits", fit(options.folder, scratch / "model", names, split))
+        record = fit(options.folder, scratch / "model", names, split)
+        times.append(record["seconds"])
+        report(f"dprox, {count} traits", record, ratio=times[-1] / times[0])
 
 
 def support(options: argparse.Namespace, scratch: Path) -> None:

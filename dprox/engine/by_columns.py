@@ -22,11 +22,11 @@ from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.threads import ThreadExecutor
-from dprox.engine.held import Held, joined
+from dprox.engine.held import HeldSource, join_pieces
 from dprox.engine.plan import Plan
 from dprox.engine.reductions.collecting import RowSums, TakeLines
 from dprox.engine.reductions.gradients import BLAS_ROWS, Margins, point_sums, weighted_slopes
-from dprox.engine.reductions.panels import Combine, EachPanel
+from dprox.engine.reductions.panels import CombineLines, EachPanel
 from dprox.engine.reductions.risks import Products
 from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.statistics import require_finite
@@ -50,8 +50,9 @@ def rows_alone(dataset: Dataset, memory: int) -> ThreadExecutor:
     return ThreadExecutor(Dataset(no_columns(dataset.matrix), dataset.vectors), memory, 1)
 
 
-def no_columns(source: Source) -> Held:
-    return Held(DenseTile(np.empty((source.shape[0], 0))), 1)
+def no_columns(source: Source) -> HeldSource:
+    """A source with the same rows, for sums over their vectors alone."""
+    return HeldSource(DenseTile(np.empty((source.shape[0], 0))), 1)
 
 
 class ColumnDesign(Design):
@@ -158,7 +159,7 @@ class ColumnDesign(Design):
         self.drop_views()
         if self.plan.on_driver:
             self.executor.close()
-            assert isinstance(self.plan.source, Held)
+            assert isinstance(self.plan.source, HeldSource)
             self.plan.source.release()
 
     def _run(self, job: EachPanel) -> list[Array]:
@@ -219,7 +220,7 @@ class ColumnDesign(Design):
         order = np.argsort(margins.columns.indices)
         lines, vectors = margins.columns.indices[order], margins.vectors.values[:, order]
         tile_lines = self.plan.tile_lines(BLAS_ROWS * (len(vectors) > KERNEL_VECTORS))
-        job = Combine(lines, vectors, self.shape[0], self._tile_type, tile_lines, check_all)
+        job = CombineLines(lines, vectors, self.shape[0], self._tile_type, tile_lines, check_all)
         products = self.executor.run(job) if len(lines) or check_all else job.start()
         return margins.complete(np.array(each_sum(products[0])[: len(vectors)]), self._rows)
 
@@ -236,7 +237,7 @@ class ColumnDesign(Design):
             return self
         else:
             memory, threads = self.plan.capacity.memory, self.plan.driver_threads
-            source = Held(self._fetch(columns), threads, transposed=True)
+            source = HeldSource(self._fetch(columns), threads, transposed=True)
             plan = replace(self.plan, shape=source.shape, nbytes=source.nbytes, source=source)
             plan = replace(plan, capacity=Capacity(1, threads, memory), on_driver=True)
             executor = ThreadExecutor(Dataset(source, {}), memory, threads)
@@ -255,7 +256,7 @@ class ColumnDesign(Design):
         nbytes, room = len(columns) * self.plan.column_bytes, self.plan.working_bytes / 8
         slices = np.array_split(columns, min(int(nbytes // room) + 1, len(columns)))
         self._free_memory()
-        tile = joined(map(self._take, slices), len(columns), nbytes > self.limits.cache_bytes)
+        tile = join_pieces(map(self._take, slices), len(columns), nbytes > self.limits.cache_bytes)
         self._free_memory()
         self._fetched.add(tile)
         return tile

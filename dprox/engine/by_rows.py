@@ -16,7 +16,7 @@ from dprox.engine.execution.allocator import return_freed_memory
 from dprox.engine.execution.executors import Capacity
 from dprox.engine.execution.jobs import Executor
 from dprox.engine.execution.threads import ThreadExecutor
-from dprox.engine.held import Held, joined
+from dprox.engine.held import HeldSource, join_pieces
 from dprox.engine.plan import Plan
 from dprox.engine.reductions import collecting, gradients, statistics
 from dprox.engine.reductions.collecting import Collect, TakeLines
@@ -74,7 +74,7 @@ class RowDesign(Design):
     ) -> "RowDesign":
         """A design of its own for fetched data, on the driver's threads."""
         memory, threads = plan.capacity.memory, threads or plan.driver_threads
-        source = Held(tile, threads)
+        source = HeldSource(tile, threads)
         executor = ThreadExecutor(Dataset(source, dict(vectors)), memory, threads)
         own = Plan.of(source, Capacity(1, threads, memory), plan.width, training.shape[1])
         own = replace(own, in_memory=True, on_driver=True, state_bytes=plan.state_bytes)
@@ -85,7 +85,7 @@ class RowDesign(Design):
         return self
 
     def recipe(self, threads: int) -> Callable[[], Design]:
-        assert isinstance(self.plan.source, Held)
+        assert isinstance(self.plan.source, HeldSource)
         given = self.plan.source.tile, self.vectors, self.plan, self._training
         return partial(RowDesign.on_driver, *given, threads)
 
@@ -208,7 +208,7 @@ class RowDesign(Design):
             self.executor.drop(self._view.name)
         elif self.plan.on_driver:
             self.executor.close()
-            assert isinstance(self.plan.source, Held)
+            assert isinstance(self.plan.source, HeldSource)
             self.plan.source.release()
         else:
             self.executor.drop(self._read_rows.name)
@@ -302,7 +302,7 @@ class RowDesign(Design):
                 return_freed_memory()
 
             with closing(view) if view is not self else nullcontext():
-                return joined(pieces(), len(columns), turned > self.limits.cache_bytes)
+                return join_pieces(pieces(), len(columns), turned > self.limits.cache_bytes)
 
         return reduction, in_slices
 
@@ -332,7 +332,8 @@ class RowDesign(Design):
         if not (self._in_float32(request) and loss.quadratic and columns is None):
             return False
         entries = self.plan.n_parts * (len(points.columns) + 2) * self.shape[1]
-        return len(points.columns) + 16 < 0.8 * points.intercepts.size and self.plan.holds(entries)
+        few = len(points.columns) + 16 < 0.8 * points.intercepts.size
+        return few and self.plan.total_fits(entries)
 
     def _take(self, rows: Array) -> tuple[Tile, dict[str, Array]]:
         return TakeLines(rows, self._read_rows).run(self.executor, self.plan.source.bounds)

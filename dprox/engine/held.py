@@ -16,7 +16,7 @@ from dprox.errors import InputError
 from dprox.tiles.base import Tile
 
 
-class Held(Source):
+class HeldSource(Source):
     """One tile, which may have no columns, with a block for each thread."""
 
     resident = True
@@ -51,7 +51,7 @@ class Held(Source):
         raise NotImplementedError("fetched data is never checkpointed")
 
 
-def joined(pieces: Iterator[Tile], n_lines: int, in_scratch: bool) -> Tile:
+def join_pieces(pieces: Iterator[Tile], n_lines: int, in_scratch: bool) -> Tile:
     """One tile of these pieces' lines, made without holding all the pieces beside it."""
     first = next(pieces)
     if first.shape[0] == n_lines and not in_scratch:

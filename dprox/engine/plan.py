@@ -19,10 +19,11 @@ from dprox.tiles.intrinsics import LANES
 
 CACHED_TILE_BYTES = 8 << 20  # a tile this large is still in cache for its second product
 LARGEST_GRAM = 8192  # columns; beyond this, iterating on the columns themselves is quicker
-_FIRST_SET = 256
-_DESCENT_VECTORS = 12  # as long as a column, that each thread of that solver holds
-_SMALL_BUDGET = 1 << 30
-_QUICKLY_MAPPED = 192 << 20  # (news and reuters, default CV)
+_FIRST_SET = 256  # columns; see `Limits.first_set`
+_DESCENT_VECTORS = 12  # that a thread of coordinate descent holds, with an entry for each margin
+# The allocator's freed memory matters in budgets between these, and in any that the data fills.
+_TINY_BUDGET, _SMALL_BUDGET = 16 << 20, 1 << 30
+_QUICKLY_MAPPED = 192 << 20  # bytes of totals that cost less than a pass (news and reuters, CV)
 _ROUNDING_BY_ROWS = float32_rounding(800)  # about the rows of a tile, when there are many points
 _ROW_BYTES = 24  # of a row's target, weight and fold
 
@@ -35,9 +36,9 @@ class Plan:
     nbytes: int
     source: Source
     capacity: Capacity
-    width: int = 1
-    n_parts: int = 1
-    in_memory: bool = False
+    width: int = 1  # margins of a row: its classes or tasks
+    n_parts: int = 1  # into which the folds divide the rows
+    in_memory: bool = False  # whether a pass reads no source
     on_driver: bool = False  # columns that the driver fetched, and need not fetch again
     state_bytes: int = 0  # of the driver's vectors with an entry for each column
     fits: int = 1  # that share passes, and so the room for their totals and cached blocks
@@ -60,20 +61,20 @@ class Plan:
         return memory // 2 - self.state_bytes * (self.state_bytes <= memory // 3)
 
     @property
-    def cache_bytes(self) -> int:
-        """In all processes together, after the rows' own vectors."""
+    def block_cache_bytes(self) -> int:
+        """The executor's cache in all processes together, less the rows' own vectors."""
         return max(
             self.capacity.memory // 2 * self.capacity.processes - _ROW_BYTES * self.shape[0], 0
         )
 
     @property
-    def turned_bytes(self) -> float:
+    def fetched_bytes(self) -> float:
         """As columns on the driver, where a level code has become a sparse entry."""
         return self.nbytes * self.source.growth
 
     @property
     def column_bytes(self) -> float:
-        return self.turned_bytes / max(self.shape[1], 1)
+        return self.fetched_bytes / max(self.shape[1], 1)
 
     @property
     def unpacked_columns(self) -> int:
@@ -84,8 +85,8 @@ class Plan:
         return int(self.working_bytes / 2 / max(each, 1))
 
     @property
-    def totals(self) -> int:
-        """Of a pass, that must fit in a process beside the merged one."""
+    def summing_threads(self) -> int:
+        """The threads of a process whose totals of a pass must fit beside the merged one."""
         return min(self.capacity.threads, PLANNED_TOTALS)
 
     @property
@@ -97,7 +98,7 @@ class Plan:
         """Whether what the allocator keeps of freed memory would be a fair share of the budget."""
         memory = self.capacity.memory
         filled = memory < max(_SMALL_BUDGET, 4 * self.source.nbytes * (not self.source.resident))
-        return memory > _SMALL_BUDGET / 64 and filled and not self.on_driver
+        return memory > _TINY_BUDGET and filled and not self.on_driver
 
     @property
     def fetches(self) -> bool:
@@ -118,7 +119,7 @@ class Plan:
         if self.source.transposed:
             each = (8 * n_columns + 8 * self.shape[0]) * self.width * 2
         else:
-            each = itemsize * n_columns * self.width * (self.totals + 1)
+            each = itemsize * n_columns * self.width * (self.summing_threads + 1)
         room = min(self.capacity.memory // 4, 3 * self.working_bytes // 4)  # tiles take a quarter
         if self.in_memory and self.source.sparse:
             # Totals far larger than the data cost more to map than another pass does.
@@ -126,7 +127,7 @@ class Plan:
         count = max(room // self.fits // max(each, 1), 1)
         if self.in_memory and not self.source.transposed:
             # Another pass reads nothing, so a large batch is not worth idle threads.
-            on_all_threads = count * (self.totals + 1) // (self.capacity.threads + 1)
+            on_all_threads = count * (self.summing_threads + 1) // (self.capacity.threads + 1)
             count = max(on_all_threads, min(count, LANES))
         return count - count % LANES if self.source.sparse and count > LANES else count
 
@@ -134,12 +135,12 @@ class Plan:
         """Copying a block pays if it is read many times, or if reading it means decoding it."""
         costly = self.source.remote or self.source.granule > 1
         return not (self.source.quick_to_read or self.fits > 1) and (
-            streaming or (costly and self.nbytes <= self.cache_bytes)
+            streaming or (costly and self.nbytes <= self.block_cache_bytes)
         )
 
-    def holds(self, entries: int) -> bool:
+    def total_fits(self, entries: int) -> bool:
         """Whether a total of this many float64 values fits."""
-        return 8 * entries * (self.totals + 1) <= self.working_bytes // 2
+        return 8 * entries * (self.summing_threads + 1) <= self.working_bytes // 2
 
     @cached_property
     def limits(self) -> Limits:
@@ -154,7 +155,7 @@ class Plan:
             first_set=min(_FIRST_SET, max(n_rows // 2, 32)),
             matrix_entries=int(for_matrices * self.working_bytes) // 8,
             matrix_columns=side,
-            cache_bytes=self._local_bytes,
+            cache_bytes=self._column_cache_bytes,
             fetch_bytes=self._fetch_bytes(),
             column_bytes=self.column_bytes,
             candidates=self._candidates(),
@@ -165,7 +166,7 @@ class Plan:
             packed=self.source.tile_type.packed,
             single_rounding=self._single_rounding,
             density=self._density(),
-            threads=self.totals,
+            threads=self.summing_threads,
             on_cluster=self.capacity.on_cluster,
             fits=self.fits,
             driver_threads=self.driver_threads,
@@ -175,7 +176,7 @@ class Plan:
         return limits._replace(first_set=max(min(limits.first_set, fitting), 1))
 
     @property
-    def _local_bytes(self) -> int:
+    def _column_cache_bytes(self) -> int:
         """Where no blocks are cached, fetched columns have the cache's half and a little more."""
         idle = self.source.transposed and not (self.on_driver or self.caches_blocks(False))
         return int(0.55 * self.capacity.memory) if idle else self.working_bytes // 2
@@ -194,26 +195,28 @@ class Plan:
 
     def _fetch_bytes(self) -> float:
         """A cluster's tall columns are better left with its workers than put in scratch here."""
-        short = self.source.transposed or self.fetches
-        if not (short or self._descent_threads):
+        if not (self.fetches or self._descent_threads):
             return 0.0
-        if self.turned_bytes <= self._local_bytes or not (short or self.capacity.processes == 1):
-            return self._local_bytes
-        return max(free_bytes() / 2, self._local_bytes)  # they may pass through scratch twice
+        room = self._column_cache_bytes
+        if self.fetched_bytes <= room or not (self.fetches or self.capacity.processes == 1):
+            return room
+        return max(free_bytes() / 2, room)  # They may pass through scratch twice.
 
     def _density(self) -> float:
         if not self.source.sparse:
             return 1.0
-        stored = max(self.turned_bytes - 4 * self.shape[self.source.transposed], 0)
+        stored = max(self.fetched_bytes - 4 * self.shape[self.source.transposed], 0)
         return min(stored / (self.source.dtype.itemsize + 4) / max(prod(self.shape), 1), 1.0)
 
     def _candidates(self) -> int:
+        """The columns of wide data on disk that the executor can keep, if they are enough."""
         if self.in_memory or self.source.transposed or not self.fetches:
             return 0
-        count = min(int(0.98 * self.cache_bytes / self.column_bytes), self.shape[1] // 6)
+        count = min(int(0.98 * self.block_cache_bytes / self.column_bytes), self.shape[1] // 6)
         return count if count >= 512 else 0
 
     def _pilot_rows(self) -> int:
+        """The rows of a first, small fit that guesses the working set; 0 where none would help."""
         n_rows = self.shape[0]
         view = self.shape[1] < self.source.shape[1] and not self.on_driver
         short = self.fetches or (self.source.sparse and 4 * n_rows < self.shape[1])

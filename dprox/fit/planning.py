@@ -67,7 +67,7 @@ def describe_plan(
         "processes": plan.capacity.processes,
         "threads": plan.capacity.threads,
         "memory_bytes": plan.capacity.memory,
-        "cache_bytes": plan.cache_bytes,
+        "cache_bytes": plan.block_cache_bytes,
         "blocks": len(source.bounds) - 1,
         "pilot_rows": limits.pilot_rows if route.name == ROW_SAMPLE else 0,
         "largest_gram_columns": min(limits.gram_columns(plan.n_parts), source.shape[1]),

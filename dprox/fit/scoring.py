@@ -58,7 +58,7 @@ def _sized(make: Callable[[], Any], nbytes: int) -> Any:
 
 
 def _planned_threads(design: RowDesign | ColumnDesign) -> int:
-    return design.plan.totals if isinstance(design, RowDesign) else 1
+    return design.plan.summing_threads if isinstance(design, RowDesign) else 1
 
 
 def _point_bytes(design: RowDesign | ColumnDesign, tally: Tally) -> int:

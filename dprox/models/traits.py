@@ -20,11 +20,11 @@ from dprox.models.base import LinearModel
 from dprox.models.files.archive import TraitModels
 from dprox.solvers.outcome import Record
 
-Model = TypeVar("Model", bound=LinearModel)
+Estimator = TypeVar("Estimator", bound=LinearModel)
 
 
 @documented
-def fit_traits(models: Mapping[Any, Model], X: Data) -> TraitModels[Model]:
+def fit_traits(models: Mapping[Any, Estimator], X: Data) -> TraitModels[Estimator]:
     """Fit a model to each trait of one matrix. Data stored by columns is read once for all.
 
     Parameters
@@ -57,7 +57,9 @@ def fit_traits(models: Mapping[Any, Model], X: Data) -> TraitModels[Model]:
     return fit_together([copy(model) for model in models.values()], datasets)
 
 
-def fit_together(models: Sequence[Model], datasets: Sequence[Dataset]) -> TraitModels[Model]:
+def fit_together(
+    models: Sequence[Estimator], datasets: Sequence[Dataset]
+) -> TraitModels[Estimator]:
     """The datasets have the same matrix, and each a target with a name."""
     names = [str((dataset.encoding or {}).get("target")) for dataset in datasets]
     for name in (name for name in names if names.count(name) > 1):

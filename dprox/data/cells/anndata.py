@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from dprox.arrays import Array
-from dprox.data.cells.annotations import Load, Obs, frame_column, read_column
+from dprox.data.cells.annotations import LoadArray, Obs, frame_column, read_column
 from dprox.data.source import Dataset, Source
 from dprox.data.vectors import with_target, with_trait_name
 from dprox.errors import InputError
@@ -29,7 +29,7 @@ def matrix_node(root: Any, member: str, name: str) -> Any:
     return root[member]
 
 
-def gene_names(root: Any, member: str, load: Load) -> Array | None:
+def gene_names(root: Any, member: str, load: LoadArray) -> Array | None:
     var = root["raw/var" if member == "raw/X" else "var"]
     if member.startswith("obsm/") or "_index" not in var.attrs:
         return None

@@ -10,7 +10,7 @@ from dprox.arrays import Array
 from dprox.errors import InputError
 from dprox.messages import listing
 
-Load = Callable[[Any], Array]  # all of a stored array, with text as NumPy's strings
+LoadArray = Callable[[Any], Array]  # all of a stored array, with text as NumPy's strings
 
 
 class Column(NamedTuple):
@@ -72,7 +72,7 @@ def column_names(frame: Any) -> list[str]:
     raise InputError("This is the format of AnnData 0.6. Write it again with a later version")
 
 
-def read_column(frame: Any, load: Load, name: str | None) -> Column:
+def read_column(frame: Any, load: LoadArray, name: str | None) -> Column:
     """Of a stored table: a plain, categorical or nullable column, or with None the index."""
     node = frame[frame.attrs["_index"] if name is None else name]
     if _is_group(node) and "mask" in node:

@@ -86,7 +86,7 @@ class _Array:
         return digest(self._name, self.shape, self.dtype.name, self._file.version)
 
 
-class _DenseSource(SlabSource):
+class _DenseH5ad(SlabSource):
     def __init__(self, array: _Array) -> None:
         checked_shape(array.shape)
         super().__init__(array.shape, array.dtype, False, array.granule)
@@ -102,7 +102,7 @@ class _DenseSource(SlabSource):
         return self._array.fingerprint()
 
 
-class _SparseSource(StoredSparseSource):
+class _SparseH5ad(StoredSparseSource):
     def describe(self) -> dict[str, Any]:
         stored = {"stored_bytes": sum(member.stored_bytes for member in self._members)}
         return {**self._data.describe(), **stored, **super().describe()}
@@ -116,10 +116,10 @@ def _open_matrix(file: _File, node: Any) -> Source:
     name = file.path + node.name
     if is_sparse_group(node):
         members = [_Array(file, member) for member in member_nodes(node, name)]
-        return sparse_by_rows_if_tall(_SparseSource(node.attrs, members, name, False))
+        return sparse_by_rows_if_tall(_SparseH5ad(node.attrs, members, name, False))
     if not hasattr(node, "dtype"):
         raise InputError(f"{name} is neither an array nor a CSR or CSC matrix")
-    return _DenseSource(_Array(file, node))
+    return _DenseH5ad(_Array(file, node))
 
 
 def _load(node: Any) -> Array:

@@ -19,7 +19,7 @@ from dprox.tiles.packing import count_calls, pack
 MISSING = -1
 
 
-class Fill(NamedTuple):
+class TrainingMeans(NamedTuple):
     """For each variant, a model's value for a missing call, or NaN if it has none; and a name."""
 
     means: Array
@@ -36,8 +36,8 @@ class GenotypeSource(Source):
     transposed = True
     dtype = np.dtype(np.float32)
 
-    def __init__(self, calls: Source, fill: Fill | None = None) -> None:
-        self.calls, self._fill = calls, fill
+    def __init__(self, calls: Source, training: TrainingMeans | None = None) -> None:
+        self.calls, self._training = calls, training
         self.shape, self.bounds, self.granule = calls.shape, calls.bounds, calls.granule
         self.resident, self.remote, self.quick_to_read = (
             calls.resident,
@@ -48,10 +48,10 @@ class GenotypeSource(Source):
         self.read_bytes = calls.read_bytes
 
     def own_subset(self, rows: Array | None, columns: Array | None) -> Source:
-        fill = self._fill
-        if fill is not None and columns is not None:
-            fill = Fill(fill.means[columns], fill.labels[columns])
-        return type(self)(subset(self.calls, rows, columns), fill)
+        training = self._training
+        if training is not None and columns is not None:
+            training = TrainingMeans(training.means[columns], training.labels[columns])
+        return type(self)(subset(self.calls, rows, columns), training)
 
     def tiles(self, start: int, stop: int, size: int) -> Iterator[Lines]:
         for calls in self._calls(start, stop, size):
@@ -74,17 +74,17 @@ class GenotypeSource(Source):
 
     def fingerprint(self) -> str:
         stored = self.calls.fingerprint()
-        return stored if self._fill is None else digest(stored, self._fill.means)
+        return stored if self._training is None else digest(stored, self._training.means)
 
     def _values(self, calls: Any, lines: Array) -> Array:
         """What a missing call of each of these lines counts as."""
         means, missing = self._means(calls)
-        if self._fill is None:
+        if self._training is None:
             return means
-        given = self._fill.means[lines]
+        given = self._training.means[lines]
         for line in lines[np.isnan(given) & (missing > 0)]:
             raise InputError(
-                f"Variant {self._fill.labels[line]} has missing calls, and the model holds no "
+                f"Variant {self._training.labels[line]} has missing calls, and the model holds no "
                 "training mean for it. Fit the model on a PLINK set or VCF Zarr, or fill the calls."
             )
         return np.where(np.isnan(given), means, given).astype(np.float32)
@@ -110,8 +110,8 @@ class GenotypeSource(Source):
 class PackedGenotypes(GenotypeSource):
     """Counts of at most two alleles, in tiles of two bits a call."""
 
-    def __init__(self, calls: Source, fill: Fill | None = None) -> None:
-        super().__init__(calls, fill)
+    def __init__(self, calls: Source, training: TrainingMeans | None = None) -> None:
+        super().__init__(calls, training)
         samples, variants = self.shape
         self.nbytes = variants * (-(-samples // 4) + self.dtype.itemsize)
 

@@ -41,7 +41,8 @@ def open_pgen(path: str, samples: int, variants: Variants) -> GenotypeSource:
 class PgenSource(Source):
     """A missing call is negative. `alleles` has each variant's number of them.
 
-    pgenlib can drop samples too, but takes twice as long as repacking the calls does.
+    pgenlib gives no packed calls, and writing out a byte for each takes most of a read's time.
+    It can drop samples too, but takes twice as long as repacking the calls does.
     """
 
     transposed = True

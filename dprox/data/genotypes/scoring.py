@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.data.genotypes.panels import Fill, GenotypeSource
+from dprox.data.genotypes.panels import GenotypeSource, TrainingMeans
 from dprox.data.matrices.joins import COLUMNS, join, parts_of
 from dprox.data.matrices.subsets import subset
 from dprox.data.source import Dataset, Source
@@ -42,7 +42,7 @@ def with_training_means(dataset: Dataset, columns: Array, means: Array) -> Datas
     names = None if dataset.feature_names is None else dataset.feature_names[columns]
     labels = columns if names is None else names
     parts = [
-        type(part)(part.calls, Fill(means[own], labels[own]))
+        type(part)(part.calls, TrainingMeans(means[own], labels[own]))
         if isinstance(part, GenotypeSource)
         else part
         for part, own in _parts(dataset.matrix, columns)

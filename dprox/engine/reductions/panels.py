@@ -39,7 +39,7 @@ class EachPanel(Gathering):
 
 
 @dataclass(frozen=True)
-class Combine:
+class CombineLines:
     """`vectors @ source[lines]`. Only those lines are read, unless all are to be checked."""
 
     lines: Array

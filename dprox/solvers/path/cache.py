@@ -43,11 +43,10 @@ class Cache:
 
     def make_room(self, limits: Limits) -> None:
         """Before a pass that several fits share, keep only what is within this one's share."""
-        size = len(self.columns)
         if self.gram:
-            used = size**2 / max(limits.gram_columns(), 1) ** 2
+            used = self.gram.parts.matrices.size / max(limits.matrix_entries, 1)
         else:
-            used = size / max(limits.cache_columns, 1)
+            used = len(self.columns) / max(limits.cache_columns, 1)
         if used > limits.share_to_keep:
             self.close()
 
@@ -82,7 +81,8 @@ def fill(
 
     def of_view(view: Design) -> Cache:
         kind = _ON_VIEWS.get(solver, KeptColumns)
-        candidates, owned = view if searchable else None, None if view is design else view
+        candidates = view if searchable else None
+        owned = None if view is design else view
         return Cache(columns, solver, solver and kind(view), candidates, view=owned)
 
     return Fill([KeepColumns(columns)], of_view)

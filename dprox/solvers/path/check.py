@@ -21,7 +21,8 @@ from dprox.solvers.problem.requests import Gradients
 from dprox.solvers.problem.screening import certify_screened, spares_anchors
 
 _NORM_ALLOWANCE = 1.2  # over the derivatives of the model without any penalised column
-_ROOM_USED = 0.7
+_ROOM_USED = 0.7  # of the distance from a column's last score to 1, that interpolation may take
+_MOST_ROUNDING = 0.1  # of a score, since descent reports no gradient that scores below 0.9
 _ROUGH_RANGE = 1e9  # of magnitudes, within which float32 products neither overflow nor vanish
 
 
@@ -50,6 +51,8 @@ def _check_estimates(
 
 
 class _Check:
+    """One check. `room` is what interpolation may add to each score; `rough` allows float32."""
+
     def __init__(
         self, design: Design, problem: Problem, estimates: Starts, room: Array | None, rough: bool
     ) -> None:
@@ -191,4 +194,4 @@ def _rough_will_do(problem: Problem, goals: Sequence[Goal], rounding: float) -> 
         return False
     errors = rounding * fold.residual_rms * fold.standardization.magnitude
     scores = problem.largest_scores(min(goal.alpha for goal in goals), errors)
-    return bool((scores[np.isfinite(scores)] < 0.1).all())
+    return bool((scores[np.isfinite(scores)] < _MOST_ROUNDING).all())

@@ -22,7 +22,7 @@ from dprox.solvers.problem.workers import Load, Reused
 from dprox.tiles.intrinsics import LANES
 
 Checked = tuple[dict[Goal, Certificate], Array]  # and each column's largest KKT score
-Check = Callable[[Design, Problem, Starts], Checked]  # of these estimates, in their order
+CheckFunction = Callable[[Design, Problem, Starts], Checked]  # of these estimates, in their order
 _FOLD_VECTORS = 12  # that a `Problem` holds for each fold, with an entry for each column
 
 
@@ -47,7 +47,7 @@ class SpreadCheck:
         (every_row,) = design.sweep(DrawRows(1.0))
         return cls(design, every_row.design, problem) if every_row else None
 
-    def run(self, check: Check, goals: Sequence[Goal], estimates: Starts) -> Checked:
+    def run(self, check: CheckFunction, goals: Sequence[Goal], estimates: Starts) -> Checked:
         """Each process takes one run of the goals, long enough to fill the lanes of a pass."""
         count = max(min(self._workers.slots // self._workers.threads, len(goals) // LANES), 1)
         ends = [k * len(goals) // count for k in range(count + 1)]
@@ -61,7 +61,7 @@ class SpreadCheck:
 
 
 def _checked(
-    design: Design, problem: Problem, task: tuple[Check, Starts]
+    design: Design, problem: Problem, task: tuple[CheckFunction, Starts]
 ) -> Generator[Checked, None, None]:
     check, estimates = task
     yield check(design, problem, estimates)
