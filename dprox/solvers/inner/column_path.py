@@ -154,6 +154,7 @@ class ColumnPath:
                 if held.any():
                     margins += loss.margins(loss.whole, held)
                 guesses.append((x, loss.at(margins)))
+                expected = None
                 if last.gradient is not None and earlier.gradient is not None:
                     expected = last.gradient + ratio * (last.gradient - earlier.gradient)
         if given is not None and not (self._solved and np.array_equal(given, last.x)):
