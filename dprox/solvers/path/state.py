@@ -126,7 +126,7 @@ class PathState:
         Returns the number of columns that the check found missing from those `held`.
         """
         # Copies of a column in use seem to be missing for as long as gradients are overstated.
-        self.exact |= not any(self._improves(*pair) for pair in certificates.items())
+        stuck = not any(self._improves(*pair) for pair in certificates.items())
         self.scores, self._solved_on = scores, None
         self._checked.update(certificates)
         missing, statuses, inaccurate = count_outside(scores, 1, held), {}, False
@@ -135,7 +135,9 @@ class PathState:
                 statuses[goal] = status
             else:
                 inaccurate |= not missing and self.estimates[goal].status is not None
-        self._share *= 0.1 if inaccurate else 1.0
+        # A float32 check may overstate a held column's score, which no tighter solve would mend.
+        self._share *= 0.1 if inaccurate and self.exact else 1.0
+        self.exact |= stuck or inaccurate
         self._close(statuses, scores)
         return missing
 
