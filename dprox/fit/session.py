@@ -61,6 +61,7 @@ class Session(ExitStack):
         self._dataset = dataset = oriented(dataset, settings)
         self._settings = settings
         self._fits = count()
+        self._gram: tuple[object, Array | None] = None, None  # the last fit's, by loss and folds
         source = dataset.matrix
         shared = Dataset(source, {}) if source.transposed else dataset
         self._executor = executor = self.enter_context(
@@ -105,7 +106,9 @@ class Session(ExitStack):
         width = self._width(loss, labels)
         options = settings.fit_intercept, settings.standardize
         task = Task(loss, penalty, width, *options, tol, settings.max_iter, ending=ending)
-        progress = Progress(report=partial(self._report, history))
+        posed_as = loss, np.asarray(folds.training).tolist()
+        gram = self._gram[1] if self._gram[0] == posed_as else None
+        progress = Progress(report=partial(self._report, history), gram=gram)
         first = None if start is None else _single_point(*start)
         state = self._state_bytes(task, folds)
         with (
@@ -119,6 +122,7 @@ class Session(ExitStack):
             outlook = look_ahead and self._outlook(posed, look_ahead)
             given = alphas, first, progress, method, settings.seed, outlook
             solution = solving.solve(posed, task, *given)
+            self._gram = posed_as, progress.gram
             _require_no_negative_loss(solution, loss)
             return self._assemble(solution, design.targets.part_weights, history)
 

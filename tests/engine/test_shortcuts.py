@@ -1,4 +1,4 @@
-"""Interpolation, a set for each fold, and the homotopy save work. None may change an answer."""
+"""Interpolation, shared sets and the homotopy save work. None may change an answer."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -19,7 +19,7 @@ from dprox.penalties import L1, GroupL1
 from dprox.solvers.inner import homotopy
 from dprox.solvers.inner.cholesky import Cholesky
 from dprox.solvers.inner.quadratic import Quadratic
-from dprox.solvers.path import check, tuning
+from dprox.solvers.path import check
 from dprox.solvers.smooth import Evaluation
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -77,15 +77,22 @@ def test_columns_that_enter_and_leave_between_checked_alphas_are_found(monkeypat
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, sparse.csc_array])
-def test_folds_with_their_own_sets_give_scikit_learns_errors(layout, l1_ratio, monkeypatch):
-    monkeypatch.setattr(tuning, "APART_ROWS", 100)
+def test_folds_of_wide_data_give_scikit_learns_errors(layout, l1_ratio):
     X, y = correlated(150, 1_500, noise=2.0)
     X, weight = X.astype(np.float64), np.random.default_rng(0).integers(1, 4, 150)
     options = {"alphas": 14, "eps": 0.1, "cv": KFold(4), "l1_ratio": l1_ratio, "tol": 1e-10}
     ours = dprox.ElasticNetCV(**options).fit(layout(X), y, weight)
     theirs = ElasticNetCV(max_iter=100_000, **options).fit(X, y, weight)
-    assert ours.result_.route.folds_apart == (layout is np.ascontiguousarray)
     assert_allclose(ours.mse_path_, theirs.mse_path_, rtol=1e-4)
+
+
+def test_l1_ratios_share_the_gram_matrix_of_all_columns():
+    X, y = correlated(2_000, 40)
+    options = {"alphas": 10, "eps": 0.01, "cv": KFold(3), "l1_ratio": [0.2, 0.6, 1], "tol": 1e-10}
+    ours, theirs = dprox.ElasticNetCV(**options), ElasticNetCV(max_iter=100_000, **options)
+    X, y = X.astype(np.float64), y + 3 * np.random.default_rng(0).normal(size=2_000)
+    assert_allclose(ours.fit(X, y).mse_path_, theirs.fit(X, y).mse_path_, rtol=1e-6)
+    assert ours.n_passes_ == 1
 
 
 def test_logistic_folds_of_wide_data_give_scikit_learns_errors():

@@ -13,6 +13,7 @@ from dprox.compiling import njit
 from dprox.penalties.base import CoordinateForm
 from dprox.solvers.inner.quadratic import LEAST_UNIT, Quadratic, add_product
 from dprox.solvers.smooth import Evaluation
+from dprox.tiles.quadratic_model import best_value
 
 # Costs are counted in the multiply-adds of coordinate descent.
 _NEWTON_OVERHEAD = 3e5
@@ -65,11 +66,11 @@ def _descend_vector(
     max_epochs: int,
     polish: bool,
 ) -> int:
-    factor, epochs = model.factor, 0
+    factor, fields, epochs = model.factor, np.array(form), 0
     while True:
         economy = len(factor.members), factor.credit
         taken, threshold, done, factor.credit = _epochs(
-            model.hessian, x, gradient, *form, *accuracy, max_epochs - epochs, *economy
+            model.hessian, x, gradient, fields, *accuracy, max_epochs - epochs, *economy
         )
         epochs, accuracy = epochs + taken, Accuracy(accuracy.objective, threshold)
         if done and polish and 0 < np.count_nonzero(x) <= _POLISHED:
@@ -87,10 +88,7 @@ def _epochs(
     hessian: Array,
     x: Array,
     gradient: Array,
-    l1: Array,
-    l2: Array,
-    lower: Array,
-    upper: Array,
+    form: Array,
     objective: float,
     threshold: float,
     relative: float,
@@ -103,7 +101,7 @@ def _epochs(
     Returns the epochs, the threshold, whether it was met, and the credit: the work, here and
     before, that a factor of more than the present `factored` coordinates would have saved.
     """
-    size = len(x)
+    size, l1, l2 = len(x), form[0], form[1]
     diagonal, units = np.empty(size), np.empty(size)
     share = 1.0
     for j in range(size):
@@ -118,7 +116,7 @@ def _epochs(
     while True:
         worst, active = 0.0, 0
         for j in range(size):
-            best = _best(x[j], gradient[j], diagonal[j], l1[j], l2[j], lower[j], upper[j])
+            best = best_value(x[j], gradient[j], diagonal[j], form, j)
             if best != x[j]:
                 worst = max(worst, abs(best - x[j]) * (diagonal[j] + l2[j]) / units[j])
             active += x[j] != 0
@@ -132,7 +130,7 @@ def _epochs(
         if worst <= threshold or epoch >= max_epochs or dear or factor_ready or crawls:
             return epoch, threshold, worst <= threshold, credit + max(work - 4 * step, 0.0)
         for j in range(size):
-            best = _best(x[j], gradient[j], diagonal[j], l1[j], l2[j], lower[j], upper[j])
+            best = best_value(x[j], gradient[j], diagonal[j], form, j)
             worth_it = abs(best - x[j]) * (diagonal[j] + l2[j]) > 0.1 * threshold * units[j]
             if worth_it or (best == 0 and x[j] != 0):
                 row, change = hessian[j], best - x[j]
@@ -141,19 +139,6 @@ def _epochs(
                 x[j] = best
                 work += size
         epoch, work = epoch + 1, work + 20 * size
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def _best(
-    x: float, gradient: float, curvature: float, l1: float, l2: float, lower: float, upper: float
-) -> float:
-    """The minimiser along one coordinate."""
-    if curvature + l2 <= 0:
-        return min(max(0.0 if l1 > 0 else x, lower), upper)
-    pull = curvature * x - gradient
-    return min(
-        max(np.copysign(max(abs(pull) - l1, 0.0), pull) / (curvature + l2) + 0.0, lower), upper
-    )
 
 
 def _newton_step(model: Quadratic, x: Array, gradient: Array, form: CoordinateForm) -> bool:

@@ -227,7 +227,7 @@ class Newton:
         small = model.centre.x.size <= _SMALL_MODEL
         accuracy = Accuracy(self._fold.null_objective or 1.0, 1e-14, _FORCING ** (1 + 2 * small))
         effort = accuracy, _SMALL_MODEL_EPOCHS if small else _MODEL_EPOCHS, self._fold.may_cancel
-        with self._smooth.design.workers.factoring(np.count_nonzero(model.centre.x)):
+        with self._smooth.design.workers.factoring(int(np.count_nonzero(model.centre.x))):
             if form := penalty.coordinate_form(len(rows)):
                 x[rows] = descend(model, form, model.centre, *effort)[0].x
             elif blocks := penalty.block_form(len(rows)):

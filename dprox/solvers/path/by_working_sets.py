@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 
-from dprox.arrays import Array
+from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.path import tuning
 from dprox.solvers.path.cache import Cache
 from dprox.solvers.path.first_guess import Guesser
-from dprox.solvers.path.loop import solve_from_scores, solve_path, subproblem
+from dprox.solvers.path.loop import solve_path, subproblem
 from dprox.solvers.path.null_model import fit_null_model
 from dprox.solvers.path.pilot import Forecast
 from dprox.solvers.path.precautions import Precautions
@@ -74,26 +74,23 @@ def _solve_stages(
     state: PathState,
     staged: Iterable[list[Goal]],
     precision: Precision,
-    cache: Cache | None,
+    guessed: Cache | None,
     forecast: Forecast | None,
 ) -> None:
     """The first stage starts from the guess, and each later one from the cache of the last."""
-    guessed = cache is not None
+    cache = guessed or Cache(NO_COLUMNS)
     for goals in staged:
         state.begin(precision.prepare(), goals)
         selector = replace(selector, n_goals=len(goals))
-        if cache is None or not guessed:
-            cache = solve_from_scores(selector.design, selector.route, state, cache)
-        elif forecast is None:
-            trusted = not count_outside(state.scores, 1, cache.columns)
-            cache = solve_path(selector, state, cache, trusted)
-        else:
+        if not guessed:
+            cache = selector.refill(cache, state.support(), state.scores)
+        trusted = state.is_covered_by(cache)
+        if forecast:
             with closing(forecast):
                 cache = _anticipate(selector, state, cache, forecast)
-            cache = solve_path(selector, state, cache, trusted=cache.solver not in DESCENDING)
-        guessed = False
-    if cache:
-        cache.close()
+            trusted = cache.solver not in DESCENDING
+        cache, guessed, forecast = solve_path(selector, state, cache, trusted), None, None
+    cache.close()
 
 
 def _anticipate(selector: Selector, state: PathState, cache: Cache, forecast: Forecast) -> Cache:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.inner.columns import LocalColumns
-from dprox.solvers.inner.gram import Gram, GramByFolds, part_groups
+from dprox.solvers.inner.gram import Gram, GramByFolds
 from dprox.solvers.inner.kept import KeptColumns
 from dprox.solvers.inner.precise import PreciseColumns
 from dprox.solvers.inner.sketched import SketchedColumns
@@ -65,14 +65,12 @@ def fill(
     design: Design,
     columns: Array,
     solver: Solver | None,
-    fold: int | None = None,
     old: Gram | None = None,
     searchable: bool = False,
 ) -> Fill:
-    """For this solver, or with None only to search among. A Gram matrix may be for one fold."""
+    """For this solver, or with None only to search among."""
     if solver is Solver.GRAM:
-        groups = np.eye(design.shares.shape[1]) if fold is None else part_groups(design, [fold])
-        request, make = Gram.extending(old, design, columns, groups)
+        request, make = Gram.extending(old, design, columns, np.eye(design.shares.shape[1]))
         return Fill([request], lambda answer: _of_gram(make(answer)))
     if solver is Solver.GRAM_BY_FOLDS:
         return Fill([], lambda: Cache(columns, solver, GramByFolds(design, columns)))

@@ -45,8 +45,8 @@ class Guesser:
     def guess(self, start: Points | None, progress: Progress) -> Guess:
         design, route = self.selector.design, self.selector.route
         if route.name == ALL_COLUMNS or (route.name == ROW_SAMPLE and self._sample_serves_all()):
-            return self._all_columns(start)
-        if progress.scores is not None and not route.folds_apart:
+            return self._all_columns(start, progress)
+        if progress.scores is not None:
             saved = (progress.claimed | progress.latest).values()
             support = np.unique(np.concatenate([NO_COLUMNS, *(own.support for own in saved)]))
             first, cache = self._filling(self.selector.around(support, progress.scores))
@@ -99,13 +99,15 @@ class Guesser:
         forecast = Forecast(pilot, first, design.shape[0])
         return Guess(first, pilot.scores, pilot.points if alone else None, cache, forecast)
 
-    def _all_columns(self, start: Points | None) -> Guess:
+    def _all_columns(self, start: Points | None, progress: Progress) -> Guess:
         design, selector = self.selector.design, self.selector
         columns, no_scores = np.arange(design.shape[1]), np.zeros(design.shape[1])
         fill, solver = selector.fill(columns), selector.solver(columns)
         if solver is Solver.GRAM:
-            cache = fill.run(design)
+            cache = fill.run(design) if progress.gram is None else fill.build(progress.gram)
             assert cache.gram
+            if len(columns) <= 2 * design.limits.first_set:  # too small to count in the budget
+                progress.gram = cache.gram.parts.matrices
             first = from_gram(cache.gram, self.task, self.null_model, self.alphas)
             return Guess(first, no_scores, start, cache)
         if solver is Solver.NEWTON and (

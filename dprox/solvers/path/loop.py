@@ -14,13 +14,11 @@ from dprox.arrays import NO_COLUMNS, Array
 from dprox.solvers.path import tuning
 from dprox.solvers.path.cache import Cache
 from dprox.solvers.path.check import check
-from dprox.solvers.path.route import Route, choose_route
+from dprox.solvers.path.route import choose_route
 from dprox.solvers.path.select import Selector
 from dprox.solvers.path.state import PathState, Solve
-from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Goal, Starts
 from dprox.solvers.problem.problem import Problem
-from dprox.solvers.problem.scores import count_outside
 
 
 def solve_path(selector: Selector, state: PathState, cache: Cache, trusted: bool) -> Cache:
@@ -38,28 +36,9 @@ def solve_path(selector: Selector, state: PathState, cache: Cache, trusted: bool
         if not state.open:
             break
         cache = replace(selector, n_goals=len(state.open)).refill(cache, state.support(), scores)
-        trusted = state.has_settled(missing, cache) and not count_outside(scores, 1, cache.columns)
+        trusted = state.has_settled(missing, cache) and state.is_covered_by(cache)
     else:
         state.solve_on_all(cache)
-    return cache
-
-
-def solve_from_scores(
-    design: Design, route: Route, state: PathState, cache: Cache | None = None, eager: bool = True
-) -> Cache:
-    """Fill or extend a cache by the state's scores, and go on from there.
-
-    Unless it is `eager`, it is not trusted even if no column is known to be missing.
-    """
-    cache = cache or Cache(NO_COLUMNS)
-    for fold, own in state.by_fold() if route.folds_apart else [(None, state)]:
-        if fold is not None:
-            cache.close()
-            cache = Cache(NO_COLUMNS)
-        selector = Selector(design, route, own.problem, len(own.open), fold)
-        cache = selector.refill(cache, own.support(), own.scores)
-        trusted = eager and not count_outside(own.scores, 1, cache.columns)
-        cache = solve_path(selector, own, cache, trusted)
     return cache
 
 
@@ -73,7 +52,10 @@ def subproblem(cache: Cache, scores: Array) -> Solve:
         assert design is not None
         state = PathState(design, problem, goals, starts, scores[cache.columns])
         route = choose_route(design.shape, design.limits, problem, len(problem.folds), True)
-        solve_from_scores(design, route, state, eager=bool(starts) and not cache.subproblem).close()
+        selector = Selector(design, route, problem, len(goals))
+        inner = selector.refill(Cache(NO_COLUMNS), state.support(), state.scores)
+        trusted = bool(starts) and not cache.subproblem and state.is_covered_by(inner)
+        solve_path(selector, state, inner, trusted).close()
         return state.estimates
 
     return solve

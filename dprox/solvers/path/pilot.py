@@ -124,7 +124,7 @@ def _fit(
     places = evenly_spaced(len(alphas), _PROBES)
     noise, rms = SIGNIFICANT * score_error(problem, sample.shape[0]), problem.folds[0].residual_rms
     scores = problem.scores(max(alphas[-1], noise * rms), gradient)
-    selector = Selector(sample, Route(GRADIENT, False, sample.shape[1]), problem, len(places))
+    selector = Selector(sample, Route(GRADIENT, sample.shape[1]), problem, len(places))
     support, cache, found = NO_COLUMNS, Cache(NO_COLUMNS), list[Estimate]()
 
     def solved(goals: list[Goal], starts: Starts) -> list[Estimate]:

@@ -29,6 +29,7 @@ class Progress:
     grid: Array | None = None
     alphas: Array | None = None  # the grid, as far as the path has extended or ended it
     inertia: dict[Goal, Array] = field(default_factory=dict)  # a method's state besides its point
+    gram: Array | None = None  # of all columns, for each part: other penalties can use it too
 
     def note(self, goal: Goal, estimate: Estimate) -> None:
         self.current = goal

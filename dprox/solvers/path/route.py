@@ -39,17 +39,16 @@ class Route:
     """How a fit finds its columns. It follows from the data's shape and layout and the budget."""
 
     name: str
-    folds_apart: bool = False  # each fold has working sets of its own
     cache_columns: int = 0  # that the driver can hold in memory; more go to scratch
 
     @property
     def method(self) -> str:
-        return _METHODS[self.name] + ", for each fold in turn" * self.folds_apart
+        return _METHODS[self.name]
 
     @property
     def passes(self) -> str:
         """What a least-squares fit takes, while its working sets fit in the budget."""
-        return _PASSES[self.name] + " for each fold" * self.folds_apart
+        return _PASSES[self.name]
 
 
 class Solver(Enum):
@@ -77,18 +76,12 @@ def choose_route(
         (2 if by_newton else 1.5) * limits.first_set, limits.gram_columns(min(n_folds, 2))
     )
     if few or not selects or _taken_whole(shape, limits, objective):
-        return Route(ALL_COLUMNS, False, capacity)
+        return Route(ALL_COLUMNS, capacity)
     if limits.candidates and not objective.precise:
-        return Route(CANDIDATES, False, limits.candidates)
+        return Route(CANDIDATES, limits.candidates)
     if limits.pilot_rows:
-        return Route(ROW_SAMPLE, False, capacity)
-    # On wide data each fold fits its own noise, with its own columns. A shared Gram matrix would
-    # be several times too large for each, whereas descent picks its own columns from the cache.
-    by_matrix = limits.wide and not (objective.precise or _descends(limits, objective, 1.0))
-    apart = n_folds > 1 and by_matrix and limits.cheap_passes and shape[0] >= tuning.APART_ROWS
-    # Folds that go in turn are solved on the driver, one at a time, while any other core idles.
-    idle_cores = limits.on_cluster or limits.driver_threads > 2
-    return Route(GRADIENT, apart and not idle_cores, capacity)
+        return Route(ROW_SAMPLE, capacity)
+    return Route(GRADIENT, capacity)
 
 
 def choose_solver(

@@ -21,7 +21,6 @@ class Selector:
     route: Route
     objective: Objective
     n_goals: int
-    fold: int | None = None  # if all the goals belong to one of several
 
     def refill(self, cache: Cache, support: Array, scores: Array) -> Cache:
         """A cache with the columns that the scores call for, which may take a pass."""
@@ -71,7 +70,7 @@ class Selector:
         # Columns that were kept generously, to save passes, are too many for each Newton step.
         generous = not self.design.limits.small_steps and len(columns) < self.design.shape[1]
         searchable = solver is Solver.NEWTON and generous and len(columns) > tuning.NARROWED_FROM
-        return fill(self.design, columns, solver, self.fold, gram, searchable)
+        return fill(self.design, columns, solver, gram, searchable)
 
     def solver(self, columns: Array) -> Solver:
         """What would solve on these columns."""
@@ -81,8 +80,8 @@ class Selector:
             # The columns that matter are seldom rare ones.
             own = 8 * n_rows * self.objective.entries_per_row(columns)
             nbytes = min(max(nbytes, own), self.design.shape[1] * limits.column_bytes)
-        shape = n_rows, len(columns)
-        return choose_solver(shape, limits, self.objective, nbytes, self.n_goals, self._n_parts)
+        shape, n_parts = (n_rows, len(columns)), self.design.shares.shape[1]
+        return choose_solver(shape, limits, self.objective, nbytes, self.n_goals, n_parts)
 
     def _pays_for_spares(self, solver: Solver) -> bool:
         """Whether idle columns cost much, because every step of many goals reads all of them."""
@@ -128,9 +127,5 @@ class Selector:
         return np.arange(n_columns) if nearly_all and not all_cost_more else columns
 
     @property
-    def _n_parts(self) -> int:
-        return self.design.shares.shape[1] if self.fold is None else 1
-
-    @property
     def _gram_columns(self) -> int:
-        return self.design.limits.gram_columns(self._n_parts)
+        return self.design.limits.gram_columns(self.design.shares.shape[1])

@@ -1,6 +1,6 @@
 """Where a path stands: each goal's estimate and certificate, and each column's KKT score."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -60,18 +60,6 @@ class PathState:
             if start := nearest_start(first, self.estimates):
                 self.estimates[first] = start._replace(status=None)
 
-    def by_fold(self) -> Iterator[tuple[int, "PathState"]]:
-        """A state for each fold in turn, which counts as done when the next is asked for."""
-        scores = []
-        for fold, path in by_fold(self.open).items():
-            starts = {goal: self.estimates[goal] for goal in path if goal in self.estimates}
-            own = PathState(self._design, self.problem, path, starts, self.scores, self._progress)
-            own._before = self._before
-            yield fold, own
-            self.estimates |= own.estimates
-            scores.append(own.scores)
-        self.open, self.scores = [], np.max(scores, axis=0)
-
     def spaced_goals(self) -> list[Goal]:
         """A few goals spread along each fold's path, always with its smallest alpha."""
         paths, (n_rows, n_columns) = list(by_fold(self.open).values()), self._design.shape
@@ -90,6 +78,10 @@ class PathState:
 
     def largest_support(self) -> int:
         return max(len(self.support(path)) for path in by_fold(self.open).values())
+
+    def is_covered_by(self, cache: Cache) -> bool:
+        """Whether it holds every column that scores above 1."""
+        return not count_outside(self.scores, 1, cache.columns)
 
     def has_settled(self, missing: int, cache: Cache) -> bool:
         """Whether all goals are next. Where solving outweighs a pass, few may be missing."""

@@ -40,9 +40,8 @@ FEW_GOALS = 4  # too few to pay for the exact Gram matrix of a large set (tall-e
 NEWTON_ABOVE = 768  # columns, for so few goals on tall data in memory (the same)
 NARROWED_FROM = 128  # kept columns, among which Newton steps seek a smaller set (tall-logistic, CV)
 # The folds of wide data share a Gram matrix (riboflavin, CV). From so many rows they share columns
-# for descent (mice, default CV), and from so many each has its own Gram matrix (wide, CV).
+# for descent (mice, default CV).
 SHARED_ROWS = 512
-APART_ROWS = 2048
 SHARED_ENTRIES = 1e6  # in all folds' matrices, beyond which descent is quicker (corners.py, wide)
 # Coordinate descent on the columns takes over once the matrix is so many times their size.
 GRAM_OVER_COLUMNS = 1.0  # sparse, path
