@@ -110,12 +110,12 @@ def solve(
 def _smoothing(design: Design, problem: Problem, fold: int, progress: Progress) -> GoalSolver:
     near_rows = None
     if isinstance(design, RowDesign) and NearRows.suit(design, problem, fold):
-        near_rows = NearRows(_RowAccess(design), problem, fold)
+        near_rows = NearRows(_DesignRows(design), problem, fold)
     return Smoothing(design, problem, fold, progress.report, near_rows)
 
 
 @dataclass(frozen=True)
-class _RowAccess:
+class _DesignRows:
     """See `solvers.kinked.near_rows.RowAccess`."""
 
     design: RowDesign

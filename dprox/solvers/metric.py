@@ -42,12 +42,12 @@ class Metric:
     def curvature(self, smooth: Smooth, point: Evaluation, tol: float = 1e-3) -> float:
         """L at this point, by power iteration on differences of gradients; 1 if it is flat."""
         root = np.sqrt(self.scaling)
-        length, pull = (float(np.linalg.norm(v)) for v in (point.x / root, point.gradient * root))
-        reach = 1e-3 * min(length + pull, 1.0) + 1e-6 * length or 1e-3
+        length, slope = (float(np.linalg.norm(v)) for v in (point.x / root, point.gradient * root))
+        distance = 1e-3 * min(length + slope, 1.0) + 1e-6 * length or 1e-3
         direction, estimate = np.random.default_rng(0).normal(size=point.x.shape), 0.0
         for _ in range(100):
-            (probe,) = smooth([point.x + root * direction * (reach / np.linalg.norm(direction))])
-            direction = root * (probe.gradient - point.gradient) / reach
+            (probe,) = smooth([point.x + root * direction * (distance / np.linalg.norm(direction))])
+            direction = root * (probe.gradient - point.gradient) / distance
             last, estimate = estimate, float(np.linalg.norm(direction))
             if not abs(estimate - last) > tol * estimate:
                 break

@@ -112,15 +112,15 @@ class _Blocks:
         radii = np.where(slopes > 0, norms[numbers], 1.0)
         outward = x[:, rows] / radii * (slopes > 0)
         bends = -form.taper * ((radii > form.knee) & (slopes > 0))
-        pull = -(gradient[:, rows] + slopes * outward)
+        downhill = -(gradient[:, rows] + slopes * outward)
         # Where the taper outweighs the loss's curvature, the penalty's tangent takes its place.
         attempts = [(bends, _DAMPINGS[0])] * bool(bends.any()) + [(0 * bends, d) for d in _DAMPINGS]
         for radial, damping in attempts:
             system = self._system(rows, len(x), damping)
             block_kernels.add_curvature(system, numbers, outward, slopes / radii, radial)
-            _, step, failed = dposv(system.T, pull.ravel(), lower=True, overwrite_a=True)
+            _, step, failed = dposv(system.T, downhill.ravel(), lower=True, overwrite_a=True)
             if not failed:
-                return self._search(x, gradient, rows, numbers, step.reshape(pull.shape))
+                return self._search(x, gradient, rows, numbers, step.reshape(downhill.shape))
         return 0.0
 
     def _system(self, rows: Array, n_vectors: int, damping: float) -> Array:

@@ -23,7 +23,7 @@ GoalSolver = Callable[[Goal, Array, int], Estimate]  # from a start, within so m
 _CLOSE = 0.2  # alphas within this share of each other have much the same solution
 
 
-class _Solved(NamedTuple):
+class _PathPoint(NamedTuple):
     alpha: float
     given: Array | None
     x: Array
@@ -35,7 +35,9 @@ class Continuation:
     def __init__(self, problem: Problem, starts: Starts, closed: Starts | None = None) -> None:
         self._problem, self._starts, self._begun = problem, starts, False
         last = sorted((closed or {}).items(), key=lambda pair: -pair[0].alpha)[-2:]
-        self._solved = [_Solved(goal.alpha, None, e.padded(problem.n_columns)) for goal, e in last]
+        self._solved = [
+            _PathPoint(goal.alpha, None, e.padded(problem.n_columns)) for goal, e in last
+        ]
 
     def start(self, goal: Goal) -> tuple[Array, int]:
         """The point to start from, and the iterations that the goal has left."""
@@ -46,7 +48,7 @@ class Continuation:
     def record(self, goal: Goal, found: Estimate) -> Estimate:
         """The goal's estimate, with its iterations counted from its first start."""
         (given, spent), self._begun = self._given(goal), True
-        self._solved = [*self._solved[-1:], _Solved(goal.alpha, given, found.x)]
+        self._solved = [*self._solved[-1:], _PathPoint(goal.alpha, given, found.x)]
         return found._replace(iterations=spent + max(found.iterations, 1))
 
     def _given(self, goal: Goal) -> tuple[Array | None, int]:
@@ -64,9 +66,9 @@ def along_paths(
     """Solve the goals, after those `closed`."""
     for fold, path in by_fold(goals).items():
         before = {goal: found for goal, found in (closed or {}).items() if goal.fold == fold}
-        solve, trail = solver_for(fold), Continuation(problem, starts, before)
+        solve, continuation = solver_for(fold), Continuation(problem, starts, before)
         for goal in path:
-            yield goal, trail.record(goal, solve(goal, *trail.start(goal)))
+            yield goal, continuation.record(goal, solve(goal, *continuation.start(goal)))
 
 
 def nearest_start(goal: Goal, starts: Starts) -> Estimate | None:
@@ -78,7 +80,7 @@ def nearest_start(goal: Goal, starts: Starts) -> Estimate | None:
     return starts[nearest]._replace(iterations=0)
 
 
-def _predict(problem: Problem, goal: Goal, given: Array | None, solved: list[_Solved]) -> Array:
+def _predict(problem: Problem, goal: Goal, given: Array | None, solved: list[_PathPoint]) -> Array:
     """The best guess from the goal's own earlier solution and those just found before it."""
     if not solved:
         return problem.folds[goal.fold].origin if given is None else given
@@ -89,9 +91,8 @@ def _predict(problem: Problem, goal: Goal, given: Array | None, solved: list[_So
     if given is not None and last.given is not None and stride < _CLOSE * goal.alpha:
         return moved_within_signs(given, last.x - last.given, entering=last.given == 0)
     if 0 < stride <= 1.5 * last_stride and (given is None or stride < _CLOSE * goal.alpha):
-        return moved_within_signs(
-            last.x, (last.x - earlier.x) * (stride / last_stride)
-        )  # exact between breakpoints
+        # A Lasso's path is straight between breakpoints.
+        return moved_within_signs(last.x, (last.x - earlier.x) * (stride / last_stride))
     return last.x if given is None else given
 
 
@@ -133,7 +134,7 @@ def data_solver(
 
     def solve(goal: Goal, x: Array, max_iter: int) -> Estimate:
         nonlocal last
-        penalty, trail = problem.penalty_at(goal.alpha, goal.fold), [x, x]
+        penalty, last_two = problem.penalty_at(goal.alpha, goal.fold), [x, x]
 
         def states() -> Generator[State, None, Any]:
             safe, ceiling = safe_start(problem.folds[goal.fold], penalty, last)
@@ -144,8 +145,8 @@ def data_solver(
             return (yield from algorithm(penalty, feasible(problem, goal, penalty, safe)))
 
         def follow(record: Record, state: State) -> None:
-            if state.point.x is not trail[1]:
-                trail[:] = trail[1], state.point.x
+            if state.point.x is not last_two[1]:
+                last_two[:] = last_two[1], state.point.x
             proof = Certificate(record.objective, record.gap, record.stationarity, False)
             so_far = Estimate(
                 columns, state.point.x, certificate=proof, iterations=record.iteration
@@ -164,7 +165,7 @@ def data_solver(
         point, verdict = outcome.state.point, (outcome.certificate, outcome.status, outcome.n_iter)
         last = point if outcome.status is Status.CONVERGED else None
         found = Estimate(columns, *point, smooth.sums(point.x).part_losses, *verdict)
-        return with_recession(problem, goal, smooth, found, trail[0])
+        return with_recession(problem, goal, smooth, found, last_two[0])
 
     return solve
 

@@ -38,21 +38,28 @@ class KeptColumns:
         return {goal: found[goal] for goal in goals}
 
     def _by_newton(self, problem: Problem, goals: Sequence[Goal], starts: Starts) -> Starts:
-        walks = [self._walk(problem, own, starts) for own in self._segments(problem, goals)]
-        solved = together(walks, partial(reply, self.design, problem.loss))
+        solvers = [
+            self._solve_segment(problem, own, starts) for own in self._segments(problem, goals)
+        ]
+        solved = together(solvers, partial(reply, self.design, problem.loss))
         return {goal: estimate for own in solved for goal, estimate in own.items()}
 
-    def _walk(self, problem: Problem, segment: Sequence[Goal], starts: Starts) -> Steps[Starts]:
+    def _solve_segment(
+        self, problem: Problem, segment: Sequence[Goal], starts: Starts
+    ) -> Steps[Starts]:
         solved: Starts = {}
         if first := nearest_start(segment[0], starts):
             starts = starts | {segment[0]: first}
         for fold, path in by_fold(segment).items():
-            smooth, trail = DataSmooth(self.design, problem, fold), Continuation(problem, starts)
+            smooth, continuation = (
+                DataSmooth(self.design, problem, fold),
+                Continuation(problem, starts),
+            )
             newton = Newton(problem, fold, smooth)
             for goal in path:
-                found = yield from newton.solve(goal, *trail.start(goal))
+                found = yield from newton.solve(goal, *continuation.start(goal))
                 found = with_recession(problem, goal, smooth, found, newton.before)
-                solved[goal] = trail.record(goal, found)
+                solved[goal] = continuation.record(goal, found)
                 problem.note(goal, solved[goal])
         return solved
 

@@ -28,7 +28,7 @@ _EPOCHS_BETWEEN_GAPS = 500
 _FAR_START = 1e4  # the largest KKT score, from which a start needs alphas in between
 _STAGE_ITERATIONS, _STAGE_VIOLATION = 200, 0.05  # for each of those
 _CROWDED = 0.7  # of the rows: a support from which descents slow down
-_CHEAP_PIVOTS = 1200  # columns, up to which a long path's kinks cost less than its descents
+_CHEAP_PIVOTS = 1200  # columns, up to which a long path's breakpoints cost less than its descents
 _Descent = Callable[[Evaluation, Accuracy, int], tuple[Evaluation, int]]
 
 
@@ -156,8 +156,8 @@ class LeastSquares:
         while threshold > 1e-17 and self._epochs < most:
             held = penalty.value(point.x)
             allowed = self._problem.allowed_gap(fold, point.value + held)
-            mass = null if fold.anchors or not goal.alpha else np.sqrt(allowed * null)
-            threshold = min(threshold / 10, 0.5 * allowed / (2 * held + mass))
+            spare = null if fold.anchors or not goal.alpha else np.sqrt(allowed * null)
+            threshold = min(threshold / 10, 0.5 * allowed / (2 * held + spare))
             epochs = min(most - self._epochs, _EPOCHS_BETWEEN_GAPS)
             point, taken = descent(point, Accuracy(null, threshold), epochs)
             self._epochs += taken

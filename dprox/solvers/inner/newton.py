@@ -97,7 +97,7 @@ class Newton:
         self._problem, self._fold = problem, problem.folds[fold]
         self._smooth = smooth
         self._curvature = Curvature(design, problem, fold)
-        self._trail: list[Evaluation] = []  # where the last solves ended
+        self._last_two: list[Evaluation] = []  # where the last solves ended
         self._spare: tuple[Hessian, Array] | None = None  # taken in the pass at the present point
         self._renewals = 0
 
@@ -109,7 +109,7 @@ class Newton:
         problem, columns, watch = self._problem, np.arange(len(x) - 1), Watch(patience)
         penalty, self._renewals = problem.penalty_at(goal.alpha, goal.fold), 0
         point = yield from self._start(goal, penalty, x)
-        self._trail, self.before = [*self._trail[-1:], point], point.x
+        self._last_two, self.before = [*self._last_two[-1:], point], point.x
         has_model = penalty.convex or penalty.block_form(len(x)) is not None
         for steps in count():
             proof = problem.certify(goal, penalty, point)
@@ -129,13 +129,15 @@ class Newton:
                 status = Status.STALLED
                 break
             self._curvature.wasted += steps >= USUAL_STEPS
-            self.before, point, self._trail[-1] = point.x, reached, reached
+            self.before, point, self._last_two[-1] = point.x, reached, reached
         losses = self._smooth.sums(point.x).part_losses
         return Estimate(columns, *point, losses, proof, status, steps)
 
     def _start(self, goal: Goal, penalty: Penalty, x: Array) -> Steps[Evaluation]:
         """Near x, unless an extrapolation has made that far worse than a known point."""
-        safe, ceiling = safe_start(self._fold, penalty, self._trail[-1] if self._trail else None)
+        safe, ceiling = safe_start(
+            self._fold, penalty, self._last_two[-1] if self._last_two else None
+        )
         guess = self._predicted(penalty, feasible(self._problem, goal, penalty, x))
         point = yield from self._at(guess, self._curvature.anticipate(guess, None))
         if point.value + penalty.value(guess) <= ceiling or x is safe:
@@ -184,9 +186,9 @@ class Newton:
     def _predicted(self, penalty: Penalty, x: Array) -> Array:
         """A start that extends the last two solutions gets its first step without a pass."""
         factor, rows = self._curvature.factor, self._curvature.rows
-        if factor is None or len(self._trail) < 2:
+        if factor is None or len(self._last_two) < 2:
             return x
-        earlier, last = self._trail
+        earlier, last = self._last_two
         stride, move = last.x - earlier.x, x - last.x
         length = np.vdot(stride, move) / (np.vdot(stride, stride) or 1.0)
         aside = move - length * stride

@@ -37,7 +37,7 @@ _WEAK = 1e-5  # a singular value of unit columns, whose square a Gram matrix har
 _VAST = 1e12  # beside values this large, unpenalised columns may only seem to be dependent
 
 # A solver yields a fold and a point, and is sent the sums there and the curvature's factor.
-Steps = Generator[tuple[int, Array], tuple[Sums, Array], Answer]
+_PreciseSteps = Generator[tuple[int, Array], tuple[Sums, Array], Answer]
 
 
 class Cancellation(Enum):
@@ -57,7 +57,7 @@ class PreciseColumns:
         origins = [(fold, problem.folds[fold].origin) for fold in paths]
         at_origins = self._evaluate(replace(problem, loss=Squared()), origins, factored=True)
         solvers = {
-            fold: _Newton(problem, fold, self.design.shape[0], *answer)
+            fold: _PreciseNewton(problem, fold, self.design.shape[0], *answer)
             for fold, answer in zip(paths, at_origins, strict=True)
         }
         if problem.loss.quadratic:  # the model is the loss itself, so all goals step at once
@@ -109,7 +109,7 @@ def _with_free_intercept(problem: Problem) -> Problem:
     return replace(problem, folds=folds)
 
 
-class _Newton:
+class _PreciseNewton:
     """For one fold, given the least-squares sums at its origin and their factor."""
 
     def __init__(self, problem: Problem, number: int, n_rows: int, sums: Sums, factor: Array):
@@ -131,14 +131,14 @@ class _Newton:
                 sizes = np.sqrt(np.append(standard.variance, 0.0))
                 self._centring = np.kron(np.diag(sizes), np.ones(problem.width))
 
-    def from_model(self, path: Sequence[Goal]) -> Iterator[Steps[Starts]]:
+    def from_model(self, path: Sequence[Goal]) -> Iterator[_PreciseSteps[Starts]]:
         """A solver for each goal, from the minimiser of the model at the origin."""
         x = origin = self._fold.origin
         for goal in path:
             x = self._moved(goal, origin, self._step(goal, origin, self._origin_sums, None, x)[0])
             yield self.along([goal], {goal: Estimate(np.arange(len(x) - 1), x)})
 
-    def along(self, path: Sequence[Goal], starts: Starts) -> Steps[Starts]:
+    def along(self, path: Sequence[Goal], starts: Starts) -> _PreciseSteps[Starts]:
         solved, x = {}, self._fold.origin
         for goal in path:
             x = starts[goal].padded(len(x) - 1) if goal in starts else x
@@ -147,7 +147,7 @@ class _Newton:
             x = solved[goal].x
         return solved
 
-    def _solve(self, goal: Goal, x: Array) -> Steps[Estimate]:
+    def _solve(self, goal: Goal, x: Array) -> _PreciseSteps[Estimate]:
         problem, fold = self._problem, self._fold
         penalty, damping, last_gain = problem.penalty_at(goal.alpha, goal.fold), 0.0, np.inf
         sums, factor = yield self._number, x

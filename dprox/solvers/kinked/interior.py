@@ -53,7 +53,7 @@ class Program:
         return np.bincount(self.axes, values, len(self.linear))
 
     def solver(self, give: Array, diagonal: Array) -> _Solve | None:
-        """For `diagonal * dx + matrix.T @ du = pull` and `give * du = matrix @ dx + lag`.
+        """For `diagonal * dx + matrix.T @ du = downhill` and `give * du = matrix @ dx + lag`.
 
         It factors the smaller of two equivalent systems, and is None if rounding prevents that.
         """
@@ -70,11 +70,11 @@ class Program:
             weighted = np.vstack([self.matrix / np.sqrt(give)[:, None], roots])
             factor = np.asarray(np.linalg.qr(weighted, mode="r"))
 
-        def solve(pull: Array, lag: Array) -> tuple[Array, Array]:
-            dx = dpotrs(factor, pull - (lag / give) @ self.matrix)[0]
+        def solve(downhill: Array, lag: Array) -> tuple[Array, Array]:
+            dx = dpotrs(factor, downhill - (lag / give) @ self.matrix)[0]
             du = (self.matrix @ dx + lag) / give
             for _ in range(2 * (least < _REFINED)):  # iterative refinement
-                correction = dpotrs(factor, pull - diagonal * dx - du @ self.matrix)[0]
+                correction = dpotrs(factor, downhill - diagonal * dx - du @ self.matrix)[0]
                 dx, du = dx + correction, du + self.matrix @ correction / give
             return dx, du
 
@@ -85,9 +85,9 @@ class Program:
         diagonal = np.where(steady, self.ridge, diagonal)
         factor = _cholesky(kernel + _gram(varying, 1 / diagonal[~steady]), give)
 
-        def solve(pull: Array, lag: Array) -> tuple[Array, Array]:
-            du = dpotrs(factor, self.matrix @ (pull / diagonal) + lag)[0]
-            return (pull - du @ self.matrix) / diagonal, du
+        def solve(downhill: Array, lag: Array) -> tuple[Array, Array]:
+            du = dpotrs(factor, self.matrix @ (downhill / diagonal) + lag)[0]
+            return (downhill - du @ self.matrix) / diagonal, du
 
         return None if factor is None else solve
 
@@ -121,13 +121,13 @@ class Iterate(NamedTuple):
         return float(np.vdot(self.room, self.parts))
 
 
-class Solved(NamedTuple):
+class Optimum(NamedTuple):
     x: Array
     shares: Array  # how far each slope lies from `left` to `right`
     steps: int
 
 
-def solve(program: Program, x: Array, scale: float, tol: float, max_steps: int) -> Solved:
+def solve(program: Program, x: Array, scale: float, tol: float, max_steps: int) -> Optimum:
     """The best iterate. It stops at an error of `tol * scale`, where `scale` is the objective's."""
     now = best = _centred(program, x, scale)
     least, steps = np.inf, 0
@@ -143,7 +143,7 @@ def solve(program: Program, x: Array, scale: float, tol: float, max_steps: int) 
         if (following := _step(program, now, gradient, lag)) is None:
             break
         now, steps = following, steps + 1
-    return Solved(best.x, best.room[0] / best.room.sum(axis=0), steps)
+    return Optimum(best.x, best.room[0] / best.room.sum(axis=0), steps)
 
 
 def _centred(program: Program, x: Array, scale: float) -> Iterate:
@@ -166,8 +166,8 @@ def _step(program: Program, now: Iterate, gradient: Array, lag: Array) -> Iterat
         """The Newton step to a point at which `room * parts` has these values."""
         wanted = products / now.room - now.parts
         behind = lag + wanted[0] - wanted[1]
-        pull = -gradient - program.along_axes(behind[n_rows:] / give[n_rows:])
-        dx, du = system(pull, behind[:n_rows])
+        downhill = -gradient - program.along_axes(behind[n_rows:] / give[n_rows:])
+        dx, du = system(downhill, behind[:n_rows])
         room = _SIDES * np.concatenate([du, (dx[program.axes] + behind[n_rows:]) / give[n_rows:]])
         return Iterate(dx, room, wanted - ratios * room)
 

@@ -55,8 +55,8 @@ class KinkProgram:
         slopes = left + (right - left) * shares[: len(left)]
         self.plane = self._tilted(self._far, slopes)
         # The program's columns are centred, so their sums round less.
-        pulls = self.fetched.weights * slopes
-        self.plane.gradient[moving, 0] = program.linear + pulls @ program.matrix
+        weighted = self.fetched.weights * slopes
+        self.plane.gradient[moving, 0] = program.linear + weighted @ program.matrix
         self.x = self._snapped(x, form)
         return max(steps, 1)
 
@@ -86,9 +86,11 @@ class KinkProgram:
 
     def _tilted(self, plane: Evaluation, slopes: Array) -> Evaluation:
         """The plane, plus the rows' lines of these slopes."""
-        pulls = self.fetched.weights * slopes
-        sums = Sums(np.empty(0), 0.0, (pulls @ self.fetched.tile)[:, None], pulls.sum()[None], 0.0)
-        height = plane.value + float(pulls @ self.fetched.past)
+        weighted = self.fetched.weights * slopes
+        sums = Sums(
+            np.empty(0), 0.0, (weighted @ self.fetched.tile)[:, None], weighted.sum()[None], 0.0
+        )
+        height = plane.value + float(weighted @ self.fetched.past)
         return Evaluation(
             plane.x, height, plane.gradient + self._fold.standardization.gradient(sums)
         )

@@ -90,7 +90,7 @@ class NearRows:
             and _VECTORS * design.shape[0] <= design.limits.hessian_entries
         )
 
-    def reach(self, penalty: Penalty, x: Array) -> float:
+    def safe_move(self, penalty: Penalty, x: Array) -> float:
         """How far the margins may typically move from x before rows that are not fetched cross."""
         share = self._count(penalty, x) / len(self._rows)
         return np.inf if share == 1 else _SAFE_MOVE * share * self._residual_size
@@ -110,7 +110,7 @@ class NearRows:
         if not (count := self._count(penalty, plane.x)):
             return
         first = count
-        if move < self.reach(penalty, plane.x) and self._residual_size:
+        if move < self.safe_move(penalty, plane.x) and self._residual_size:
             crossing = len(self._rows) * move / (_SAFE_MOVE * self._residual_size)
             used = _ROWS_PER_COLUMN * int(np.count_nonzero(plane.x))
             first = int(min(max(2 * crossing, 2 * used, _FEWEST_WARM_ROWS), count))

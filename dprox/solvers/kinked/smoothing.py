@@ -118,9 +118,9 @@ class Smoothing:
         self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array
     ) -> Iterator[State]:
         """No smoothing is needed if all rows can be fetched, or all that a path's start misses."""
-        reach = self._near_rows.reach(penalty, x) if self._near_rows else 0.0
-        if self._near_rows and (reach == np.inf or reach > self._last_miss):
-            width = (_BASELINE_WIDTH if reach == np.inf else _WARM_WIDTH) * self._scale
+        safe_move = self._near_rows.safe_move(penalty, x) if self._near_rows else 0.0
+        if self._near_rows and (safe_move == np.inf or safe_move > self._last_miss):
+            width = (_BASELINE_WIDTH if safe_move == np.inf else _WARM_WIDTH) * self._scale
             stage = replace(self._problem, loss=smoothed(self._problem.loss, width))
             plane = _plane(DataSmooth(self._design, stage, goal.fold), x, width)
             yield from self._near_rows.states(penalty, plane, width, budget, self._last_miss)

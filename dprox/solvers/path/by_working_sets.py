@@ -105,8 +105,8 @@ def _anticipate(selector: Selector, state: PathState, cache: Cache, forecast: Fo
         state.scores = forecast(goals, [state.estimates[goal] for goal in goals])
         if missing := count_outside(state.scores, 1, cache.columns):
             cache = selector.refill(cache, state.support(), state.scores)
-        # A set far larger than its support is mostly the sample's noise.
         size, ample = len(cache.columns), 2 * selector.design.limits.first_set
-        if missing < size / 4 or size > max(4 * state.largest_support(), ample):
+        noisy = size > max(tuning.NOISY_SET * state.largest_support(), ample)
+        if noisy or missing < tuning.FORECAST_SETTLED * size:
             break
     return cache

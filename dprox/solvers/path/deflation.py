@@ -9,6 +9,7 @@ from contextlib import closing
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.solvers.path import tuning
 from dprox.solvers.path.first_pass import FirstPass, first_pass
 from dprox.solvers.path.null_model import NullModel, fit_null_model
 from dprox.solvers.problem.data_smooth import DataSmooth
@@ -16,19 +17,19 @@ from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.task import Task
 
-_DIRECTIONS = 11
-_COLUMNS = 4096  # enough to average out what the columns do not share
-_ROWS = 128
-
 
 def shared_directions(design: Design, task: Task, null_model: NullModel) -> Points | None:
     """The origin, and points near it along directions in which a sample of the rows varies most."""
-    count = min(_DIRECTIONS // task.width, design.limits.points - len(null_model.anchors) - 2)
-    drawn = design.sample(min(design.limits.pilot_rows, _ROWS)) if count > 0 else None
+    room = design.limits.points - len(null_model.anchors) - 2
+    count = min(tuning.SHARED_DIRECTIONS // task.width, room)
+    n_rows = min(design.limits.pilot_rows, tuning.DEFLATION_ROWS)
+    drawn = design.sample(n_rows) if count > 0 else None
     if drawn is None:
         return None
     sample, _ = drawn
-    columns = np.unique(np.linspace(0, design.shape[1] - 1, _COLUMNS).astype(np.intp))
+    columns = np.unique(
+        np.linspace(0, design.shape[1] - 1, tuning.DEFLATION_COLUMNS).astype(np.intp)
+    )
     columns = task.penalty.closure(np.union1d(columns, null_model.origin.columns))
     task = task.restrict(columns)
     with closing(sample):

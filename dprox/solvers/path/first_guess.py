@@ -22,8 +22,6 @@ from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.requests import DrawRows
 from dprox.solvers.problem.task import Grid, Task, selects
 
-_AMPLE_ROWS = 100  # in a sample, for each coefficient (`benchmarks/tall.py --columns 400`)
-
 
 class Guess(NamedTuple):
     """What the first pass brought."""
@@ -64,7 +62,7 @@ class Guesser:
         if design.limits.cheap_passes or not (draw := sample_request(design, self.task, n_goals)):
             return False
         n_rows, n_columns = design.shape
-        ample = draw.rate * n_rows >= _AMPLE_ROWS * n_columns * self.task.width
+        ample = draw.rate * n_rows >= tuning.AMPLE_ROWS * n_columns * self.task.width
         return ample and self.selector.solver(np.arange(n_columns)) is Solver.NEWTON
 
     def _by_deflated_gradient(self) -> Guess:

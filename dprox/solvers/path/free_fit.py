@@ -105,7 +105,7 @@ class FreeColumns:
         return directions
 
     def _running(self, fold: Fold, before: Estimate, after: Estimate) -> Array:
-        """The columns whose coefficients moved on. No margin moves by more than `reach`."""
+        """The columns whose coefficients moved on. No margin moves by more than `moves`."""
         deviations = np.sqrt(fold.standardization.variance * self._design.shape[0])
-        reach = np.abs(after.x - before.x)[:-1].max(axis=1) * deviations
-        return np.flatnonzero(reach > max(_RUNAWAY, reach.max() / 100))
+        moves = np.abs(after.x - before.x)[:-1].max(axis=1) * deviations
+        return np.flatnonzero(moves > max(_RUNAWAY, moves.max() / 100))

@@ -58,7 +58,8 @@ class Selector:
             return self._candidates(support, scores, None)
         least = limits.first_set
         if limits.cheap_passes and self.n_goals == 1:  # a miss then costs less than spare columns
-            least = min(least, 3 * len(support) + 48)
+            factor, spare = tuning.ROOM_FOR_GUESS
+            least = min(least, factor * len(support) + spare)
         size = min(max(least, 3 * len(support) // 2), max(self._gram_columns, len(support)))
         return self.fill(self._grow(support, scores, size - len(support)))
 

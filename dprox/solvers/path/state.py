@@ -46,7 +46,7 @@ class PathState:
         self._before: Starts = {}  # each fold's last two solutions of the stage before
         # The alpha that the scores are for: at first, the last of the whole grid.
         self._scored_at = progress.alphas[-1] if progress and progress.alphas is not None else 0.0
-        self._share = 0.5  # of the tolerance, to which working sets are solved
+        self._share = tuning.FIRST_SHARE  # of the tolerance, to which working sets are solved
         self._solved_on: Cache | None = None  # if the open goals are solved, but not yet checked
 
     def begin(self, problem: Problem, goals: Sequence[Goal]) -> None:
@@ -85,7 +85,7 @@ class PathState:
 
     def has_settled(self, missing: int, cache: Cache) -> bool:
         """Whether all goals are next. Where solving outweighs a pass, few may be missing."""
-        few = max(tuning.SETTLED * self.largest_support(), 8)
+        few = max(tuning.SETTLED * self.largest_support(), tuning.FEW_MISSING)
         solving_is_dear = self._design.limits.small_steps or cache.solver in DESCENDING
         return missing <= few or not solving_is_dear
 
@@ -128,7 +128,7 @@ class PathState:
             else:
                 inaccurate |= not missing and self.estimates[goal].status is not None
         # A float32 check may overstate a held column's score, which no tighter solve would mend.
-        self._share *= 0.1 if inaccurate and self.exact else 1.0
+        self._share *= tuning.TIGHTENING if inaccurate and self.exact else 1.0
         self.exact |= stuck or inaccurate
         self._close(statuses, scores)
         return missing
@@ -180,7 +180,7 @@ class PathState:
             return Status.IMPRECISE
         if estimate.iterations >= self.problem.max_iter:
             return Status.MAX_ITER
-        stuck = estimate.status is Status.STALLED or self._share < 1e-4
+        stuck = estimate.status is Status.STALLED or self._share < tuning.LEAST_SHARE
         return Status.STALLED if complete and stuck else None
 
     def _close(self, statuses: Mapping[Goal, Status], scores: Array | None) -> None:

@@ -7,6 +7,7 @@ Each names the workload of `benchmarks/workloads.py` and the task that it was se
 NEAR = 0.85  # likely to enter once the set has grown
 WORTH_KEEPING = 0.7  # likely enough, for a column that is already held
 NEARLY_ALL = 0.75  # the share of columns from which taking all spares the check (tall-eps, path)
+ROOM_FOR_GUESS = 3, 48  # times a pilot's support, and so many more, if a miss is cheap (tall, one)
 CROWDED = 1.25  # times the support: with less room than this, a set outgrows its memory
 
 # How far a set may grow in a round, as a multiple of the support, and how many more columns it
@@ -20,6 +21,11 @@ FIRST_PACKED_SET = 4096  # genotypes, one alpha: 2 passes, where 256 columns tak
 SPACED_GOALS = 4
 ROUGH_TOL = 0.02  # of the gap that the last check found
 SETTLED = 0.2  # of the support: once fewer columns are missing, all goals are solved
+FEW_MISSING = 8  # columns, which count as settled beside any support
+
+# The share of the tolerance to which a working set is solved. It falls whenever a check finds no
+# column missing and yet too large a gap, and a goal has stalled once it is below the least.
+FIRST_SHARE, TIGHTENING, LEAST_SHARE = 0.5, 0.1, 1e-4
 
 # How far alpha falls in a stage of a path that may end early. Each stage takes passes of its own.
 FIRST_STAGE = 4.0  # at least: no path ends within a halving, and the first alphas cost little
@@ -32,8 +38,16 @@ STAGE_FROM_DISK = 8.0
 # A pilot's sample predicts a check before a pass is spent on one (tall, CV).
 FORECASTS = 3
 FORECAST_TOL = 1e-4
+FORECAST_SETTLED = 0.25  # of the set: once fewer columns are missing, a check is next
+NOISY_SET = 4  # times the support: a larger set is mostly the sample's noise
 NEARLY_ORTHOGONAL = 0.01  # a density at which one alpha needs no forecast (sparse-logistic, one)
 WORTH_A_PILOT = 1024  # rows in a sample that is only to give Newton steps a start (few, one)
+AMPLE_ROWS = 100  # for each coefficient, in a sample that serves all columns (tall.py)
+
+# The sample from which wide data's shared directions are found (wide-store, path).
+SHARED_DIRECTIONS = 11
+DEFLATION_ROWS = 128
+DEFLATION_COLUMNS = 4096  # enough to average out what the columns do not share
 
 # Which solver takes a set.
 FEW_GOALS = 4  # too few to pay for the exact Gram matrix of a large set (tall-eps, one alpha)
@@ -50,9 +64,8 @@ HESSIAN_OVER_COLUMNS = 0.03  # wide-logistic, one alpha
 SMALL_BESIDE_GRAM = 16e6
 SMALL_BESIDE_HESSIAN = 64e6
 ENTRIES_PER_COLUMN = 25  # unless its columns are rarer than this (news and reuters, default CV)
-SMALL_BESIDE_PASS = (
-    8e6  # any columns, for losses that need Newton steps (churn and cells, the same)
-)
+# For losses that need Newton steps it takes any columns of up to so many bytes (churn and cells).
+SMALL_BESIDE_PASS = 8e6
 
 # The density up to which a bound on a whole path rules out most columns (sparse-store, path).
 BOUND_DENSITY = 0.01

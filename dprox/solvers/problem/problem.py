@@ -212,7 +212,8 @@ class Problem:
 
     def largest_scores(self, alpha: float, sizes: Array) -> Array:
         """The largest scores of a gradient whose entries have these sizes, one for each column."""
-        slopes = np.repeat(np.append(sizes, 0.0)[:, None], self.width, axis=1)
+        width = 1 if has_coordinate_form(self) else self.width  # then all classes score alike
+        slopes = np.repeat(np.append(sizes, 0.0)[:, None], width, axis=1)
         return np.maximum(self.scores(alpha, slopes), self.scores(alpha, -slopes))
 
     def points(self, goals: Sequence[Goal], estimates: Sequence[Estimate]) -> Points:
