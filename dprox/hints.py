@@ -34,8 +34,8 @@ PerRow: TypeAlias = ArrayLike | Shaped | Location  # a value for each row, or a 
 Predictions: TypeAlias = "Array | dask.array.Array"  # lazy if X is a Dask array
 ClassWeight: TypeAlias = str | Mapping[Any, float]
 Splitting: TypeAlias = int | PerRow | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
-Names: TypeAlias = str | int | Sequence[str | int]  # of columns: one, or several
-Pairs: TypeAlias = str | Sequence[str | Sequence[str]]  # of columns: "a:b", or ("a", "b")
+Names: TypeAlias = str | int | Sequence[str | int] | None  # of columns: one, or several
+Pairs: TypeAlias = str | Sequence[str | Sequence[str]] | None  # of columns: "a:b", or ("a", "b")
 
 
 class TableKeywords(TypedDict, total=False):

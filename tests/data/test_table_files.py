@@ -231,8 +231,10 @@ def zipped():
         ("t.csv.bz2", bz2.compress(CSV.encode()), "bzip2"),
         ("t.jsonl", '{"a": 1, "y": 2}', "JSON"),
         ("t.bin", bytes(range(200, 220)) + bytes(9), "a binary file"),
+        ("t.csv", "a,一,y\n1,2,3\n".encode("utf-16"), "not UTF-8 text"),
+        ("t.csv", CSV.encode("utf-32"), "not UTF-8 text"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_an_unsupported_format_is_named(converted, name, content, message):
     with pytest.raises(InputError, match=f"{message}.*not supported"):

@@ -169,17 +169,31 @@ def test_small_data_is_predicted_alike_with_and_without_a_session(form, monkeypa
         np.testing.assert_allclose(predicted, X @ model.coef_ + model.intercept_, rtol=1e-12)
 
 
-@pytest.mark.parametrize("form", ["array", "dask", "table"])
+@pytest.mark.parametrize("form", ["array", "large", "dask", "table"])
 def test_every_kind_of_data_takes_and_checks_offsets_alike(form, monkeypatch):
     X, y = make_data(p=4)
     frame = pd.DataFrame(X, columns=NAMES)
     model, offset = dprox.Lasso(0.05).fit(frame, y), np.linspace(-1, 1, len(X))
-    data = {"array": X, "dask": da.from_array(X, (50, 3)), "table": [frame]}[form]
-    monkeypatch.delattr(margins, "Session")
-    assert_allclose(model.predict(data, offset), X @ model.coef_ + model.intercept_ + offset)
+    data = {"dask": da.from_array(X, (50, 3)), "table": [frame]}.get(form, X)
+    if form == "large":
+        monkeypatch.setattr(margins, "_SMALL_BYTES", 0)
+    else:
+        monkeypatch.delattr(margins, "Session")
+    for given in offset, offset[:, None], 0, 2.5:
+        expected = X @ model.coef_ + model.intercept_ + np.ravel(given)
+        assert_allclose(model.predict(data, given), expected)
     with pytest.raises(dprox.InputError, match="offset has 2 columns, not 1"):
         np.asarray(model.predict(data, np.column_stack([offset, offset])))
     offset[71] = np.inf
     place = "" if form == "dask" else " at row 71"
-    with pytest.raises(dprox.InputError, match=f"offset contains NaN or infinity{place}"):
+    message = f"offset contains NaN or infinity{place}"
+    with pytest.raises(dprox.InputError, match="row 71 holds inf" if form == "large" else message):
         np.asarray(model.predict(data, offset))
+
+
+def test_a_long_name_is_whole_in_a_message_and_a_huge_one_is_cut():
+    name = "customer_satisfaction_score_rolling_average_30d"
+    frame = pd.DataFrame({name.replace("30", "90"): [1.0, 2.0]})
+    for wrong, shown in (name, f"'{name}',"), ("x" * 999, r"'x{100}'\.\.\."):
+        with pytest.raises(dprox.InputError, match=f"no column called {shown}"):
+            dprox.Lasso(penalty_factor={wrong: 0}).fit(frame, [1, 2])

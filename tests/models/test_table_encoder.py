@@ -1,13 +1,17 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import issparse
+from sklearn.base import clone
 from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeRegressor
 
 import dprox
 
@@ -73,5 +77,42 @@ def test_what_a_transformer_cannot_do_is_refused():
     encoder = dprox.TableEncoder(min_count=3).fit(TABLE)
     with pytest.raises(dprox.InputError, match="'plan'"):
         encoder.transform(TABLE.drop(columns="plan"))
-    with pytest.raises(dprox.InputError, match="column 'area': the value is missing"):
+    with pytest.raises(dprox.InputError, match=r"'area': the value is missing.*missing='mean'"):
         encoder.transform(TABLE.assign(area=np.nan))
+    with pytest.raises(dprox.InputError, match="too large for float32"):
+        encoder.set_params(float32=True).fit(TABLE).transform(TABLE.assign(area=1e300))
+
+
+@pytest.mark.parametrize("text", ["plan", "town"])  # dense, and sparse
+def test_text_that_is_missing_only_in_new_rows_takes_the_means(text):
+    table, options = TABLE[["area", text]], {"interact": f"area:{text}", "missing": "mean"}
+    new = table[:3].assign(area=2.0, **{text: [None, table[text][1], None]})
+    encoder = dprox.TableEncoder(**options).fit(table)
+    found = encoder.transform(new)
+    assert issparse(found) == (text == "town")
+    indicators = pd.get_dummies(table[text]).to_numpy(float)
+    filled = np.array([indicators.mean(axis=0), indicators[1], indicators.mean(axis=0)])
+    expected = np.column_stack([np.full(3, 2.0), filled, 2 * filled])
+    assert_allclose(found.toarray() if issparse(found) else found, expected)
+    lasso = dprox.Lasso(0.01).fit(dprox.open_dataset(table, target=Y, **options))
+    assert_allclose(lasso.predict(new), expected @ lasso.coef_ + lasso.intercept_)
+
+
+def test_sparse_interactions_suit_estimators_that_need_small_indices():
+    encoder = dprox.TableEncoder(drop="when", interact="area:town")
+    assert make_pipeline(encoder, DecisionTreeRegressor()).fit(TABLE, Y).score(TABLE, Y) == 1
+
+
+def test_a_target_that_is_named_is_no_feature():
+    table = TABLE[["plan", "area"]].assign(y=Y)
+    encoder = dprox.TableEncoder(drop=None).fit(table, "y")
+    assert list(encoder.feature_names_in_) == ["plan", "area"]
+    assert list(encoder.get_feature_names_out()) == ["area", "plan=a", "plan=b", "plan=c"]
+    assert clone(encoder).fit_transform(table, "y").shape == (300, 4)
+
+
+def test_a_new_level_is_reported(caplog):
+    encoder = pickle.loads(pickle.dumps(dprox.TableEncoder(columns="plan").fit(TABLE)))
+    found = encoder.transform(pd.DataFrame({"plan": ["b", "B"]}))
+    assert_array_equal(found, [[0, 1, 0], [0, 0, 0]])
+    assert "Column 'plan': 1 of the rows have a new level" in caplog.text

@@ -1,7 +1,7 @@
 """How the columns of a raw table become the columns of X. Stores and models carry this."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -160,27 +160,32 @@ class Encoding(Roles):
             return coded if mostly_zeros else coded.toarray()
         blocks = [sparse.csr_array(numbers)]
         for factor, size, column in zip(self._factors, sizes, codes.T, strict=True):
-            rows = np.flatnonzero(column)
+            rows = np.flatnonzero(column).astype(np.int32)  # or else SciPy keeps 64-bit indices
             entries = self._values(factor, numbers)[rows], (rows, column[rows] - 1)
             blocks.append(sparse.csr_array(entries, shape=(len(numbers), size)))
         matrix = sparse.hstack(blocks, format="csr")
         return matrix if mostly_zeros else matrix.toarray()
 
-    def gap_terms(self, numbers: Array, codes: Array, coef: Array) -> Array | float:
-        """What `matrix @ coef` lacks: missing text without a level takes its indicators' means."""
-        terms: Array | float = 0.0
+    def gap_fills(self, numbers: Array, codes: Array) -> Iterator[tuple[Array, Array]]:
+        """What `matrix` lacks: missing text that has no level takes its indicators' means.
+
+        Each pair has a value for each row and one for each feature. Add their outer product.
+        """
         gaps = codes == GAP
         for at in np.flatnonzero(gaps.any(axis=0)).tolist() if self.shares else ():
-            factor, start = self._factors[at], len(coef) - sum(self._sizes[at:])
-            shares = (self.shares or {})[factor.text][-self._sizes[at] :]
-            values = self._values(factor, self._numbers(numbers)) * gaps[:, at]
-            terms = terms + np.outer(values, shares @ coef[start : start + self._sizes[at]])
-        return terms
+            factor, size, means = self._factors[at], self._sizes[at], np.zeros(self._n_features)
+            start = len(means) - sum(self._sizes[at:])
+            means[start : start + size] = (self.shares or {})[factor.text][-size:]
+            yield self._values(factor, self._numbers(numbers)) * gaps[:, at], means
 
     def count_unseen(self, codes: Array) -> dict[str, int]:
         """For each of the table's text columns that has any, the rows with a new level."""
         counts = zip(self._factors, (codes == UNSEEN).sum(axis=0).tolist(), strict=True)
         return {f.text: count for f, count in counts if count and f.text in self.texts}
+
+    @property
+    def _n_features(self) -> int:
+        return len(self._number_names()) + sum(self._sizes)
 
     def _number_names(self) -> list[str]:
         return [*self.numeric, *(pair_name(*pair) for pair in self.pairs(texts=0))]

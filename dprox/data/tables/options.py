@@ -28,7 +28,8 @@ class TableOptions:
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"There is no option {unknown[0]!r}; tables have {', '.join(known)}.")
         for name in given.keys() & {"columns", "drop", "categorical", "date_parts", "interact"}:
-            entries = [given[name]] if isinstance(given[name], str | int) else given[name]
+            entries = () if given[name] is None else given[name]
+            entries = [entries] if isinstance(entries, str | int) else entries
             given[name] = tuple(entries if name == "interact" else map(str, entries))
         options = cls(**given)
         check_rule(options.missing)

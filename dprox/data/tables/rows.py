@@ -124,12 +124,8 @@ class _RowChecker:
         copy: Sequence[str],
     ) -> None:
         self.table, self.encoding, self.vocabularies = table, encoding, vocabularies
-        self.problems, self.training, self.copy, self.start = (
-            problems,
-            training,
-            copy,
-            table.first_row,
-        )
+        self.problems, self.training, self.copy = problems, training, copy
+        self.start = table.first_row
         named = encoding.by_role
         as_text = ["folds", "groups", *(["target"] if encoding.text_target else [])]
         self.labels = {role: named.pop(role) for role in as_text if role in named}

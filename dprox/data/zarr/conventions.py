@@ -87,7 +87,7 @@ def _declared_missing(attributes: Any, stored: np.dtype[Any]) -> list[Any]:
 
 
 def _as_stored(missing: list[Any], stored: np.dtype[Any], signed: np.dtype[Any]) -> Array:
-    """Without the marks that no stored value can equal."""
+    """Without those that no stored value can equal."""
     if stored.kind == "f":
         with np.errstate(over="ignore"):
             return np.array([value for value in missing if value == value], stored)

@@ -57,7 +57,7 @@ def _remote_files(store: Any, path: str, expected: Iterable[str]) -> Listing:
         found = retry(name_of(store, path), partial(filesystem.find, root, detail=True))
         filesystem.invalidate_cache()
     return {
-        name.removeprefix(f"{root}/"): (entry["size"] or 0, [str(entry.get(m)) for m in keys])
+        name.removeprefix(f"{root}/"): (entry["size"] or 0, [str(entry.get(key)) for key in keys])
         for name, entry in found.items()
         if entry is not None
     }

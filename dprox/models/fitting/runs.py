@@ -114,11 +114,9 @@ class Run(ExitStack):
             alphas=fit.alphas,
             coefs=fit.coefs[0],
             intercepts=intercepts.reshape(-1, *self.task_shape),
-            gaps=np.array(
-                [certificate.gap for certificate in fit.certificates[0]], dtype=np.float64
-            ),
-            objectives=np.array([certificate.objective for certificate in fit.certificates[0]]),
-            stationarities=np.array([p.stationarity for p in fit.certificates[0]], np.float64),
+            gaps=np.array([each.gap for each in fit.certificates[0]], np.float64),
+            objectives=np.array([each.objective for each in fit.certificates[0]]),
+            stationarities=np.array([each.stationarity for each in fit.certificates[0]], float),
             deviations=fit.deviations,
             means=fit.means,
             result=self._result(fit, chosen),

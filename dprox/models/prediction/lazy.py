@@ -13,7 +13,12 @@ from dprox.data.dask.together import share_graph
 from dprox.data.foreign import as_numpy, is_dask
 from dprox.data.layout import tile_dtype
 from dprox.errors import InputError
-from dprox.models.prediction.margins import add_offset, block_margins, require_finite
+from dprox.models.prediction.margins import (
+    add_offset,
+    block_margins,
+    check_offset_shape,
+    require_finite,
+)
 
 
 def predict_lazily(
@@ -34,7 +39,9 @@ def predict_lazily(
     )  # fmt: skip
     margins = products.sum(axis=1) + intercept
     if offset is not None:
-        margins = margins.map_blocks(add_offset, _chunked_like(X, offset), meta=np.empty((0, 0)))
+        offset = np.full((1, 1), offset) if np.isscalar(offset) else _chunked_like(X, offset)
+        check_offset_shape(offset.shape, width)
+        margins = margins.map_blocks(add_offset, offset, meta=np.empty((0, 0)))
     sample = output(np.zeros((1, width)))
     return margins.map_blocks(
         output,

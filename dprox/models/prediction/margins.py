@@ -56,9 +56,8 @@ def add_offset(margins: Array, offset: Array | None, row_numbers: Array | None =
     """The offset has a value for each row, or one for each margin. `row_numbers` is for errors."""
     if offset is None:
         return margins
+    check_offset_shape(offset.shape, margins.shape[1])
     offset = offset[:, None] if offset.ndim == 1 else offset
-    if offset.shape[1] not in (1, margins.shape[1]):
-        raise InputError(f"offset has {offset.shape[1]} columns, not {margins.shape[1]}.")
     try:
         offset = offset.astype(np.float64, copy=False)
     except (TypeError, ValueError):
@@ -67,6 +66,11 @@ def add_offset(margins: Array, offset: Array | None, row_numbers: Array | None =
         place = "" if row_numbers is None else f" at row {row_numbers[finite.argmin()]}"
         raise InputError(f"offset contains NaN or infinity{place}.")
     return margins + offset
+
+
+def check_offset_shape(shape: tuple[int, ...], width: int) -> None:
+    if shape[1:] not in ((), (1,), (width,)):
+        raise InputError(f"offset has {shape[1]} columns, not {width}.")
 
 
 def require_finite(
@@ -126,5 +130,7 @@ def _in_this_thread(
 def _in_a_pass(
     dataset: Dataset, coef: Array, intercept: Array, memory: int | str | None
 ) -> Iterator[tuple[slice, Array]]:
+    if (offset := dataset.vectors.get("offset")) is not None:
+        check_offset_shape(offset.shape, len(intercept))
     with Session(Dataset(dataset.matrix, only_offset(dataset)), Settings(memory=memory)) as session:
         yield from session.margin_batches(coef, intercept)

@@ -60,9 +60,7 @@ class TableMargins:
         """`given` has the values of other roles, which go by position."""
         sources, given = open_sources(X, given, self.budget)
         yield from _with_values(self._on_sources(sources), given)
-        for name, rows in self._unseen.items():
-            message = "Column %r: %s of the rows have a new level, which sets no indicator."
-            logger.warning(message, name, f"{rows:,}")
+        warn_of_new_levels(self._unseen)
 
     def _on_sources(self, sources: Sequence[File | Table]) -> Iterator[MarginBatch]:
         wanted = [*self.encoding.inputs, *self.asked.role_columns]
@@ -95,7 +93,8 @@ class TableMargins:
                 numbers = encoding.filled(numbers)
             X, offset = encoding.matrix(numbers, codes), rows.vector("offset")
             values = block_margins(X, self.coef, self.intercept, offset)
-            values += encoding.gap_terms(numbers, codes, self.coef)
+            for by_row, by_feature in encoding.gap_fills(numbers, codes):
+                values += np.outer(by_row, by_feature @ self.coef)
             y, weights = rows.vector("target"), rows.vector("weight")
             yield MarginBatch(values, y, weights, rows.kept, rows.copied)
 
@@ -149,6 +148,12 @@ class TableMargins:
             # Cox: another time goes with the fit's event.
             roles = replace(roles, more_targets=self.sought.more_targets)
         return roles
+
+
+def warn_of_new_levels(rows_by_column: Mapping[str, int]) -> None:
+    for name, rows in rows_by_column.items():
+        message = "Column %r: %s of the rows have a new level, which sets no indicator."
+        logger.warning(message, name, f"{rows:,}")
 
 
 def _with_values(batches: Iterator[MarginBatch], given: Mapping[str, Any]) -> Iterator[MarginBatch]:

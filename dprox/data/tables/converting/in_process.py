@@ -61,6 +61,13 @@ def encode_all(schema: Schema, keep: Callable[..., Kept]) -> Kept:
     return _encode(schema, snapshot.checked_after(schema.read()), keep)
 
 
+def learn_encoding(schema: Schema) -> dict[str, Any]:
+    """The encoding alone, which always takes one read."""
+    for _ in _read_and_add(schema):
+        pass
+    return schema.plan().encoding
+
+
 def _read_and_add(schema: Any) -> Iterator[Any]:
     for rows in schema.read():
         schema.add(rows)

@@ -67,7 +67,7 @@ def kind_of(path: File) -> str:
         if suffix in suffixes.split():
             raise _unsupported(path, name)
     if KINDS.get(suffix, "text") == "text" and b"\0\0" in start and not is_gzipped(path):
-        raise _unsupported(path, "a binary file, such as a zip archive or an Excel workbook")
+        raise _not_text(path)
     if suffix in KINDS:
         return KINDS[suffix]
     with open_text(path) as file:
@@ -107,7 +107,7 @@ def open_text(path: File, newline: str | None = "") -> Iterator[IO[str]]:
         with open_bytes(path) as file, io.TextIOWrapper(file, "utf-8-sig", newline=newline) as text:
             yield text
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        raise _not_text(path) from None
 
 
 def _start(path: File) -> bytes:
@@ -118,6 +118,13 @@ def _start(path: File) -> bytes:
             return file.read(START_BYTES)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _not_text(path: File) -> InputError:
+    return InputError(
+        f"{path} is not UTF-8 text. Another encoding, or a binary file such as a zip archive or "
+        "an Excel workbook, is not supported. Save it as 'CSV UTF-8' or as Parquet."
+    )
 
 
 def _unsupported(path: File, what: str) -> InputError:
