@@ -19,6 +19,7 @@ from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Goal, Starts, by_fold, in_batches
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import Departures, Gradients
+from dprox.solvers.problem.screening import spares_anchors
 
 
 def bound_saves_passes(
@@ -35,8 +36,10 @@ def bound_saves_passes(
 def columns_in_doubt(design: Design, problem: Problem, estimates: Starts) -> Array:
     """A mask of the columns that may be near their thresholds, for any of these estimates."""
     in_doubt = np.zeros(problem.n_columns, bool)
+    # Unless the estimates are level, their certificates mix in the anchors' gradients.
+    level = all(spares_anchors(problem, *pair) for pair in estimates.items())
     for fold, path in by_fold(list(estimates)).items():
-        for anchor in problem.folds[fold].anchors:  # a certificate may mix their gradients in
+        for anchor in () if level else problem.folds[fold].anchors:
             in_doubt |= ~(problem.scores(path[-1].alpha, anchor.gradient) < 1)
         for goals in in_batches(path, estimates, design.limits):
             in_doubt |= ~(_largest_scores(design, problem, goals, estimates) < tuning.NEAR)
