@@ -292,7 +292,9 @@ class RowDesign(Design):
             view: RowDesign = kept(totals)
             wanted = columns if view is self else np.arange(len(columns))
             turned = view.plan.column_bytes * len(columns)
-            slices = np.array_split(wanted, int(turned // room) + 1)
+            # A slice is copied a few times over, and more of them cost little among kept columns.
+            held = 4 * turned if view is self and self._view else turned
+            slices = np.array_split(wanted, min(int(held // room) + 1, len(wanted)))
             picks = (partial(collecting.pick_columns, Columns(s, view.shape[1])) for s in slices)
 
             def pieces() -> Iterator[Tile]:
