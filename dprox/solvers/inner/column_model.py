@@ -18,6 +18,7 @@ _ENTRY = 1.0  # to write out one entry of a column
 _SOLVE = 2.0  # for each entry of the matrix
 _STEP = 2e5  # for the Python code of a Newton step
 _USUAL_EPOCHS = 6
+_UNFINISHED = 4  # times the epochs after which descent was cut off: a guess at what it needed
 # A matrix is kept until its steps have cost so many times its products. From 1 to 3, times differ
 # by under a tenth (benchmarks/survival.py, wide; digits, default CV).
 _KEEP = 2.0
@@ -41,7 +42,7 @@ class ModelSolver:
         self._loss, self._room, self._null = loss, room, null_objective or 1.0
         self._hessian: ColumnHessian | None = None
         self._blocks: Neighbours | None = None
-        self._epochs: float = _USUAL_EPOCHS  # that descent took last time
+        self._epochs: float = _USUAL_EPOCHS  # that descent needed last time
         self._time_left = 0.0  # until a new matrix is due
         self.stale = False  # whether the last model had the curvature of an earlier point
 
@@ -71,17 +72,16 @@ class ModelSolver:
             loss, limit = self._loss, int(min(budget + 1, _MODEL_EPOCHS))
             curvature, proposal = loss.curvature(rows, damping, real), x.copy()
             model, lift = loss.model(at.subset, gradient, curvature, at.form, at.unit, at.moving)
-            blocks = neighbours_for(
+            self._blocks = neighbours_for(
                 loss.arrays, model, curvature.weight, 16 * self._room, self._blocks
             )
-            self._blocks = blocks
-            self._epochs = descent.descend(
-                loss.arrays, model, curvature, proposal, threshold, limit, blocks
+            epochs = descent.descend(
+                loss.arrays, model, curvature, proposal, threshold, limit, self._blocks
             )
-            proposal[:, -1] += (lift * (proposal - x)[:, :-1]).sum(axis=1)
-            if self._epochs < budget:
+            self._epochs = epochs if epochs < limit else _UNFINISHED * epochs
+            if epochs < budget:
+                proposal[:, -1] += (lift * (proposal - x)[:, :-1]).sum(axis=1)
                 return proposal
-            self._epochs *= 4  # it was cut off, so the matrix may grow dearer and still pay
         return self._from_matrix(at, x, gradient, rows, threshold, damping)
 
     def _epochs_worth_a_matrix(self, at: Coordinates) -> float:
@@ -89,10 +89,9 @@ class ModelSolver:
         if 2 * size * (n_rows + 2 * size) * (1 + self._loss.coupled) > self._room:
             self._hessian = None
             return np.inf
-        taking = self._matrix_time(size)
-        # A matrix serves several steps, and for least squares all of them.
-        share = 0.1 if self._loss.quadratic else 0.3
-        return (share * taking + _SOLVE * size**2) / at.epoch_time
+        # For least squares a matrix serves all steps. Otherwise its age costs about what it saves.
+        share = 0.1 if self._loss.quadratic else 1.0
+        return (share * self._matrix_time(size) + _SOLVE * size**2 + _STEP) / at.epoch_time
 
     def _matrix_time(self, size: int) -> float:
         return self._loss.n_rows * size * (_ENTRY + _PRODUCT * size * (1 + self._loss.coupled))

@@ -11,6 +11,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -27,8 +28,13 @@ from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold, solved_
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.workers import Load, Reused, Workers
 from dprox.tiles.base import Tile
+from dprox.tiles.dense import DenseTile
 
-_MOST_CHAINS = 4  # that take a fold's alphas in turn; each one more makes all starts worse
+_MOST_SEGMENTS = 4  # of a fold's path that are solved at once; each begins far from its solution
+# On dense columns, which mostly go to a matrix, reaching the first alpha of a segment costs as much
+# as walking to it. Halving stages of 7 alphas doubled the work (benchmarks/survival.py, wider).
+_SHORTEST_DENSE = 8
+_WORK_GROWTH = 0.05  # what each further alpha adds to the work of a goal, as the support grows
 _ORDINARY_TOL = 1e-6  # a looser one asks for a rough answer
 
 
@@ -37,7 +43,7 @@ class _Chain(NamedTuple):
 
     goals: Sequence[Goal]
     starts: Starts
-    before: Starts  # the solutions that lead up to the first goal, if the chain skips no alpha
+    before: Starts  # the solutions that lead up to the first goal
     room: int  # float64 values that it may hold for a Hessian
     polishes: bool
 
@@ -71,7 +77,7 @@ class LocalColumns:
         """Certify the goals on these columns. `iterations` counts Newton steps.
 
         An estimate lists only its support and the columns near it in KKT score. Workers take
-        folds or, where those are too few, a fold's alphas in turn.
+        folds or, where those are too few, segments of a fold's path.
         """
         entries = self.tile.nbytes if self.tile.sparse else prod(self.tile.shape)
         load = Load(entries * problem.width, len(goals), self.tile.nbytes, problem.penalty)
@@ -79,8 +85,13 @@ class LocalColumns:
         at_once = min(self.at_once, workers.threads)
         slots = max(workers.slots * at_once // workers.threads, 1)
         polishes = len(goals) == 1 and problem.tol <= _ORDINARY_TOL
+        paths, room = by_fold(goals).values(), self.room // at_once
+        count = min(-(-slots // max(len(paths), 1)), _MOST_SEGMENTS)
+        shortest = _SHORTEST_DENSE if isinstance(self.tile, DenseTile) else 1
         chains = [
-            _Chain(*own, self.room // at_once, polishes) for own in _chains(goals, starts, slots)
+            _Chain(own, _own_starts(own, starts), solved_before(own[0], starts), room, polishes)
+            for path in paths
+            for own in _segments(path, starts, count, shortest)
         ]
         reused = self._reused, Reused(problem.detached())
         with closing(workers.map(LocalColumns._walk, chains, reused, at_once)) as results:
@@ -118,15 +129,19 @@ class LocalColumns:
         return CoxColumnLoss(risk_sets, fold, *given)
 
 
-def _chains(
-    goals: Sequence[Goal], starts: Starts, slots: int
-) -> Generator[tuple[Sequence[Goal], Starts, Starts], None, None]:
-    """The first three fields of each `_Chain`, for so many workers."""
-    paths = by_fold(goals).values()
-    stride = min(-(-slots // max(len(paths), 1)), _MOST_CHAINS)
-    for path in paths:
-        for first, *rest in (path[k::stride] for k in range(min(stride, len(path)))):
-            own = {goal: starts[goal] for goal in rest if goal in starts}
-            if start := nearest_start(first, starts):
-                own[first] = start
-            yield [first, *rest], own, solved_before(first, starts) if stride == 1 else {}
+def _segments(path: Sequence[Goal], starts: Starts, count: int, shortest: int) -> list[list[Goal]]:
+    """At most so many runs of a fold's goals, with about the same work in each.
+
+    A run is at least `shortest` long, unless its first goal has a start of its own.
+    """
+    work = np.cumsum(1 + _WORK_GROWTH * np.arange(len(path)))
+    cuts = np.unique(work.searchsorted(work[-1] * np.arange(1, count) / count, "right")).tolist()
+    long_enough = len(path) >= count * shortest
+    cuts = [cut for cut in cuts if cut and (long_enough or path[cut] in starts)]
+    return [list(path[first:last]) for first, last in pairwise([0, *cuts, len(path)])]
+
+
+def _own_starts(goals: Sequence[Goal], starts: Starts) -> Starts:
+    """The first goal may start from another alpha's solution."""
+    own = {goal: starts[goal] for goal in goals if goal in starts}
+    return own | {goals[0]: first} if (first := nearest_start(goals[0], starts)) else own

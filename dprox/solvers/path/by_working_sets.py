@@ -18,8 +18,8 @@ from dprox.solvers.path.route import (
     DESCENDING,
     Solver,
     choose_route,
+    forced_stages,
     stage_stride,
-    without_scouts,
 )
 from dprox.solvers.path.select import Selector
 from dprox.solvers.path.solution import Solution, problem_and_starts, solution
@@ -59,7 +59,7 @@ def by_working_sets(
     stages = Stages(design, state.problem, route, progress, outlook)
     stride = stage_stride(design.limits, task, route, cache.solver if cache else None)
     try:
-        staged = stages.goals(task.ending or without_scouts(design.limits, task), stride, reach)
+        staged = stages.goals(task.ending or forced_stages(design.limits, task), stride, reach)
         _solve_stages(selector, state, staged, precision, cache, forecast)
         cancelling = precision.examine(selector)
     except Imprecise:

@@ -70,11 +70,9 @@ def choose_route(
 ) -> Route:
     """`selects` says that the penalty holds columns at zero, at every alpha."""
     n_columns, capacity = shape[1], min(limits.cache_columns, shape[1])
-    # Keeping half of the columns costs as much as ten passes in memory save (family.py, tall).
     by_newton = n_folds == 1 and limits.cheap_passes and not objective.loss.quadratic
-    few = n_columns <= min(
-        (2 if by_newton else 1.5) * limits.first_set, limits.gram_columns(min(n_folds, 2))
-    )
+    sets = tuning.FEW_SETS_FOR_NEWTON if by_newton else tuning.FEW_SETS
+    few = n_columns <= min(sets * limits.first_set, limits.gram_columns(min(n_folds, 2)))
     if few or not selects or _taken_whole(shape, limits, objective):
         return Route(ALL_COLUMNS, capacity)
     if limits.candidates and not objective.precise:
@@ -103,19 +101,15 @@ def choose_solver(
         return Solver.SKETCH
     if fetchable and _small_beside_a_pass(limits, objective, nbytes):
         return Solver.DESCENT
-    # A few sparse columns have many coefficients if there are many classes.
-    if fetchable and (side if limits.density < 1 else size) > limits.first_set * (
-        not limits.packed
-    ):
-        # Each epoch also goes over a dozen vectors that are as long as a column.
-        matrix_over_columns = 8 * side**2 / (nbytes + 8 * 12 * n_rows)
+    if fetchable and (side > limits.first_set or limits.packed):
+        matrix_over_columns = 8 * side**2 / (nbytes + 8 * tuning.VECTORS_IN_AN_EPOCH * n_rows)
         # Folds that share a set of wide data each use few of its columns.
         shared = n_parts > 1 and limits.wide and limits.cheap_passes
         dear = n_rows >= tuning.SHARED_ROWS or n_parts * side**2 > tuning.SHARED_ENTRIES
         too_large = side > limits.gram_columns() or (shared and dear)
         if too_large or _descends(limits, objective, matrix_over_columns):
             return Solver.DESCENT
-    tall = limits.cheap_passes and limits.density == 1 and n_rows >= 32 * size
+    tall = limits.cheap_passes and limits.density == 1 and n_rows >= tuning.TALL * size
     few_goals = n_goals <= tuning.FEW_GOALS and tall and size > tuning.NEWTON_ABOVE
     if not objective.loss.quadratic or few_goals or size > largest_model(n_rows, objective):
         return Solver.NEWTON
@@ -133,17 +127,19 @@ def stage_stride(
         return np.inf  # the tail takes no more passes, and little work
     if solver is Solver.SKETCH:
         return tuning.STAGE_FOR_SKETCH
-    # With many classes on sparse columns, one alpha too many costs more than a pass.
-    if whole or limits.small_steps or (objective.loss.coupled and limits.density < 1):
+    if whole or limits.small_steps:
         return tuning.SHORT_STAGE
-    return tuning.STAGE_IN_MEMORY if limits.cheap_passes else tuning.STAGE_FROM_DISK
+    stride = tuning.STAGE_IN_MEMORY if limits.cheap_passes else tuning.STAGE_FROM_DISK
+    # Descent's work for an alpha grows with the margins, and the reads that end a stage do not.
+    margins = objective.width if solver is Solver.DESCENT else 1
+    return max(float(stride ** (1 / margins)), tuning.SHORT_STAGE)
 
 
-def without_scouts(limits: Limits, objective: Objective) -> Ending | None:
-    """An ending that never comes, for a path that is quicker in stages than after scouts.
+def forced_stages(limits: Limits, objective: Objective) -> Ending | None:
+    """An ending that never applies, for a path that is quicker in stages than all at once.
 
-    A Cox model on wide, dense data soon uses about as many columns as there are rows, and Newton
-    steps to a far alpha are then dear: scouts take twice the time (benchmarks/survival.py, wide).
+    A Cox model on wide, dense data soon uses about as many columns as there are rows. Newton steps
+    to a far alpha are then dear, and the path takes three times as long (benchmarks/survival.py).
     """
     wide = limits.small_steps and limits.wide and not limits.packed
     return Ending() if wide and not objective.loss.rowwise else None

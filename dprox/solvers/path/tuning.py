@@ -49,15 +49,21 @@ SHARED_DIRECTIONS = 11
 DEFLATION_ROWS = 128
 DEFLATION_COLUMNS = 4096  # enough to average out what the columns do not share
 
+# Data is taken whole if it has no more columns than so many first sets. For Newton steps in memory,
+# keeping half of the columns costs as much as ten passes save (family.py, tall).
+FEW_SETS, FEW_SETS_FOR_NEWTON = 1.5, 2.0
+
 # Which solver takes a set.
 FEW_GOALS = 4  # too few to pay for the exact Gram matrix of a large set (tall-eps, one alpha)
 NEWTON_ABOVE = 768  # columns, for so few goals on tall data in memory (the same)
+TALL = 32  # rows for each column, from which a sample of them estimates a Hessian well
 NARROWED_FROM = 128  # kept columns, among which Newton steps seek a smaller set (tall-logistic, CV)
 # The folds of wide data share a Gram matrix (riboflavin, CV). From so many rows they share columns
 # for descent (mice, default CV).
 SHARED_ROWS = 512
 SHARED_ENTRIES = 1e6  # in all folds' matrices, beyond which descent is quicker (corners.py, wide)
 # Coordinate descent on the columns takes over once the matrix is so many times their size.
+VECTORS_IN_AN_EPOCH = 12  # which count as columns, since an epoch goes over them too
 GRAM_OVER_COLUMNS = 1.0  # sparse, path
 HESSIAN_OVER_COLUMNS = 0.03  # wide-logistic, one alpha
 # Sparse data of up to so many bytes it takes whole (sparse and sparse-logistic at 1% and 10%).
