@@ -10,6 +10,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import dprox
 from dprox.penalties import ElasticNet, GroupL1
+from dprox.solvers.path import tuning
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -22,6 +23,12 @@ ROUTES = {  # shape, container, memory
     "csc": ((160, 3_200), sparse.csc_array, None),
 }
 LOSSES = ["squared", "logistic", "poisson", "multinomial"]
+
+
+@pytest.fixture(autouse=True)
+def as_if_large(monkeypatch):
+    """Or descent would take data this small whole, and no pilot would run."""
+    monkeypatch.setattr(tuning, "SMALL_WITHOUT_SAMPLE", 0)
 
 
 def draw(route, loss):

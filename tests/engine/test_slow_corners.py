@@ -45,3 +45,11 @@ def test_max_features_spares_the_rest_of_a_path_from_disk(monkeypatch):
     path = dprox.path(Counted(X), y, loss="logistic", max_features=4)
     assert len(path.alphas) < len(solved) <= len(path.alphas) + 20
     assert path.n_passes <= 6
+
+
+def test_rows_too_few_for_any_sample_are_read_twice_if_they_fit_in_memory():
+    X, signal = correlated(1_500, 60, support=5, noise=0)
+    y = signal + np.random.default_rng(1).logistic(size=len(X)) > 0
+    model = dprox.SparseLogisticRegressionCV(alphas=10, eps=0.03).fit(Counted(X), y)
+    assert model.result_.converged
+    assert model.n_passes_ <= 2

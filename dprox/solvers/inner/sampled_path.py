@@ -58,9 +58,14 @@ def sample_request(design: Design, objective: Objective, n_goals: int) -> DrawRo
     size = (n_columns + 1) * objective.width
     # The gap is loose by n / m and a step leaves p / m of the error, so m grows as sqrt(n * p).
     rate = min((_SAMPLE_SIZE * size / n_rows) ** 0.5, _LARGEST_RATE, design.drawable_share())
-    enough = rate * n_rows >= max(_ROWS_PER_COEFFICIENT * size, _FEWEST_ROWS)
+    enough = rate * n_rows >= _LARGEST_RATE * fewest_rows(size)
     room = size <= limits.gram_columns(3 * len(design.shares))
     return DrawRows(rate) if enough and room else None
+
+
+def fewest_rows(n_coefficients: int) -> float:
+    """Of data that can give a sample."""
+    return max(_ROWS_PER_COEFFICIENT * n_coefficients, _FEWEST_ROWS) / _LARGEST_RATE
 
 
 def solve_by_sample(

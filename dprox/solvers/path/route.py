@@ -6,6 +6,7 @@ from enum import Enum, auto
 import numpy as np
 
 from dprox.solvers.inner.newton import largest_model
+from dprox.solvers.inner.sampled_path import fewest_rows
 from dprox.solvers.inner.sketch import sketch_suits
 from dprox.solvers.path import tuning
 from dprox.solvers.problem.ending import Ending
@@ -99,7 +100,7 @@ def choose_solver(
     side = size if objective.loss.quadratic else coefficients
     if sketch_suits(shape, limits, objective, nbytes, fetchable):
         return Solver.SKETCH
-    if fetchable and _small_beside_a_pass(limits, objective, nbytes):
+    if fetchable and _beats_newton_passes(shape, limits, objective, nbytes):
         return Solver.DESCENT
     if fetchable and (side > limits.first_set or limits.packed):
         matrix_over_columns = 8 * side**2 / (nbytes + 8 * tuning.VECTORS_IN_AN_EPOCH * n_rows)
@@ -172,10 +173,22 @@ def _descends(limits: Limits, objective: Objective, matrix_over_columns: float) 
     return by_columns and matrix_over_columns > tuning.HESSIAN_OVER_COLUMNS
 
 
-def _small_beside_a_pass(limits: Limits, objective: Objective, nbytes: float) -> bool:
-    """Whether Newton steps on these columns would mostly pay the fixed cost of their passes."""
-    ordinary = not (objective.loss.quadratic or objective.precise)
-    return ordinary and limits.cheap_passes and nbytes <= tuning.SMALL_BESIDE_PASS
+def _beats_newton_passes(
+    shape: tuple[int, int], limits: Limits, objective: Objective, nbytes: float
+) -> bool:
+    """Whether descent on these columns is quicker than Newton steps that take a pass each.
+
+    It is if the passes' fixed cost dominates, or if no sample of the rows can make them few.
+    """
+    if objective.loss.quadratic or objective.precise:
+        return False
+    if limits.cheap_passes and nbytes <= tuning.SMALL_BESIDE_PASS:
+        return True
+    short = shape[0] < fewest_rows((shape[1] + 1) * objective.width)
+    held = nbytes <= min(limits.cache_bytes, tuning.SMALL_WITHOUT_SAMPLE)
+    # With most columns in use, as under a ridge term, the passes' sampled Hessian is the quicker.
+    sparing = getattr(objective.penalty, "l1_ratio", 1) >= tuning.SPARING_L1_RATIO
+    return short and held and sparing and limits.density == 1 and not limits.wide
 
 
 def _taken_whole(shape: tuple[int, int], limits: Limits, objective: Objective) -> bool:
@@ -185,7 +198,7 @@ def _taken_whole(shape: tuple[int, int], limits: Limits, objective: Objective) -
         return False
     if limits.density == 1:
         fetchable = has_coordinate_form(objective) and nbytes <= limits.fetch_bytes
-        return fetchable and _small_beside_a_pass(limits, objective, nbytes)
+        return fetchable and _beats_newton_passes(shape, limits, objective, nbytes)
     most = tuning.SMALL_BESIDE_GRAM if objective.loss.quadratic else tuning.SMALL_BESIDE_HESSIAN
     worthwhile = limits.density * shape[0] >= tuning.ENTRIES_PER_COLUMN
     matrix = 8 * float(np.square(shape[1])) / max(nbytes, 1)

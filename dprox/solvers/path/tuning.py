@@ -69,6 +69,8 @@ HESSIAN_OVER_COLUMNS = 0.03  # wide-logistic, one alpha
 # Sparse data of up to so many bytes it takes whole (sparse and sparse-logistic at 1% and 10%).
 SMALL_BESIDE_GRAM = 16e6
 SMALL_BESIDE_HESSIAN = 64e6
+SMALL_WITHOUT_SAMPLE = 128e6  # dense columns with too few rows for one (corners.py, store)
+SPARING_L1_RATIO = 0.5  # where the two break even on 10,000 x 400
 ENTRIES_PER_COLUMN = 25  # unless its columns are rarer than this (news and reuters, default CV)
 # For losses that need Newton steps it takes any columns of up to so many bytes (churn and cells).
 SMALL_BESIDE_PASS = 8e6
