@@ -12,7 +12,7 @@ from bed_reader import to_bed
 from scipy import sparse, special, stats
 from sklearn import datasets
 
-from benchmarks import clicks, designs, real_data
+from benchmarks import clicks, designs
 from dprox.data.store import write_store
 
 CLASSIFIERS = "logistic", "hinge"
@@ -48,7 +48,6 @@ IN_FOLDER = {
     "churn": ("logistic", lambda folder: _table(folder / "churn.csv", "churn")),
     "colon": ("logistic", lambda folder: _archive(folder / "colon.npz")),
     "riboflavin": ("squared", lambda folder: _archive(folder / "riboflavin.npz")),
-    "mice": ("squared", real_data.mice),
 }
 REAL = BUNDLED | IN_FOLDER
 

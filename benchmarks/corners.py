@@ -38,10 +38,11 @@ BASES = {
     Shape("text", 1_500, 3_000): "logistic",
     Shape("table", 4_000, 200): "logistic",
     Shape("genotypes", 500, 2_000): "squared",
-    Shape("store", 20_000, 100): "logistic",
+    Shape("store", 20_000, 40, 10): "logistic",
 }
 ON_DISK = "genotypes", "store"
-LOSSES = "poisson", "gamma", "tweedie", "binomial", "cox", "huber", "hinge", "quantile"
+LOSSES = "poisson", "cox", "huber", "quantile"
+SIMILAR_LOSSES = "gamma", "tweedie", "binomial", "hinge", "absolute"  # share solvers with those
 SCORES = {"squared": ["neg_mean_absolute_error"], "logistic": ["accuracy", "roc_auc"]}
 COMMANDS = "predict", "export", "report"
 TABLES = "tall", "text", "table"  # whose files are converted, not read in place
@@ -96,7 +97,7 @@ def losses(base: Case) -> Iterator[Change]:
     """Least squares needs no Newton steps, so it is the twin of the logistic loss alone."""
     logistic = replace(base, loss="logistic")
     yield Change("loss logistic", logistic, replace(base, loss="squared"))
-    for loss in LOSSES:
+    for loss in LOSSES + SIMILAR_LOSSES * (base.shape.kind in ("tall", "wide")):
         yield Change(f"loss {loss}", replace(base, loss=loss), logistic)
 
 
@@ -139,8 +140,9 @@ def changes(with_folder: bool, loss: str | None) -> Iterator[Change]:
             yield from (change for change in group(base) if change.case != change.twin)
     for kind in REAL if with_folder else BUNDLED:
         base = Case(Shape(kind), REAL[kind][0])
-        yield from penalties(base)
-        yield Change("path", replace(base, through="path"), base)
+        for penalty in ("elasticnet", "ridge", "group"):
+            yield Change(f"penalty {penalty}", base.given(penalty=penalty), base)
+        yield Change("standardize", base.given(standardize=True), base)
         for other in ["hinge"] if base.loss in CLASSIFIERS else ["huber", "quantile"]:
             if kind != "wine":  # the hinge loss takes two classes
                 yield Change(f"loss {other}", replace(base, loss=other), base)
@@ -308,7 +310,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a pattern for cases, as in 'wide: loss'")
     parser.add_argument("--skip", default="^$", help="a pattern for cases to leave out")
     parser.add_argument("--loss", choices=SCORES, help="of every generated base case")
-    parser.add_argument("--limit", type=float, default=4, help="CPU seconds for each case")
+    parser.add_argument("--limit", type=float, default=3, help="CPU seconds for each case")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the table has each status
     logging.basicConfig(handlers=[logging.NullHandler()], force=True)  # bed_reader sets one
