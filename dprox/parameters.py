@@ -44,6 +44,12 @@ def require_count(name: str, value: Any, least: int = 1) -> None:
         raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def choose(name: str, given: Any, kind: type, makers: Mapping[str, Callable[[], Chosen]]) -> Chosen:
     """`given` itself if it is of this kind, or the object that it names."""
     if isinstance(given, str) and given in makers:

@@ -29,9 +29,9 @@ from dprox.docstrings import documented
 from dprox.engine.execution.memory import budget
 from dprox.errors import InputError
 from dprox.hints import Data, Names, Pairs
-from dprox.models.fitting.options import flag
 from dprox.models.inputs import adding_hint
 from dprox.models.prediction.tables import warn_of_new_levels
+from dprox.parameters import flag
 
 _GAPS_HINT = "For TableEncoder, that is missing='mean'."
 

@@ -16,12 +16,13 @@ from dprox.hints import ClassWeight, Splitting
 from dprox.losses.base import Loss
 from dprox.models.base import LinearModel
 from dprox.models.fitted import by_column
-from dprox.models.fitting.options import ALPHAS, EPS, alpha_grid, flag
+from dprox.models.fitting.options import ALPHAS, EPS, alpha_grid
 from dprox.models.fitting.runs import Run, Start
 from dprox.models.validation.folds import plan_batches
 from dprox.models.validation.metrics import choose_metric
 from dprox.models.validation.strata import Strata
 from dprox.models.validation.trials import Trial, Validation
+from dprox.parameters import flag
 from dprox.penalties.base import Penalty
 
 

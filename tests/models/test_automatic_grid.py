@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import zarr
 from scipy import sparse
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
@@ -170,6 +171,18 @@ def test_two_columns_part_among_too_many_for_one_hessian(layout, monkeypatch):
     y = X[:, 0] + difference + random.normal(size=3000)
     model = dprox.LassoCV(alphas=30, cv=3).fit(layout(X), y)
     assert model.curve_.mean.min() < 1.4  # it is 2 without the difference
+
+
+def test_two_columns_part_in_data_of_a_few_large_chunks(monkeypatch):
+    monkeypatch.setattr(outlook, "_MOST_COEFFICIENTS", 20)
+    random = np.random.default_rng(0)
+    X, difference = random.normal(size=(3000, 60)), random.normal(size=3000)
+    X[:, 50] = X[:, 7] + 0.01 * difference
+    y = X[:, 0] + difference + random.normal(size=3000) > 0
+    chunked = zarr.create_array({}, data=X, chunks=(1000, 60))
+    model = dprox.SparseLogisticRegressionCV(alphas=20, cv=3).fit(chunked, y)
+    best = LogisticRegression(C=1e9, solver="newton-cholesky").fit(X, y)
+    assert model.score(X, y) > best.score(X, y) - 0.01
 
 
 def test_rounding_selects_no_group_at_the_first_alpha():

@@ -13,7 +13,7 @@ from dprox.errors import InputError
 from dprox.fit.activity import Activity
 from dprox.fit.request import Grid, Settings
 from dprox.hints import Location, Size
-from dprox.parameters import require_count, require_number
+from dprox.parameters import flag, require_count, require_number
 from dprox.penalties.base import Penalty
 from dprox.solvers.method import Method
 from dprox.solvers.outcome import Record
@@ -103,12 +103,6 @@ class FitKeywords(TypedDict, total=False):
     checkpoint: Location | None
     random_state: int | np.random.RandomState | None
     verbose: int | Callable[[Record], None]
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
 
 
 def alpha_grid(alphas: Any, eps: Any) -> Array | Grid:
