@@ -182,7 +182,7 @@ def usable_threads(source: Source, memory: int, cores: int) -> int:
     """As many threads as have a core, a block, and room to read outside the cache."""
     if source.read_bytes > memory:
         raise InputError(
-            f"reading one chunk of X needs {format_size(source.read_bytes)} but memory is "
+            f"reading a band of X's chunks needs {format_size(source.read_bytes)} but memory is "
             f"{format_size(memory)}: allow more memory, or store X in smaller chunks"
         )
     affordable = memory // 2 // (THREAD_BYTES + source.read_bytes)
