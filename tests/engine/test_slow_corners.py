@@ -5,6 +5,7 @@ from designs import Counted, correlated
 from sklearn.linear_model import Lasso
 
 import dprox
+from dprox.engine.workers import Threads
 from dprox.solvers.inner.gram import Gram
 from dprox.solvers.inner.kept import KeptColumns
 
@@ -53,3 +54,17 @@ def test_rows_too_few_for_any_sample_are_read_twice_if_they_fit_in_memory():
     model = dprox.SparseLogisticRegressionCV(alphas=10, eps=0.03).fit(Counted(X), y)
     assert model.result_.converged
     assert model.n_passes_ <= 2
+
+
+def test_newton_steps_ask_for_blas_threads_by_their_support(monkeypatch):
+    X, y = correlated(300, 200, support=3)
+    sizes, factoring = [], Threads.factoring
+
+    def counting(workers, size):
+        sizes.append(size)
+        return factoring(workers, size)
+
+    monkeypatch.setattr(Threads, "factoring", counting)
+    penalty = dprox.penalties.GroupL1(np.arange(200) // 5)
+    dprox.path(X, y > 0, 3, eps=0.4, loss="logistic", penalty=penalty)
+    assert 0 < max(sizes) < 100
