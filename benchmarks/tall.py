@@ -24,7 +24,7 @@ from benchmarks.measuring import PeakMemory, bare_read, evict, stored_bytes, tim
 from dprox.cores import core_count
 from dprox.data.store import write_store
 
-LOSSES = ["logistic", "poisson", "multinomial", "huber"]
+LOSSES = ["logistic", "poisson", "multinomial", "huber", "squared"]
 WARM_UP_ROWS = 100_000
 
 
@@ -36,6 +36,7 @@ def targets_of(signals: np.ndarray, random: np.random.Generator) -> dict[str, np
         "poisson": random.poisson(np.exp(0.7 * signal)).astype(np.int16),
         "multinomial": np.argmax(signals + random.gumbel(size=signals.shape), 1).astype(np.int8),
         "huber": (signal + 0.5 * random.standard_t(3, len(signal))).astype(np.float32),
+        "squared": (signal + random.normal(size=len(signal))).astype(np.float32),
     }
 
 

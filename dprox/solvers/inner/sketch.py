@@ -7,11 +7,11 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm
 from dprox.solvers.inner.column_loss import ColumnLoss
+from dprox.solvers.inner.column_path import active_columns
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import SketchRows
-from dprox.solvers.problem.scores import grow
 from dprox.solvers.problem.standardization import WithIntercept
 from dprox.solvers.problem.task import Objective, has_coordinate_form
 from dprox.tiles import descent
@@ -34,7 +34,7 @@ _LEAST_DAMPING = 1e-4  # of the usual curvature, for each row
 _LEAST_CURVATURE = 0.01  # of the usual: a row that is flat when it is drawn may not stay so
 _UNSEEN = 0.3  # of a row; steps are as few from 0 to 1
 _MISSED = 0.2  # a column with less of its curvature than this in the sketch
-_ACTIVE_SCORE, _FIRST_COLUMNS = 0.95, 256
+_ACTIVE_SCORE = 0.95
 _ROW_BYTES = 160  # of the vectors that the folds and a step hold for each row of a sketch
 
 
@@ -138,8 +138,7 @@ class SketchModel:
         loss, scores = self._loss, penalty.entry_strength(-gradient)
         columns = np.arange(len(x) - 1)
         if scores is not None:
-            used = np.flatnonzero(x[:-1].any(axis=1) | (scores == np.inf))
-            columns = grow(used, scores, _ACTIVE_SCORE, 0, 2 * len(used) + _FIRST_COLUMNS, penalty)
+            columns, _ = active_columns(x.T, scores, _ACTIVE_SCORE, penalty)
         places, subset = np.append(columns, -1), loss.subset(columns)
         own, slope = (np.ascontiguousarray(values[places].T) for values in (x, gradient))
         form = np.array([field[places] for field in aim])
