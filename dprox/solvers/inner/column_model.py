@@ -8,6 +8,7 @@ from dprox.arrays import Array
 from dprox.solvers.inner.column_hessian import ColumnHessian
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses, Subset
 from dprox.solvers.inner.coordinate import Accuracy
+from dprox.solvers.inner.turns import Turns
 from dprox.tiles import descent
 from dprox.tiles.neighbours import Neighbours, neighbours_for
 
@@ -38,8 +39,9 @@ class Coordinates(NamedTuple):
 class ModelSolver:
     """For one fold. `room` is the number of float64 values that a matrix may take in all."""
 
-    def __init__(self, loss: ColumnLoss, room: int, null_objective: float) -> None:
+    def __init__(self, loss: ColumnLoss, room: int, null_objective: float, turns: Turns) -> None:
         self._loss, self._room, self._null = loss, room, null_objective or 1.0
+        self._turns = turns
         self._hessian: ColumnHessian | None = None
         self._blocks: Neighbours | None = None
         self._epochs: float = _USUAL_EPOCHS  # that descent needed last time
@@ -72,17 +74,19 @@ class ModelSolver:
             loss, limit = self._loss, int(min(budget + 1, _MODEL_EPOCHS))
             curvature, proposal = loss.curvature(rows, damping, real), x.copy()
             model, lift = loss.model(at.subset, gradient, curvature, at.form, at.unit, at.moving)
-            self._blocks = neighbours_for(
-                loss.arrays, model, curvature.weight, 16 * self._room, self._blocks
-            )
-            epochs = descent.descend(
-                loss.arrays, model, curvature, proposal, threshold, limit, self._blocks
-            )
+            with self._turns.given_up():
+                self._blocks = neighbours_for(
+                    loss.arrays, model, curvature.weight, 16 * self._room, self._blocks
+                )
+                epochs = descent.descend(
+                    loss.arrays, model, curvature, proposal, threshold, limit, self._blocks
+                )
             self._epochs = epochs if epochs < limit else _UNFINISHED * epochs
             if epochs < budget:
                 proposal[:, -1] += (lift * (proposal - x)[:, :-1]).sum(axis=1)
                 return proposal
-        return self._from_matrix(at, x, gradient, rows, threshold, damping)
+        with self._turns.given_up():
+            return self._from_matrix(at, x, gradient, rows, threshold, damping)
 
     def _epochs_worth_a_matrix(self, at: Coordinates) -> float:
         size, n_rows = int(np.count_nonzero(at.moving)), self._loss.n_rows

@@ -12,6 +12,7 @@ from dprox.solvers.inner.column_newton import LOOSEST_VIOLATION, ColumnNewton, S
 from dprox.solvers.inner.column_unpenalised import Unpenalised
 from dprox.solvers.inner.continuation import with_recession
 from dprox.solvers.inner.newton import is_hopeless
+from dprox.solvers.inner.turns import Turns
 from dprox.solvers.outcome import Certificate, Status
 from dprox.solvers.problem.goals import Estimate, Goal, Starts
 from dprox.solvers.problem.problem import Problem
@@ -44,11 +45,11 @@ class ColumnPath:
     """Solves goals of one fold, in order. Points are transposed, as `ColumnLoss` takes them."""
 
     def __init__(
-        self, problem: Problem, fold: int, loss: ColumnLoss, room: int, polishes: bool
+        self, problem: Problem, fold: int, loss: ColumnLoss, room: int, polishes: bool, turns: Turns
     ) -> None:
         self._problem, self._fold, self._loss = problem, problem.folds[fold], loss
-        self._polishes, self._room = polishes, room
-        self._models = ModelSolver(loss, room, self._fold.null_objective)
+        self._polishes, self._room, self._turns = polishes, room, turns
+        self._models = ModelSolver(loss, room, self._fold.null_objective, turns)
         self._solved: list[_Solved] = []  # the last two
         self._unpenalised: Unpenalised | None = None
 
@@ -177,7 +178,8 @@ class ColumnPath:
             rest = loss.subset(
                 np.flatnonzero(unknown & ~(self._scores(penalty, gradient) <= REPORTED_SCORE))
             )
-        gradient[:, rest.lines] = loss.gradient(rest, newton.rows)[:, :-1]
+        with self._turns.given_up():
+            gradient[:, rest.lines] = loss.gradient(rest, newton.rows)[:, :-1]
         return gradient
 
     def _scores(self, penalty: WithIntercept, gradient: Array) -> Array:

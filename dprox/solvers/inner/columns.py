@@ -23,6 +23,7 @@ from dprox.solvers.inner.column_cox import CoxColumnLoss
 from dprox.solvers.inner.column_loss import ColumnLoss
 from dprox.solvers.inner.column_path import ColumnPath
 from dprox.solvers.inner.continuation import nearest_start
+from dprox.solvers.inner.turns import Turns
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold, solved_before
 from dprox.solvers.problem.problem import Problem
@@ -35,6 +36,8 @@ _MOST_SEGMENTS = 4  # of a fold's path that are solved at once; each begins far 
 # as walking to it. Halving stages of 7 alphas doubled the work (benchmarks/survival.py, wider).
 _SHORTEST_DENSE = 8
 _WORK_GROWTH = 0.05  # what each further alpha adds to the work of a goal, as the support grows
+# Up to these sizes, most calls are so short that threads gain by `Turns` (cells, default CV).
+_SMALL_ENTRIES, _SMALL_MARGINS = 10_000_000, 20_000
 _ORDINARY_TOL = 1e-6  # a looser one asks for a rough answer
 
 
@@ -46,6 +49,7 @@ class _Chain(NamedTuple):
     before: Starts  # the solutions that lead up to the first goal
     room: int  # float64 values that it may hold for a Hessian
     polishes: bool
+    turns: Turns
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +89,13 @@ class LocalColumns:
         at_once = min(self.at_once, workers.threads)
         slots = max(workers.slots * at_once // workers.threads, 1)
         polishes = len(goals) == 1 and problem.tol <= _ORDINARY_TOL
-        paths, room = by_fold(goals).values(), self.room // at_once
+        small = entries <= _SMALL_ENTRIES and len(self.weight) * problem.width <= _SMALL_MARGINS
+        common = self.room // at_once, polishes, Turns(small and not workers.remote)
+        paths = by_fold(goals).values()
         count = min(-(-slots // max(len(paths), 1)), _MOST_SEGMENTS)
         shortest = _SHORTEST_DENSE if isinstance(self.tile, DenseTile) else 1
         chains = [
-            _Chain(own, _own_starts(own, starts), solved_before(own[0], starts), room, polishes)
+            _Chain(own, _own_starts(own, starts), solved_before(own[0], starts), *common)
             for path in paths
             for own in _segments(path, starts, count, shortest)
         ]
@@ -108,12 +114,13 @@ class LocalColumns:
         self, problem: Problem, chain: _Chain
     ) -> Generator[tuple[Goal, Estimate], None, None]:
         fold, parts = chain.goals[0].fold, (self.weight, self.part, self.shares.shape[1])
-        with np.errstate(all="ignore"):  # an overflow ends in a rejected step, or in a status
+        # An overflow ends in a rejected step, or in a status.
+        with chain.turns.taken(), np.errstate(all="ignore"):
             loss = self._loss(problem, fold)
-            path = ColumnPath(problem, fold, loss, chain.room, chain.polishes)
+            path = ColumnPath(problem, fold, loss, chain.room, chain.polishes, chain.turns)
             path.resume(chain.before)
         for goal in chain.goals:
-            with np.errstate(all="ignore"):
+            with chain.turns.taken(), np.errstate(all="ignore"):
                 found, losses = path.solve(goal, chain.starts.get(goal))
                 found = found._replace(part_losses=loss.part_losses(losses, *parts))
             yield goal, found
