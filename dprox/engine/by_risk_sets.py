@@ -196,6 +196,7 @@ class CoxDesign(Design):
         single = rough and tile_type.single_rounding > 0 and len(points) > FEW_VECTORS
         vectors = np.empty((len(points), cohort.n_periods if by_rows else self.shape[0]))
         norms, losses = np.empty((len(points), 3)), [dict[str, Any]() for _ in margins]
+        self._samples = [own for own in self._samples if not own._closed]
         samples = [] if rough or columns is not None else self._samples
         sampled = [(own._cohort, list(own._margins(points))) for own in samples]
 

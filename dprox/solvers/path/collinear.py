@@ -41,9 +41,10 @@ def _drawn_in_a_pass(design: Design, n_rows: int) -> tuple[Array, Array]:
     """The same, for data in a few large chunks, from which rows cannot be read cheaply."""
     if (sample := design.sweep(DrawRows(n_rows / design.shape[0]))[0]) is None:
         return _NOTHING
-    (tile,) = sample.design.sweep(FetchColumns(np.arange(design.shape[1])))
-    common = np.flatnonzero((tile.as_matrix() != 0).sum(axis=1) >= _FEWEST_ENTRIES)
-    return common, tile.take(common).dense().values
+    with closing(sample.design):
+        (tile,) = sample.design.sweep(FetchColumns(np.arange(design.shape[1])))
+        common = np.flatnonzero((tile.as_matrix() != 0).sum(axis=1) >= _FEWEST_ENTRIES)
+        return common, tile.take(common).dense().values
 
 
 def _closest(lines: Array, entries: int) -> Array:
