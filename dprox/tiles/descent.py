@@ -39,14 +39,14 @@ def descend(
     blocks: Neighbours | None = None,
 ) -> int:
     """Improve x in place until an epoch has no violation above the threshold; count the epochs."""
-    margins = np.zeros(curvature.weight.shape, curvature.weight.dtype)
+    margins = np.zeros_like(curvature.weight)
     # Packed lines are swept a tenth sooner if these two are aligned.
-    pushed = aligned_zeros((len(x) + 1, margins.shape[1]), margins.dtype)
+    weighted = aligned_zeros((len(x) + 1, margins.shape[1]), margins.dtype)
     weight = aligned_zeros(margins.shape, margins.dtype)
     weight[:], curvature = curvature.weight, curvature._replace(weight=weight)
     coordinates = np.zeros_like(x), np.zeros_like(x), np.arange(len(model.lines))
     history = History.empty(_MOVES, x, margins)
-    state = x, margins, pushed, *coordinates, history
+    state = x, margins, weighted, *coordinates, history
     epochs: int = _descend(tile, model, curvature, *state, threshold, max_epochs, blocks)
     return epochs
 
@@ -58,7 +58,7 @@ def _descend(
     curvature: RowCurvature,
     x: Array,
     margins: Array,
-    pushed: Array,
+    weighted: Array,
     subgradient: Array,
     due: Array,
     order: Array,
@@ -67,16 +67,16 @@ def _descend(
     max_epochs: int,
     blocks: Neighbours | None,
 ) -> int:
-    """`margins` is `Z d` for the whole move d so far, and `pushed` is `H Z d` when needed."""
+    """`margins` is `Z d` for the whole move d so far, and `weighted` is `H Z d` when needed."""
     clock, last_squares = _schedule(model, x, due), np.inf
     for epoch in range(max_epochs):
         slot, worst, longest, squares, smooth_rise = epoch % _MOVES, 0.0, 0.0, 0.0, 0.0
-        apply_curvature(curvature, margins, pushed)
+        apply_curvature(curvature, margins, weighted)
         for k in range(len(x)):
             if k and len(curvature.coupling):
-                _follow_coupling(curvature, k, history.margins[slot, k - 1], margins[k], pushed)
+                _follow_coupling(curvature, k, history.margins[slot, k - 1], margins[k], weighted)
             weight, change = curvature.weight[k], history.margins[slot, k]
-            move, own = history.moves[slot, k], pushed[k]
+            move, own = history.moves[slot, k], weighted[k]
             for i in range(len(change)):
                 change[i] = own[i]
             level, level_rise = _move_intercept(model, k, x[k], own, move)
@@ -100,16 +100,16 @@ def _descend(
         last_squares = squares
         clock += longest
         count = min(epoch + 1, _MOVES)
-        extrapolation.record_sweep(curvature, history, count, slot, smooth_rise, pushed)
+        extrapolation.record_sweep(curvature, history, count, slot, smooth_rise, weighted)
         extrapolation.propose(history, count, model.form[1], subgradient)
-        rise = extrapolation.clip(tile, model, curvature, history, count, x, margins, pushed)
+        rise = extrapolation.clip(tile, model, curvature, history, count, x, margins, weighted)
         extrapolation.accept(model, history, count, slot, rise, x, margins)
     return max_epochs
 
 
 @ordered_inner_kernel
 def _follow_coupling(
-    curvature: RowCurvature, k: int, change: Array, margin: Array, pushed: Array
+    curvature: RowCurvature, k: int, change: Array, margin: Array, weighted: Array
 ) -> None:
     """Bring row k of `H Z d` up to date after margin k - 1 changed, as `apply_curvature` would."""
     weight, coupling, earlier = (
@@ -117,7 +117,7 @@ def _follow_coupling(
         curvature.coupling[k],
         curvature.coupling[k - 1],
     )
-    own, mixed = pushed[k], pushed[-1]
+    own, mixed = weighted[k], weighted[-1]
     for i in range(len(mixed)):
         mixed[i] += earlier[i] * change[i]
         own[i] = weight[i] * margin[i] - coupling[i] * (mixed[i] - coupling[i] * margin[i])
@@ -162,10 +162,10 @@ def _slack(gradient: float, form: Array, j: int) -> float:
 
 @ordered_inner_kernel
 def _move_intercept(
-    model: Model, k: int, x: Array, pushed: Array, move: Array
+    model: Model, k: int, x: Array, weighted: Array, move: Array
 ) -> tuple[float, float]:
     """Returns its step, and the change of the smooth part."""
-    gradient, diagonal = model.gradient[k, -1] + total_of(pushed), model.diagonal[k, -1]
+    gradient, diagonal = model.gradient[k, -1] + total_of(weighted), model.diagonal[k, -1]
     step = move[-1] = -gradient / diagonal if diagonal else 0.0
     x[-1] += step
     return step, step * gradient / 2
@@ -178,14 +178,14 @@ def _sweep(
     k: int,
     weight: Array,
     x: Array,
-    pushed: Array,
+    weighted: Array,
     move: Array,
     subgradient: Array,
     due: Array,
     clock: float,
     order: Array,
 ) -> tuple[float, float, float, float, float]:
-    """One epoch over margin k. It adds the weighted change of the margins to `pushed`.
+    """One epoch over margin k. It adds the margins' change, times the weights, to `weighted`.
 
     That leaves out a constant, which no centred column can see, and so sparse columns stay sparse.
     `subgradient` gets the penalty's at the new x. Returns the worst violation, the longest step
@@ -194,7 +194,7 @@ def _sweep(
     """
     lines, shift, factor, form = model.lines, model.shift, model.factor, model.form
     centre, diagonals = model.centre[k], model.diagonal[k]
-    total, mass = total_of(pushed), total_of(weight)
+    total, mass = total_of(weighted), total_of(weight)
     worst = longest = squares = smooth_rise = constant = 0.0
     pending = 0, 0.0, 0.0  # The last step is added in the loop of the next product.
     for j in order:
@@ -204,9 +204,9 @@ def _sweep(
         product, diagonal = 0.0, diagonals[j]
         if diagonal > 0:
             if pending[2]:
-                product = accumulate_then_dot(tile, pending, lines[j], shift[j], weight, pushed)
+                product = accumulate_then_dot(tile, pending, lines[j], shift[j], weight, weighted)
             else:
-                product = dot(tile, lines[j], shift[j], pushed)
+                product = dot(tile, lines[j], shift[j], weighted)
             pending = 0, 0.0, 0.0
         gradient = moved_gradient(model, k, j, product, total)
         best = best_value(x[j], gradient, diagonal, form, j)
@@ -224,7 +224,7 @@ def _sweep(
         elif best == 0:
             due[j] = clock + _slack(gradient, form, j) / np.sqrt(diagonal)
     if pending[2]:
-        accumulate(tile, pending[0], pending[1], pending[2], weight, pushed)
+        accumulate(tile, pending[0], pending[1], pending[2], weight, weighted)
     return worst, np.sqrt(longest), squares, smooth_rise, constant
 
 

@@ -96,7 +96,7 @@ def sweep_blocks(
     epoch: int,
     weight: Array,
     x: Array,
-    pushed: Array,
+    weighted: Array,
     move: Array,
     subgradient: Array,
     threshold: float,
@@ -109,10 +109,10 @@ def sweep_blocks(
         first, last = max(start, 0), min(start + size, len(model.lines))
         scale, z = blocks.vectors[0, : last - first], blocks.vectors[1, : last - first]
         gradient, before = blocks.vectors[2, : last - first], blocks.vectors[3, : last - first]
-        total, violation = total_of(pushed), 0.0
+        total, violation = total_of(weighted), 0.0
         if epoch or number:
-            dot_each(tile, model.lines[first:last], model.shift[first:last], pushed, before)
-        else:  # Nothing has moved yet, so `pushed` is zero.
+            dot_each(tile, model.lines[first:last], model.shift[first:last], weighted, before)
+        else:  # Nothing has moved yet, so `weighted` is zero.
             for at in range(len(before)):
                 before[at] = 0.0
         for at, j in enumerate(range(first, last)):
@@ -129,7 +129,7 @@ def sweep_blocks(
                 matrices[0], scale, matrices[1], members, z, gradient, blocks.scratch, first
             )
             minimise_block(block, form, model.unit, threshold / 4)
-            rise, shift = _step(tile, model, first, z, before, weight, x, pushed, blocks)
+            rise, shift = _step(tile, model, first, z, before, weight, x, weighted, blocks)
             climb, constant = climb + rise, constant + shift
         for at, j in enumerate(range(first, last)):
             move[j] = z[at] - x[j] if violation > threshold else 0.0
@@ -149,12 +149,12 @@ def _step(
     gradient: Array,
     weight: Array,
     x: Array,
-    pushed: Array,
+    weighted: Array,
     blocks: Neighbours,
 ) -> tuple[float, float]:
-    """Add the step from x to z to `pushed`, after drawing z back if it overshoots.
+    """Add the step from x to z to `weighted`, after drawing z back if it overshoots.
 
-    Returns the smooth part's change, and the constant that `pushed` leaves out.
+    Returns the smooth part's change, and the constant that `weighted` leaves out.
     """
     change, factors, own = blocks.change, blocks.vectors[4, : len(z)], slice(first, first + len(z))
     for i in range(len(change)):
@@ -175,7 +175,7 @@ def _step(
             z[at] = x[first + at] + (length * (z[at] - x[first + at]) if length else 0.0)
     times = change.dtype.type(length)
     for i in range(len(change) if length else 0):
-        pushed[i] += times * weight[i] * change[i]
+        weighted[i] += times * weight[i] * change[i]
     return (length * (slope + length * curvature / 2), length * constant) if length else (0.0, 0.0)
 
 

@@ -64,8 +64,8 @@ def best_value(x: float, gradient: float, diagonal: float, form: Array, j: int) 
     l1, l2, lower, upper = form[0, j], form[1, j], form[2, j], form[3, j]
     if diagonal + l2 <= 0:
         return min(max(0.0 if l1 > 0 else x, lower), upper)
-    pull = diagonal * x - gradient
-    shrunk: float = np.copysign(max(abs(pull) - l1, 0.0), pull) / (diagonal + l2) + 0.0
+    linear = diagonal * x - gradient
+    shrunk: float = np.copysign(max(abs(linear) - l1, 0.0), linear) / (diagonal + l2) + 0.0
     return min(max(shrunk, lower), upper)
 
 

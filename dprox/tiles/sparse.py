@@ -125,8 +125,8 @@ class SparseTile(LaneTile):
         columns, counts = np.unique(self.matrix.indices, return_counts=True)
         full = columns[counts == self.shape[0]]
         values = self.matrix[:, full].toarray().astype(np.float64)
-        middle, spread = row_medians(values.T), np.ptp(values, axis=0)
-        centre[full] = np.where((np.abs(middle) > 100 * spread) & (np.abs(middle) != 1), middle, 0)
+        middle, extent = row_medians(values.T), np.ptp(values, axis=0)
+        centre[full] = np.where((np.abs(middle) > 100 * extent) & (np.abs(middle) != 1), middle, 0)
         return centre
 
     def column_counts(self) -> Array:

@@ -12,6 +12,9 @@ from scipy.special import expit
 from sklearn.linear_model import ElasticNet, LogisticRegression
 
 from dprox import losses, penalties
+from dprox.solvers.inner import column_model
+from dprox.solvers.inner.column_hessian import ColumnHessian
+from dprox.solvers.inner.columns import split_path
 from dprox.solvers.outcome import Status
 from dprox.solvers.problem.goals import Goal
 from dprox.tiles import descent
@@ -215,6 +218,41 @@ def test_epochs_on_columns_with_common_factors(epochs):
     solved = solver.solve(problem, [Goal(0, 0.05)], {})
     assert_optimal(solver, problem, X, solved)
     assert sum(epochs) <= 150
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "multinomial"])
+def test_a_matrix_grows_with_the_support_and_serves_several_alphas(loss, epochs, monkeypatch):
+    made = []
+    monkeypatch.setattr(column_model.ModelSolver, "_epochs_worth_a_matrix", lambda *_: 0)
+    monkeypatch.setattr(column_model, "_STEP", 0)
+    monkeypatch.setattr(column_model, "_KEEP", 50)
+    monkeypatch.setattr(
+        column_model, "ColumnHessian", lambda *given: made.append(1) or ColumnHessian(*given)
+    )
+    tile, X, y = example("dense", loss)
+    width = 1 + 2 * LOSSES[loss].coupled
+    solver, problem = set_up(tile, y, LOSSES[loss], penalties.L1(), width=width)
+    goals = path_goals(solver, problem, 30, 0.05)
+    assert_optimal(solver, problem, X, solver.solve(problem, goals, {}))
+    assert not epochs and len(made) <= (1 if loss == "squared" else 10)
+
+
+@pytest.mark.parametrize(
+    ("length", "count", "started", "lengths"),
+    [
+        (100, 1, False, [100]),
+        (100, 2, False, [66, 34]),
+        (7, 2, False, [7]),
+        (7, 2, True, [3, 4]),
+        (2, 4, True, [1, 1]),
+        (1, 4, True, [1]),
+    ],
+)
+def test_a_path_is_split_where_a_segment_repays_its_start(length, count, started, lengths):
+    path = [Goal(0, 0.9**k) for k in range(length)]
+    segments = split_path(path, dict.fromkeys(path * started), count, 8)
+    assert [len(own) for own in segments] == lengths
+    assert [goal for own in segments for goal in own] == path
 
 
 def test_an_error_in_one_thread_reaches_the_caller():

@@ -68,7 +68,7 @@ class ColumnLoss:
         self.tight_gap = loss.quadratic or self._log_loss  # see `chi_square`
         standard = fold.standardization
         # A float32 shift is the same number in either working type. A sparse column cannot take
-        # one, but unless it is full its mean is not far beyond its spread.
+        # one, but unless it is full its mean is not far beyond its deviation.
         shift = (
             np.where(np.abs(standard.mean) < 1e38, standard.mean, 0)
             .astype(np.float32)
@@ -227,11 +227,11 @@ class ColumnLoss:
                 moments, mass, subset.centre, subset.factor, moving, epsilon
             )
             diagonal[:, -1] = mass if varies else 0.0
-        lift = (subset.centre - centre) * (subset.factor * varies)
+        to_intercept = (subset.centre - centre) * (subset.factor * varies)
         gradient = gradient.copy()
-        gradient[:, :-1] += lift * gradient[:, -1:]
+        gradient[:, :-1] += to_intercept * gradient[:, -1:]
         columns = subset.lines, subset.shift, subset.factor, centre
-        return Model(*columns, diagonal, gradient, form, unit), lift
+        return Model(*columns, diagonal, gradient, form, unit), to_intercept
 
     def _whole(self, margins: Array) -> Array:
         """The margins as a loss takes them."""

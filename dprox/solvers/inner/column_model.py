@@ -68,12 +68,14 @@ class ModelSolver:
         damping: float,
         real: type,
     ) -> Array:
-        """The model's minimiser, to a violation of `threshold`."""
+        """The model's minimiser, to a violation of `threshold`. Descent works in type `real`."""
         budget, self.stale = self._epochs_worth_a_matrix(at), False
         if self._epochs < budget:
             loss, limit = self._loss, int(min(budget + 1, _MODEL_EPOCHS))
             curvature, proposal = loss.curvature(rows, damping, real), x.copy()
-            model, lift = loss.model(at.subset, gradient, curvature, at.form, at.unit, at.moving)
+            model, to_intercept = loss.model(
+                at.subset, gradient, curvature, at.form, at.unit, at.moving
+            )
             with self._turns.given_up():
                 self._blocks = neighbours_for(
                     loss.arrays, model, curvature.weight, 16 * self._room, self._blocks
@@ -83,12 +85,13 @@ class ModelSolver:
                 )
             self._epochs = epochs if epochs < limit else _UNFINISHED * epochs
             if epochs < budget:
-                proposal[:, -1] += (lift * (proposal - x)[:, :-1]).sum(axis=1)
+                proposal[:, -1] += (to_intercept * (proposal - x)[:, :-1]).sum(axis=1)
                 return proposal
         with self._turns.given_up():
             return self._from_matrix(at, x, gradient, rows, threshold, damping)
 
     def _epochs_worth_a_matrix(self, at: Coordinates) -> float:
+        """Those that cost as much as a step with a matrix does; infinity if it has no room."""
         size, n_rows = int(np.count_nonzero(at.moving)), self._loss.n_rows
         if 2 * size * (n_rows + 2 * size) * (1 + self._loss.coupled) > self._room:
             self._hessian = None

@@ -27,6 +27,7 @@ _PATIENCE = 8  # steps or rounds without progress
 _SLOW, _TOO_SLOW = 0.1, 0.7
 LOOSEST_VIOLATION = 0.01  # that a solution is ever asked for
 _LEAST_DAMPING = 1e-9  # A row without curvature would hide its margin from `descend`.
+_FIRST_DAMPING = 1e-4  # after a step that was too long
 
 
 class ColumnNewton:
@@ -53,7 +54,7 @@ class ColumnNewton:
         self.rows, self.steps = rows, 0
 
     def work_on(self, columns: Array, moving: Array) -> None:
-        """Choose the columns, and their margins and the intercept's, with all of the support."""
+        """Choose what the steps move, which must include the support. See `Coordinates`."""
         places = np.concatenate((columns, [-1]))
         self._x, form = self._whole_x.take(places, 1), self._whole_form.take(places, 1)
         self._diagonal = 1 / self._fold.scaling[places]
@@ -95,7 +96,7 @@ class ColumnNewton:
             elif self._loss.quadratic or self._damping >= 1:
                 return False
             else:
-                self._damping = max(100 * self._damping, 1e-4)
+                self._damping = max(100 * self._damping, _FIRST_DAMPING)
         return True
 
     def _try_step(self, wanted: float) -> bool:
@@ -107,8 +108,11 @@ class ColumnNewton:
         length = self._search(self._models.propose(*state, threshold, self._damping, self._real))
         if length == 0:
             return False
-        damping = self._damping / 4 if length > line_search.SHORT else max(10 * self._damping, 1e-4)
-        self._damping, before = max(damping, _LEAST_DAMPING), self.violation
+        if length > line_search.SHORT:
+            self._damping = max(self._damping / 4, _LEAST_DAMPING)
+        else:
+            self._damping = max(10 * self._damping, _FIRST_DAMPING)
+        before = self.violation
         if length == 1 and threshold <= wanted:
             self._level()
         self._measure()

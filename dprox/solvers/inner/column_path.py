@@ -28,9 +28,9 @@ _ACTIVE_SCORE = 0.99
 # round takes the violation down by only so much: its solution will not last.
 _FAR_SCORE, _FAR_FORCING, _FIRST_COLUMNS = 2.0, 0.03, 256
 _MANY_STEPS = 50  # for one goal: three or four are usual, and a dozen from a cold start
-# A lone small fit goes well beyond the tolerance, since that takes a step or two.
+# A lone fit of so few coordinates goes on to this gap, since that takes a step or two.
 _POLISHED, _POLISHED_GAP = 400, 1e-10
-_MOST_SEARCHING = 150
+_MOST_SEARCHING = 150  # steps that may go to finding the support, and do not count as many
 _GAP_SHARE = 0.9  # of the allowed gap to aim for; nine alphas in ten then need a single round
 
 
@@ -75,7 +75,7 @@ class ColumnPath:
         self._models.renew_if_due()
         spent = start.iterations if start else 0
         limit = max(problem.max_iter - spent, 1)
-        found, gradient = self._certify(goal, penalty, form, newton, expected, limit)
+        found, gradient = self._solve_in_rounds(goal, penalty, form, newton, expected, limit)
         if not goal.alpha:
             whole = found._replace(x=newton.point().T)
             found = with_recession(problem, goal, self._loss, whole, first.T)._replace(x=found.x)
@@ -85,7 +85,7 @@ class ColumnPath:
         ]
         return found._replace(iterations=spent + max(newton.steps, 1)), newton.rows.losses
 
-    def _certify(
+    def _solve_in_rounds(
         self,
         goal: Goal,
         penalty: WithIntercept,
@@ -167,7 +167,7 @@ class ColumnPath:
         return x, rows, loss.gradient(loss.whole, rows) if expected is None else expected
 
     def _whole_gradient(self, newton: ColumnNewton, penalty: WithIntercept) -> Array:
-        """Exact, but where a bound on it is quicker and has a KKT score that is not reported."""
+        """On all cached columns. Those below `REPORTED_SCORE` may get a bound in its place."""
         loss, unknown = self._loss, np.ones(self._problem.n_columns, bool)
         gradient = np.zeros((self._problem.width, len(unknown) + 1))
         gradient[:, newton.at.places] = newton.gradient
@@ -223,8 +223,8 @@ def _moving(x: Array, gradient: Array, form: Array, columns: Array) -> Array:
 def _left_out(newton: ColumnNewton, gradient: Array, form: Array, scores: Array) -> bool:
     """Whether a coordinate that the steps held at zero should move."""
     places, moving = newton.at.places, newton.at.moving
-    pulled = np.abs(gradient.take(places, 1)) > form[0, places]
-    return bool(count_outside(scores, 1, places[:-1]) or (pulled & ~moving).any())
+    violating = np.abs(gradient.take(places, 1)) > form[0, places]
+    return bool(count_outside(scores, 1, places[:-1]) or (violating & ~moving).any())
 
 
 def _verdict(proof: Certificate, exhausted: bool) -> Status | None:

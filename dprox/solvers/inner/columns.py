@@ -41,14 +41,14 @@ _SMALL_ENTRIES, _SMALL_MARGINS = 10_000_000, 20_000
 _ORDINARY_TOL = 1e-6  # a looser one asks for a rough answer
 
 
-class _Chain(NamedTuple):
+class _Segment(NamedTuple):
     """Goals of one fold that one call solves in order."""
 
     goals: Sequence[Goal]
     starts: Starts
     before: Starts  # the solutions that lead up to the first goal
     room: int  # float64 values that it may hold for a Hessian
-    polishes: bool
+    polishes: bool  # whether a small fit goes beyond the tolerance
     turns: Turns
 
 
@@ -66,7 +66,7 @@ class LocalColumns:
     offset: Array | None
     shares: Array  # folds x parts: what a unit of weight in that part counts in the fold's mean
     workers: Workers = field(default_factory=Workers)
-    at_once: int = 1  # chains whose vectors have room in one process
+    at_once: int = 1  # segments whose vectors have room in one process
     room: int = 0  # float64 values for the Hessians of all of them
 
     @classmethod
@@ -94,13 +94,15 @@ class LocalColumns:
         paths = by_fold(goals).values()
         count = min(-(-slots // max(len(paths), 1)), _MOST_SEGMENTS)
         shortest = _SHORTEST_DENSE if isinstance(self.tile, DenseTile) else 1
-        chains = [
-            _Chain(own, _own_starts(own, starts), solved_before(own[0], starts), *common)
+        segments = [
+            _Segment(own, _own_starts(own, starts), solved_before(own[0], starts), *common)
             for path in paths
-            for own in _segments(path, starts, count, shortest)
+            for own in split_path(path, starts, count, shortest)
         ]
         reused = self._reused, Reused(problem.detached())
-        with closing(workers.map(LocalColumns._walk, chains, reused, at_once)) as results:
+        with closing(
+            workers.map(LocalColumns._solve_segment, segments, reused, at_once)
+        ) as results:
             for goal, found in results:
                 solved[goal] = found
                 problem.note(goal, found)
@@ -110,18 +112,18 @@ class LocalColumns:
     def _reused(self) -> Reused:
         return Reused(replace(self, workers=Workers()), self.tile.nbytes)
 
-    def _walk(
-        self, problem: Problem, chain: _Chain
+    def _solve_segment(
+        self, problem: Problem, segment: _Segment
     ) -> Generator[tuple[Goal, Estimate], None, None]:
-        fold, parts = chain.goals[0].fold, (self.weight, self.part, self.shares.shape[1])
+        fold, parts = segment.goals[0].fold, (self.weight, self.part, self.shares.shape[1])
         # An overflow ends in a rejected step, or in a status.
-        with chain.turns.taken(), np.errstate(all="ignore"):
+        with segment.turns.taken(), np.errstate(all="ignore"):
             loss = self._loss(problem, fold)
-            path = ColumnPath(problem, fold, loss, chain.room, chain.polishes, chain.turns)
-            path.resume(chain.before)
-        for goal in chain.goals:
-            with chain.turns.taken(), np.errstate(all="ignore"):
-                found, losses = path.solve(goal, chain.starts.get(goal))
+            path = ColumnPath(problem, fold, loss, segment.room, segment.polishes, segment.turns)
+            path.resume(segment.before)
+        for goal in segment.goals:
+            with segment.turns.taken(), np.errstate(all="ignore"):
+                found, losses = path.solve(goal, segment.starts.get(goal))
                 found = found._replace(part_losses=loss.part_losses(losses, *parts))
             yield goal, found
 
@@ -136,7 +138,7 @@ class LocalColumns:
         return CoxColumnLoss(risk_sets, fold, *given)
 
 
-def _segments(path: Sequence[Goal], starts: Starts, count: int, shortest: int) -> list[list[Goal]]:
+def split_path(path: Sequence[Goal], starts: Starts, count: int, shortest: int) -> list[list[Goal]]:
     """At most so many runs of a fold's goals, with about the same work in each.
 
     A run is at least `shortest` long, unless its first goal has a start of its own.

@@ -87,12 +87,16 @@ class Curvature:
         seen = (after.gradient - before.gradient)[self.rows].ravel()
         expected = np.zeros(len(move))
         add_product(self.factor.hessian, move, expected)
-        bend, expected_bend = move @ seen, move @ expected
+        curvature, expected_curvature = move @ seen, move @ expected
         damped = _SINGLE_DAMPING * (np.diagonal(self.factor.hessian) @ np.square(move))
-        if not self._double and damped > expected_bend / 10:
+        if not self._double and damped > expected_curvature / 10:
             self._double, self.factor = True, None
-        elif 0.05 * expected_bend < bend < 20 * expected_bend:
-            _exchange(self.factor.hessian, seen / np.sqrt(bend), expected / np.sqrt(expected_bend))
+        elif 0.05 * expected_curvature < curvature < 20 * expected_curvature:
+            _exchange(
+                self.factor.hessian,
+                seen / np.sqrt(curvature),
+                expected / np.sqrt(expected_curvature),
+            )
 
     def _full_cost(self, columns: Array) -> float:
         """Of a Hessian from every row, in evaluations of the loss."""
