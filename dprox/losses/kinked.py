@@ -140,3 +140,6 @@ class Smoothed(JointLoss):
 
     def accepts(self, target: Array) -> Array:
         return self.base.accepts(target)
+
+    def smoothed(self, width: float) -> Loss:
+        return Smoothed(self.base, self.width + width)

@@ -52,42 +52,44 @@ class Program:
     def along_axes(self, values: Array) -> Array:
         return np.bincount(self.axes, values, len(self.linear))
 
-    def solver(self, give: Array, diagonal: Array) -> _Solve | None:
-        """For `diagonal * dx + matrix.T @ du = downhill` and `give * du = matrix @ dx + lag`.
+    def solver(self, scaling: Array, diagonal: Array) -> _Solve | None:
+        """For `diagonal * dx + matrix.T @ du = rhs` and `scaling * du = matrix @ dx + residual`.
 
         It factors the smaller of two equivalent systems, and is None if rounding prevents that.
         """
-        return (self._by_columns if len(give) >= len(diagonal) else self._by_rows)(give, diagonal)
+        return (self._by_columns if len(scaling) >= len(diagonal) else self._by_rows)(
+            scaling, diagonal
+        )
 
-    def _by_columns(self, give: Array, diagonal: Array) -> _Solve | None:
-        gram = _gram(self.matrix.T, 1 / give)
+    def _by_columns(self, scaling: Array, diagonal: Array) -> _Solve | None:
+        gram = _gram(self.matrix.T, 1 / scaling)
         squares = np.diagonal(gram) + diagonal
         factor = _cholesky(gram, diagonal)
         least = 0.0 if factor is None else (np.diagonal(factor) ** 2 / squares).min()
         if least < _RESOLVED:
             # The Gram matrix has lost the difference between some columns, which QR keeps.
             roots = np.diag(np.sqrt(diagonal + _DAMPING**2 * squares))
-            weighted = np.vstack([self.matrix / np.sqrt(give)[:, None], roots])
+            weighted = np.vstack([self.matrix / np.sqrt(scaling)[:, None], roots])
             factor = np.asarray(np.linalg.qr(weighted, mode="r"))
 
-        def solve(downhill: Array, lag: Array) -> tuple[Array, Array]:
-            dx = dpotrs(factor, downhill - (lag / give) @ self.matrix)[0]
-            du = (self.matrix @ dx + lag) / give
+        def solve(rhs: Array, residual: Array) -> tuple[Array, Array]:
+            dx = dpotrs(factor, rhs - (residual / scaling) @ self.matrix)[0]
+            du = (self.matrix @ dx + residual) / scaling
             for _ in range(2 * (least < _REFINED)):  # iterative refinement
-                correction = dpotrs(factor, downhill - diagonal * dx - du @ self.matrix)[0]
-                dx, du = dx + correction, du + self.matrix @ correction / give
+                correction = dpotrs(factor, rhs - diagonal * dx - du @ self.matrix)[0]
+                dx, du = dx + correction, du + self.matrix @ correction / scaling
             return dx, du
 
         return solve
 
-    def _by_rows(self, give: Array, diagonal: Array) -> _Solve | None:
+    def _by_rows(self, scaling: Array, diagonal: Array) -> _Solve | None:
         steady, kernel, varying = self._steady
         diagonal = np.where(steady, self.ridge, diagonal)
-        factor = _cholesky(kernel + _gram(varying, 1 / diagonal[~steady]), give)
+        factor = _cholesky(kernel + _gram(varying, 1 / diagonal[~steady]), scaling)
 
-        def solve(downhill: Array, lag: Array) -> tuple[Array, Array]:
-            du = dpotrs(factor, self.matrix @ (downhill / diagonal) + lag)[0]
-            return (downhill - du @ self.matrix) / diagonal, du
+        def solve(rhs: Array, residual: Array) -> tuple[Array, Array]:
+            du = dpotrs(factor, self.matrix @ (rhs / diagonal) + residual)[0]
+            return (rhs - du @ self.matrix) / diagonal, du
 
         return None if factor is None else solve
 
@@ -133,14 +135,14 @@ def solve(program: Program, x: Array, scale: float, tol: float, max_steps: int) 
     least, steps = np.inf, 0
     while True:
         gradient = program.gradient(now.x, program.left + now.room[0])
-        lag = program.apply(now.x) - program.at + now.parts[0] - now.parts[1]
-        error = now.gap + np.abs(gradient) @ program.sizes + np.abs(lag) @ now.room.sum(axis=0)
+        residual = program.apply(now.x) - program.at + now.parts[0] - now.parts[1]
+        error = now.gap + np.abs(gradient) @ program.sizes + np.abs(residual) @ now.room.sum(axis=0)
         if error < least:
             best, least = now, error
         lost = not error < 100 * least or now.gap < 1e-6 * least  # to rounding, or to infinity
         if lost or error <= tol * scale or steps >= min(max_steps, _MOST_STEPS):
             break
-        if (following := _step(program, now, gradient, lag)) is None:
+        if (following := _step(program, now, gradient, residual)) is None:
             break
         now, steps = following, steps + 1
     return Optimum(best.x, best.room[0] / best.room.sum(axis=0), steps)
@@ -153,22 +155,24 @@ def _centred(program: Program, x: Array, scale: float) -> Iterate:
     return Iterate(x, np.array([half, half]), np.maximum(-_SIDES * past, 0) + level / half)
 
 
-def _step(program: Program, now: Iterate, gradient: Array, lag: Array) -> Iterate | None:
+def _step(program: Program, now: Iterate, gradient: Array, residual: Array) -> Iterate | None:
     n_rows, level = len(program.matrix), now.gap / now.room.size
     ratios = now.parts / now.room
-    give = ratios.sum(axis=0)
+    scaling = ratios.sum(axis=0)
     # The last term holds a coordinate without any kink, and fades with the gap.
-    held = program.along_axes(1 / give[n_rows:]) + level / program.sizes**2
-    if (system := program.solver(give[:n_rows], program.ridge + held)) is None:
+    curvature = program.along_axes(1 / scaling[n_rows:]) + level / program.sizes**2
+    if (system := program.solver(scaling[:n_rows], program.ridge + curvature)) is None:
         return None
 
     def towards(products: Array | float) -> Iterate:
         """The Newton step to a point at which `room * parts` has these values."""
         wanted = products / now.room - now.parts
-        behind = lag + wanted[0] - wanted[1]
-        downhill = -gradient - program.along_axes(behind[n_rows:] / give[n_rows:])
-        dx, du = system(downhill, behind[:n_rows])
-        room = _SIDES * np.concatenate([du, (dx[program.axes] + behind[n_rows:]) / give[n_rows:]])
+        shifted = residual + wanted[0] - wanted[1]
+        rhs = -gradient - program.along_axes(shifted[n_rows:] / scaling[n_rows:])
+        dx, du = system(rhs, shifted[:n_rows])
+        room = _SIDES * np.concatenate(
+            [du, (dx[program.axes] + shifted[n_rows:]) / scaling[n_rows:]]
+        )
         return Iterate(dx, room, wanted - ratios * room)
 
     guess = towards(0.0)

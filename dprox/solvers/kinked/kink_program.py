@@ -26,19 +26,29 @@ class Fetched(NamedTuple):
     slopes: Array
 
 
+def tilted(fold: Fold, plane: Evaluation, rows: Fetched, slopes: Array) -> Evaluation:
+    """The plane, plus the rows' lines of these slopes."""
+    weighted = rows.weights * slopes
+    sums = Sums(np.empty(0), 0.0, (weighted @ rows.tile)[:, None], weighted.sum()[None], 0.0)
+    height = plane.value + float(weighted @ rows.past)
+    return Evaluation(plane.x, height, plane.gradient + fold.standardization.gradient(sums))
+
+
 class KinkProgram:
     """The plane, with the fetched rows' kinks in place of their lines. `solve` moves `x`, and turns
-    `plane` to the slopes that those rows have there."""
+    `plane` to the `slopes` that those rows have there."""
 
-    def __init__(self, fold: Fold, penalty: Penalty, plane: Evaluation, fetched: Fetched) -> None:
+    def __init__(
+        self, fold: Fold, penalty: Penalty, plane: Evaluation, fetched: Fetched, start: Array
+    ) -> None:
         self.penalty, self.fetched = penalty, fetched
-        self.x, self.plane = plane.x, plane
-        self._fold = fold
-        self._far = self._tilted(plane, -fetched.slopes)
+        self.x, self.plane, self.slopes = start, plane, fetched.slopes
+        self._fold, self._start = fold, start
+        self._far = tilted(fold, plane, fetched, -fetched.slopes)
         self._scale = max(fold.null_objective, plane.value - self._far.value)
 
     def solve(self, columns: Array, tol: float, most: int) -> int:
-        """On these columns, which include those that the plane's point uses. Counts its steps."""
+        """On these columns, which include those of the start and the plane. Counts its steps."""
         standard, form = self._fold.standardization, self.penalty.coordinate_form(len(self.x))
         assert form is not None
         live = np.append(standard.variance > 0, standard.intercept_varies) & (
@@ -49,13 +59,13 @@ class KinkProgram:
         if not len(moving):
             return 1
         program = self._program(moving, CoordinateForm(*(values[moving] for values in form)))
-        x = self._far.x.copy()
+        x = self._start.copy()
         x[moving, 0], shares, steps = interior.solve(program, x[moving, 0], self._scale, tol, most)
         left, right = self.fetched.left, self.fetched.right
-        slopes = left + (right - left) * shares[: len(left)]
-        self.plane = self._tilted(self._far, slopes)
+        self.slopes = left + (right - left) * shares[: len(left)]
+        self.plane = tilted(self._fold, self._far, self.fetched, self.slopes)
         # The program's columns are centred, so their sums round less.
-        weighted = self.fetched.weights * slopes
+        weighted = self.fetched.weights * self.slopes
         self.plane.gradient[moving, 0] = program.linear + weighted @ program.matrix
         self.x = self._snapped(x, form)
         return max(steps, 1)
@@ -83,17 +93,6 @@ class KinkProgram:
         np.subtract(chosen.toarray() if issparse(chosen) else chosen, standard.mean[columns], own)
         own /= standard.scale[columns]
         return matrix
-
-    def _tilted(self, plane: Evaluation, slopes: Array) -> Evaluation:
-        """The plane, plus the rows' lines of these slopes."""
-        weighted = self.fetched.weights * slopes
-        sums = Sums(
-            np.empty(0), 0.0, (weighted @ self.fetched.tile)[:, None], weighted.sum()[None], 0.0
-        )
-        height = plane.value + float(weighted @ self.fetched.past)
-        return Evaluation(
-            plane.x, height, plane.gradient + self._fold.standardization.gradient(sums)
-        )
 
     def _snapped(self, x: Array, form: CoordinateForm) -> Array:
         """An interior point is never quite at zero or on a bound. A proximal step finds out which

@@ -2,12 +2,14 @@
 
 Any slopes between the kink's own give a plane below the loss. The far rows keep the slopes that a
 smoothed loss gave them. The driver fetches the near rows and solves for theirs, and for x, exactly.
+Along a path the plane is kept: only the rows that change sides are fetched to bring it up to date.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
+from functools import partial
 from math import isqrt
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,9 +18,11 @@ from dprox.losses.base import Loss
 from dprox.losses.clipped import ClippedTargets
 from dprox.losses.kinked import Kinked
 from dprox.penalties.base import Penalty
-from dprox.solvers.kinked.kink_program import Fetched, KinkProgram
+from dprox.solvers.kinked.kink_program import Fetched, KinkProgram, tilted
 from dprox.solvers.loop import State, above
+from dprox.solvers.outcome import Certificate
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.goals import Goal
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import SMALLEST_TOL, Problem
 from dprox.solvers.problem.scores import count_outside, grow
@@ -28,7 +32,9 @@ _FEWEST_ROWS = 2048
 _FEWEST_WARM_ROWS = 256
 _ROWS_PER_COLUMN = 5  # in use; about one of them ends on its kink
 _FEWEST_COLUMNS = 64
-_SAFE_MOVE = 0.5  # a quarter of the farthest fetched distance, if the distances are spread evenly
+_MISSES = 3  # times the last start's error in the margins: rows so near their kinks may cross
+_WARM_SHARE = 8  # a program on one row in so many still costs less than smoothing
+_GROWTH = 3  # of the rows, after a program that had too few
 _LIKELY = 0.6  # the KKT score from which a column is worth its place in a program
 _VECTORS = 8  # as long as the data, which the driver holds meanwhile
 _FARTHEST = (
@@ -50,7 +56,8 @@ class RowAccess(Protocol):
     def row_entries(self) -> float:
         """How many a row stores, on average."""
 
-    def margins(self, point: Points) -> Array: ...
+    def margins(self, points: Points) -> Array:
+        """Points x rows, from one pass."""
 
     def take(self, rows: Array) -> Any:
         """These rows, which are sorted, as a dense or sparse float64 matrix."""
@@ -63,21 +70,56 @@ class Iterations:
     left: int
 
 
+class Minorant(NamedTuple):
+    """A plane below the loss, and the rows' lines that it is the sum of."""
+
+    plane: Evaluation
+    past: Array  # each margin's distance past its kink, at the plane's point
+    slopes: Array
+
+
+class Finish(NamedTuple):
+    state: State
+    part_losses: Array
+    proof: Certificate
+
+
+Question = Points | Array  # a point whose margins are wanted, or some rows
+Finishing = Generator[Question, Any, Finish | None]
+
+
+def reply(access: RowAccess, questions: list[Question]) -> list[Any]:
+    """Each point's margins, from one pass. Rows come as a function that returns them."""
+    points = [question for question in questions if isinstance(question, Points)]
+    margins = iter(np.atleast_2d(access.margins(Points.joined(*points))) if points else ())
+    wanted = [question for question in questions if not isinstance(question, Points)]
+    take = access.take
+    if len(wanted) > 1:
+        union = np.unique(np.concatenate(wanted))
+        if 2 * len(union) * access.row_entries <= access.design.limits.hessian_entries:
+            take = partial(_subset, access.take(union), union)
+    return [next(margins) if isinstance(q, Points) else partial(take, q) for q in questions]
+
+
+def _subset(tile: Any, held: Array, rows: Array) -> Any:
+    return tile[np.searchsorted(held, rows)]
+
+
 class NearRows:
-    """For one fold."""
+    """For one fold. Its generators are for `lockstep`, with `reply`."""
 
     def __init__(self, access: RowAccess, problem: Problem, fold: int) -> None:
-        self._access, self._problem, self._number = access, problem, fold
+        self.access, self._problem, self._number = access, problem, fold
         self._fold, self._limits = problem.folds[fold], access.design.limits
-        vectors = access.design.vectors
+        self._vectors = vectors = access.design.vectors
         weights = vectors["weight"] * access.design.shares[fold][vectors["part"]]
         self._rows = np.flatnonzero(weights)  # all other vectors are of these rows alone
-        self._weights, self._target = weights[self._rows], vectors["target"][self._rows]
+        self._weights = weights[self._rows]
         loss, centre = _unclipped(problem.loss)
         assert isinstance(loss, Kinked)
-        self._kink = np.broadcast_arrays(*loss.kink(self._target[:, 0] - centre))
-        self._last_gradient: Array | None = None
-        self._residual_size = 0.0  # the median distance of a row from its kink
+        self._kink = np.broadcast_arrays(*loss.kink(vectors["target"][self._rows, 0] - centre))
+        self.solved: Minorant | None = None  # that proved the last goal
+        self._stride: tuple[Array, Array] | None = None  # of x and the margins, on the way there
         self._outgrown = False  # once a program has needed too many columns, later ones will
 
     @staticmethod
@@ -90,61 +132,117 @@ class NearRows:
             and _VECTORS * design.shape[0] <= design.limits.hessian_entries
         )
 
-    def safe_move(self, penalty: Penalty, x: Array) -> float:
-        """How far the margins may typically move from x before rows that are not fetched cross."""
-        share = self._count(penalty, x) / len(self._rows)
-        return np.inf if share == 1 else _SAFE_MOVE * share * self._residual_size
+    def takes_all(self, penalty: Penalty, x: Array) -> bool:
+        return self._count(penalty, x) == len(self._rows)
 
-    def states(
+    def after_smoothing(
+        self, goal: Goal, penalty: Penalty, plane: Evaluation, width: float, budget: Iterations
+    ) -> Finishing:
+        """From the plane of the loss smoothed to this width; None if too many rows are in doubt."""
+        if not (count := self._count(penalty, plane.x)):
+            return None
+        kinks, left, right = self._kink
+        past = (yield self._model(plane.x))[self._rows] - kinks
+        slopes = np.clip(past / width, left, right)
+        if count < min(2 * np.count_nonzero((left < slopes) & (slopes < right)), len(past)):
+            return None
+        known = Minorant(plane, past, slopes)
+        return (yield from self._finish(goal, penalty, known, plane.x, past, count, count, budget))
+
+    def after_last(
+        self, goal: Goal, penalty: Penalty, x: Array, miss: float, budget: Iterations
+    ) -> Finishing:
+        """From the last goal's plane, for a start whose margins are off by about `miss`."""
+        if (known := self.solved) is None or not (count := self._count(penalty, x)):
+            return None
+        expected, n_rows, used = known.past, len(self._rows), int(np.count_nonzero(x))
+        if self._stride is not None and (square := np.vdot(self._stride[0], self._stride[0])):
+            length = np.vdot(x - known.plane.x, self._stride[0]) / square
+            expected = expected + length * self._stride[1]
+        crossing = int(np.count_nonzero(np.abs(expected) <= _MISSES * miss))
+        most = max(count, n_rows // _WARM_SHARE)
+        most = most if self._affords(most, used) else count
+        if crossing > _MISSES * most:
+            return None
+        first = min(max(crossing, _ROWS_PER_COLUMN * used, _FEWEST_WARM_ROWS), most)
+        return (yield from self._finish(goal, penalty, known, x, expected, first, most, budget))
+
+    def _finish(
+        self,
+        goal: Goal,
+        penalty: Penalty,
+        known: Minorant,
+        start: Array,
+        expected: Array,
+        count: int,
+        most: int,
+        budget: Iterations,
+    ) -> Finishing:
+        """On the `count` rows that are `expected` nearest their kinks, and then on up to `most`."""
+        (kinks, left, right), distances, best = self._kink, np.abs(expected), None
+        near = _nearest(distances, count)
+        near = near[distances[near] < _FARTHEST * self._fold.margin_scale]
+        sides = np.where(expected > 0, right, left) if known is self.solved else known.slopes
+        while len(near) and budget.left > 0:
+            found = yield from self._optimum(penalty, known, start, near, sides, budget)
+            if not found:
+                break
+            x, plane, slopes = found
+            margins = yield self._model(x)
+            value, part_losses = self._losses(margins)
+            state = above(plane, Evaluation(x, value, plane.gradient))
+            proof = self._problem.certify(goal, penalty, state.point, state.slack)
+            if best is None or proof.converged or error(proof) < error(best.proof):
+                best = Finish(state, part_losses, proof)
+            past = margins[self._rows] - kinks
+            if proof.converged:
+                if last := self.solved:
+                    self._stride = x - last.plane.x, past - last.past
+                self.solved = Minorant(
+                    state.point._replace(value=value - state.slack), past, slopes
+                )
+                break
+            before, count = len(near), min(_GROWTH * count, most)
+            near = np.union1d(near, _nearest(distances, count))
+            crossed = np.union1d(near, np.flatnonzero(sides != np.where(past > 0, right, left)))
+            near = crossed if len(crossed) <= 1.25 * count else near
+            if len(near) == before:
+                break
+        return best
+
+    def _optimum(
         self,
         penalty: Penalty,
-        plane: Evaluation,
-        width: float,
+        known: Minorant,
+        start: Array,
+        near: Array,
+        sides: Array,
         budget: Iterations,
-        move: float = np.inf,
-    ) -> Iterator[State]:
-        """From the plane of the loss smoothed to this width; none if too many rows are in doubt.
+    ) -> Generator[Question, Any, tuple[Array, Evaluation, Array] | None]:
+        """x, its plane and the slopes, if the rows that are not `near` have the slopes `sides`."""
+        wanted = sides != known.slopes
+        wanted[near] = True
+        rows = np.flatnonzero(wanted)
+        if len(rows) * self.access.row_entries > self._limits.hessian_entries:
+            return None
+        vectors = self._weights, *self._kink[1:], known.past, sides
+        fetched = Fetched((yield self._rows[rows])(), *(v[rows] for v in vectors))
+        plane = tilted(self._fold, known.plane, fetched, sides[rows] - known.slopes[rows])
+        if len(near) < len(rows):
+            fetched = Fetched(*(values[np.searchsorted(rows, near)] for values in fetched))
+        program = KinkProgram(self._fold, penalty, plane, fetched, start)
+        if not self._solve(program, known.plane, budget):
+            return None
+        slopes = sides.copy()
+        slopes[near] = program.slopes
+        return program.x, program.plane, slopes
 
-        If the margins are expected to `move` little, fewer rows are tried first.
-        """
-        if not (count := self._count(penalty, plane.x)):
-            return
-        first = count
-        if move < self.safe_move(penalty, plane.x) and self._residual_size:
-            crossing = len(self._rows) * move / (_SAFE_MOVE * self._residual_size)
-            used = _ROWS_PER_COLUMN * int(np.count_nonzero(plane.x))
-            first = int(min(max(2 * crossing, 2 * used, _FEWEST_WARM_ROWS), count))
-        kinks, left, right = self._kink
-        past = self._margins(plane.x) - kinks
-        self._residual_size = float(np.median(np.abs(past)))
-        slopes = np.clip(past / width, left, right)
-        rounded = int(np.count_nonzero((left < slopes) & (slopes < right)))
-        if count < min(2 * rounded, len(past)):
-            return
-        nearest = np.sort(np.argpartition(np.abs(past), count - 1)[:count])
-        near = np.sort(np.argpartition(np.abs(past), first - 1)[:first])
-        near = near[np.abs(past[near]) < _FARTHEST * self._fold.margin_scale]
-        while len(near) and budget.left > 0:
-            vectors = (values[near] for values in (self._weights, left, right, past, slopes))
-            fetched = Fetched(self._access.take(self._rows[near]), *vectors)
-            program = KinkProgram(self._fold, penalty, plane, fetched)
-            if not self._solve(program, budget):
-                return
-            margins = self._margins(program.x)
-            value = self._weights @ self._problem.loss.value(self._target, margins[:, None])
-            yield above(program.plane, Evaluation(program.x, value.item(), plane.gradient))
-            crossed = np.flatnonzero(slopes != np.where(margins > kinks, right, left))
-            before, near = len(near), np.unique(np.concatenate([near, nearest, crossed]))
-            if not before < len(near) <= 1.25 * count:
-                return
-
-    def _solve(self, program: KinkProgram, budget: Iterations) -> bool:
+    def _solve(self, program: KinkProgram, known: Evaluation, budget: Iterations) -> bool:
         """On a set of columns that grows until it suffices. False if it grows too large."""
         penalty, n_columns = program.penalty, self._problem.n_columns
-        in_use = np.union1d(np.flatnonzero(program.x[:-1]), penalty.free(n_columns + 1)[:-1])
-        # With all rows in doubt, the plane says less than the one that the last alpha ended on.
-        last = self._last_gradient if len(program.fetched.past) == len(self._rows) else None
-        scores = penalty.entry_strength(-(program.plane.gradient if last is None else last))
+        in_use = np.flatnonzero((program.x[:-1] != 0) | (known.x[:-1] != 0))
+        in_use = np.union1d(in_use, penalty.free(n_columns + 1)[:-1])
+        scores = penalty.entry_strength(-known.gradient)
         columns, rough = np.arange(n_columns) if scores is None else in_use, False
         while True:
             if scores is not None:
@@ -160,7 +258,6 @@ class NearRows:
                 return False
             tol = _ROUGH if rough else max(_EXACT * self._problem.tol, SMALLEST_TOL)
             budget.left -= program.solve(columns, tol, budget.left)
-            self._last_gradient = program.plane.gradient
             scores = penalty.entry_strength(-program.plane.gradient)
             complete = scores is None or not (rough or count_outside(scores, 1, columns))
             if complete or budget.left <= 0:
@@ -177,15 +274,29 @@ class NearRows:
         return next((count for count in counts if self._affords(count, used)), 0)
 
     def _affords(self, n_rows: int, n_columns: int) -> bool:
-        entries = self._access.row_entries
+        entries = self.access.row_entries
         fits = n_rows * (2 * n_columns + entries) <= self._limits.hessian_entries
         step = n_rows * n_columns * min(n_rows, n_columns)
         return fits and step <= max(_SMALL_STEP, _STEP_PER_ENTRY * len(self._rows) * entries)
 
-    def _margins(self, x: Array) -> Array:
-        return self._access.margins(self._fold.standardization.decode(x[None], self._number))[
-            self._rows
-        ]
+    def _model(self, x: Array) -> Points:
+        return self._fold.standardization.decode(x[None], self._number)
+
+    def _losses(self, margins: Array) -> tuple[float, Array]:
+        """The fold's mean loss, and the weighted sum over each part of the rows."""
+        vectors, n_parts = self._vectors, self.access.design.shares.shape[1]
+        losses = self._problem.loss.value(vectors["target"], margins[:, None]).ravel()
+        weighted = vectors["weight"] * np.where(vectors["weight"] > 0, losses, 0.0)
+        by_part = np.bincount(vectors["part"], weighted, n_parts)
+        return float(self._weights @ losses[self._rows]), by_part
+
+
+def error(proof: Certificate) -> float:
+    return proof.gap or proof.stationarity or 0.0
+
+
+def _nearest(distances: Array, count: int) -> Array:
+    return np.sort(np.argpartition(distances, count - 1)[:count])
 
 
 def _unclipped(loss: Loss) -> tuple[Loss, Array | float]:

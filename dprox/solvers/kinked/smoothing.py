@@ -10,6 +10,8 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +20,10 @@ from dprox.losses.base import Loss
 from dprox.losses.clipped import ClippedTargets
 from dprox.penalties.base import Penalty
 from dprox.solvers.fista import fista
-from dprox.solvers.inner.continuation import data_solver
+from dprox.solvers.inner import newton
+from dprox.solvers.inner.continuation import data_solver, feasible, with_recession
 from dprox.solvers.inner.lockstep import together
-from dprox.solvers.inner.newton import Newton, reply
-from dprox.solvers.kinked.near_rows import Iterations, NearRows
+from dprox.solvers.kinked.near_rows import Finishing, Iterations, NearRows, Question, error, reply
 from dprox.solvers.loop import State, above, run
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.problem.data_smooth import DataSmooth
@@ -35,7 +37,6 @@ from dprox.solvers.smooth import Evaluation
 _BASELINE_WIDTH = 0.01  # of a typical residual, as are the next two
 _FIRST_WIDTH = 0.3
 _LAST_WIDTH = 1e-13
-_WARM_WIDTH = 1e-6  # for a start whose rows are on the right side of their kinks
 _TOO_SHARP = 1e4  # for the Huber loss: a typical deviation of the targets, over delta
 _FIRST_TOL = 1e-2
 _PATIENCE = 50
@@ -86,44 +87,63 @@ class Smoothing:
         self._fold = problem.folds[fold]
         self._exact = DataSmooth(design, problem, fold)
         self._report = report
-        self._near_rows = near_rows
+        self.near_rows = near_rows
         self._scale = self._fold.margin_scale / (self._fold.residual_rms or 1.0)
         self._first_stage = _FIRST_WIDTH * self._scale, _FIRST_TOL
         self._last_miss = np.inf  # how far the last goal's margins were from their start
 
     def __call__(self, goal: Goal, x: Array, max_iter: int) -> Estimate:
-        budget = Iterations(max_iter)
-        states = partial(self._improving, goal, budget)
-        solve = data_solver(self._problem, self._exact, states, self._report)
-        found, variance = solve(goal, x, max_iter), self._fold.standardization.variance
+        return together([self.solve(goal, x, max_iter)], self.reply)[0]
+
+    def reply(self, questions: list[Question]) -> list[Any]:
+        assert self.near_rows
+        return reply(self.near_rows.access, questions)
+
+    def solve(self, goal: Goal, x: Array, max_iter: int) -> Generator[Question, Any, Estimate]:
+        """For `lockstep`, with `reply`. The smoothed stages take their own passes."""
+        problem, budget, began = self._problem, Iterations(max_iter), perf_counter()
+        finish = yield from self._at_once(goal, x, budget)
+        if finish and finish.proof.converged:
+            (state, losses, proof), columns = finish, np.arange(problem.n_columns)
+            self._report(Record(0, 0.0, perf_counter() - began, *proof[:3], None, False))
+            found = Estimate(columns, *state.point, losses, proof, Status.CONVERGED)
+            found = with_recession(problem, goal, self._exact, found, x)
+        else:
+            spent = [finish.state] if finish and budget.left <= 0 else []
+            states = partial(self._improving, goal, budget, spent)
+            found = data_solver(problem, self._exact, states, self._report)(goal, x, max_iter)
+        variance = self._fold.standardization.variance
         self._last_miss = float(np.sqrt(np.append(variance, 1.0) @ np.square(found.x - x)).max())
         return found._replace(iterations=max_iter - budget.left)
 
+    def _at_once(self, goal: Goal, x: Array, budget: Iterations) -> Finishing:
+        """No smoothing is needed if all rows can be fetched, or all that a path's start misses."""
+        near_rows, penalty = self.near_rows, self._problem.penalty_at(goal.alpha, goal.fold)
+        if near_rows is None:
+            return None
+        x = feasible(self._problem, goal, penalty, x)
+        if near_rows.solved:
+            return (yield from near_rows.after_last(goal, penalty, x, self._last_miss, budget))
+        if not near_rows.takes_all(penalty, x):
+            return None
+        width = _BASELINE_WIDTH * self._scale
+        stage = replace(self._problem, loss=smoothed(self._problem.loss, width))
+        plane = _plane(DataSmooth(self._design, stage, goal.fold), x, width)
+        return (yield from near_rows.after_smoothing(goal, penalty, plane, width, budget))
+
     def _improving(
-        self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array
+        self, goal: Goal, budget: Iterations, first: list[State], penalty: Penalty, x: Array
     ) -> Generator[State, None, Status]:
         """The states that prove more than those before them."""
-        least, given = None, (goal, budget, penalty, x)
-        for state in chain(self._at_once(*given), self._stages(*given)):
+        least = None
+        for state in chain(first, self._stages(goal, budget, penalty, x)):
             proof = self._problem.certify(goal, penalty, state.point, state.slack)
-            error = proof.gap or proof.stationarity or 0.0
-            if least is None or proof.converged or error < least:
-                least = error
+            if least is None or proof.converged or error(proof) < least:
+                least = error(proof)
                 yield state
             if budget.left <= 0:
                 return Status.MAX_ITER
         return Status.STALLED
-
-    def _at_once(
-        self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array
-    ) -> Iterator[State]:
-        """No smoothing is needed if all rows can be fetched, or all that a path's start misses."""
-        safe_move = self._near_rows.safe_move(penalty, x) if self._near_rows else 0.0
-        if self._near_rows and (safe_move == np.inf or safe_move > self._last_miss):
-            width = (_BASELINE_WIDTH if safe_move == np.inf else _WARM_WIDTH) * self._scale
-            stage = replace(self._problem, loss=smoothed(self._problem.loss, width))
-            plane = _plane(DataSmooth(self._design, stage, goal.fold), x, width)
-            yield from self._near_rows.states(penalty, plane, width, budget, self._last_miss)
 
     def _stages(
         self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array
@@ -144,10 +164,11 @@ class Smoothing:
             # Once the rows at the kink have settled, the solution is linear in the width.
             drift = 0.0 if wider is None else (x - wider) * (x != 0) * _SHRINK / (1 - _SHRINK)
             yield (state := above(plane, _lowest(self._exact, penalty, [x, x + drift])))
-            if self._near_rows:
-                for finished in self._near_rows.states(penalty, plane, width, budget):
+            if self.near_rows:
+                finishing = self.near_rows.after_smoothing(goal, penalty, plane, width, budget)
+                if finish := together([finishing], self.reply)[0]:
                     self._first_stage = width, tol  # the next alpha need not start any wider
-                    yield finished
+                    yield finish.state
             guesses, share, failures = [x], state.slack / null, failures + failed
             # The wider problem is the easier one: leave it only once its smoothing is the error.
             if tol <= max(share, problem.tol / 2) or failed:
@@ -161,8 +182,8 @@ class Smoothing:
         limits, stage = self._design.limits, replace(stage, note=lambda goal, estimate: None)
         too_wide = x[:-1].size > limits.gram_columns() and penalty.entry_strength(x) is None
         if penalty.convex and not too_wide:
-            steps = Newton(stage, goal.fold, smooth).solve(goal, x, most, _PATIENCE)
-            return together([steps], partial(reply, self._design, stage.loss))[0]
+            steps = newton.Newton(stage, goal.fold, smooth).solve(goal, x, most, _PATIENCE)
+            return together([steps], partial(newton.reply, self._design, stage.loss))[0]
         outcome = run(
             fista(smooth, penalty, x, scaling=_levelled(self._fold.scaling)),
             lambda state: stage.certify(goal, penalty, state.point),
