@@ -165,6 +165,22 @@ def test_raw_times_under_a_group_penalty_fit_as_their_duration_does(loss, unit, 
     assert found.n_passes_ <= 40
 
 
+@pytest.mark.parametrize("loss", ["squared", "logistic", "multinomial"])
+def test_raw_times_beside_an_unpenalised_group_of_all_a_categorys_levels(loss):
+    X, plain, y = timed(600, 4, loss)
+    X[:, :2] *= 1e6
+    levels, groups = np.eye(3)[np.arange(600) % 3], [0, 0, 1, 1, 2, 2, 2]
+    found, expected = (
+        dprox.GeneralizedLinearModel(0.01, loss=loss, penalty=GroupL1(groups, 1, [weight, 1, 0]))
+        for weight in (1, 0)
+    )
+    found.fit(np.c_[X, levels], y)
+    expected.fit(np.c_[plain, levels], y)
+    assert found.result_.converged
+    assert found.result_.objective == pytest.approx(expected.result_.objective, abs=2e-6)
+    assert np.abs(found.coef_).max() < 10
+
+
 def test_a_group_path_on_raw_times_hours_apart_is_proved_and_leaves_groups_at_zero():
     X, plain, y = timed(600, 40, "logistic")
     X[:, :2] = 1e9 * np.c_[X[:, 0], X[:, 0] + 3_600 * plain[:, 1]]

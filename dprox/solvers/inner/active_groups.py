@@ -10,7 +10,7 @@ from scipy.linalg import qr, solve_triangular
 
 from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm
-from dprox.solvers.inner.active_set import DAMPING
+from dprox.solvers.inner.active_set import DAMPING, DEPENDENT
 from dprox.solvers.problem.rounding import EPSILON
 
 # Newton steps, as a share of their group's norm. The norm's slope after one errs by its square.
@@ -31,6 +31,7 @@ def minimise_groups(
     """As `active_set.minimise`. Each entry has its group's number, and in `form.l1` its weight."""
     model = _GroupModel(groups, factor, centre, gradient, form, start)
     norms = np.maximum(np.linalg.norm(factor, axis=0), noise)
+    model.hold_dependent(norms)
     for _ in range(_SPARE_STEPS + _STEPS_PER_GROUP * len(model.weights)):
         direction = model.newton_direction(DAMPING * norms)
         radii = np.where(model.weights > 0, model.norms(model.x), 0.0)
@@ -65,6 +66,18 @@ class _GroupModel:
         self.weights[self._groups] = form.l1
         self.x, self.step = start.copy(), start - centre
         self.residual = factor @ self.step
+        self._free = self._live & (form.l1 == 0)  # the unpenalised entries that take steps
+
+    def hold_dependent(self, norms: Array) -> None:
+        """Keep still each unpenalised entry whose column is a combination of those before it.
+
+        All levels of a category have one. Nothing would limit a step that follows rounding there.
+        If the dependence may not be exact, `precise` allows for what that could hide.
+        """
+        free = np.flatnonzero(self._free)
+        damped = np.vstack([self._factor[:, free], np.diag(DAMPING * norms[free])])
+        pivots = np.abs(np.diagonal(np.linalg.qr(damped, mode="r")))
+        self._free[free] = pivots > DEPENDENT * norms[free]
 
     def norms(self, vector: Array) -> Array:
         return np.sqrt(np.bincount(self._groups, np.square(vector)))
@@ -86,7 +99,7 @@ class _GroupModel:
     def newton_direction(self, damping: Array) -> Array:
         """On the groups that are not zero, and the unpenalised entries."""
         radii, direction = self.norms(self.x)[self._groups], np.zeros(len(self.x))
-        moving = np.flatnonzero(self._live & ((radii > 0) | (self._l1 == 0)))
+        moving = np.flatnonzero(self._free | (self._live & (radii > 0) & (self._l1 > 0)))
         if not len(moving):
             return direction
         groups, l1 = self._groups[moving], self._l1[moving]
