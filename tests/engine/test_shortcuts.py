@@ -16,7 +16,7 @@ from sklearn.model_selection import KFold
 
 import dprox
 from dprox.penalties import L1, GroupL1
-from dprox.solvers.inner import homotopy
+from dprox.solvers.inner import fold_sets, homotopy
 from dprox.solvers.inner.cholesky import Cholesky
 from dprox.solvers.inner.quadratic import Quadratic
 from dprox.solvers.path import check
@@ -84,6 +84,24 @@ def test_folds_of_wide_data_give_scikit_learns_errors(layout, l1_ratio):
     ours = dprox.ElasticNetCV(**options).fit(layout(X), y, weight)
     theirs = ElasticNetCV(max_iter=100_000, **options).fit(X, y, weight)
     assert_allclose(ours.mse_path_, theirs.mse_path_, rtol=1e-4)
+
+
+@pytest.mark.parametrize("n_columns", [640, 2_000])
+def test_each_fold_of_wide_data_takes_the_gram_matrix_of_its_own_groups(n_columns, monkeypatch):
+    X, y = correlated(120, n_columns, noise=2.0)
+    X, folds, groups = X.astype(np.float64), np.arange(120) % 4, np.arange(n_columns) // 4
+    sets = recorded(monkeypatch, fold_sets, "solve_on")
+    options = {"penalty": GroupL1(groups), "alphas": 8, "eps": 0.1, "tol": 1e-9}
+    model = dprox.GeneralizedLinearModelCV(cv=folds, **options).fit(X, y)
+    assert sets
+    assert max(len(columns) for (columns, *_), _ in sets) < n_columns
+    for fold in range(4):
+        train, options["alphas"] = folds != fold, model.curve_.alphas
+        alone = dprox.path(X[train], y[train], **options)
+        errors = (X[~train] @ alone.coefs.T + alone.intercepts - y[~train, None]) ** 2
+        assert_allclose(model.curve_.errors[:, fold], errors.mean(axis=0), rtol=1e-4)
+    slopes = X.T @ (y - model.predict(X)) / 120
+    assert np.sqrt(np.bincount(groups, slopes**2)).max() == pytest.approx(2 * model.alpha_)
 
 
 def test_l1_ratios_share_the_gram_matrix_of_all_columns():

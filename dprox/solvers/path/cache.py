@@ -8,6 +8,7 @@ import numpy as np
 
 from dprox.arrays import Array
 from dprox.solvers.inner.columns import LocalColumns
+from dprox.solvers.inner.fold_sets import FoldSets
 from dprox.solvers.inner.gram import Gram, GramByFolds
 from dprox.solvers.inner.kept import KeptColumns
 from dprox.solvers.inner.precise import PreciseColumns
@@ -19,6 +20,7 @@ from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.requests import FetchColumns, KeepColumns, Request
 
 _ON_VIEWS: dict[Solver | None, Any] = {
+    Solver.FOLD_SETS: FoldSets,
     Solver.PRECISE: PreciseColumns,
     Solver.SKETCH: SketchedColumns,
 }

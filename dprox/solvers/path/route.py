@@ -11,7 +11,7 @@ from dprox.solvers.inner.sketch import sketch_suits
 from dprox.solvers.path import tuning
 from dprox.solvers.problem.ending import Ending
 from dprox.solvers.problem.limits import Limits
-from dprox.solvers.problem.task import Objective, has_coordinate_form
+from dprox.solvers.problem.task import Objective, has_block_form, has_coordinate_form
 
 ALL_COLUMNS = "all columns"
 ROW_SAMPLE = "row sample"
@@ -57,6 +57,7 @@ class Solver(Enum):
 
     GRAM = auto()
     GRAM_BY_FOLDS = auto()  # a few folds' matrices at a time
+    FOLD_SETS = auto()  # for each fold, the matrix of the kept columns that it uses
     DESCENT = auto()  # coordinate descent on columns that the driver holds
     NEWTON = auto()  # on columns that stay where the data is
     SKETCH = auto()  # the same, with the Hessian of a sample of the rows
@@ -102,14 +103,18 @@ def choose_solver(
         return Solver.SKETCH
     if fetchable and _beats_newton_passes(shape, limits, objective, nbytes):
         return Solver.DESCENT
+    # Folds that share a set of wide data each use few of its columns.
+    shared = n_parts > 1 and limits.wide and limits.cheap_passes
+    large_matrices = n_parts * side**2 > tuning.SHARED_ENTRIES
     if fetchable and (side > limits.first_set or limits.packed):
         matrix_over_columns = 8 * side**2 / (nbytes + 8 * tuning.VECTORS_IN_AN_EPOCH * n_rows)
-        # Folds that share a set of wide data each use few of its columns.
-        shared = n_parts > 1 and limits.wide and limits.cheap_passes
-        dear = n_rows >= tuning.SHARED_ROWS or n_parts * side**2 > tuning.SHARED_ENTRIES
+        dear = n_rows >= tuning.SHARED_ROWS or large_matrices
         too_large = side > limits.gram_columns() or (shared and dear)
         if too_large or _descends(limits, objective, matrix_over_columns):
             return Solver.DESCENT
+    by_blocks = objective.loss.quadratic and has_block_form(objective)
+    if by_blocks and shared and large_matrices and size > n_rows:
+        return Solver.FOLD_SETS
     tall = limits.cheap_passes and limits.density == 1 and n_rows >= tuning.TALL * size
     few_goals = n_goals <= tuning.FEW_GOALS and tall and size > tuning.NEWTON_ABOVE
     if not objective.loss.quadratic or few_goals or size > largest_model(n_rows, objective):

@@ -45,7 +45,8 @@ class Selector:
             kept = np.union1d(support, held[scores[held] > tuning.WORTH_KEEPING])
         count = self._count_new(solver, kept, len(support), scores)
         # A set stays within the memory that its solver likes, unless the support nearly fills that.
-        room = self.route.cache_columns if solver is Solver.DESCENT else self._gram_columns
+        by_columns = solver in (Solver.DESCENT, Solver.FOLD_SETS)
+        room = self.route.cache_columns if by_columns else self._gram_columns
         room = len(scores) if solver is Solver.SKETCH else room
         if len(kept) + count > room > tuning.CROWDED * len(support) + 1:
             kept, count = support, room - len(support)
