@@ -69,3 +69,14 @@ def test_a_budget_too_small_for_the_rows_leaves_it_to_smoothing():
     )
     assert_optimal(tight.fit(X, y), X, y)
     assert roomy.fit(X, y).n_passes_ < tight.n_passes_
+
+
+@pytest.mark.parametrize("loss", ["quantile", "hinge"])
+def test_a_path_keeps_its_plane_and_takes_about_a_pass_for_each_alpha(loss):
+    X, y = make_problem(LOSSES[loss], n_rows=3000)
+    alphas = np.geomspace(0.02, 0.005, 20)
+    path = dprox.path(X, y, alphas, loss=LOSSES[loss], penalty=PENALTIES["l1"])
+    oracle = Oracle(X, y, LOSSES[loss], PENALTIES["l1"], alphas[-1])
+    assert path.result.converged
+    assert oracle.error(path.coef(19), path.intercepts[19]) <= Oracle.ACCURACY + 1e-7
+    assert path.n_passes <= 30 + len(alphas)  # the first alpha is a fit from scratch

@@ -6,7 +6,6 @@ Along a path the plane is kept: only the rows that change sides are fetched to b
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass
 from functools import partial
 from math import isqrt
 from typing import Any, NamedTuple, Protocol
@@ -19,10 +18,10 @@ from dprox.losses.clipped import ClippedTargets
 from dprox.losses.kinked import Kinked
 from dprox.penalties.base import Penalty
 from dprox.solvers.kinked.kink_program import Fetched, KinkProgram, tilted
-from dprox.solvers.loop import State, above
-from dprox.solvers.outcome import Certificate
+from dprox.solvers.kinked.search import Search
+from dprox.solvers.loop import above
+from dprox.solvers.outcome import Status
 from dprox.solvers.problem.design import Design
-from dprox.solvers.problem.goals import Goal
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import SMALLEST_TOL, Problem
 from dprox.solvers.problem.scores import count_outside, grow
@@ -63,13 +62,6 @@ class RowAccess(Protocol):
         """These rows, which are sorted, as a dense or sparse float64 matrix."""
 
 
-@dataclass
-class Iterations:
-    """The iterations that a goal may still take."""
-
-    left: int
-
-
 class Minorant(NamedTuple):
     """A plane below the loss, and the rows' lines that it is the sum of."""
 
@@ -78,14 +70,8 @@ class Minorant(NamedTuple):
     slopes: Array
 
 
-class Finish(NamedTuple):
-    state: State
-    part_losses: Array
-    proof: Certificate
-
-
 Question = Points | Array  # a point whose margins are wanted, or some rows
-Finishing = Generator[Question, Any, Finish | None]
+Finishing = Generator[Question, Any, bool]  # whether the rows could be fetched and solved for
 
 
 def reply(access: RowAccess, questions: list[Question]) -> list[Any]:
@@ -135,26 +121,23 @@ class NearRows:
     def takes_all(self, penalty: Penalty, x: Array) -> bool:
         return self._count(penalty, x) == len(self._rows)
 
-    def after_smoothing(
-        self, goal: Goal, penalty: Penalty, plane: Evaluation, width: float, budget: Iterations
-    ) -> Finishing:
-        """From the plane of the loss smoothed to this width; None if too many rows are in doubt."""
-        if not (count := self._count(penalty, plane.x)):
-            return None
+    def after_smoothing(self, search: Search, plane: Evaluation, width: float) -> Finishing:
+        """From the plane of the loss smoothed to this width, unless too many rows are in doubt."""
+        if not (count := self._count(search.penalty, plane.x)):
+            return False
         kinks, left, right = self._kink
         past = (yield self._model(plane.x))[self._rows] - kinks
         slopes = np.clip(past / width, left, right)
-        if count < min(2 * np.count_nonzero((left < slopes) & (slopes < right)), len(past)):
-            return None
+        rounded = int(np.count_nonzero((left < slopes) & (slopes < right)))
+        if count < min(2 * rounded, len(past)):
+            return False
         known = Minorant(plane, past, slopes)
-        return (yield from self._finish(goal, penalty, known, plane.x, past, count, count, budget))
+        return (yield from self._finish(search, known, plane.x, past, count, count))
 
-    def after_last(
-        self, goal: Goal, penalty: Penalty, x: Array, miss: float, budget: Iterations
-    ) -> Finishing:
+    def after_last(self, search: Search, x: Array, miss: float) -> Finishing:
         """From the last goal's plane, for a start whose margins are off by about `miss`."""
-        if (known := self.solved) is None or not (count := self._count(penalty, x)):
-            return None
+        if (known := self.solved) is None or not (count := self._count(search.penalty, x)):
+            return False
         expected, n_rows, used = known.past, len(self._rows), int(np.count_nonzero(x))
         if self._stride is not None and (square := np.vdot(self._stride[0], self._stride[0])):
             length = np.vdot(x - known.plane.x, self._stride[0]) / square
@@ -163,39 +146,35 @@ class NearRows:
         most = max(count, n_rows // _WARM_SHARE)
         most = most if self._affords(most, used) else count
         if crossing > _MISSES * most:
-            return None
+            return False
         first = min(max(crossing, _ROWS_PER_COLUMN * used, _FEWEST_WARM_ROWS), most)
-        return (yield from self._finish(goal, penalty, known, x, expected, first, most, budget))
+        return (yield from self._finish(search, known, x, expected, first, most))
 
     def _finish(
         self,
-        goal: Goal,
-        penalty: Penalty,
+        search: Search,
         known: Minorant,
         start: Array,
         expected: Array,
         count: int,
         most: int,
-        budget: Iterations,
     ) -> Finishing:
         """On the `count` rows that are `expected` nearest their kinks, and then on up to `most`."""
-        (kinks, left, right), distances, best = self._kink, np.abs(expected), None
+        (kinks, left, right), distances, solved = self._kink, np.abs(expected), False
         near = _nearest(distances, count)
         near = near[distances[near] < _FARTHEST * self._fold.margin_scale]
         sides = np.where(expected > 0, right, left) if known is self.solved else known.slopes
-        while len(near) and budget.left > 0:
-            found = yield from self._optimum(penalty, known, start, near, sides, budget)
+        while len(near) and not search.status:
+            found = yield from self._optimum(search, known, start, near, sides)
             if not found:
                 break
-            x, plane, slopes = found
+            (x, plane, slopes), solved = found, True
             margins = yield self._model(x)
             value, part_losses = self._losses(margins)
             state = above(plane, Evaluation(x, value, plane.gradient))
-            proof = self._problem.certify(goal, penalty, state.point, state.slack)
-            if best is None or proof.converged or error(proof) < error(best.proof):
-                best = Finish(state, part_losses, proof)
+            search.offer(state, part_losses)
             past = margins[self._rows] - kinks
-            if proof.converged:
+            if search.status is Status.CONVERGED:
                 if last := self.solved:
                     self._stride = x - last.plane.x, past - last.past
                 self.solved = Minorant(
@@ -208,16 +187,15 @@ class NearRows:
             near = crossed if len(crossed) <= 1.25 * count else near
             if len(near) == before:
                 break
-        return best
+        return solved
 
     def _optimum(
         self,
-        penalty: Penalty,
+        search: Search,
         known: Minorant,
         start: Array,
         near: Array,
         sides: Array,
-        budget: Iterations,
     ) -> Generator[Question, Any, tuple[Array, Evaluation, Array] | None]:
         """x, its plane and the slopes, if the rows that are not `near` have the slopes `sides`."""
         wanted = sides != known.slopes
@@ -230,14 +208,14 @@ class NearRows:
         plane = tilted(self._fold, known.plane, fetched, sides[rows] - known.slopes[rows])
         if len(near) < len(rows):
             fetched = Fetched(*(values[np.searchsorted(rows, near)] for values in fetched))
-        program = KinkProgram(self._fold, penalty, plane, fetched, start)
-        if not self._solve(program, known.plane, budget):
+        program = KinkProgram(self._fold, search.penalty, plane, fetched, start)
+        if not self._solve(program, known.plane, search):
             return None
         slopes = sides.copy()
         slopes[near] = program.slopes
         return program.x, program.plane, slopes
 
-    def _solve(self, program: KinkProgram, known: Evaluation, budget: Iterations) -> bool:
+    def _solve(self, program: KinkProgram, known: Evaluation, search: Search) -> bool:
         """On a set of columns that grows until it suffices. False if it grows too large."""
         penalty, n_columns = program.penalty, self._problem.n_columns
         in_use = np.flatnonzero((program.x[:-1] != 0) | (known.x[:-1] != 0))
@@ -257,10 +235,10 @@ class NearRows:
             if self._outgrown:
                 return False
             tol = _ROUGH if rough else max(_EXACT * self._problem.tol, SMALLEST_TOL)
-            budget.left -= program.solve(columns, tol, budget.left)
+            search.iterations_left -= program.solve(columns, tol, search.iterations_left)
             scores = penalty.entry_strength(-program.plane.gradient)
             complete = scores is None or not (rough or count_outside(scores, 1, columns))
-            if complete or budget.left <= 0:
+            if complete or search.iterations_left <= 0:
                 return True
 
     def _count(self, penalty: Penalty, x: Array) -> int:
@@ -289,10 +267,6 @@ class NearRows:
         weighted = vectors["weight"] * np.where(vectors["weight"] > 0, losses, 0.0)
         by_part = np.bincount(vectors["part"], weighted, n_parts)
         return float(self._weights @ losses[self._rows]), by_part
-
-
-def error(proof: Certificate) -> float:
-    return proof.gap or proof.stationarity or 0.0
 
 
 def _nearest(distances: Array, count: int) -> Array:

@@ -1,4 +1,4 @@
-"""The paths of several folds, an alpha at a time, so that one pass checks that alpha in all."""
+"""The paths of several folds, an alpha at a time, so that each pass serves them all."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
@@ -23,11 +23,13 @@ def in_lockstep(
 ) -> Iterator[tuple[Goal, Estimate]]:
     """`along_paths` for `Smoothing`, with as many folds at once as the memory allows."""
     folds = list(by_fold(goals))
-    size = max(design.limits.hessian_entries // (_VECTORS * design.shape[0]), 1)
+    (n_rows, n_columns), limits = design.shape, design.limits
+    side = min((n_columns + 1) * problem.width, limits.gram_columns())  # of a fold's Hessian
+    size = max(limits.hessian_entries // (_VECTORS * n_rows * problem.width + side**2), 1)
     for first in range(0, len(folds), size):
         solvers = {fold: cast(Smoothing, solver_for(fold)) for fold in folds[first : first + size]}
         paths = {fold: Continuation(problem, starts, of_fold(closed, fold)) for fold in solvers}
-        # Only a fold that can fetch rows asks anything, and any such fold can reply to all.
+        # A fold that can fetch rows can answer every kind of question.
         reply = max(solvers.values(), key=lambda solver: solver.near_rows is not None).reply
         for alpha in sorted({goal.alpha for goal in goals}, reverse=True):
             due = [goal for goal in goals if goal.alpha == alpha and goal.fold in solvers]

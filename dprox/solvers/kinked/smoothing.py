@@ -6,28 +6,25 @@ not in the rounded part. So the gap falls faster than the width. Once few rows a
 `NearRows` finishes exactly, if the penalty and the memory allow.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import replace
-from functools import partial
-from itertools import chain
-from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.losses.base import Loss
 from dprox.losses.clipped import ClippedTargets
-from dprox.penalties.base import Penalty
 from dprox.solvers.fista import fista
 from dprox.solvers.inner import newton
-from dprox.solvers.inner.continuation import data_solver, feasible, with_recession
-from dprox.solvers.inner.lockstep import together
-from dprox.solvers.kinked.near_rows import Finishing, Iterations, NearRows, Question, error, reply
-from dprox.solvers.loop import State, above, run
+from dprox.solvers.inner.continuation import feasible, with_recession
+from dprox.solvers.inner.lockstep import Answer, together
+from dprox.solvers.kinked.near_rows import NearRows, Question, reply
+from dprox.solvers.kinked.search import Search
+from dprox.solvers.loop import above, run
 from dprox.solvers.outcome import Record, Status
 from dprox.solvers.problem.data_smooth import DataSmooth
-from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.design import Design, Sums
 from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
@@ -71,6 +68,17 @@ def _null_width(design: Design, task: Task) -> float:
     return sums.value / sums.residual_rms**2 if sums.value > 0 and sums.residual_rms > 0 else 1.0
 
 
+class _Pass(NamedTuple):
+    """Questions about the loss smoothed to a width, which is zero for the true loss."""
+
+    width: float
+    loss: Loss
+    questions: list[newton.Question]
+
+
+Steps = Generator[_Pass | Question, Any, Answer]
+
+
 class Smoothing:
     """The `GoalSolver` of one fold. Its history has a record for each width and each finish."""
 
@@ -82,93 +90,70 @@ class Smoothing:
         report: Callable[[Record], None],
         near_rows: NearRows | None,
     ) -> None:
+        self.near_rows = near_rows
         self._design = design
         self._problem = problem
-        self._fold = problem.folds[fold]
-        self._exact = DataSmooth(design, problem, fold)
+        self._fold, self._number = problem.folds[fold], fold
         self._report = report
-        self.near_rows = near_rows
-        self._scale = self._fold.margin_scale / (self._fold.residual_rms or 1.0)
+        first = problem.folds[0]  # folds share a pass only if they have the same width
+        self._scale = first.margin_scale / (first.residual_rms or 1.0)
         self._first_stage = _FIRST_WIDTH * self._scale, _FIRST_TOL
         self._last_miss = np.inf  # how far the last goal's margins were from their start
 
     def __call__(self, goal: Goal, x: Array, max_iter: int) -> Estimate:
         return together([self.solve(goal, x, max_iter)], self.reply)[0]
 
-    def reply(self, questions: list[Question]) -> list[Any]:
-        assert self.near_rows
-        return reply(self.near_rows.access, questions)
+    def reply(self, asked: list[_Pass | Question]) -> list[Any]:
+        """To any folds: a pass for each width, and one for the margins."""
+        passes = [own for own in asked if isinstance(own, _Pass)]
+        others = [own for own in asked if not isinstance(own, _Pass)]
+        rows = iter(reply(self.near_rows.access, others) if self.near_rows else ())
+        sums = {}
+        for width, loss in {own.width: own.loss for own in passes}.items():
+            questions = [q for own in passes if own.width == width for q in own.questions]
+            sums[width] = iter(newton.reply(self._design, loss, questions))
+        return [
+            [next(sums[own.width]) for _ in own.questions] if isinstance(own, _Pass) else next(rows)
+            for own in asked
+        ]
 
-    def solve(self, goal: Goal, x: Array, max_iter: int) -> Generator[Question, Any, Estimate]:
-        """For `lockstep`, with `reply`. The smoothed stages take their own passes."""
-        problem, budget, began = self._problem, Iterations(max_iter), perf_counter()
-        finish = yield from self._at_once(goal, x, budget)
-        if finish and finish.proof.converged:
-            (state, losses, proof), columns = finish, np.arange(problem.n_columns)
-            self._report(Record(0, 0.0, perf_counter() - began, *proof[:3], None, False))
-            found = Estimate(columns, *state.point, losses, proof, Status.CONVERGED)
-            found = with_recession(problem, goal, self._exact, found, x)
-        else:
-            spent = [finish.state] if finish and budget.left <= 0 else []
-            states = partial(self._improving, goal, budget, spent)
-            found = data_solver(problem, self._exact, states, self._report)(goal, x, max_iter)
-        variance = self._fold.standardization.variance
+    def solve(self, goal: Goal, x: Array, max_iter: int) -> Steps[Estimate]:
+        """For `lockstep`, with `reply`."""
+        problem, search = self._problem, Search(self._problem, goal, max_iter, self._report)
+        x = feasible(problem, goal, search.penalty, x)
+        # No smoothing is needed if all rows can be fetched, or all that a path's start misses.
+        if self.near_rows and self.near_rows.solved:
+            yield from self.near_rows.after_last(search, x, self._last_miss)
+        elif self.near_rows and self.near_rows.takes_all(search.penalty, x):
+            width = _BASELINE_WIDTH * self._scale
+            plane = _plane(*(yield from self._lowest(width, search, [x])), width)
+            yield from self.near_rows.after_smoothing(search, plane, width)
+        if not search.status:
+            yield from self._stages(search, x)
+        found, variance = search.result(), self._fold.standardization.variance
         self._last_miss = float(np.sqrt(np.append(variance, 1.0) @ np.square(found.x - x)).max())
-        return found._replace(iterations=max_iter - budget.left)
+        exact = DataSmooth(self._design, problem, goal.fold)
+        return with_recession(problem, goal, exact, found, [x, *(e.x for e in search.best[1:])][-1])
 
-    def _at_once(self, goal: Goal, x: Array, budget: Iterations) -> Finishing:
-        """No smoothing is needed if all rows can be fetched, or all that a path's start misses."""
-        near_rows, penalty = self.near_rows, self._problem.penalty_at(goal.alpha, goal.fold)
-        if near_rows is None:
-            return None
-        x = feasible(self._problem, goal, penalty, x)
-        if near_rows.solved:
-            return (yield from near_rows.after_last(goal, penalty, x, self._last_miss, budget))
-        if not near_rows.takes_all(penalty, x):
-            return None
-        width = _BASELINE_WIDTH * self._scale
-        stage = replace(self._problem, loss=smoothed(self._problem.loss, width))
-        plane = _plane(DataSmooth(self._design, stage, goal.fold), x, width)
-        return (yield from near_rows.after_smoothing(goal, penalty, plane, width, budget))
-
-    def _improving(
-        self, goal: Goal, budget: Iterations, first: list[State], penalty: Penalty, x: Array
-    ) -> Generator[State, None, Status]:
-        """The states that prove more than those before them."""
-        least = None
-        for state in chain(first, self._stages(goal, budget, penalty, x)):
-            proof = self._problem.certify(goal, penalty, state.point, state.slack)
-            if least is None or proof.converged or error(proof) < least:
-                least = error(proof)
-                yield state
-            if budget.left <= 0:
-                return Status.MAX_ITER
-        return Status.STALLED
-
-    def _stages(
-        self, goal: Goal, budget: Iterations, penalty: Penalty, x: Array
-    ) -> Iterator[State]:
+    def _stages(self, search: Search, x: Array) -> Steps[None]:
         problem, null = self._problem, self._fold.null_objective or 1.0
         (width, tol), guesses, wider, failures = self._first_stage, [x], None, 0
         while width > _LAST_WIDTH * self._scale and failures < _MOST_FAILURES:
             tol = max(tol, problem.tol / 2)
-            stage = replace(problem, loss=smoothed(problem.loss, width), tol=tol)
-            smooth = DataSmooth(self._design, stage, goal.fold)
-            start = _lowest(smooth, penalty, guesses).x
-            outcome = self._solve(stage, goal, smooth, penalty, start, budget.left)
-            budget.left -= max(outcome.iterations, 1)
+            outcome, plane = yield from self._stage(search, width, tol, guesses)
+            search.iterations_left -= max(outcome.iterations, 1)
             # The anchors lie below the true loss, but may lie above a stage's. Its gap then falls
             # below zero near its solution, which is as good a sign to go on.
             x, failed = outcome.x, outcome.status not in (Status.CONVERGED, Status.IMPRECISE)
-            plane = _plane(smooth, x, width)
             # Once the rows at the kink have settled, the solution is linear in the width.
             drift = 0.0 if wider is None else (x - wider) * (x != 0) * _SHRINK / (1 - _SHRINK)
-            yield (state := above(plane, _lowest(self._exact, penalty, [x, x + drift])))
-            if self.near_rows:
-                finishing = self.near_rows.after_smoothing(goal, penalty, plane, width, budget)
-                if finish := together([finishing], self.reply)[0]:
-                    self._first_stage = width, tol  # the next alpha need not start any wider
-                    yield finish.state
+            point, sums = yield from self._lowest(0.0, search, [x, x + drift])
+            search.offer(state := above(plane, point), sums.part_losses)
+            may_finish = None if search.status else self.near_rows
+            if may_finish and (yield from may_finish.after_smoothing(search, plane, width)):
+                self._first_stage = width, tol  # the next alpha need not start any wider
+            if search.status:
+                return
             guesses, share, failures = [x], state.slack / null, failures + failed
             # The wider problem is the easier one: leave it only once its smoothing is the error.
             if tol <= max(share, problem.tol / 2) or failed:
@@ -176,31 +161,59 @@ class Smoothing:
                 wider, width, share = x, _SHRINK * width, _SHRINK * share
             tol = min(tol, _SHRINK * share)
 
-    def _solve(
-        self, stage: Problem, goal: Goal, smooth: DataSmooth, penalty: Penalty, x: Array, most: int
-    ) -> Estimate:
-        limits, stage = self._design.limits, replace(stage, note=lambda goal, estimate: None)
+    def _stage(
+        self, search: Search, width: float, tol: float, guesses: list[Array]
+    ) -> Steps[tuple[Estimate, Evaluation]]:
+        """The solution of the smoothed problem, and its plane."""
+        goal, penalty, most = search.goal, search.penalty, search.iterations_left
+        stage = replace(self._smoothed(width), tol=tol, note=lambda goal, estimate: None)
+        smooth, limits = DataSmooth(self._design, stage, goal.fold), self._design.limits
+        (x, *_), sums = yield from self._lowest(width, search, guesses)
+        smooth.record([x], [sums])
         too_wide = x[:-1].size > limits.gram_columns() and penalty.entry_strength(x) is None
         if penalty.convex and not too_wide:
             steps = newton.Newton(stage, goal.fold, smooth).solve(goal, x, most, _PATIENCE)
-            return together([steps], partial(newton.reply, self._design, stage.loss))[0]
-        outcome = run(
-            fista(smooth, penalty, x, scaling=_levelled(self._fold.scaling)),
-            lambda state: stage.certify(goal, penalty, state.point),
-            max_iter=most,
-            patience=_PATIENCE,
-        )
-        return Estimate(NO_COLUMNS, outcome.x, status=outcome.status, iterations=outcome.n_iter)
+            found = yield from _at_width(steps, width, stage.loss)
+        else:  # with passes of its own
+            outcome = run(
+                fista(smooth, penalty, x, scaling=_levelled(self._fold.scaling)),
+                lambda state: stage.certify(goal, penalty, state.point),
+                max_iter=most,
+                patience=_PATIENCE,
+            )
+            found = Estimate(
+                NO_COLUMNS, outcome.x, status=outcome.status, iterations=outcome.n_iter
+            )
+        return found, _plane(smooth([found.x])[0], smooth.sums(found.x), width)
+
+    def _smoothed(self, width: float) -> Problem:
+        loss = self._problem.loss
+        return replace(self._problem, loss=smoothed(loss, width) if width else loss)
+
+    def _lowest(
+        self, width: float, search: Search, points: list[Array]
+    ) -> Steps[tuple[Evaluation, Sums]]:
+        stage = self._smoothed(width)
+        smooth = DataSmooth(self._design, stage, self._number)
+        questions = [newton.Question(smooth.models([x]), None) for x in points]
+        sums = [own for own, _ in (yield _Pass(width, stage.loss, questions))]
+        pairs = zip(smooth.record(points, sums), sums, strict=True)
+        return min(pairs, key=lambda pair: pair[0].value + search.penalty.value(pair[0].x))
 
 
-def _plane(smooth: DataSmooth, x: Array, width: float) -> Evaluation:
-    """The smoothed loss's tangent at x, raised until it touches the true loss's lines."""
-    (point,) = smooth([x])
-    return point._replace(value=point.value + width * smooth.sums(x).residual_rms ** 2 / 2)
+def _at_width(steps: newton.Steps[Estimate], width: float, loss: Loss) -> Steps[Estimate]:
+    answer: Any = None
+    try:
+        while True:
+            (answer,) = yield _Pass(width, loss, [steps.send(answer)])
+    except StopIteration as end:
+        found: Estimate = end.value
+        return found
 
 
-def _lowest(smooth: DataSmooth, penalty: Penalty, points: list[Array]) -> Evaluation:
-    return min(smooth(points), key=lambda point: point.value + penalty.value(point.x))
+def _plane(point: Evaluation, sums: Sums, width: float) -> Evaluation:
+    """The smoothed loss's tangent, raised until it touches the true loss's lines."""
+    return point._replace(value=point.value + width * sums.residual_rms**2 / 2)
 
 
 def _levelled(scaling: Array) -> Array:
