@@ -1,5 +1,6 @@
-"""Solving a Newton model on cached columns: by descent on them, or from their matrix."""
+"""Solving a Newton model on cached columns: by descent, from their matrix, or by the rows."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from dprox.arrays import Array
 from dprox.solvers.inner.column_hessian import ColumnHessian
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses, Subset
 from dprox.solvers.inner.coordinate import Accuracy
+from dprox.solvers.inner.row_kernel import RowKernel
 from dprox.solvers.inner.turns import Turns
 from dprox.tiles import descent
 from dprox.tiles.neighbours import Neighbours, neighbours_for
@@ -23,6 +25,8 @@ _UNFINISHED = 4  # times the epochs after which descent was cut off: a guess at 
 # A matrix is kept until its steps have cost so many times its products. From 1 to 3, times differ
 # by under a tenth (benchmarks/survival.py, wide; digits, default CV).
 _KEEP = 2.0
+_EXACT_EPOCHS = 4  # what a Newton step's exact margins and gradient cost
+_LONE_RIDGE_EPOCHS = 150  # that descent takes from zero, on easy data (benchmarks/ridge.py)
 
 
 class Coordinates(NamedTuple):
@@ -36,10 +40,28 @@ class Coordinates(NamedTuple):
     epoch_time: float  # of descent on them
 
 
+class KernelOffer(NamedTuple):
+    """A `RowKernel`, which takes over once descent has lost as much time as making it takes."""
+
+    make: Callable[[], RowKernel]
+    in_use: bool  # at an earlier stage of the path
+    lone_goal: bool
+
+
 class ModelSolver:
     """For one fold. `room` is the number of float64 values that a matrix may take in all."""
 
-    def __init__(self, loss: ColumnLoss, room: int, null_objective: float, turns: Turns) -> None:
+    def __init__(
+        self,
+        loss: ColumnLoss,
+        room: int,
+        null_objective: float,
+        turns: Turns,
+        offer: KernelOffer | None = None,
+    ) -> None:
+        self._offer = offer
+        self._kernel: RowKernel | None = None
+        self._time_lost = np.inf if offer and offer.in_use else 0.0  # by descent, beside a kernel
         self._loss, self._room, self._null = loss, room, null_objective or 1.0
         self._turns = turns
         self._hessian: ColumnHessian | None = None
@@ -58,6 +80,15 @@ class ModelSolver:
         if self._time_left <= 0:
             self.renew()
 
+    def begin_goal(self, width: int) -> None:
+        """The kernel would take a factorisation for it, or one for each margin's curvature."""
+        loss = self._loss
+        side = loss.n_rows * (width if loss.coupled else 1)
+        count = 1 if loss.quadratic or loss.coupled else width
+        factoring = count * side**2 * (_SOLVE + _PRODUCT * side / 3)
+        self._time_lost = max(self._time_lost, 0.0) - factoring
+        self.renew_if_due()
+
     def propose(
         self,
         at: Coordinates,
@@ -70,6 +101,11 @@ class ModelSolver:
     ) -> Array:
         """The model's minimiser, to a violation of `threshold`. Descent works in type `real`."""
         budget, self.stale = self._epochs_worth_a_matrix(at), False
+        if kernel := self._kernel_if_due(at, budget):
+            with self._turns.given_up():
+                step = kernel.step(self._loss, rows, damping, at.form[1], gradient + at.form[1] * x)
+            if step is not None:
+                return x + step
         if self._epochs < budget:
             loss, limit = self._loss, int(min(budget + 1, _MODEL_EPOCHS))
             curvature, proposal = loss.curvature(rows, damping, real), x.copy()
@@ -84,11 +120,25 @@ class ModelSolver:
                     loss.arrays, model, curvature, proposal, threshold, limit, self._blocks
                 )
             self._epochs = epochs if epochs < limit else _UNFINISHED * epochs
-            if epochs < budget:
+            self._time_lost += (epochs + _EXACT_EPOCHS) * at.epoch_time + _STEP
+            if epochs < budget or (self._offer and not kernel):
                 proposal[:, -1] += (to_intercept * (proposal - x)[:, :-1]).sum(axis=1)
                 return proposal
         with self._turns.given_up():
             return self._from_matrix(at, x, gradient, rows, threshold, damping)
+
+    def _kernel_if_due(self, at: Coordinates, budget: float) -> RowKernel | None:
+        """It is always due in place of the columns' matrix, which is the larger."""
+        n_rows, n_columns = self._loss.n_rows, len(self._loss.whole.lines)
+        if self._offer is None or len(at.subset.lines) < n_columns:
+            return None
+        ahead = _LONE_RIDGE_EPOCHS if self._offer.lone_goal else _USUAL_EPOCHS
+        making = n_rows * n_columns * (_ENTRY + _PRODUCT * n_rows / 2)
+        due = self._time_lost + ahead * at.epoch_time > making or self._epochs >= budget
+        if due and self._kernel is None:
+            with self._turns.given_up():
+                self._kernel = self._offer.make()
+        return self._kernel
 
     def _epochs_worth_a_matrix(self, at: Coordinates) -> float:
         """Those that cost as much as a step with a matrix does; infinity if it has no room."""

@@ -7,7 +7,7 @@ import numpy as np
 from dprox.arrays import Array
 from dprox.solvers.inner.column_kernels import extrapolated, moving_margins, penalty_value
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
-from dprox.solvers.inner.column_model import ModelSolver
+from dprox.solvers.inner.column_model import KernelOffer, ModelSolver
 from dprox.solvers.inner.column_newton import LOOSEST_VIOLATION, ColumnNewton, StallWatch
 from dprox.solvers.inner.column_unpenalised import Unpenalised
 from dprox.solvers.inner.continuation import with_recession
@@ -45,11 +45,18 @@ class ColumnPath:
     """Solves goals of one fold, in order. Points are transposed, as `ColumnLoss` takes them."""
 
     def __init__(
-        self, problem: Problem, fold: int, loss: ColumnLoss, room: int, polishes: bool, turns: Turns
+        self,
+        problem: Problem,
+        fold: int,
+        loss: ColumnLoss,
+        room: int,
+        polishes: bool,
+        turns: Turns,
+        offer: KernelOffer | None,
     ) -> None:
         self._problem, self._fold, self._loss = problem, problem.folds[fold], loss
         self._polishes, self._room, self._turns = polishes, room, turns
-        self._models = ModelSolver(loss, room, self._fold.null_objective, turns)
+        self._models = ModelSolver(loss, room, self._fold.null_objective, turns, offer)
         self._solved: list[_Solved] = []  # the last two
         self._unpenalised: Unpenalised | None = None
 
@@ -72,7 +79,7 @@ class ColumnPath:
             self._unpenalised = Unpenalised.of(self._loss, self._fold, form, self._room)
         parts = self._loss, self._models, self._unpenalised
         newton = ColumnNewton(*parts, self._fold, form, first, rows)
-        self._models.renew_if_due()
+        self._models.begin_goal(problem.width)
         spent = start.iterations if start else 0
         limit = max(problem.max_iter - spent, 1)
         found, gradient = self._solve_in_rounds(goal, penalty, form, newton, expected, limit)

@@ -10,7 +10,7 @@ linear models via coordinate descent", with a line search and a duality gap.
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
@@ -21,8 +21,10 @@ from dprox.arrays import Array
 from dprox.losses.cox import FoldRiskSets
 from dprox.solvers.inner.column_cox import CoxColumnLoss
 from dprox.solvers.inner.column_loss import ColumnLoss
+from dprox.solvers.inner.column_model import KernelOffer
 from dprox.solvers.inner.column_path import ColumnPath
 from dprox.solvers.inner.continuation import nearest_start
+from dprox.solvers.inner.row_kernel import RowKernel, kernel_applies
 from dprox.solvers.inner.turns import Turns
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Estimate, Goal, Starts, by_fold, solved_before
@@ -50,6 +52,7 @@ class _Segment(NamedTuple):
     room: int  # float64 values that it may hold for a Hessian
     polishes: bool  # whether a small fit goes beyond the tolerance
     turns: Turns
+    kernel_folds: frozenset[int] | None  # that have a `RowKernel` so far, if one applies
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,7 @@ class LocalColumns:
     workers: Workers = field(default_factory=Workers)
     at_once: int = 1  # segments whose vectors have room in one process
     room: int = 0  # float64 values for the Hessians of all of them
+    kernels: dict[int, RowKernel] = field(default_factory=dict)  # of folds, kept between stages
 
     @classmethod
     def of(cls, design: Design, tile: Tile) -> "LocalColumns":
@@ -90,7 +94,9 @@ class LocalColumns:
         slots = max(workers.slots * at_once // workers.threads, 1)
         polishes = len(goals) == 1 and problem.tol <= _ORDINARY_TOL
         small = entries <= _SMALL_ENTRIES and len(self.weight) * problem.width <= _SMALL_MARGINS
-        common = self.room // at_once, polishes, Turns(small and not workers.remote)
+        room, turns = self.room // at_once, Turns(small and not workers.remote)
+        ridge = kernel_applies(problem, (len(self.weight), problem.n_columns), room // 2)
+        common = room, polishes, turns, frozenset(self.kernels) if ridge else None
         paths = by_fold(goals).values()
         count = min(-(-slots // max(len(paths), 1)), _MOST_SEGMENTS)
         shortest = _SHORTEST_DENSE if isinstance(self.tile, DenseTile) else 1
@@ -118,14 +124,29 @@ class LocalColumns:
         fold, parts = segment.goals[0].fold, (self.weight, self.part, self.shares.shape[1])
         # An overflow ends in a rejected step, or in a status.
         with segment.turns.taken(), np.errstate(all="ignore"):
-            loss = self._loss(problem, fold)
-            path = ColumnPath(problem, fold, loss, segment.room, segment.polishes, segment.turns)
+            loss, offer = self._loss(problem, fold), None
+            if segment.kernel_folds is not None:
+                make = partial(self._kernel, problem, fold, loss)
+                offer = KernelOffer(make, fold in segment.kernel_folds, segment.polishes)
+            settings = segment.room, segment.polishes, segment.turns
+            path = ColumnPath(problem, fold, loss, *settings, offer)
             path.resume(segment.before)
         for goal in segment.goals:
             with segment.turns.taken(), np.errstate(all="ignore"):
                 found, losses = path.solve(goal, segment.starts.get(goal))
                 found = found._replace(part_losses=loss.part_losses(losses, *parts))
             yield goal, found
+
+    def _kernel(self, problem: Problem, fold: int, loss: ColumnLoss) -> RowKernel:
+        """Half of the room is for the kernels that are kept, and half for those in use."""
+        if fold in self.kernels:
+            return self.kernels[fold]
+        form = problem.penalty_at(1.0, fold).coordinate_form(problem.n_columns + 1)
+        assert form is not None
+        kernel = RowKernel.of(loss, form)
+        if len(problem.folds) * kernel.size <= self.room // 2:
+            self.kernels[fold] = kernel
+        return kernel
 
     def _loss(self, problem: Problem, fold: int) -> ColumnLoss:
         n_rows = len(self.weight)
