@@ -18,8 +18,9 @@ from dprox.fit.outliers import with_clipped_targets
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
 from dprox.solvers import Method
-from dprox.solvers.inner.continuation import GoalSolver, data_solver
+from dprox.solvers.inner.continuation import GoalSolver, along_paths, data_solver
 from dprox.solvers.kinked.near_rows import NearRows
+from dprox.solvers.kinked.paths import in_lockstep
 from dprox.solvers.kinked.smoothing import Smoothing, nearly_kinked, softened
 from dprox.solvers.loop import State
 from dprox.solvers.path.by_working_sets import by_working_sets
@@ -102,7 +103,8 @@ def solve(
             return partial(_solve_goal, problem, smooth, method, progress)
 
         given = design, softened(design, task), alphas, start, progress, outlook
-        return by_streaming(*given, solver_for, true_loss=task.loss.smooth)
+        along = along_paths if isinstance(method, Method) else partial(in_lockstep, design)
+        return by_streaming(*given, solver_for, task.loss.smooth, along)
 
     return with_clipped_targets(design, task, start, outlook, attempt)
 
@@ -126,8 +128,8 @@ class _DesignRows:
         stored = source.nbytes / source.shape[0] / source.dtype.itemsize
         return stored if source.sparse else source.shape[1]
 
-    def margins(self, point: Points) -> Array:
-        return self.design.margins(point)[0, 0]
+    def margins(self, points: Points) -> Array:
+        return self.design.margins(points)[:, 0]
 
     def take(self, rows: Array) -> Matrix:
         tile, _ = TakeLines(rows).run(self.design.executor, self.design.plan.source.bounds)

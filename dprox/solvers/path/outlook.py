@@ -12,7 +12,7 @@ from dprox.solvers.certificate import gradient_mapping
 from dprox.solvers.inner.curvature import Curvature
 from dprox.solvers.metric import Metric
 from dprox.solvers.path.collinear import collinear_columns
-from dprox.solvers.path.route import ALL_COLUMNS
+from dprox.solvers.path.route import ALL_COLUMNS, STREAMING
 from dprox.solvers.path.solution import Solution
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.ending import WORTHWHILE
@@ -24,6 +24,7 @@ from dprox.solvers.problem.requests import Gradients
 _CHANCE = 12  # with 2 log(columns), the squared z-score that noise seldom reaches
 _EXACT = 1e-10  # of the null objective: a model this good leaves nothing to gain
 _MOST_COEFFICIENTS = 1024  # that are tested together, by a Hessian
+_ROUNDED = 0.3  # of a typical residual: the width that a kink is smoothed to for that Hessian
 _FLAT = 1e-10  # an eigenvalue of its correlations that may be rounding error
 
 
@@ -51,9 +52,15 @@ def signal_at(design: Design, solution: Solution) -> float:
             return np.inf
     curvature = Curvature(design, problem, 0)
     hessian = curvature.request(x, joint)._replace(double=True)
+    if streamed := solution.route.name == STREAMING:
+        # A kink that is barely rounded bends at too few rows to show the curvature around it.
+        wider = problem.loss.smoothed(_ROUNDED / fold.curvature)
+        hessian = hessian._replace(loss=wider or problem.loss)
     gradients = Gradients(problem.loss, problem.points([Goal(0, alpha)], last[:1]))
     (sums,), answers = design.evaluate_with(gradients, [hessian] * together)
     gradient = fold.standardization.gradient(sums)
+    if streamed and last[0].gradient is not None:
+        gradient = last[0].gradient  # of the true loss: a smoothed kink's is off at any alpha
     slopes = _unblocked(problem, alpha, x, gradient)
     if (promising := _gains(fold, slopes) > enough).any():
         return alpha * min(problem.scores(alpha, gradient)[promising].max(), 1.0) / 4

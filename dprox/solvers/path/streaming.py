@@ -1,6 +1,6 @@
 """From a design to certified solutions, by a method that reads all the data in each iteration."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
 from dprox.arrays import NO_COLUMNS, Array
@@ -16,7 +16,7 @@ from dprox.solvers.path.route import STREAMING, Route
 from dprox.solvers.path.solution import Solution, problem_and_starts, solution
 from dprox.solvers.path.stages import Outlook, Stages
 from dprox.solvers.problem.design import Design
-from dprox.solvers.problem.goals import Estimate
+from dprox.solvers.problem.goals import Estimate, Goal
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.task import Grid, Task
@@ -34,6 +34,7 @@ def by_streaming(
     outlook: Outlook | None,
     solver_for: Callable[[Problem, int], GoalSolver],
     true_loss: bool,
+    along: Callable[..., Iterator[tuple[Goal, Estimate]]] = along_paths,
 ) -> Solution:
     """Solve each goal in turn, with the solver made for its fold.
 
@@ -53,7 +54,7 @@ def by_streaming(
         if precautions.update():
             problem = precautions.problem
             solvers = lru_cache(max(room, 1))(partial(solver_for, problem))
-        for goal, estimate in along_paths(problem, goals, starts, solvers, progress.closed):
+        for goal, estimate in along(problem, goals, starts, solvers, progress.closed):
             progress.close(goal, estimate)
             progress.mark()
     cancelling = cancelling_columns(design, problem, progress) if true_loss else NO_COLUMNS
