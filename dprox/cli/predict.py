@@ -19,6 +19,7 @@ from dprox.cli.summary import class_labels
 from dprox.data.opening import open_features
 from dprox.data.remote.files import File
 from dprox.data.roles import Roles, with_event
+from dprox.data.samples.covariates import NeededCovariates
 from dprox.data.source import Dataset
 from dprox.data.vectors import FAM, TRAIT
 from dprox.data.views.assembling import ViewOptions, names_plink_sets
@@ -78,7 +79,7 @@ def run(arguments: Namespace) -> int:
     files = raw_files(arguments.data)
     check_out(arguments, [arguments.model, *inputs(files, arguments)])
     models = read_models(arguments)
-    data = _Input(files) if files else _opened(arguments)
+    data = _Input(files) if files else _opened(arguments, models)
     with replacing(arguments.out, arguments.overwrite) as partial, partial.open("wb") as file:
         if isinstance(models, dict):
             result = _write_traits(file, models, data, arguments)
@@ -121,12 +122,15 @@ def _targets(arguments: Namespace, count: int) -> Sequence[Any]:
     return wanted or [None] * count
 
 
-def _opened(arguments: Namespace) -> _Input:
+def _opened(arguments: Namespace, models: Fitted | dict[str, Fitted]) -> _Input:
     """The lists of PLINK sets are long, so they are read once, whatever targets are tried."""
-    more: dict[str, Any] = {
-        "offset": arguments.offset,
-        "view": ViewOptions(**view_options(arguments)),
-    }
+    view = view_options(arguments)
+    if "covariates" in view:  # A gap in a column that no model uses must not cost its sample.
+        each = models.values() if isinstance(models, dict) else [models]
+        names = {name for model in each for name, _ in getattr(model, "covariates_", [])}
+        if names:
+            view["covariates"] = NeededCovariates(view["covariates"], sorted(names))
+    more: dict[str, Any] = {"offset": arguments.offset, "view": ViewOptions(**view)}
     if all(map(names_plink_sets, arguments.data)):
         return _Input([], open_features(in_place(arguments), **more))
     return _Input([], in_place(arguments), more)

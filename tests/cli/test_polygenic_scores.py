@@ -262,6 +262,34 @@ def test_a_cohort_that_does_not_fit_is_refused(dprox, model, cohort, options, me
     assert re.search(message, outcome.error)
 
 
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ("--target traits.tsv:height --covariates traits.tsv", "height"),
+        ("--target traits.tsv:height,asthma --covariates traits.tsv:age,asthma", "asthma"),
+        (
+            "--target traits.tsv:years --event traits.tsv:asthma --covariates traits.tsv:asthma",
+            "asthma",
+        ),
+        ("--target traits.tsv:sex --covariates traits.tsv:age,sex", "sex"),
+    ],
+)
+def test_a_target_among_the_covariates_is_refused(dprox, options, name):
+    assert f"{name!r} repeats the target" in dprox(f"fit chr1.pgen --alpha 0.1 {options}").error
+
+
+def test_a_covariate_may_share_only_its_name_with_the_target():
+    baseline = {"height": PEOPLE.age[FIRST].to_numpy()}
+    Lasso(0.1).fit(open_dataset("chr1.pgen", target="traits.tsv:height", covariates=baseline))
+
+
+def test_predictions_read_only_the_models_covariates(dprox, model):
+    people = PEOPLE.loc[SECOND].assign(height=[np.nan, 170] * 30, remark=["1,5", "x"] * 30)
+    people.to_csv("all.tsv", sep="\t", index=False)
+    assert dprox("predict m other_cohort.bed --covariates all.tsv --out p.csv").status == 0
+    np.testing.assert_allclose(pd.read_csv("p.csv").prediction, expected(model), atol=1e-5)
+
+
 def test_a_cohort_of_one_sex_is_coded_as_the_fit_was(model):
     men = open_dataset(
         "other_cohort.bed", covariates=PEOPLE.iloc[:, [1, 5, 4, 3, 2]], keep="other.tsv:sex=M"

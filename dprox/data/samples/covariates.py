@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,13 @@ from dprox.errors import InputError
 _MOST_LEVELS = 1000  # each takes a dense column
 
 Coding = list[tuple[str, list[str] | None]]  # each covariate's name and, if it is text, its levels
+
+
+class NeededCovariates(NamedTuple):
+    """Of the columns that `specs` name, only those that a model uses are read."""
+
+    specs: list[str]
+    names: list[str]
 
 
 def read_covariates(dataset: Dataset, given: Any) -> tuple[dict[str, Array], Array]:
@@ -67,6 +74,30 @@ def without_covariates(dataset: Dataset) -> Dataset:
     return replace(dataset, matrix=bare.matrix, feature_names=bare.feature_names, covariates=None)
 
 
+def refuse_target_as_covariate(dataset: Dataset) -> None:
+    """Values are compared, as one name may be a trait's baseline in one file and its outcome in
+    another. A shift does not count, because an event of 1 or 2 becomes 0 or 1.
+    """
+    if dataset.covariates is None:
+        return
+    rows = slice(None) if dataset.labelled is None else dataset.labelled
+    targets = np.asarray(dataset.vectors["target"][:])[rows]
+    for name, values in dataset.covariates.values.items():
+        if any(_is_copy(values[rows], target) for target in targets.reshape(len(targets), -1).T):
+            raise InputError(
+                f"The covariate {name!r} repeats the target, so nothing else could be learnt. "
+                "Name the covariates without it, as in FILE:COLUMN,COLUMN."
+            )
+
+
+def _is_copy(covariate: Array, target: Array) -> bool:
+    if (covariate == covariate[0]).all():
+        return False
+    if covariate.dtype.kind == "f" and target.dtype.kind in "biuf":
+        return bool(np.ptp(covariate - target) == 0)
+    return covariate.dtype.kind != "f" and np.array_equal(covariate, target.astype(str))
+
+
 def column_names(coding: Coding) -> list[str]:
     return [
         column
@@ -108,6 +139,7 @@ def _levels(name: str, values: Array) -> list[str] | None:
 def _columns(dataset: Dataset, given: Any) -> Iterator[tuple[str, tuple[Array, Array]]]:
     samples = dataset.samples
     assert samples is not None
+    given, needed = given if isinstance(given, NeededCovariates) else (given, None)
     specs = [given] if isinstance(given, str | os.PathLike) else given
     if not (
         isinstance(specs, list | tuple) and all(isinstance(s, str | os.PathLike) for s in specs)
@@ -116,7 +148,8 @@ def _columns(dataset: Dataset, given: Any) -> Iterator[tuple[str, tuple[Array, A
         return
     for spec in specs:
         for wanted in _expanded(samples, os.fspath(spec)):
-            yield _named_column(dataset, wanted)
+            if needed is None or find_name(file_and_column(wanted)[1], needed) is not None:
+                yield _named_column(dataset, wanted)
 
 
 def _named_column(dataset: Dataset, wanted: str) -> tuple[str, tuple[Array, Array]]:

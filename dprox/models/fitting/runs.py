@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dprox.arrays import Array
+from dprox.data.samples.covariates import refuse_target_as_covariate
 from dprox.data.source import Dataset, Vector
 from dprox.errors import InputError
 from dprox.fit.failure import Failure
@@ -38,6 +39,7 @@ class Run(ExitStack):
         super().__init__()
         if class_weight is not None and not loss.classifies:
             raise InputError(f"class_weight needs a loss for classes, not {type(loss).__name__}.")
+        refuse_target_as_covariate(dataset)
         self.dataset, self.settings = dataset, settings
         self._given_loss, self._class_weight = loss, class_weight
         self._session: Session | None = None
