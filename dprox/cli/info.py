@@ -7,6 +7,7 @@ from typing import Any
 from dprox.cli.data import in_place, raw_files
 from dprox.cli.output import print_fields, print_json
 from dprox.data.source import Dataset
+from dprox.data.tables.finding.formats import kind_of
 from dprox.datasets import open_dataset
 from dprox.engine.execution.memory import format_size
 from dprox.errors import InputError
@@ -19,7 +20,8 @@ def run(arguments: Namespace) -> int:
     from dprox.models.fitting.options import ALPHAS
     from dprox.models.validation.folds import FOLDS
 
-    if raw_files(arguments.data):
+    if files := raw_files(arguments.data):
+        kind_of(files[0])  # refuses what `dprox convert` would refuse too
         raise InputError(f"{arguments.data[0]} is not a store yet. Run `dprox convert` first.")
     dataset = open_dataset(in_place(arguments))
     settings = Settings(standardize=True, memory=arguments.memory)

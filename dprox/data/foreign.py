@@ -49,6 +49,9 @@ def as_numpy(values: Any, name: str) -> Any:
     if is_lazy_polars(values):
         require_fixed_order(values, name)
         values = values.collect()
+    first = values[0] if isinstance(values, list) and values else values
+    if name == "X" and isinstance(first, dict) and not hasattr(first, "shape"):
+        raise InputError("X holds a dict. Make a data frame of it, as in pandas.DataFrame([row]).")
     if np.ma.is_masked(values):
         place = np.argwhere(values.mask)[0].tolist()
         raise InputError(f"{name} has a masked value at {place}: fill it or drop its row")

@@ -19,6 +19,7 @@ from dprox.models.selection import BaseGLM, BaseGLMCV, CrossValidated, GivenAlph
 
 
 @with_parameters
+@dataclass(eq=False, repr=False)
 class Lasso(GivenAlpha, Estimator):
     """Minimises `mean((y - X @ coef - intercept)^2) / 2 + alpha * sum(|coef|)`.
 
@@ -61,6 +62,7 @@ class ElasticNet(GivenAlpha, Estimator):
 
 
 @with_parameters
+@dataclass(eq=False, repr=False)
 class LassoCV(CrossValidated, EstimatorCV):
     """`Lasso` with alpha chosen by cross-validation; all alphas and folds share their passes.
 
@@ -148,6 +150,7 @@ class SparseLogisticRegressionCV(_LogisticModel, CrossValidated, EstimatorCV):
 
 
 @with_parameters
+@dataclass(eq=False, repr=False)
 class GeneralizedLinearModel(BaseGLM, Estimator):
     """Minimises `mean(loss(y, X @ coef + intercept + offset)) + alpha * penalty(coef)`.
 
@@ -170,6 +173,7 @@ class GeneralizedLinearModel(BaseGLM, Estimator):
 
 
 @with_parameters
+@dataclass(eq=False, repr=False)
 class GeneralizedLinearModelCV(BaseGLMCV, EstimatorCV):
     """`GeneralizedLinearModel` with alpha chosen as in `LassoCV`, by default on the loss.
 

@@ -147,6 +147,17 @@ def test_a_mistake_gets_one_line_and_changes_nothing(dprox, houses, tmp_path, co
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
 
 
+@pytest.mark.parametrize("role", ["--event", "--weight", "--offset", "--target"])
+def test_text_in_a_role_gets_no_remedy_that_is_meant_for_features(dprox, houses, role):
+    error = dprox(f"fit houses.csv --target price {role} town").error
+    assert "not a plain number" in error and "--drop" not in error
+
+
+def test_info_does_not_suggest_converting_what_cannot_be_converted(dprox):
+    Path("sheet.xlsx").write_bytes(b"PK\x03\x04\0\0")
+    assert "Excel" in dprox("info sheet.xlsx").error
+
+
 @pytest.mark.parametrize("option", ["--alpha -1", "--alpha nan", "--cv 1", "--alpha 1 --cv 3"])
 def test_bad_numbers_are_usage_errors(dprox, option):
     with pytest.raises(SystemExit, match="2"):

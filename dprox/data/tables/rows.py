@@ -233,6 +233,10 @@ class _RowChecker:
         expected = (
             "an ISO date or a duration" if name in self.encoding.in_days else "a plain number"
         )
-        if self.training:
+        encoding = self.encoding
+        if self.training and name in (*encoding.numeric, encoding.target):
             return stray_text(place, cell, expected)
+        if self.training and name in encoding.more_targets:
+            rule = "An event is 1 and 0, or true and false. Several targets must all be numbers"
+            return f"{place}: {_not_a(expected, cell)}. {rule}."
         return f"{place}: {_not_a(expected, cell)}."

@@ -60,8 +60,9 @@ def choose_metric(scoring: Any, loss: Loss, n_tasks: int) -> ErrorMetric:
     offered = _for_classes(loss, n_tasks) if loss.classifies else _for_numbers(loss, n_tasks)
     offered.setdefault(None, ErrorMetric(f"{type(loss).__name__} loss"))
     if not isinstance(scoring, str | None) or scoring not in offered:
+        names = ", ".join(repr(name) for name in offered if name is not None)
         raise InputError(
-            f"scoring must be one of {', '.join(map(repr, offered))} for this loss and target, "
+            f"scoring must be one of {names} or None for this loss and target, "
             f"not {scoring!r}. For other scores use scikit-learn's GridSearchCV."
         )
     return offered[scoring]
