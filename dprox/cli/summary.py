@@ -96,13 +96,16 @@ def print_summary(summary: dict[str, Any]) -> None:
     if not (coef := summary["coef"]):
         return
     print()
-    rows = [
-        [name, f"{max(np.ravel(summary['effects'][name]), key=abs):+.3g}", value]
-        for name, value in list(coef.items())[:SHOWN]
-    ]
     title = f"strongest {SHOWN} features" if len(coef) > SHOWN else "feature"
-    effect = "largest effect per s.d." if np.ndim(summary["intercept"]) else "effect per s.d."
-    print_table([[title, effect, "coefficient"], *rows])
+    several = np.ndim(summary["intercept"]) > 0
+    labels = summary.get("classes") or summary.get("tasks", [])
+    heads = ["largest effect per s.d.", "for", "coefficients"]
+    rows = [[title, *(heads if several else ["effect per s.d.", "coefficient"])]]
+    for name, value in list(coef.items())[:SHOWN]:
+        effects = np.ravel(summary["effects"][name])
+        at = int(np.abs(effects).argmax())
+        rows.append([name, f"{effects[at]:+.3g}", *([labels[at]] if several else []), value])
+    print_table(rows)
 
 
 def summarize_traits(models: Mapping[str, Fitted]) -> dict[str, Any]:

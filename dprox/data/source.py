@@ -146,6 +146,14 @@ class Dataset:
     normalized_over: Array | None = None  # if counts are log-normalised: the genes in the totals
     gene_shares: Array | None = None  # and about what part of all counts each of those has
 
+    def __repr__(self) -> str:
+        """The fields would fill a notebook with data, and show a URL's password."""
+        labels = {"folds": self.folds, "groups": self.groups, "covariates": self.covariates}
+        roles = [*self.vectors, *(role for role in labels if labels[role] is not None)]
+        rows, columns = self.matrix.shape
+        having = f", with {', '.join(roles)}" if roles else ""
+        return f"<Dataset of {rows:,} rows and {columns:,} features{having}>"
+
     @property
     def sample_ids(self) -> Array | None:
         """For genotypes, each row's IID; for AnnData, the name of its cell."""

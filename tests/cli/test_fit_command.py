@@ -305,3 +305,9 @@ def test_real_npz_archives(dprox, real_data, name, columns):
     result = dprox("fit --alpha 0.1 --json", real_data(name)).json
     assert (result["n_features"], result["converged"]) == (columns, True)
     assert set(result["coef"]) & set(np.load(real_data(name))["feature_names"])
+
+
+def test_the_summary_names_the_class_of_each_largest_effect(dprox, houses):
+    houses.assign(spa=houses.town == "Bath").to_csv("towns.csv", index=False)
+    lines = dprox("fit towns.csv --target town --alpha 0.1").out.splitlines()
+    assert next(line.split() for line in lines if line.startswith("spa="))[2] == "Bath"

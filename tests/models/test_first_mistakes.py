@@ -19,3 +19,9 @@ def test_an_unknown_option_is_refused_in_the_estimators_own_name(name):
 def test_a_dict_is_refused_with_the_way_to_a_frame(row):
     with pytest.raises(dprox.InputError, match="DataFrame"):
         dprox.Lasso().fit(X, X[:, 0]).predict(row)
+
+
+def test_a_dataset_prints_as_one_line():
+    assert repr(dprox.open_dataset(X)) == "<Dataset of 20 rows and 3 features>"
+    dataset = dprox.open_dataset(X, target=X[:, 0], folds=np.arange(20) % 2)
+    assert repr(dataset) == "<Dataset of 20 rows and 3 features, with target, folds>"
