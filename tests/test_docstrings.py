@@ -12,6 +12,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import dprox
+from dprox.data.store import write_store
 from dprox.data.tables.options import TableOptions
 from dprox.hints import TableKeywords
 from dprox.models.fitting.options import FitKeywords, FitOptions
@@ -34,6 +35,7 @@ def public_names():
 
 
 PUBLIC = {name: value for name, value in public_names() if not inspect.isabstract(value)}
+PUBLIC["write_store"] = write_store
 METHODS = {
     f"{kind.__name__}.{name}": method
     for kind in (dprox.SparseLogisticRegressionCV, dprox.TableEncoder)

@@ -37,11 +37,35 @@ def write_store(
     encoding: dict[str, Any] | None = None,
     chunk_bytes: int = CHUNK_BYTES,
 ) -> Any:
-    """Write batches `(X, y)` or `(X, y, weights)` as a new store, holding one at a time.
+    """Write batches of rows as a new store, holding one at a time.
 
-    The first batch sets the types, and whether X is dense, sparse or coded. A failure leaves
-    nothing behind, and a killed process leaves a store that is marked incomplete. Returns the
-    store's `Path`, or its URL.
+    A failure leaves nothing behind, and a killed process leaves a store that is marked incomplete.
+
+    Parameters
+    ----------
+    path : path or URL
+        The store to create. Nothing may exist there.
+    batches : iterable of (X, y) or (X, y, weights)
+        The first batch sets the types, and whether X is stored as dense or sparse.
+    feature_names : list of str, optional
+        A name for each column.
+    encoding : dict, optional
+        How a raw table became these columns, as `dprox.convert` records it.
+    chunk_bytes : int, optional
+        About how large each chunk is.
+
+    Returns
+    -------
+    Path or str
+        The store's folder, or its URL. Pass it to `fit` in place of X and y.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dprox.data.store import write_store
+    >>> batches = ((np.eye(3) * size, np.arange(3.0)) for size in (1, 2))
+    >>> print(write_store("rows.zarr", batches, feature_names=["a", "b", "c"]))
+    rows.zarr
     """
     filled = (batch for batch in (RowBatch(*each) for each in batches) if batch.X.shape[0])
     with new_store(path) as store:
