@@ -1,7 +1,7 @@
 """Which solver suits which loss, and how it is given the design."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -18,16 +18,15 @@ from dprox.fit.outliers import with_clipped_targets
 from dprox.losses.base import Loss
 from dprox.penalties.base import Penalty
 from dprox.solvers import Method
-from dprox.solvers.inner.continuation import GoalSolver, along_paths, data_solver
-from dprox.solvers.kinked.near_rows import NearRows
-from dprox.solvers.kinked.paths import in_lockstep
-from dprox.solvers.kinked.smoothing import Smoothing, nearly_kinked, softened
+from dprox.solvers.inner.continuation import GoalSolver, data_solver
+from dprox.solvers.kinked.paths import KinkedPaths
+from dprox.solvers.kinked.smoothing import nearly_kinked, softened
 from dprox.solvers.loop import State
 from dprox.solvers.path.by_working_sets import by_working_sets
 from dprox.solvers.path.progress import Progress
 from dprox.solvers.path.solution import Solution
 from dprox.solvers.path.stages import Outlook
-from dprox.solvers.path.streaming import by_streaming
+from dprox.solvers.path.streaming import PathSolver, by_streaming, fold_by_fold
 from dprox.solvers.problem.data_smooth import DataSmooth
 from dprox.solvers.problem.design import Design
 from dprox.solvers.problem.goals import Estimate, Goal
@@ -89,31 +88,25 @@ def solve(
         )
     held = cache(lambda: design.keep(np.arange(design.shape[1])))
 
+    def goal_solver(method: Method, problem: Problem, fold: int) -> GoalSolver:
+        smooth = DataSmooth(design, problem, fold)
+        if isinstance(method, Stochastic) and isinstance(design, RowDesign):
+            smooth = BlockSmooth(design, problem, fold, seed)
+        return partial(_solve_goal, problem, smooth, method, progress)
+
+    def path_solver(problem: Problem) -> PathSolver:
+        if isinstance(method, Method):
+            return fold_by_fold(design, problem, partial(goal_solver, method))
+        access = _DesignRows(kept) if isinstance(kept := held(), RowDesign) else None
+        return KinkedPaths(kept, access, problem, progress.report)
+
     def attempt(task: Task, start: Points | None, outlook: Outlook | None) -> Solution:
+        given = design, task, alphas, start, progress, outlook
         if method is None and not nearly_kinked(design, task):
-            return by_working_sets(design, task, alphas, start, progress, outlook)
-
-        def solver_for(first: Problem, fold: int) -> GoalSolver:
-            problem = replace(first, loss=task.loss)
-            if not isinstance(method, Method):
-                return _smoothing(held(), problem, fold, progress)
-            smooth = DataSmooth(design, problem, fold)
-            if isinstance(method, Stochastic) and isinstance(design, RowDesign):
-                smooth = BlockSmooth(design, problem, fold, seed)
-            return partial(_solve_goal, problem, smooth, method, progress)
-
-        given = design, softened(design, task), alphas, start, progress, outlook
-        along = along_paths if isinstance(method, Method) else partial(in_lockstep, design)
-        return by_streaming(*given, solver_for, task.loss.smooth, along)
+            return by_working_sets(*given)
+        return by_streaming(*given, softened(design, task), path_solver)
 
     return with_clipped_targets(design, task, start, outlook, attempt)
-
-
-def _smoothing(design: Design, problem: Problem, fold: int, progress: Progress) -> GoalSolver:
-    near_rows = None
-    if isinstance(design, RowDesign) and NearRows.suit(design, problem, fold):
-        near_rows = NearRows(_DesignRows(design), problem, fold)
-    return Smoothing(design, problem, fold, progress.report, near_rows)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,12 @@
 Any slopes between the kink's own give a plane below the loss. The far rows keep the slopes that a
 smoothed loss gave them. The driver fetches the near rows and solves for theirs, and for x, exactly.
 Along a path the plane is kept: only the rows that change sides are fetched to bring it up to date.
+
+Tied targets, or a hinge's larger class, can put thousands of rows exactly on their kinks. Any slope
+is right for those, so most keep theirs, and a random few are enough to turn the plane.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from math import isqrt
 from typing import Any, NamedTuple, Protocol
@@ -19,9 +22,10 @@ from dprox.losses.kinked import Kinked
 from dprox.penalties.base import Penalty
 from dprox.solvers.kinked.kink_program import Fetched, KinkProgram, tilted
 from dprox.solvers.kinked.search import Search
-from dprox.solvers.loop import above
+from dprox.solvers.loop import State
 from dprox.solvers.outcome import Status
 from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.goals import Goal
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import SMALLEST_TOL, Problem
 from dprox.solvers.problem.scores import count_outside, grow
@@ -33,12 +37,12 @@ _ROWS_PER_COLUMN = 5  # in use; about one of them ends on its kink
 _FEWEST_COLUMNS = 64
 _MISSES = 3  # times the last start's error in the margins: rows so near their kinks may cross
 _WARM_SHARE = 8  # a program on one row in so many still costs less than smoothing
+_TIES_PER_TURN = 4  # a program takes one in so many of the rows on their kinks
 _GROWTH = 3  # of the rows, after a program that had too few
 _LIKELY = 0.6  # the KKT score from which a column is worth its place in a program
 _VECTORS = 8  # as long as the data, which the driver holds meanwhile
-_FARTHEST = (
-    1e4  # times a fold's margin scale: rows beyond spoil the rounding, so they are tried last
-)
+_TIED = 1e-4  # times a fold's margin scale: rows within count as on their kinks
+_FARTHEST = 1e4  # times that scale: rows beyond spoil the rounding, so they are tried last
 _ROUGH = 1e-2  # how far a program is solved that is known to lack many columns
 _EXACT = 1e-4  # of the tolerance: then the coefficients that should be zero can be told
 _SMALL_STEP = 1e9  # multiply-adds, which a step of the program may always take
@@ -92,7 +96,7 @@ def _subset(tile: Any, held: Array, rows: Array) -> Any:
 
 
 class NearRows:
-    """For one fold. Its generators are for `lockstep`, with `reply`."""
+    """For one fold. Its generators are for `lockstep`, and `reply` answers them."""
 
     def __init__(self, access: RowAccess, problem: Problem, fold: int) -> None:
         self.access, self._problem, self._number = access, problem, fold
@@ -104,7 +108,10 @@ class NearRows:
         loss, centre = _unclipped(problem.loss)
         assert isinstance(loss, Kinked)
         self._kink = np.broadcast_arrays(*loss.kink(vectors["target"][self._rows, 0] - centre))
-        self.solved: Minorant | None = None  # that proved the last goal
+        self._solved: Minorant | None = None  # that proved the last goal
+        self._smoothed: tuple[Evaluation, float] | None = None  # or the plane and width that did
+        self._density: tuple[Goal | None, float] = None, 0.0  # of rounded rows, over the width
+        self._random = np.random.default_rng(fold)
         self._stride: tuple[Array, Array] | None = None  # of x and the margins, on the way there
         self._outgrown = False  # once a program has needed too many columns, later ones will
 
@@ -121,69 +128,106 @@ class NearRows:
     def takes_all(self, penalty: Penalty, x: Array) -> bool:
         return self._count(penalty, x) == len(self._rows)
 
+    @property
+    def has_plane(self) -> bool:
+        """Whether an earlier goal has left one for `after_last`."""
+        return bool(self._solved or self._smoothed)
+
+    def keep(self, plane: Evaluation, width: float) -> None:
+        """The plane of a smoothed loss, which proved a goal without any finish."""
+        self._solved, self._stride, self._smoothed = None, None, (plane, width)
+
     def after_smoothing(self, search: Search, plane: Evaluation, width: float) -> Finishing:
         """From the plane of the loss smoothed to this width, unless too many rows are in doubt."""
         if not (count := self._count(search.penalty, plane.x)):
             return False
-        kinks, left, right = self._kink
-        past = (yield self._model(plane.x))[self._rows] - kinks
-        slopes = np.clip(past / width, left, right)
-        rounded = int(np.count_nonzero((left < slopes) & (slopes < right)))
-        if count < min(2 * rounded, len(past)):
+        goal, density = self._density
+        if goal == search.goal and count < min(1.5 * density * width, len(self._rows)):
+            return False  # without a pass: the rounded rows become fewer no faster than the width
+        known, (_, left, right) = (yield from self._minorant(plane, width)), self._kink
+        rounded = int(np.count_nonzero((left < known.slopes) & (known.slopes < right)))
+        self._density = search.goal, rounded / width
+        if count < min(2 * rounded, len(self._rows)):
             return False
-        known = Minorant(plane, past, slopes)
-        return (yield from self._finish(search, known, plane.x, past, count, count))
+        nearest = partial(_nearest, np.abs(known.past))
+        given = known, plane.x, known.slopes, nearest, count, count
+        return (yield from self._finish(search, *given))
 
     def after_last(self, search: Search, x: Array, miss: float) -> Finishing:
         """From the last goal's plane, for a start whose margins are off by about `miss`."""
-        if (known := self.solved) is None or not (count := self._count(search.penalty, x)):
+        if not (count := self._count(search.penalty, x)):
             return False
-        expected, n_rows, used = known.past, len(self._rows), int(np.count_nonzero(x))
+        if self._smoothed:
+            known = yield from self._minorant(*self._smoothed)
+            expected = (yield self._model(x))[self._rows] - self._kink[0]
+        else:
+            assert self._solved
+            known, expected = self._solved, self._solved.past
         if self._stride is not None and (square := np.vdot(self._stride[0], self._stride[0])):
             length = np.vdot(x - known.plane.x, self._stride[0]) / square
             expected = expected + length * self._stride[1]
-        crossing = int(np.count_nonzero(np.abs(expected) <= _MISSES * miss))
-        most = max(count, n_rows // _WARM_SHARE)
+        distances, used = np.abs(expected), int(np.count_nonzero(x))
+        tied = distances <= _TIED * self._fold.margin_scale
+        crossing = int(np.count_nonzero(distances[~tied] <= _MISSES * miss))
+        most = max(count, len(self._rows) // _WARM_SHARE)
         most = most if self._affords(most, used) else count
         if crossing > _MISSES * most:
             return False
-        first = min(max(crossing, _ROWS_PER_COLUMN * used, _FEWEST_WARM_ROWS), most)
-        return (yield from self._finish(search, known, x, expected, first, most))
+        ties = self._random.permutation(np.flatnonzero(tied))
+        fewest = max(_ROWS_PER_COLUMN * used, _FEWEST_WARM_ROWS, len(ties) // _TIES_PER_TURN)
+        distances[tied] = np.inf
+        nearest = partial(_ties_and_nearest, ties, distances)
+        sides = np.where(tied, known.slopes, self._sides(expected))
+        given = known, x, sides, nearest, min(max(crossing, fewest), most), most
+        return (yield from self._finish(search, *given))
+
+    def _minorant(self, plane: Evaluation, width: float) -> Generator[Question, Any, Minorant]:
+        kinks, left, right = self._kink
+        past = (yield self._model(plane.x))[self._rows] - kinks
+        return Minorant(plane, past, np.clip(past / width, left, right))
+
+    def _sides(self, past: Array) -> Array:
+        return np.where(past > 0, self._kink[2], self._kink[1])
 
     def _finish(
         self,
         search: Search,
         known: Minorant,
         start: Array,
-        expected: Array,
+        sides: Array,
+        nearest: Callable[[int], Array],
         count: int,
         most: int,
     ) -> Finishing:
-        """On the `count` rows that are `expected` nearest their kinks, and then on up to `most`."""
-        (kinks, left, right), distances, solved = self._kink, np.abs(expected), False
-        near = _nearest(distances, count)
-        near = near[distances[near] < _FARTHEST * self._fold.margin_scale]
-        sides = np.where(expected > 0, right, left) if known is self.solved else known.slopes
-        while len(near) and not search.status:
+        """On the `count` nearest rows, and then on up to `most`. The others have slopes `sides`."""
+        near, solved, scale = nearest(count), False, self._fold.margin_scale
+        near = near[np.abs(known.past[near]) < _FARTHEST * scale]
+        # A program with too few rows may have no minimum, and then ends far above any start.
+        ceiling = (
+            known.plane.value + search.penalty.value(known.plane.x) + self._fold.null_objective
+        )
+        while len(near) and not search.status and search.iterations_left > 0:
             found = yield from self._optimum(search, known, start, near, sides)
             if not found:
                 break
             (x, plane, slopes), solved = found, True
             margins = yield self._model(x)
             value, part_losses = self._losses(margins)
-            state = above(plane, Evaluation(x, value, plane.gradient))
-            search.offer(state, part_losses)
-            past = margins[self._rows] - kinks
+            past = margins[self._rows] - self._kink[0]
+            # Taken row by row, the plane's height is free of the rounding of its earlier turns.
+            slacks = (self._sides(past) - slopes) * past
+            slack = float(self._weights @ slacks)
+            if value + search.penalty.value(x) <= ceiling:
+                search.offer(State(Evaluation(x, value, plane.gradient), slack=slack), part_losses)
             if search.status is Status.CONVERGED:
-                if last := self.solved:
+                if last := self._solved:
                     self._stride = x - last.plane.x, past - last.past
-                self.solved = Minorant(
-                    state.point._replace(value=value - state.slack), past, slopes
-                )
+                self._solved = Minorant(Evaluation(x, value - slack, plane.gradient), past, slopes)
+                self._smoothed = None
                 break
             before, count = len(near), min(_GROWTH * count, most)
-            near = np.union1d(near, _nearest(distances, count))
-            crossed = np.union1d(near, np.flatnonzero(sides != np.where(past > 0, right, left)))
+            near = np.union1d(near, nearest(count))
+            crossed = np.union1d(near, np.flatnonzero(slacks > self._problem.tol * scale / 100))
             near = crossed if len(crossed) <= 1.25 * count else near
             if len(near) == before:
                 break
@@ -271,6 +315,16 @@ class NearRows:
 
 def _nearest(distances: Array, count: int) -> Array:
     return np.sort(np.argpartition(distances, count - 1)[:count])
+
+
+def _ties_and_nearest(ties: Array, distances: Array, count: int) -> Array:
+    """So many rows, of which the first ties are up to half, or more if the others run out."""
+    ties = ties[: max(count // 2, count - len(distances) + len(ties))]
+    return (
+        np.union1d(ties, _nearest(distances, count - len(ties)))
+        if count > len(ties)
+        else np.sort(ties)
+    )
 
 
 def _unclipped(loss: Loss) -> tuple[Loss, Array | float]:

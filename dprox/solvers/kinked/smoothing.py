@@ -18,8 +18,8 @@ from dprox.losses.clipped import ClippedTargets
 from dprox.solvers.fista import fista
 from dprox.solvers.inner import newton
 from dprox.solvers.inner.continuation import feasible, with_recession
-from dprox.solvers.inner.lockstep import Answer, together
-from dprox.solvers.kinked.near_rows import NearRows, Question, reply
+from dprox.solvers.inner.lockstep import Answer
+from dprox.solvers.kinked.near_rows import NearRows, Question
 from dprox.solvers.kinked.search import Search
 from dprox.solvers.loop import above, run
 from dprox.solvers.outcome import Record, Status
@@ -46,11 +46,11 @@ def smoothed(loss: Loss, width: float) -> Loss:
     return loss.smoothed(width) or loss
 
 
-def softened(design: Design, task: Task) -> Task:
-    """The task with its kink just rounded: good enough for starts, scales and the alpha grid."""
+def softened(design: Design, task: Task) -> Loss:
+    """The loss with its kink just rounded: good enough for starts, scales and the alpha grid."""
     if task.loss.smooth:
-        return task
-    return replace(task, loss=smoothed(task.loss, _BASELINE_WIDTH * _null_width(design, task)))
+        return task.loss
+    return smoothed(task.loss, _BASELINE_WIDTH * _null_width(design, task))
 
 
 def nearly_kinked(design: Design, task: Task) -> bool:
@@ -68,7 +68,7 @@ def _null_width(design: Design, task: Task) -> float:
     return sums.value / sums.residual_rms**2 if sums.value > 0 and sums.residual_rms > 0 else 1.0
 
 
-class _Pass(NamedTuple):
+class AtWidth(NamedTuple):
     """Questions about the loss smoothed to a width, which is zero for the true loss."""
 
     width: float
@@ -76,11 +76,11 @@ class _Pass(NamedTuple):
     questions: list[newton.Question]
 
 
-Steps = Generator[_Pass | Question, Any, Answer]
+Steps = Generator[AtWidth | Question, Any, Answer]
 
 
 class Smoothing:
-    """The `GoalSolver` of one fold. Its history has a record for each width and each finish."""
+    """Solves the goals of one fold. Its history has a record for each width and each finish."""
 
     def __init__(
         self,
@@ -90,44 +90,30 @@ class Smoothing:
         report: Callable[[Record], None],
         near_rows: NearRows | None,
     ) -> None:
-        self.near_rows = near_rows
+        self._near_rows = near_rows
         self._design = design
         self._problem = problem
         self._fold, self._number = problem.folds[fold], fold
         self._report = report
-        first = problem.folds[0]  # folds share a pass only if they have the same width
+        first = problem.folds[0]  # folds at the same width share their products
         self._scale = first.margin_scale / (first.residual_rms or 1.0)
         self._first_stage = _FIRST_WIDTH * self._scale, _FIRST_TOL
         self._last_miss = np.inf  # how far the last goal's margins were from their start
 
-    def __call__(self, goal: Goal, x: Array, max_iter: int) -> Estimate:
-        return together([self.solve(goal, x, max_iter)], self.reply)[0]
-
-    def reply(self, asked: list[_Pass | Question]) -> list[Any]:
-        """To any folds: a pass for each width, and one for the margins."""
-        passes = [own for own in asked if isinstance(own, _Pass)]
-        others = [own for own in asked if not isinstance(own, _Pass)]
-        rows = iter(reply(self.near_rows.access, others) if self.near_rows else ())
-        sums = {}
-        for width, loss in {own.width: own.loss for own in passes}.items():
-            questions = [q for own in passes if own.width == width for q in own.questions]
-            sums[width] = iter(newton.reply(self._design, loss, questions))
-        return [
-            [next(sums[own.width]) for _ in own.questions] if isinstance(own, _Pass) else next(rows)
-            for own in asked
-        ]
-
     def solve(self, goal: Goal, x: Array, max_iter: int) -> Steps[Estimate]:
-        """For `lockstep`, with `reply`."""
+        """A generator for `lockstep`."""
         problem, search = self._problem, Search(self._problem, goal, max_iter, self._report)
         x = feasible(problem, goal, search.penalty, x)
         # No smoothing is needed if all rows can be fetched, or all that a path's start misses.
-        if self.near_rows and self.near_rows.solved:
-            yield from self.near_rows.after_last(search, x, self._last_miss)
-        elif self.near_rows and self.near_rows.takes_all(search.penalty, x):
+        if self._near_rows and self._near_rows.has_plane:
+            tried = yield from self._near_rows.after_last(search, x, self._last_miss)
+            # The margins have then far to go, and Newton steps would crawl at a narrow width.
+            if tried and not search.status:
+                self._first_stage = _FIRST_WIDTH * self._scale, _FIRST_TOL
+        elif self._near_rows and self._near_rows.takes_all(search.penalty, x):
             width = _BASELINE_WIDTH * self._scale
             plane = _plane(*(yield from self._lowest(width, search, [x])), width)
-            yield from self.near_rows.after_smoothing(search, plane, width)
+            yield from self._near_rows.after_smoothing(search, plane, width)
         if not search.status:
             yield from self._stages(search, x)
         found, variance = search.result(), self._fold.standardization.variance
@@ -149,7 +135,9 @@ class Smoothing:
             drift = 0.0 if wider is None else (x - wider) * (x != 0) * _SHRINK / (1 - _SHRINK)
             point, sums = yield from self._lowest(0.0, search, [x, x + drift])
             search.offer(state := above(plane, point), sums.part_losses)
-            may_finish = None if search.status else self.near_rows
+            if self._near_rows and search.status is Status.CONVERGED:
+                self._near_rows.keep(plane, width)
+            may_finish = None if search.status else self._near_rows
             if may_finish and (yield from may_finish.after_smoothing(search, plane, width)):
                 self._first_stage = width, tol  # the next alpha need not start any wider
             if search.status:
@@ -196,7 +184,7 @@ class Smoothing:
         stage = self._smoothed(width)
         smooth = DataSmooth(self._design, stage, self._number)
         questions = [newton.Question(smooth.models([x]), None) for x in points]
-        sums = [own for own, _ in (yield _Pass(width, stage.loss, questions))]
+        sums = [own for own, _ in (yield AtWidth(width, stage.loss, questions))]
         pairs = zip(smooth.record(points, sums), sums, strict=True)
         return min(pairs, key=lambda pair: pair[0].value + search.penalty.value(pair[0].x))
 
@@ -205,7 +193,7 @@ def _at_width(steps: newton.Steps[Estimate], width: float, loss: Loss) -> Steps[
     answer: Any = None
     try:
         while True:
-            (answer,) = yield _Pass(width, loss, [steps.send(answer)])
+            (answer,) = yield AtWidth(width, loss, [steps.send(answer)])
     except StopIteration as end:
         found: Estimate = end.value
         return found

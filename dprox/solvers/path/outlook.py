@@ -8,13 +8,14 @@ x and its square. A score test on the last solution sees them coming.
 import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array
+from dprox.losses.base import Loss
 from dprox.solvers.certificate import gradient_mapping
 from dprox.solvers.inner.curvature import Curvature
 from dprox.solvers.metric import Metric
 from dprox.solvers.path.collinear import collinear_columns
-from dprox.solvers.path.route import ALL_COLUMNS, STREAMING
+from dprox.solvers.path.route import ALL_COLUMNS
 from dprox.solvers.path.solution import Solution
-from dprox.solvers.problem.design import Design
+from dprox.solvers.problem.design import Design, Sums
 from dprox.solvers.problem.ending import WORTHWHILE
 from dprox.solvers.problem.fold import Fold
 from dprox.solvers.problem.goals import Goal
@@ -24,8 +25,10 @@ from dprox.solvers.problem.requests import Gradients
 _CHANCE = 12  # with 2 log(columns), the squared z-score that noise seldom reaches
 _EXACT = 1e-10  # of the null objective: a model this good leaves nothing to gain
 _MOST_COEFFICIENTS = 1024  # that are tested together, by a Hessian
-_ROUNDED = 0.3  # of a typical residual: the width that a kink is smoothed to for that Hessian
 _FLAT = 1e-10  # an eigenvalue of its correlations that may be rounding error
+# The widths to which a kink is rounded, as shares of a typical residual. A narrow one bends at too
+# few rows to show the curvature around it.
+_GRADIENT_WIDTH, _HESSIAN_WIDTH = 0.01, 0.3
 
 
 def signal_at(design: Design, solution: Solution) -> float:
@@ -51,17 +54,18 @@ def signal_at(design: Design, solution: Solution) -> float:
         if _gains(fold, slopes[:, None]).max() <= enough:
             return np.inf
     curvature = Curvature(design, problem, 0)
-    hessian = curvature.request(x, joint)._replace(double=True)
-    if streamed := solution.route.name == STREAMING:
-        # A kink that is barely rounded bends at too few rows to show the curvature around it.
-        wider = problem.loss.smoothed(_ROUNDED / fold.curvature)
-        hessian = hessian._replace(loss=wider or problem.loss)
-    gradients = Gradients(problem.loss, problem.points([Goal(0, alpha)], last[:1]))
+    hessian = curvature.request(x, joint)
+    hessian = hessian._replace(loss=_rounded(problem, _HESSIAN_WIDTH), double=True)
+    point = problem.points([Goal(0, alpha)], last[:1])
+    gradients = Gradients(_rounded(problem, _GRADIENT_WIDTH), point)
     (sums,), answers = design.evaluate_with(gradients, [hessian] * together)
     gradient = fold.standardization.gradient(sums)
-    if streamed and last[0].gradient is not None:
-        gradient = last[0].gradient  # of the true loss: a smoothed kink's is off at any alpha
-    slopes = _unblocked(problem, alpha, x, gradient)
+    if not problem.loss.smooth:
+        # A row on its kink may take any slope, and the rounded loss's is not the one that makes x
+        # optimal. What the penalty does not balance is that error, which no smaller alpha removes.
+        gradient -= _unbalanced(problem, alpha, x, gradient)
+    # Constraints would hold some of the gradient back at any alpha.
+    slopes = _unbalanced(problem, 1e-30 * alpha, x, gradient)
     if (promising := _gains(fold, slopes) > enough).any():
         return alpha * min(problem.scores(alpha, gradient)[promising].max(), 1.0) / 4
     if not together:
@@ -71,11 +75,19 @@ def signal_at(design: Design, solution: Solution) -> float:
     gains = _joint_gains(curvature.factor.hessian, slopes[curvature.rows].ravel())
     if gains.sum() <= WORTHWHILE * loss:
         return np.inf
-    # A log-likelihood's noise does not grow with its value.
-    noise = (0.5 if problem.loss.classifies or not problem.loss.rowwise else loss) / n_rows
-    squares, count = gains / noise, len(gains)
+    squares, count = gains * n_rows / _noise(problem.loss, loss, sums, *answers), len(gains)
     one, many = 2 * np.log(count) + _CHANCE, count + 3 * np.sqrt(2 * count)
     return alpha / 4 if squares.max() > one or squares.sum() > many else np.inf
+
+
+def _noise(loss: Loss, value: float, sums: Sums, hessian: Array) -> float:
+    """What a useless coefficient gains by chance, summed over the rows."""
+    if not loss.smooth:
+        # The slopes' variance over twice the mean curvature, which a kink's value says little of.
+        curvature = float(np.trace(hessian[:, :, 0, 0]))
+        return sums.residual_rms**2 / (2 * curvature) if curvature and sums.residual_rms else np.inf
+    # A log-likelihood's noise does not grow with its value.
+    return 0.5 if loss.classifies or not loss.rowwise else value
 
 
 def _tested_together(design: Design, solution: Solution) -> Array:
@@ -108,8 +120,13 @@ def _gains(fold: Fold, slopes: Array) -> Array:
     return (slopes[:-1] ** 2 * steps[:, None]).max(axis=1) / 2
 
 
-def _unblocked(problem: Problem, alpha: float, x: Array, gradient: Array) -> Array:
-    """The gradient, less what constraints would hold back at any alpha."""
-    penalty = problem.penalty_at(1e-30 * alpha)
+def _rounded(problem: Problem, share: float) -> Loss:
+    loss = problem.loss
+    return loss if loss.smooth else loss.smoothed(share / problem.folds[0].curvature) or loss
+
+
+def _unbalanced(problem: Problem, alpha: float, x: Array, gradient: Array) -> Array:
+    """The gradient, less what the penalty balances at this alpha."""
+    penalty = problem.penalty_at(alpha)
     steps = Metric(penalty, x, problem.folds[0].scaling).scaling
     return gradient_mapping(x, gradient, penalty, steps)
