@@ -26,14 +26,14 @@ from dprox.engine.held import HeldSource, join_pieces
 from dprox.engine.plan import Plan
 from dprox.engine.reductions.collecting import RowSums, TakeLines
 from dprox.engine.reductions.gradients import BLAS_ROWS, Margins, point_sums, weighted_slopes
-from dprox.engine.reductions.panels import CombineLines, EachPanel
+from dprox.engine.reductions.panels import CombineLines, EachPanel, PickRows
 from dprox.engine.reductions.risks import Products
 from dprox.engine.reductions.rows import Rows
 from dprox.engine.reductions.statistics import require_finite
 from dprox.engine.reductions.tallies import Tallies
 from dprox.engine.workers import workers_of
 from dprox.solvers.problem import requests
-from dprox.solvers.problem.design import Design, Moments, Targets
+from dprox.solvers.problem.design import Design, Moments, Sample, Targets
 from dprox.solvers.problem.limits import Limits
 from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.workers import Workers
@@ -111,7 +111,7 @@ class ColumnDesign(Design):
         return Rows(0, held["target"], held["weight"], held["part"], held.get("offset"))
 
     def sweep(self, *asked: requests.Request | Products) -> list[Any]:
-        """Gradients and moments share a pass. The other requests read only their own columns."""
+        """Gradients and moments share a pass. Most other requests read only their own columns."""
         read = [r for r in asked if isinstance(r, _Gradients | requests.ColumnMoments)]
         steps = [self._step(request) for request in read]
         answers = {}
@@ -203,6 +203,8 @@ class ColumnDesign(Design):
                 return self._fetch(columns)
             case requests.KeepColumns(columns):
                 return self._keep(columns)
+            case requests.DrawRows(rate):
+                return self._draw(rate)
             case requests.GramMatrices(columns, known, groups):
                 return self._as_rows(columns).gram_in_strips(known, groups)
             case requests.Hessian(loss, point, columns, stride):
@@ -244,6 +246,15 @@ class ColumnDesign(Design):
             view = ColumnDesign(executor, plan, self._rows_alone, self._training)
         self._views.append(view)
         return view
+
+    def _draw(self, rate: float) -> Sample | None:
+        """In a pass of its own, and with the same chance for every row."""
+        luck = np.random.default_rng(0).random(self.shape[0])
+        rows = np.flatnonzero((luck < rate) & (self._rows.weight > 0))
+        tile = PickRows(Columns(rows, self.shape[0]), self.plan.tile_lines()).run(self.executor)
+        vectors = {name: vector[rows] for name, vector in self.vectors.items()}
+        vectors["weight"] /= rate
+        return self._rows_alone.sample_of(tile, vectors, rate)
 
     def _as_rows(self, columns: Array) -> RowDesign:
         lines = self._take(ordered := np.sort(columns))

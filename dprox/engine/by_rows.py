@@ -226,7 +226,7 @@ class RowDesign(Design):
                 reduction = Sketching(request)
             case requests.DrawRows(rate):
                 draw = Draw(rate, self.shape[1], self._tile_type.sparse)
-                return draw, lambda totals: self._sample_of(*draw.sample(totals), rate)
+                return draw, lambda totals: self.sample_of(*draw.sample(totals), rate)
             case requests.GramMatrices(columns, known, groups) if self._fetches(columns):
                 reduction, fetched = self._keeping(columns)
                 return reduction, lambda totals: fetched(totals).gram_in_strips(known, groups)
@@ -350,7 +350,7 @@ class RowDesign(Design):
         self._views.append(child)
         return child.as_columns_of(self, columns)
 
-    def _sample_of(self, tile: Tile, vectors: dict[str, Array], rate: float) -> Sample | None:
+    def sample_of(self, tile: Tile, vectors: dict[str, Array], rate: float) -> Sample | None:
         if not (self._training @ np.bincount(vectors["part"], minlength=self.plan.n_parts)).all():
             return None
         self._views.append(RowDesign.on_driver(tile, vectors, self.plan, self._training))

@@ -160,9 +160,10 @@ class Plan:
             column_bytes=self.column_bytes,
             candidates=self._candidates(),
             points=self.points_per_pass(n_columns),
+            sample_rows=self._sample_rows,
             pilot_rows=self._pilot_rows(),
             cheap_passes=self.in_memory or self.source.transposed,
-            wide=self.fetches and not self.source.sparse,
+            wide=self._wide,
             packed=self.source.tile_type.packed,
             single_rounding=self._single_rounding,
             density=self._density(),
@@ -217,11 +218,19 @@ class Plan:
 
     def _pilot_rows(self) -> int:
         """The rows of a first, small fit that guesses the working set; 0 where none would help."""
-        n_rows = self.shape[0]
         view = self.shape[1] < self.source.shape[1] and not self.on_driver
-        short = self.fetches or (self.source.sparse and 4 * n_rows < self.shape[1])
-        if view or self.source.transposed or (self.in_memory and short):
+        return 0 if view or self.source.transposed else self._sample_rows
+
+    @property
+    def _wide(self) -> bool:
+        return self.fetches and not self.source.sparse
+
+    @property
+    def _sample_rows(self) -> int:
+        n_rows = self.shape[0]
+        short = self._wide or (self.source.sparse and 4 * n_rows < self.shape[1])
+        if self.in_memory and short:
             return 0
         affordable = self.working_bytes // 3 // (self.nbytes // n_rows + _ROW_BYTES)
         rows = min(max(n_rows // 32, 2048), n_rows // 8, 32768, affordable)
-        return rows if rows >= (16 if self.fetches else 64) else 0
+        return rows if rows >= (16 if self._wide else 64) else 0

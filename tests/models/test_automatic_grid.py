@@ -185,6 +185,35 @@ def test_two_columns_part_in_data_of_a_few_large_chunks(monkeypatch):
     assert model.score(X, y) > best.score(X, y) - 0.01
 
 
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array, sparse.csc_array])
+@pytest.mark.parametrize("slight", [0, 1e-9])
+def test_two_columns_part_whatever_rows_without_weight_hold(layout, slight, monkeypatch):
+    monkeypatch.setattr(outlook, "_MOST_COEFFICIENTS", 20)
+    X, y = sparse_with_hidden_difference()
+    weight = np.where(np.arange(len(y)) % 7 < 5, 1, slight)
+    X[weight < 1, 50] = 1
+    model = dprox.SparseLogisticRegressionCV(alphas=20, cv=3).fit(layout(X), y, weight)
+    best = LogisticRegression(C=1e9, solver="newton-cholesky").fit(X, y, weight)
+    assert model.coef_[0, 50] == pytest.approx(best.coef_[0, 50], rel=0.2)
+
+
+def test_two_columns_part_in_sparse_data_that_is_read_by_columns(monkeypatch):
+    monkeypatch.setattr(outlook, "_MOST_COEFFICIENTS", 20)
+    X, y = sparse_with_hidden_difference()
+    model = dprox.SparseLogisticRegressionCV(alphas=20, cv=3).fit(sparse.csc_array(X), y)
+    best = LogisticRegression(C=1e9, solver="newton-cholesky").fit(X, y)
+    assert model.coef_[0, 50] == pytest.approx(best.coef_[0, 50], rel=0.2)
+
+
+def sparse_with_hidden_difference():
+    random = np.random.default_rng(0)
+    X, difference = random.normal(size=(3000, 60)), random.normal(size=3000)
+    X *= random.random(X.shape) < 0.1
+    difference *= 3 * (X[:, 7] != 0)
+    X[:, 50] = X[:, 7] + 0.01 * difference
+    return X, X[:, 0] + difference + random.normal(size=3000) > 0
+
+
 def test_rounding_selects_no_group_at_the_first_alpha():
     random = np.random.default_rng(0)
     X, penalty = random.normal(size=(100, 1500)), dprox.penalties.GroupL1(np.arange(1500) // 5)

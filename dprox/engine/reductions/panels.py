@@ -11,6 +11,7 @@ from dprox.engine.execution.jobs import Block, Executor
 from dprox.engine.reductions.collecting import Gathering, require_finite_entries
 from dprox.engine.reductions.sweep import Totals, in_order, merged
 from dprox.tiles.base import Tile
+from dprox.tiles.operands import Columns
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,23 @@ class EachPanel(Gathering):
         """Each function's results, side by side."""
         panels = in_order(executor.run(self)[0])
         return [np.hstack(pieces) for pieces in zip(*panels, strict=True)]
+
+
+@dataclass(frozen=True)
+class PickRows(Gathering):
+    """Some rows of the data, each of which has one entry in every line."""
+
+    rows: Columns
+    tile_lines: int
+
+    def add(self, total: Totals, block: Block) -> Totals:
+        picked = [tile.columns(self.rows) for tile in block.tiles(self.tile_lines)]
+        total[0].append((block.start, Tile.stack(picked)))
+        return total
+
+    def run(self, executor: Executor) -> Tile:
+        """Its lines are the rows."""
+        return Tile.stack(in_order(executor.run(self)[0])).transposed()
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ class Limits(NamedTuple):
     column_bytes: float  # of an average column, as it is stored
     candidates: int  # columns of wide data that can be kept between passes that are dear
     points: int  # whose exact gradients one pass can take
-    pilot_rows: int  # that a sample may have; 0 for none
+    sample_rows: int  # that a sample may have; 0 for none
+    pilot_rows: int  # the same, but 0 too where a fit on a sample would not help
     cheap_passes: bool  # arithmetic counts for more than reading, as in memory
     wide: bool  # the data is dense, with so few rows that its columns go to the driver
     packed: bool  # entries take two bits
