@@ -1,8 +1,10 @@
 """Interpolation, shared sets and the homotopy save work. None may change an answer."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
+import dask.array as da
 import numpy as np
 import pytest
 from designs import correlated, path_gaps, relative_gaps
@@ -102,6 +104,18 @@ def test_each_fold_of_wide_data_takes_the_gram_matrix_of_its_own_groups(n_column
         assert_allclose(model.curve_.errors[:, fold], errors.mean(axis=0), rtol=1e-4)
     slopes = X.T @ (y - model.predict(X)) / 120
     assert np.sqrt(np.bincount(groups, slopes**2)).max() == pytest.approx(2 * model.alpha_)
+
+
+def test_folds_whose_groups_outgrow_one_gram_matrix_take_few_passes():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(90, 900)) + 50
+    signal = X[:, :12] @ random.normal(size=12)
+    y = signal / signal.std() + 0.5 * random.normal(size=90)
+    options = {"alphas": 8, "eps": 0.05, "cv": np.arange(90) % 4, "standardize": True}
+    search = partial(dprox.GeneralizedLinearModelCV, penalty=GroupL1(np.arange(900) // 3))
+    tight = search(memory="6MB", **options).fit(da.from_array(X, chunks=(30, 900)), y)
+    assert tight.n_passes_ <= 60
+    assert_allclose(tight.curve_.errors, search(**options).fit(X, y).curve_.errors, rtol=1e-3)
 
 
 def test_l1_ratios_share_the_gram_matrix_of_all_columns():

@@ -24,6 +24,7 @@ from dprox.solvers.problem.screening import certify_screened
 
 _LIKELY = 0.95  # the KKT score from which a column joins its fold's set
 _FEWEST_NEW = 16  # columns in a round, so that the loop ends
+_MOST_RENEWALS = 20  # of a set that has outgrown its room, for the same reason
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,14 @@ class FoldSets:
         nearest = nearest_start(last, starts) or origin
         (gradient,) = self._gradients(problem, {last: nearest})
         scores = problem.scores(last.alpha, gradient)
-        used = [problem.penalty.free(problem.n_columns), *(s.support for s in starts.values())]
-        columns, gram = np.unique(np.concatenate(used)), None
-        groups = part_groups(design, [last.fold])
+        columns, gram, renewals = _in_use(problem, starts), None, 0
+        groups, room = part_groups(design, [last.fold]), limits.gram_columns()
         while True:
-            most = max(len(columns), limits.first_set)
-            columns = grow(columns, scores, _LIKELY, _FEWEST_NEW, most, problem.penalty)
-            if len(columns) > limits.gram_columns():
+            columns = _grown(problem, columns, scores, max(len(columns), limits.first_set))
+            if len(columns) > room:  # the idle columns make way
+                used, renewals = _in_use(problem, starts), renewals + 1
+                columns = _grown(problem, used, scores, max((room - len(used)) // 2, 1))
+            if len(columns) > room or renewals > _MOST_RENEWALS:
                 return KeptColumns(design).solve(problem, path, starts)
             request, make = Gram.extending(gram, design, columns, groups)
             gram = make(*design.sweep(request))
@@ -81,6 +83,15 @@ class FoldSets:
             points = problem.points(goals, [estimates[goal] for goal in goals])
             for goal, sums in zip(goals, self.design.evaluate(problem.loss, points), strict=True):
                 yield problem.folds[goal.fold].standardization.gradient(sums)
+
+
+def _in_use(problem: Problem, starts: Starts) -> Array:
+    free = problem.penalty.free(problem.n_columns)
+    return np.unique(np.concatenate([free, *(start.support for start in starts.values())]))
+
+
+def _grown(problem: Problem, columns: Array, scores: Array, most: int) -> Array:
+    return grow(columns, scores, _LIKELY, _FEWEST_NEW, most, problem.penalty)
 
 
 def _on_gram(gram: Gram, problem: Problem, path: Sequence[Goal], starts: Starts) -> Starts:

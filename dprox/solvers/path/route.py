@@ -92,8 +92,12 @@ def choose_solver(
     nbytes: float,
     n_goals: int,
     n_parts: int,
+    whole: bool = False,
 ) -> Solver:
-    """For a set of this shape, whose columns take `nbytes`, and whose rows are in so many parts."""
+    """For a set of this shape, whose columns take `nbytes`, and whose rows are in so many parts.
+
+    A `whole` set has all the columns, so it is not copied and no smaller one is sought within it.
+    """
     n_rows, size = shape
     coefficients = size * objective.width
     if objective.precise and coefficients <= largest_precise_set(limits):
@@ -116,7 +120,9 @@ def choose_solver(
         if too_large or by_rows or _descends(limits, objective, matrix_over_columns):
             return Solver.DESCENT
     by_blocks = objective.loss.quadratic and has_block_form(objective)
-    if by_blocks and shared and large_matrices and size > n_rows:
+    # A whole set that outgrows one matrix would otherwise take FISTA, at a pass for each step.
+    outgrown = whole and n_parts > 1 and limits.wide and size > limits.gram_columns()
+    if by_blocks and size > n_rows and (outgrown or (shared and large_matrices)):
         return Solver.FOLD_SETS
     tall = limits.cheap_passes and limits.density == 1 and n_rows >= tuning.TALL * size
     few_goals = n_goals <= tuning.FEW_GOALS and tall and size > tuning.NEWTON_ABOVE

@@ -83,7 +83,8 @@ class Selector:
             own = 8 * n_rows * self.objective.entries_per_row(columns)
             nbytes = min(max(nbytes, own), self.design.shape[1] * limits.column_bytes)
         shape, n_parts = (n_rows, len(columns)), self.design.shares.shape[1]
-        return choose_solver(shape, limits, self.objective, nbytes, self.n_goals, n_parts)
+        whole = len(columns) == self.design.shape[1]
+        return choose_solver(shape, limits, self.objective, nbytes, self.n_goals, n_parts, whole)
 
     def _pays_for_spares(self, solver: Solver) -> bool:
         """Whether idle columns cost much, because every step of many goals reads all of them."""
