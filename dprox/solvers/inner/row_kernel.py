@@ -16,7 +16,7 @@ from dprox.arrays import Array
 from dprox.penalties.base import CoordinateForm, Penalty
 from dprox.solvers.inner.column_loss import ColumnLoss, RowLosses
 from dprox.solvers.inner.column_unpenalised import ZERO_EIGENVALUE
-from dprox.solvers.problem.task import Objective
+from dprox.solvers.problem.task import Objective, is_ridge
 from dprox.tiles.quadratic_model import RowCurvature
 
 _WORST_CONDITION = 1e12  # beyond which a step would have few correct digits
@@ -29,17 +29,17 @@ def kernel_applies(objective: Objective, shape: tuple[int, int], room: int) -> b
     side = n_rows * (objective.width if objective.loss.coupled else 1)
     fits = 2 * n_rows**2 + 2 * side**2 + _STRIP * n_rows <= room
     wide = objective.loss.rowwise and n_rows < n_columns
-    return wide and fits and _is_ridge(objective.penalty, shape)
+    return wide and fits and is_ridge(objective) and _columns_suit(objective.penalty, shape)
 
 
-def _is_ridge(penalty: Penalty, shape: tuple[int, int]) -> bool:
-    """Whether each column has a squared penalty alone, is excluded, or is among a few free ones."""
-    if (form := penalty.coordinate_form(shape[1])) is None or form.l1.any():
-        return False
+def _columns_suit(penalty: Penalty, shape: tuple[int, int]) -> bool:
+    """Whether each column is excluded or has no bounds, and only a few are unpenalised."""
+    form = penalty.coordinate_form(shape[1])
+    assert form is not None
     moves = form.lower < form.upper
-    plain = np.where(moves, np.isinf(form.lower) & np.isinf(form.upper), form.lower == 0)
+    suits = np.where(moves, np.isinf(form.lower) & np.isinf(form.upper), form.lower == 0)
     n_free = np.count_nonzero(moves & (form.l2 == 0))
-    return bool(plain.all() and n_free <= shape[0] // 4 and form.l2[moves].any())
+    return bool(suits.all() and n_free <= shape[0] // 4 and form.l2[moves].any())
 
 
 class _System(NamedTuple):

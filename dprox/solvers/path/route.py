@@ -5,14 +5,13 @@ from enum import Enum, auto
 
 import numpy as np
 
-from dprox.penalties import ElasticNet
 from dprox.solvers.inner.newton import largest_model
 from dprox.solvers.inner.sampled_path import fewest_rows
 from dprox.solvers.inner.sketch import sketch_suits
 from dprox.solvers.path import tuning
 from dprox.solvers.problem.ending import Ending
 from dprox.solvers.problem.limits import Limits
-from dprox.solvers.problem.task import Objective, has_block_form, has_coordinate_form
+from dprox.solvers.problem.task import Objective, has_block_form, has_coordinate_form, is_ridge
 
 ALL_COLUMNS = "all columns"
 ROW_SAMPLE = "row sample"
@@ -116,7 +115,7 @@ def choose_solver(
         dear = n_rows >= tuning.SHARED_ROWS or large_matrices
         too_large = side > limits.gram_columns() or (shared and dear)
         # A ridge fit uses every column, so on wide data the rows have the smaller matrix.
-        by_rows = n_rows < size and _is_ridge(objective)
+        by_rows = n_rows < size and is_ridge(objective)
         if too_large or by_rows or _descends(limits, objective, matrix_over_columns):
             return Solver.DESCENT
     by_blocks = objective.loss.quadratic and has_block_form(objective)
@@ -169,11 +168,6 @@ def interpolation_room(limits: Limits) -> float:
     if limits.small_steps and (limits.wide or limits.density < 1):
         return tuning.WIDE_INTERPOLATION
     return tuning.TALL_INTERPOLATION if limits.cheap_passes or limits.density < 1 else 0.0
-
-
-def _is_ridge(objective: Objective) -> bool:
-    penalty = objective.penalty
-    return isinstance(penalty, ElasticNet) and penalty.l1_ratio == 0 < penalty.strength
 
 
 def _descends(limits: Limits, objective: Objective, matrix_over_columns: float) -> bool:

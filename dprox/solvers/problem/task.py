@@ -7,6 +7,7 @@ import numpy as np
 
 from dprox.arrays import NO_COLUMNS, Array
 from dprox.losses.base import Loss
+from dprox.penalties import ElasticNet
 from dprox.penalties.base import Penalty, Scaled
 from dprox.solvers.problem.ending import Ending
 
@@ -80,6 +81,12 @@ def has_coordinate_form(objective: Objective) -> bool:
 def has_block_form(objective: Objective) -> bool:
     """Whether the penalty is a sum over groups of coefficients, or is MCP or SCAD."""
     return type(objective.penalty).block_form is not Penalty.block_form
+
+
+def is_ridge(objective: Objective) -> bool:
+    """Whether the penalty is a squared one alone, perhaps with factors and bounds."""
+    penalty = objective.penalty
+    return isinstance(penalty, ElasticNet) and penalty.l1_ratio == 0 < penalty.strength
 
 
 def has_precise_solver(objective: Objective) -> bool:
