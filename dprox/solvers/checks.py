@@ -10,7 +10,7 @@ from dprox.arrays import Array
 from dprox.docstrings import documented
 from dprox.errors import InputError
 from dprox.penalties.base import Penalty
-from dprox.solvers.function import Fun, Function, Prox, ProxOnly, as_penalty, as_point
+from dprox.solvers.function import CountedFunction, Fun, Prox, ProxOnly, as_penalty, as_point
 
 _COORDINATES = 50  # probed one at a time; more than these are probed along random directions
 
@@ -44,7 +44,7 @@ def check_gradient(fun: Fun, x: ArrayLike, *, tol: float = 1e-5) -> float:
     >>> dprox.check_gradient(bowl, [1, 2]) < 1e-8
     True
     """
-    function = Function(fun)
+    function = CountedFunction(fun)
     point = function.at(as_point("x", x))
     if not (np.isfinite(point.value) and np.isfinite(point.gradient).all()):
         raise InputError("fun is not finite at this x")
@@ -123,7 +123,7 @@ def check_prox(
     return excess
 
 
-def _slope(function: Function, x: Array, direction: Array, width: float) -> float:
+def _slope(function: CountedFunction, x: Array, direction: Array, width: float) -> float:
     with np.errstate(all="ignore"):  # a wide difference may leave the function's domain
         after, before = function([x + width * direction, x - width * direction])
     return (after.value - before.value) / (2 * width)

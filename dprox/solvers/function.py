@@ -17,7 +17,7 @@ Prox: TypeAlias = Callable[[Array, float], Any]
 
 
 @dataclass
-class Function:
+class CountedFunction:
     """`fun(x) -> (value, gradient)` as a `Smooth` that counts its calls."""
 
     fun: Fun

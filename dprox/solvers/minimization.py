@@ -14,7 +14,7 @@ from dprox.docstrings import documented
 from dprox.errors import InputError
 from dprox.parameters import require_count, require_number
 from dprox.penalties.base import Penalty
-from dprox.solvers.function import Fun, Function, Prox, ProxOnly, as_penalty, as_point
+from dprox.solvers.function import CountedFunction, Fun, Prox, ProxOnly, as_penalty, as_point
 from dprox.solvers.loop import State, run
 from dprox.solvers.method import Method
 from dprox.solvers.outcome import Record, Status
@@ -119,7 +119,7 @@ def minimize(
     >>> found.x.round(3), found.converged
     (array([2., 0.]), True)
     """
-    start, function = as_point("x0", x0), Function(fun)
+    start, function = as_point("x0", x0), CountedFunction(fun)
     chosen, term = _configured(solvers.resolve(method), options), as_penalty(penalty, start)
     stopping = Stopping(term, stop, chosen.default_tol if tol is None else tol, lower_bound)
     _validate(stopping, chosen)

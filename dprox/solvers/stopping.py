@@ -8,7 +8,7 @@ from numpy.linalg import norm
 from dprox.errors import InputError
 from dprox.penalties import Penalty, Zero
 from dprox.solvers.certificate import duality_gap, stationarity
-from dprox.solvers.function import Function
+from dprox.solvers.function import CountedFunction
 from dprox.solvers.loop import State
 from dprox.solvers.outcome import Certificate
 from dprox.solvers.smooth import Evaluation
@@ -37,7 +37,7 @@ class Stopping:
         self.last = point
         return Certificate(objective, gap, residual, bool(converged))
 
-    def at_rounding_level(self, function: Function, state: State) -> bool:
+    def at_rounding_level(self, function: CountedFunction, state: State) -> bool:
         """Whether the residual is no more than rounding in x could cause, as at a warm start."""
         if self.stop == "gap" or self.tol == 0 or state.slack:
             return False

@@ -16,7 +16,7 @@ RIDGE = 1e-4  # on the diagonal of the correlations, above the rounding of a flo
 _ROUNDS, _FORCING = 8, 0.03  # The other blocks' steps would undo a more exact solution.
 
 
-class Block(NamedTuple):
+class BlockQuadratic(NamedTuple):
     """Its Hessian, with any ridge penalty, is `scale[i] * correlation[i, j] * scale[j]`."""
 
     correlation: Array
@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
 
 @ordered_inner_kernel
-def minimise_block(block: Block, form: Array, unit: Array, threshold: float) -> None:
+def minimise_block(block: BlockQuadratic, form: Array, unit: Array, threshold: float) -> None:
     """Improve `x` and follow it with `gradient`."""
     for turn in range(_ROUNDS):
         worst = _sweep(block, form, unit)
@@ -42,7 +42,7 @@ def minimise_block(block: Block, form: Array, unit: Array, threshold: float) -> 
 
 
 @ordered_inner_kernel
-def _sweep(block: Block, form: Array, unit: Array) -> float:
+def _sweep(block: BlockQuadratic, form: Array, unit: Array) -> float:
     """Returns the worst violation."""
     x, scale, worst = block.x, block.scale, 0.0
     for j in range(len(x)):
@@ -57,7 +57,7 @@ def _sweep(block: Block, form: Array, unit: Array) -> float:
 
 
 @inner_kernel
-def _move(block: Block, j: int, value: float) -> None:
+def _move(block: BlockQuadratic, j: int, value: float) -> None:
     row, scale, gradient = block.correlation[j], block.scale, block.gradient
     step, block.x[j] = (value - block.x[j]) * scale[j], value
     for i in range(len(gradient)):
@@ -74,7 +74,7 @@ def _piece(x: float, form: Array, j: int) -> tuple[float, float, float]:
 
 
 @ordered_inner_kernel
-def _factor_free(block: Block, form: Array) -> None:
+def _factor_free(block: BlockQuadratic, form: Array) -> None:
     """Make the members those that are at neither zero nor a bound."""
     members, wanted = block.members, block.scratch[2]
     for j in range(len(block.x)):
@@ -91,7 +91,7 @@ def _factor_free(block: Block, form: Array) -> None:
 
 
 @ordered_inner_kernel
-def _newton_steps(block: Block, form: Array) -> None:
+def _newton_steps(block: BlockQuadratic, form: Array) -> None:
     """Each goes as far as the first zero or bound, where that coordinate leaves the factor."""
     members, step, right = block.members, block.scratch[0], block.scratch[1]
     for k in range(members[-1]):
@@ -146,7 +146,7 @@ def _solve(upper: Array, vector: Array, count: int) -> None:
 
 
 @inner_kernel
-def _append(block: Block, j: int) -> None:
+def _append(block: BlockQuadratic, j: int) -> None:
     members, count, column = block.members, block.members[-1], block.scratch[0]
     for k in range(count):
         column[k] = block.correlation[j, members[k]]
@@ -159,7 +159,7 @@ def _append(block: Block, j: int) -> None:
 
 
 @inner_kernel
-def _remove(block: Block, place: int) -> None:
+def _remove(block: BlockQuadratic, place: int) -> None:
     """Take out a column of the factor, and make it triangular again by Givens rotations."""
     upper, members, count = block.upper, block.members, block.members[-1] - 1
     for k in range(count + 1):

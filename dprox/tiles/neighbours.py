@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dprox.arrays import Array
-from dprox.tiles.block_solver import RIDGE, Block, minimise_block
+from dprox.tiles.block_solver import RIDGE, BlockQuadratic, minimise_block
 from dprox.tiles.correlations import correlate, sampled_places
 from dprox.tiles.intrinsics import aligned_zeros, inner_kernel, ordered_inner_kernel
 from dprox.tiles.lines import accumulate_each, dot_each
@@ -25,7 +25,7 @@ _ENTRY_BYTES = 16  # a correlation and an entry of the factor, in both sets
 
 
 class Neighbours(NamedTuple):
-    """For each set of blocks, the fields of `Block`, with a row for each of the model's lines."""
+    """For each set of blocks, the fields of `BlockQuadratic`, with a row for each model line."""
 
     lines: Array
     correlation: Array
@@ -125,7 +125,7 @@ def sweep_blocks(
         if violation > threshold:
             matrices = blocks.correlation[turn, first:last], blocks.upper[turn, first:last]
             members = blocks.members[turn, number]
-            block = Block(
+            block = BlockQuadratic(
                 matrices[0], scale, matrices[1], members, z, gradient, blocks.scratch, first
             )
             minimise_block(block, form, model.unit, threshold / 4)

@@ -10,7 +10,7 @@ from dprox import minimize, steps
 from dprox.penalties import L1, Zero
 from dprox.plots.runs import fitted_slope
 from dprox.solvers import Fista
-from dprox.solvers.function import Function
+from dprox.solvers.function import CountedFunction
 
 # Equal weight at every scale of curvature up to L = 1 makes each method show its worst-case rate.
 CURVATURES = np.logspace(-9, 0, 200)
@@ -64,7 +64,7 @@ def test_diminishing_steps_shrink_the_error_like_one_over_root_k():
     assert fitted_slope(K, found) == pytest.approx(-0.5, abs=0.05)
 
 
-class Counted(Function):
+class Counted(CountedFunction):
     def __init__(self, fun, quadratic):
         super().__init__(fun)
         self.quadratic, self.passes = quadratic, 0

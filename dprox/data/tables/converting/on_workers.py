@@ -34,8 +34,8 @@ from dprox.data.store.writing import NewStore, new_store, write_store
 from dprox.data.tables.converting.in_process import Schema, encode_all, finish_schema
 from dprox.data.tables.converting.schema import TableSchema
 from dprox.data.tables.converting.worker_tasks import (
+    FileRun,
     NotShared,
-    Run,
     RunEncoder,
     RunReader,
     RunWriter,
@@ -201,21 +201,21 @@ def _delayed(value: Any) -> Any:
     return dask.delayed(value, traverse=False)
 
 
-def _runs(schema: Schema, files: Sequence[Any], count: int) -> list[Run]:
+def _runs(schema: Schema, files: Sequence[Any], count: int) -> list[FileRun]:
     """About `count` runs of equal size, or more if they would be large."""
     sizes = [
         (f.size or RUN_BYTES) if isinstance(f, RemoteFile) else f.stat().st_size for f in files
     ]
     step = min(-(-sum(sizes) // count), RUN_BYTES)
-    runs: list[Run] = []
+    runs: list[FileRun] = []
     start, last = 0, None
     for file, size in zip(files, sizes, strict=True):
         if ranges := _row_ranges(schema, file, step / size) if size > RUN_BYTES else []:
-            runs += [Run([file], rows) for rows in ranges]
+            runs += [FileRun([file], rows) for rows in ranges]
         elif start // step == last:
             runs[-1].files.append(file)
         else:
-            runs.append(Run([file]))
+            runs.append(FileRun([file]))
         start, last = start + size, None if ranges else start // step
     return runs
 

@@ -22,7 +22,7 @@ class NotShared(ClusterError):
     """A worker does not see a file or a store as the driver does."""
 
 
-class Run(NamedTuple):
+class FileRun(NamedTuple):
     """What one task reads: some consecutive files, or a range of the rows of one."""
 
     files: list[File]
@@ -39,7 +39,7 @@ class RunSummary(NamedTuple):
 @dataclass(frozen=True)
 class RunReader:
     schema: Any  # without rows
-    runs: list[Run]
+    runs: list[FileRun]
     stamps: list[list[object]]  # of their files, as the driver sees them
 
     def inspect(self, run: int, store: NewStore | None) -> RunSummary:
