@@ -14,7 +14,7 @@ from benchmarks.family import make_data
 
 SHAPES = (100, 4_000), (500, 1_000), (500, 5_000), (1_500, 6_000)
 LARGEST_CV = 1e6  # entries
-ALPHA = 0.1
+ALPHAS = 0.1, 0.001
 SHARED = 5  # directions that all the columns of hard data have in common
 
 
@@ -26,8 +26,9 @@ def cpu_seconds(call: Callable[[], object]) -> float:
 
 def fits(X: np.ndarray, y: np.ndarray) -> Iterator[tuple[str, Callable[[], object]]]:
     for loss, target in (("squared", y), ("logistic", y > 0)):
-        model = dprox.GeneralizedLinearModel(ALPHA, loss=loss, l1_ratio=0)
-        yield f"{loss}, one alpha", partial(model.fit, X, target)
+        for alpha in ALPHAS:
+            model = dprox.GeneralizedLinearModel(alpha, loss=loss, l1_ratio=0)
+            yield f"{loss}, alpha {alpha}", partial(model.fit, X, target)
     if X.size <= LARGEST_CV:
         search = dprox.GeneralizedLinearModelCV(l1_ratio=0, random_state=0)
         yield "squared, CV", partial(search.fit, X, y)
@@ -39,7 +40,7 @@ def rows(shape: tuple[int, int], hard: bool) -> Iterator[str]:
         random = np.random.default_rng(1)
         X += random.normal(size=(shape[0], SHARED)) @ random.normal(size=(SHARED, shape[1]))
     y, data = targets["noisy"], f"{shape[0]} x {shape[1]}{', shared directions' * hard}"
-    peer = cpu_seconds(partial(Ridge(ALPHA * len(y)).fit, X, y))
+    peer = cpu_seconds(partial(Ridge(ALPHAS[0] * len(y)).fit, X, y))
     for number, (name, fit) in enumerate(fits(X, y)):
         with patch("dprox.solvers.inner.columns.kernel_applies", return_value=False):
             without = cpu_seconds(fit)

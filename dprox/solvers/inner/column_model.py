@@ -26,7 +26,8 @@ _UNFINISHED = 4  # times the epochs after which descent was cut off: a guess at 
 # by under a tenth (benchmarks/survival.py, wide; digits, default CV).
 _KEEP = 2.0
 _EXACT_EPOCHS = 4  # what a Newton step's exact margins and gradient cost
-_LONE_RIDGE_EPOCHS = 150  # that descent takes from zero, on easy data (benchmarks/ridge.py)
+_LONE_RIDGE_EPOCHS = 300  # that descent is likely to take from zero (benchmarks/ridge.py)
+_LONE_STEPS = 6  # Newton steps from zero, each of which factors the rows' system again (the same)
 
 
 class Coordinates(NamedTuple):
@@ -81,10 +82,12 @@ class ModelSolver:
             self.renew()
 
     def begin_goal(self, width: int) -> None:
-        """The kernel would take a factorisation for it, or one for each margin's curvature."""
+        """Charge the kernel for the goal's factorisations, which descent does not need."""
         loss = self._loss
         side = loss.n_rows * (width if loss.coupled else 1)
         count = 1 if loss.quadratic or loss.coupled else width
+        if self._offer and self._offer.lone_goal and not loss.quadratic:
+            count *= _LONE_STEPS
         factoring = count * side**2 * (_SOLVE + _PRODUCT * side / 3)
         self._time_lost = max(self._time_lost, 0.0) - factoring
         self.renew_if_due()
