@@ -59,6 +59,14 @@ def test_what_idle_columns_gain_by_chance_does_not_prolong_the_path():
     assert model.alphas_[-1] > model.alpha_ / 3
 
 
+def test_levels_that_sum_to_the_intercept_do_not_prolong_the_path():
+    rng = np.random.default_rng(0)
+    X = np.eye(20)[rng.integers(20, size=(600, 2))].reshape(600, -1)
+    y = X[:, ::4] @ rng.normal(size=10) + rng.normal(size=600)
+    model = GeneralizedLinearModelCV(loss="quantile", alphas=40, cv=3).fit(X, y)
+    assert model.alphas_[-1] > model.alpha_ / 3
+
+
 @pytest.fixture(scope="module", params=["hinge", "quantile"])
 def weighted(request):
     """A fit's arguments, and the validation errors at its last alpha, by CVXPY."""

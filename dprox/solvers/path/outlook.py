@@ -59,11 +59,11 @@ def signal_at(design: Design, solution: Solution) -> float:
     point = problem.points([Goal(0, alpha)], last[:1])
     gradients = Gradients(_rounded(problem, _GRADIENT_WIDTH), point)
     (sums,), answers = design.evaluate_with(gradients, [hessian] * together)
-    gradient = fold.standardization.gradient(sums)
+    gradient = measured = fold.standardization.gradient(sums)
     if not problem.loss.smooth:
         # A row on its kink may take any slope, and the rounded loss's is not the one that makes x
         # optimal. What the penalty does not balance is that error, which no smaller alpha removes.
-        gradient -= _unbalanced(problem, alpha, x, gradient)
+        gradient = gradient - _unbalanced(problem, alpha, x, gradient)
     # Constraints would hold some of the gradient back at any alpha.
     slopes = _unbalanced(problem, 1e-30 * alpha, x, gradient)
     if (promising := _gains(fold, slopes) > enough).any():
@@ -72,7 +72,8 @@ def signal_at(design: Design, solution: Solution) -> float:
         return np.inf
     curvature.install(hessian, *answers)
     assert curvature.factor
-    gains = _joint_gains(curvature.factor.hessian, slopes[curvature.rows].ravel())
+    bound = None if problem.loss.smooth else measured[curvature.rows].ravel()
+    gains = _joint_gains(curvature.factor.hessian, slopes[curvature.rows].ravel(), bound)
     if gains.sum() <= WORTHWHILE * loss:
         return np.inf
     squares, count = gains * n_rows / _noise(problem.loss, loss, sums, *answers), len(gains)
@@ -82,12 +83,13 @@ def signal_at(design: Design, solution: Solution) -> float:
 
 def _noise(loss: Loss, value: float, sums: Sums, hessian: Array) -> float:
     """What a useless coefficient gains by chance, summed over the rows."""
-    if not loss.smooth:
-        # The slopes' variance over twice the mean curvature, which a kink's value says little of.
-        curvature = float(np.trace(hessian[:, :, 0, 0]))
-        return sums.residual_rms**2 / (2 * curvature) if curvature and sums.residual_rms else np.inf
     # A log-likelihood's noise does not grow with its value.
-    return 0.5 if loss.classifies or not loss.rowwise else value
+    usual = 0.5 if loss.classifies or not loss.rowwise else value
+    if loss.smooth:
+        return usual
+    # The slopes' variance over twice the mean curvature, unless overfitting has made that small.
+    curvature = float(np.trace(hessian[:, :, 0, 0]))
+    return max(sums.residual_rms**2 / (2 * curvature), usual) if curvature else np.inf
 
 
 def _tested_together(design: Design, solution: Solution) -> Array:
@@ -102,8 +104,12 @@ def _tested_together(design: Design, solution: Solution) -> Array:
     return NO_COLUMNS if limits.wide or most < 2 else np.sort(collinear_columns(design, most))
 
 
-def _joint_gains(hessian: Array, slopes: Array) -> Array:
-    """What a Newton step gains along each principal axis of the coordinates that may move."""
+def _joint_gains(hessian: Array, slopes: Array, bound: Array | None) -> Array:
+    """What a Newton step gains along each principal axis of the coordinates that may move.
+
+    Slopes that were corrected column by column can point where the data is flat, as along the sum
+    of a factor's levels. So no axis gains more than it would by the slopes `bound`.
+    """
     moving = np.append(np.flatnonzero(slopes[:-1]), -1)
     hessian, slopes = hessian[np.ix_(moving, moving)], slopes[moving]
     if not (np.isfinite(hessian).all() and np.isfinite(slopes).all()):
@@ -111,7 +117,9 @@ def _joint_gains(hessian: Array, slopes: Array) -> Array:
     roots = np.sqrt(np.diagonal(hessian))
     roots[roots == 0] = 1.0
     sizes, axes = np.linalg.eigh(hessian / np.outer(roots, roots))
-    along = (slopes / roots) @ axes
+    along = np.abs((slopes / roots) @ axes)
+    if bound is not None:
+        along = np.minimum(along, np.abs((bound[moving] / roots) @ axes))
     return along**2 / np.maximum(sizes, _FLAT) / 2
 
 
