@@ -1,5 +1,7 @@
 """Cross-validation of a loss with a kink: its folds share passes, and keep their planes."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import zarr
@@ -65,6 +67,22 @@ def test_levels_that_sum_to_the_intercept_do_not_prolong_the_path():
     y = X[:, ::4] @ rng.normal(size=10) + rng.normal(size=600)
     model = GeneralizedLinearModelCV(loss="quantile", alphas=40, cv=3).fit(X, y)
     assert model.alphas_[-1] > model.alpha_ / 3
+
+
+@pytest.mark.parametrize(("megabytes", "most"), [(20, 100), (30, 55)])
+def test_the_folds_keep_their_planes_in_a_quarter_of_the_budget(tmp_path, megabytes, most):
+    X, y, loss = make_data("quantile", n_rows=10_000, n_columns=6)
+    stored = zarr.create_array(tmp_path, data=X, chunks=(2500, 6))
+    model = GeneralizedLinearModelCV(loss=loss, alphas=40, cv=3, memory=f"{megabytes}MB")
+    model.fit(stored, y)  # which loads the kernels
+    tracemalloc.start()
+    try:
+        model.fit(stored, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak <= megabytes * 1e6 / 2
+    assert model.n_passes_ <= most
 
 
 @pytest.fixture(scope="module", params=["hinge", "quantile"])

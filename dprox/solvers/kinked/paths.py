@@ -18,8 +18,7 @@ from dprox.solvers.problem.points import Points
 from dprox.solvers.problem.problem import Problem
 from dprox.solvers.problem.requests import Gradients
 
-_VECTORS = 16  # as long as the data, which each fold holds while the others take their turns
-_KEPT_VECTORS = 8  # of those, which it keeps from one call to the next
+_VECTORS = 8  # as long as the data, which a fold keeps; twice as many while it is being solved
 
 
 class KinkedPaths:
@@ -38,10 +37,14 @@ class KinkedPaths:
             return Smoothing(design, problem, fold, report, finish)
 
         self._design, self._access, self._problem = design, access, problem
-        (n_rows, n_columns), room = design.shape, design.limits.hessian_entries
-        side = min((n_columns + 1) * problem.width, design.limits.gram_columns())  # of a Hessian
-        self._at_once = max(room // (_VECTORS * n_rows * problem.width + side**2), 1)
-        self._solver = lru_cache(max(room // (_KEPT_VECTORS * n_rows), 1))(solver)
+        (n_rows, n_columns), limits, n_folds = design.shape, design.limits, len(problem.folds)
+        side = min((n_columns + 1) * problem.width, limits.gram_columns())  # of a Hessian
+        # Unlike a Hessian, the vectors are not copied for each thread.
+        slots = limits.matrix_entries // (2 * _VECTORS * n_rows * problem.width)
+        # A fold that is not kept must smooth again, so keeping all comes before solving many.
+        at_once = slots - n_folds if slots > n_folds else slots // 2
+        self._at_once = max(min(at_once, limits.hessian_entries // side**2), 1)
+        self._solver = lru_cache(max(slots - self._at_once, 1))(solver)
 
     def __call__(
         self, goals: Sequence[Goal], starts: Starts, closed: Starts
