@@ -39,6 +39,7 @@ _MISSES = 3  # times the last start's error in the margins: rows so near their k
 _WARM_SHARE = 8  # a program on one row in so many still costs less than smoothing
 _TIES_PER_TURN = 4  # a program takes one in so many of the rows on their kinks
 _GROWTH = 3  # of the rows, after a program that had too few
+_FORGETTING = 0.7  # the share of those rows that is still taken a goal later
 _LIKELY = 0.6  # the KKT score from which a column is worth its place in a program
 _VECTORS = 8  # as long as the data, which the driver holds meanwhile
 _TIED = 1e-4  # times a fold's margin scale: rows within count as on their kinks
@@ -111,6 +112,7 @@ class NearRows:
         self._solved: Minorant | None = None  # that proved the last goal
         self._smoothed: tuple[Evaluation, float] | None = None  # or the plane and width that did
         self._density: tuple[Goal | None, float] = None, 0.0  # of rounded rows, over the width
+        self._fewest = _FEWEST_WARM_ROWS  # for the next program; raised by one that had too few
         self._random = np.random.default_rng(fold)
         self._stride: tuple[Array, Array] | None = None  # of x and the margins, on the way there
         self._outgrown = False  # once a program has needed too many columns, later ones will
@@ -174,7 +176,8 @@ class NearRows:
         if crossing > _MISSES * most:
             return False
         ties = self._random.permutation(np.flatnonzero(tied))
-        fewest = max(_ROWS_PER_COLUMN * used, _FEWEST_WARM_ROWS, len(ties) // _TIES_PER_TURN)
+        fewest = max(_ROWS_PER_COLUMN * used, self._fewest, len(ties) // _TIES_PER_TURN)
+        self._fewest = max(int(_FORGETTING * self._fewest), _FEWEST_WARM_ROWS)
         distances[tied] = np.inf
         nearest = partial(_ties_and_nearest, ties, distances)
         sides = np.where(tied, known.slopes, self._sides(expected))
@@ -226,7 +229,7 @@ class NearRows:
                 self._smoothed = None
                 break
             before, count = len(near), min(_GROWTH * count, most)
-            near = np.union1d(near, nearest(count))
+            near, self._fewest = np.union1d(near, nearest(count)), count
             crossed = np.union1d(near, np.flatnonzero(slacks > self._problem.tol * scale / 100))
             near = crossed if len(crossed) <= 1.25 * count else near
             if len(near) == before:
