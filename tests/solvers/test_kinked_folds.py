@@ -69,6 +69,14 @@ def test_levels_that_sum_to_the_intercept_do_not_prolong_the_path():
     assert model.alphas_[-1] > model.alpha_ / 3
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_bound_that_is_not_reached_does_not_prolong_the_path(seed):
+    X, y, loss = make_data("quantile", n_rows=300, n_columns=8, seed=seed)
+    options = {"penalty": PENALTIES["l1-positive"], "fit_intercept": False, "alphas": 30, "cv": 3}
+    model = GeneralizedLinearModelCV(loss=loss, **options).fit(X + 100, y + 1000)
+    assert len(model.alphas_) <= 60
+
+
 @pytest.mark.parametrize(("megabytes", "most"), [(20, 100), (30, 55)])
 def test_the_folds_keep_their_planes_in_a_quarter_of_the_budget(tmp_path, megabytes, most):
     X, y, loss = make_data("quantile", n_rows=10_000, n_columns=6)

@@ -26,6 +26,7 @@ _CHANCE = 12  # with 2 log(columns), the squared z-score that noise seldom reach
 _EXACT = 1e-10  # of the null objective: a model this good leaves nothing to gain
 _MOST_COEFFICIENTS = 1024  # that are tested together, by a Hessian
 _FLAT = 1e-10  # an eigenvalue of its correlations that may be rounding error
+_SHORT_STEP = 1e-6  # of a usual step: it reaches no bound that x is not on
 # The widths to which a kink is rounded, as shares of a typical residual. A narrow one bends at too
 # few rows to show the curvature around it.
 _GRADIENT_WIDTH, _HESSIAN_WIDTH = 0.01, 0.3
@@ -63,7 +64,7 @@ def signal_at(design: Design, solution: Solution) -> float:
     if not problem.loss.smooth:
         # A row on its kink may take any slope, and the rounded loss's is not the one that makes x
         # optimal. What the penalty does not balance is that error, which no smaller alpha removes.
-        gradient = gradient - _unbalanced(problem, alpha, x, gradient)
+        gradient = gradient - _unbalanced(problem, alpha, x, gradient, _SHORT_STEP)
     # Constraints would hold some of the gradient back at any alpha.
     slopes = _unbalanced(problem, 1e-30 * alpha, x, gradient)
     if (promising := _gains(fold, slopes) > enough).any():
@@ -133,8 +134,10 @@ def _rounded(problem: Problem, share: float) -> Loss:
     return loss if loss.smooth else loss.smoothed(share / problem.folds[0].curvature) or loss
 
 
-def _unbalanced(problem: Problem, alpha: float, x: Array, gradient: Array) -> Array:
-    """The gradient, less what the penalty balances at this alpha."""
+def _unbalanced(
+    problem: Problem, alpha: float, x: Array, gradient: Array, length: float = 1.0
+) -> Array:
+    """The gradient, less what the penalty balances at this alpha within a step of this length."""
     penalty = problem.penalty_at(alpha)
-    steps = Metric(penalty, x, problem.folds[0].scaling).scaling
+    steps = length * Metric(penalty, x, problem.folds[0].scaling).scaling
     return gradient_mapping(x, gradient, penalty, steps)
