@@ -54,6 +54,18 @@ def test_the_path_crosses_the_level_stretch_after_a_large_column(kind):
     assert scaled <= 1.01 * plain
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", ["hinge", "quantile"])
+def test_the_path_reaches_the_difference_of_two_like_columns(kind, seed):
+    X, y, loss = make_data(kind, n_rows=600, n_columns=6, seed=seed)
+    alike = np.c_[X[:, 0], X[:, 0] + 1e-3 * X[:, 1], X[:, 2:]]
+    default, whole = (
+        GeneralizedLinearModelCV(loss=loss, alphas=25, cv=3, **grid).fit(alike, y).curve_.mean.min()
+        for grid in ({}, {"eps": 1e-6, "stop_early": False})
+    )
+    assert default <= 1.01 * whole
+
+
 def test_what_idle_columns_gain_by_chance_does_not_prolong_the_path():
     X, y, loss = make_data("hinge", n_rows=1000, n_columns=100)
     y = np.where(np.random.default_rng(1).random(1000) < 0.3, 1 - y, y)

@@ -61,17 +61,16 @@ def signal_at(design: Design, solution: Solution) -> float:
     gradients = Gradients(_rounded(problem, _GRADIENT_WIDTH), point)
     (sums,), answers = design.evaluate_with(gradients, [hessian] * together)
     gradient = measured = fold.standardization.gradient(sums)
+    if together:
+        curvature.install(hessian, *answers)
     if not problem.loss.smooth:
-        # A row on its kink may take any slope, and the rounded loss's is not the one that makes x
-        # optimal. What the penalty does not balance is that error, which no smaller alpha removes.
-        gradient = gradient - _unbalanced(problem, alpha, x, gradient, _SHORT_STEP)
+        gradient = _at_optimum(problem, alpha, x, measured, curvature)
     # Constraints would hold some of the gradient back at any alpha.
     slopes = _unbalanced(problem, 1e-30 * alpha, x, gradient)
     if (promising := _gains(fold, slopes) > enough).any():
         return alpha * min(problem.scores(alpha, gradient)[promising].max(), 1.0) / 4
     if not together:
         return np.inf
-    curvature.install(hessian, *answers)
     assert curvature.factor
     bound = None if problem.loss.smooth else measured[curvature.rows].ravel()
     gains = _joint_gains(curvature.factor.hessian, slopes[curvature.rows].ravel(), bound)
@@ -132,6 +131,29 @@ def _gains(fold: Fold, slopes: Array) -> Array:
 def _rounded(problem: Problem, share: float) -> Loss:
     loss = problem.loss
     return loss if loss.smooth else loss.smoothed(share / problem.folds[0].curvature) or loss
+
+
+def _at_optimum(
+    problem: Problem, alpha: float, x: Array, gradient: Array, curvature: Curvature
+) -> Array:
+    """A rounded kink's gradient, corrected to one that the penalty balances.
+
+    A row on its kink may take any slope, and the rounded loss's is not the one that makes x
+    optimal. No smaller alpha removes that error.
+    """
+    if curvature.factor:
+        # Correlated columns share the error. A Newton step removes it and keeps their difference.
+        rows, hessian, gradient = curvature.rows, curvature.factor.hessian, gradient.copy()
+        error = _unbalanced(problem, alpha, x, gradient, _SHORT_STEP)[rows].ravel()
+        roots = np.sqrt(np.diagonal(hessian))
+        used = np.flatnonzero((x[rows].ravel() != 0) & (roots > 0))
+        scaled = hessian[:, used] / roots[used]
+        if len(used) and np.isfinite(scaled).all():
+            inverse = np.linalg.pinv(scaled[used] / roots[used, None], _FLAT, hermitian=True)
+            gradient[rows] -= (scaled @ (inverse @ (error[used] / roots[used]))).reshape(
+                len(rows), -1
+            )
+    return gradient - _unbalanced(problem, alpha, x, gradient, _SHORT_STEP)
 
 
 def _unbalanced(
