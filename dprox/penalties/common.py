@@ -68,7 +68,8 @@ def as_bounds(bounds: Any) -> Array:
     if (without_zero := (lower > 0) | (upper < 0)).any():
         where = f" in column {without_zero.argmax()}" if without_zero.ndim else ""
         raise InputError(
-            f"bounds need lower <= 0 <= upper, since a path starts at zero, but fail that{where}. "
+            "A path starts at zero and needs lower <= 0 <= upper, but the bounds exclude "
+            f"zero{where}. "
             "To keep a coefficient away from zero, put its least effect in the offset."
         )
     return np.array(np.broadcast_arrays(lower, upper))

@@ -105,7 +105,7 @@ def clip(
 ) -> float:
     """Stop the proposed move at zeros and bounds, and return what it adds to the penalty.
 
-    `whole` is `Z d` at x.
+    `whole` is `Z d` at x. Descent in float32 can overflow, and then the move is refused.
     """
     move, change, form = history.moves[-1], history.margins[-1], model.form
     rise, clipped = 0.0, False
@@ -116,6 +116,8 @@ def clip(
             if move[k, j] == 0:
                 continue
             new = wanted = old + move[k, j]
+            if not np.isfinite(wanted):  # NaN would count as clipped, even in the intercept.
+                return np.inf
             if not lower < old < upper:
                 new = old
             elif l1 > 0 and not (old != 0 and np.copysign(1.0, old) * new > 0):

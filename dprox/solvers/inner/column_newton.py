@@ -22,6 +22,9 @@ from dprox.tiles.quadratic_model import worst_violation
 # limit: with 3e-5 in float32, half the alphas on genotypes took a second step.
 _FORCING = 0.02
 _SINGLE_FORCING, _DOUBLE_FORCING = 3e-6, 1e-9
+# On so little data float32 saves no time, and in float64 a weight equals repeated rows to 1e-7, as
+# scikit-learn's estimator checks ask.
+_TINY_ENTRIES = 4096
 _PATIENCE = 8  # steps or rounds without progress
 # A step that leaves more of the violation calls for a new Hessian: once that pays, or at once.
 _SLOW, _TOO_SLOW = 0.1, 0.7
@@ -50,7 +53,8 @@ class ColumnNewton:
         self._loss, self._fold, self._whole_form = loss, fold, form
         self._models, self._whole_x = models, x.copy()
         self._damping = _LEAST_DAMPING
-        self._real: type = np.float32 if loss.single_is_safe else np.float64
+        tiny = loss.n_rows * len(loss.whole.lines) <= _TINY_ENTRIES
+        self._real: type = np.float32 if loss.single_is_safe and not tiny else np.float64
         self.rows, self.steps = rows, 0
 
     def work_on(self, columns: Array, moving: Array) -> None:
