@@ -2,13 +2,14 @@
 
 import argparse
 import json
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from scipy import sparse, special
 from sklearn.model_selection import train_test_split
 
@@ -60,14 +61,15 @@ def held_out_losses(loss: str, folder: Path) -> np.ndarray:
 
 def call(command: list[str], limit: float) -> dict[str, Any]:
     """What the tool reports. The limit starts once it has loaded the data."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        process.stdout.readline()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as process:
         try:
+            process.stdout.readline()
             process.wait(limit + 0.5)
         except subprocess.TimeoutExpired:
-            for own in [*psutil.Process(process.pid).children(recursive=True), process]:
-                own.kill()  # R's workers would outlive it
             return {"stopped_at": limit}
+        finally:
+            if process.poll() is None:  # R's workers are not its children, and would outlive it.
+                os.killpg(process.pid, signal.SIGKILL)
         lines = process.stdout.read().splitlines()
     return {"failed": True} if process.returncode else json.loads(lines[-1])
 
