@@ -39,6 +39,7 @@ def coefficient_path(
     $diabetes
     >>> ax = dprox.plots.coefficient_path(dprox.path(X, y, alphas=20), effects=True)
     """
+    _require(path, Path, "path_")
     coefs = path.coefs
     if effects:
         if path.deviations is None:
@@ -82,6 +83,7 @@ def validation_curve(curve: Curve, ax: Axes | None = None) -> Axes:
     $diabetes
     >>> ax = dprox.plots.validation_curve(dprox.LassoCV(alphas=20).fit(X, y).curve_)
     """
+    _require(curve, Curve, "curve_")
     ax = _along(curve.alphas, ax, curve.metric)
     mean, error = curve.mean, curve.standard_error
     ax.fill_between(curve.alphas, mean - error, mean + error, alpha=0.2, linewidth=0)
@@ -115,6 +117,7 @@ def path_convergence(path: Path, ax: Axes | None = None, *, alpha: float | None 
     $diabetes
     >>> ax = dprox.plots.path_convergence(dprox.path(X, y, alphas=20))
     """
+    _require(path, Path, "path_")
     label, errors = "duality gap / null objective", path.gaps / (path.result.null_objective or 1)
     if np.isnan(errors).all() and path.stationarities is not None:
         label, errors = "stationarity", path.stationarities
@@ -129,6 +132,14 @@ def path_convergence(path: Path, ax: Axes | None = None, *, alpha: float | None 
     ax.set_ylim(-_ROUNDING / 2, 100 * highest)
     add_legend(ax, entries, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return ax
+
+
+def _require(given: object, kind: type, attribute: str) -> None:
+    if not isinstance(given, kind):
+        raise InputError(
+            f"This plot takes a {kind.__name__}, such as a cross-validated model's {attribute}, "
+            f"but was given a {type(given).__name__}."
+        )
 
 
 def _mark(ax: Axes, alpha: float) -> Line2D:

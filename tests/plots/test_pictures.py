@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
-from dprox import InputError, plots
+from dprox import InputError, LassoCV, plots
 from dprox.models.results import Curve, Path
 from dprox.solvers.outcome import Record
 
@@ -69,6 +69,15 @@ def test_bad_arguments_are_refused(ax):
         plots.iterates(np.sum, [[1, 2, 3]], ax)
     with pytest.raises(InputError, match="against must be"):
         plots.convergence(HISTORY, "bytes", ax)
+
+
+@pytest.mark.parametrize(
+    ("plot", "wanted"),
+    [("coefficient_path", "path_"), ("path_convergence", "path_"), ("validation_curve", "curve_")],
+)
+def test_a_model_in_place_of_its_path_is_refused_with_the_remedy(ax, plot, wanted):
+    with pytest.raises(InputError, match=f"model's {wanted}, but was given a LassoCV"):
+        getattr(plots, plot)(LassoCV(), ax)
 
 
 def test_effects_are_ranked_at_the_chosen_alpha(ax):
