@@ -35,6 +35,12 @@ def open_vector(values: Any, role: str, rows: int | None) -> Vector:
             "Found input variables with inconsistent numbers of samples: "
             f"X has {rows} rows and {name} has {vector.shape[0]}"
         )
+    if vector.dtype.names:
+        raise InputError(
+            f"{name} is a structured array, with the fields {', '.join(vector.dtype.names)}. "
+            "Give plain columns, as numpy.column_stack makes them. "
+            "A survival target has the time first, and then the event."
+        )
     if vector.dtype.kind == "c":
         raise InputError(f"Complex data not supported: {name} must hold real numbers")
     return vector

@@ -294,6 +294,7 @@ def test_a_model_is_chosen_by_concordance_saved_and_scored(tmp_path):
     [
         (lambda y: y[:, 0], {}, "two columns, the time and the event, not 1"),
         (lambda y: y[:, ::-1], {}, "a time and then an event"),
+        (lambda y: np.rec.fromarrays([y[:, 1] > 0, y[:, 0]]), {}, "structured array.*time first"),
         (lambda y: y * [1, 0], {}, "no event"),
         (lambda y: y, {"solver": "sgd"}, "a sum over rows"),
         (lambda y: y, {"scoring": "r2"}, "concordance"),
