@@ -39,6 +39,17 @@ def test_the_path_crosses_the_level_stretch_after_a_large_column(layout, scale, 
     assert model.path_.coefs.shape[0] == len(model.alphas_) == len(model.mse_path_)
 
 
+@pytest.mark.parametrize("loss", ["squared", "logistic", "hinge"])
+def test_a_model_that_bounds_keep_empty_ends_with_its_grid(loss):
+    X, y = linear()
+    X, y = np.abs(X), -np.abs(y) if loss == "squared" else y > 2
+    options = {"positive": True, "fit_intercept": False, "alphas": 20}
+    model = dprox.GeneralizedLinearModelCV(loss=loss, **options).fit(X, y)
+    assert model.result_.converged
+    assert not model.coef_.any()
+    assert len(model.alphas_) <= 20
+
+
 def test_a_classifier_crosses_it_too():
     X, y = linear()
     expected = LogisticRegression(C=1e3).fit(X, y > 0).score(X, y > 0)

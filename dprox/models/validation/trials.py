@@ -80,7 +80,9 @@ class Validation(NamedTuple):
         coarse = len(curve.alphas) > 1 and curve.alphas[-2] >= HALVING * curve.alphas[-1]
         if coarse or not self.stops_early:
             return curve.still_falling
-        return not curve.exact and (not ended or _gained_lately(curve))
+        # No `Ending` applies to a model that stays empty, as bounds can make it.
+        unmoved = np.allclose(curve.errors, curve.errors[0], rtol=1e-12, atol=0)
+        return not (curve.exact or unmoved) and (not ended or _gained_lately(curve))
 
 
 class _GrowingCurve:

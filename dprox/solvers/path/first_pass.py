@@ -126,7 +126,8 @@ def largest_alpha(problem: Problem, gradient: Array) -> float:
     if problem.folds[0].gap_floor or not steepest:
         return _NO_SIGNAL_ALPHA
     if (scores := penalty.entry_strength(-gradient)) is not None:
-        return float(scores[np.isfinite(scores)].max(initial=0.0)) or _NO_SIGNAL_ALPHA
+        # Where bounds hold every column at zero, any alpha will do that has the data's scale.
+        return float(scores[np.isfinite(scores)].max(initial=0.0)) or steepest
     faint = 1e-9 * steepest  # a norm's dual ball gives the answer, however small
     shrink = penalty.dual_scale(-gradient / faint)
     if 0 < shrink < 1:
