@@ -5,6 +5,7 @@ import pytest
 import zarr
 from scipy import sparse
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import log_loss
 
 import dprox
 from dprox.solvers.path import outlook
@@ -48,6 +49,36 @@ def test_a_model_that_bounds_keep_empty_ends_with_its_grid(loss):
     assert model.result_.converged
     assert not model.coef_.any()
     assert len(model.alphas_) <= 20
+
+
+def test_a_model_that_bounds_keep_at_its_free_column_ends_with_its_grid():
+    X, y = linear(2)
+    options = {"bounds": (0, [np.inf, 0, 0, 0]), "penalty_factor": [0, 1, 1, 1], "alphas": 20}
+    model = dprox.GeneralizedLinearModelCV(loss="hinge", fit_intercept=False, **options)
+    model.fit(X[:, :4], y + X[:, 0] > 0)
+    assert model.result_.converged
+    assert len(model.alphas_) <= 20
+
+
+def test_a_score_that_is_level_along_the_whole_grid_does_not_end_the_path():
+    random = np.random.default_rng(3)
+    X = random.normal(size=(120, 40))
+    y = 0.7 * X[:, :8].sum(axis=1) + random.logistic(size=120) > 2
+    options = {"l1_ratio": 0, "alphas": 30, "scoring": "balanced_accuracy"}
+    model = dprox.GeneralizedLinearModelCV(loss="logistic", **options).fit(X / 100, y)
+    assert model.curve_.mean.min() < 0.3  # the larger class alone gives 0.5
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("seed", [2, 7])
+def test_small_columns_enter_on_too_few_rows_for_a_score_test(l1_ratio, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(4120, 40))
+    y = 0.8 * X[:, :8].sum(axis=1) + random.logistic(size=4120) > 0
+    X[:, 0] *= 1e4
+    model = dprox.GeneralizedLinearModelCV(loss="logistic", l1_ratio=l1_ratio, alphas=30)
+    model.fit(X[:120], y[:120])
+    assert log_loss(y[120:], model.predict_proba(X[120:])) < 0.6  # 0.68 with column 0 alone
 
 
 def test_a_classifier_crosses_it_too():

@@ -15,6 +15,8 @@ from dprox.models.validation.metrics import ErrorMetric
 from dprox.penalties.base import Penalty
 from dprox.solvers.problem.ending import HALVING, PATIENCE, WORTHWHILE, Ending
 
+_UNMOVED = 1e-9  # of the training loss, along a whole path
+
 
 class Trial(NamedTuple):
     """One penalty's solutions on all rows, and its validation errors."""
@@ -45,7 +47,7 @@ class Validation(NamedTuple):
         count = alphas.count if isinstance(alphas, Grid) else len(alphas)
         while len(self.batches) > 1 and self.run.converged and length < len(trial.fit.alphas):
             length = len(trial.fit.alphas)
-            if (self.extends or length < count) and self._improves(trial.curve, ended=True):
+            if (self.extends or length < count) and self._improves(*trial, ended=True):
                 trial = self._trial(penalty, alphas, trial.fit.alphas[-1] / HALVING)
         return trial
 
@@ -54,7 +56,7 @@ class Validation(NamedTuple):
         growing, ahead = _GrowingCurve(run, self.metric, first), None
         if self.extends or self.stops_early:
             ahead = LookAhead(
-                lambda fit, ended: self._improves(growing.curve(fit), ended),
+                lambda fit, ended: self._improves(fit, growing.curve(fit), ended),
                 self.extends,
                 not_above,
             )
@@ -74,14 +76,16 @@ class Validation(NamedTuple):
             self.run.assign_parts(batch.parts)
         return replace(batch.folds, first_split=splits_before + 1)
 
-    def _improves(self, curve: Curve, ended: bool) -> bool:
+    def _improves(self, fit: Fit, curve: Curve, ended: bool) -> bool:
         """Whether the chosen score calls for smaller alphas. The loss may have `ended` the path."""
         # A step that halves alpha shows the trend by itself, whereas an `Ending` needs several.
         coarse = len(curve.alphas) > 1 and curve.alphas[-2] >= HALVING * curve.alphas[-1]
         if coarse or not self.stops_early:
             return curve.still_falling
         # No `Ending` applies to a model that stays empty, as bounds can make it.
-        unmoved = np.allclose(curve.errors, curve.errors[0], rtol=1e-12, atol=0)
+        # The training loss shows that, whereas a score such as accuracy is level for other reasons.
+        losses = fit.part_losses[0].sum(axis=1)
+        unmoved = np.allclose(losses, losses[0], rtol=_UNMOVED, atol=0)
         return not (curve.exact or unmoved) and (not ended or _gained_lately(curve))
 
 

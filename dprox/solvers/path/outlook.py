@@ -2,7 +2,8 @@
 
 After columns of a large scale are fitted, the error can stay level over many decades of alpha
 before those of a small scale enter. The same goes for the difference of correlated columns, such as
-x and its square. A score test on the last solution sees them coming.
+x and its square. A score test on the last solution sees them coming. It lacks power on few rows, so
+where most columns are of a small scale, the path goes on until they have begun to enter.
 """
 
 import numpy as np
@@ -25,6 +26,7 @@ from dprox.solvers.problem.requests import Gradients
 _CHANCE = 12  # with 2 log(columns), the squared z-score that noise seldom reaches
 _EXACT = 1e-10  # of the null objective: a model this good leaves nothing to gain
 _MOST_COEFFICIENTS = 1024  # that are tested together, by a Hessian
+_SMALL = 1 / 30  # of the largest deviation; at 1 / 10, many an indicator of a level would count
 _FLAT = 1e-10  # an eigenvalue of its correlations that may be rounding error
 _SHORT_STEP = 1e-6  # of a usual step: it reaches no bound that x is not on
 # The widths to which a kink is rounded, as shares of a typical residual. A narrow one bends at too
@@ -47,8 +49,9 @@ def signal_at(design: Design, solution: Solution) -> float:
         return np.inf
     enough = loss * max(WORTHWHILE, (2 * np.log(n_columns) + _CHANCE) / n_rows)
     x, joint = last[0].padded(n_columns), _tested_together(design, solution)
-    together = len(joint) > 0
-    if not together and (form := problem.penalty_at(alpha).coordinate_form(len(x))):
+    together, small = len(joint) > 0, _small_majority(problem)
+    form = problem.penalty_at(alpha).coordinate_form(len(x))
+    if form and not (together or len(small)):
         # Under a strong ridge term, a gradient may be well off its optimum within the gap.
         inexact = np.sqrt(2 * form.l2 * problem.allowed_gap(fold))
         slopes = (form.l1 + form.l2 * np.abs(x).max(axis=1) + inexact) * (form.lower < form.upper)
@@ -67,7 +70,9 @@ def signal_at(design: Design, solution: Solution) -> float:
         gradient = _at_optimum(problem, alpha, x, measured, curvature)
     # Constraints would hold some of the gradient back at any alpha.
     slopes = _unbalanced(problem, 1e-30 * alpha, x, gradient)
-    if (promising := _gains(fold, slopes) > enough).any():
+    promising = _gains(fold, slopes) > enough
+    promising[small] |= _yet_to_enter(fold, x, slopes, small, WORTHWHILE * loss)
+    if promising.any():
         return alpha * min(problem.scores(alpha, gradient)[promising].max(), 1.0) / 4
     if not together:
         return np.inf
@@ -79,6 +84,26 @@ def signal_at(design: Design, solution: Solution) -> float:
     squares, count = gains * n_rows / _noise(problem.loss, loss, sums, *answers), len(gains)
     one, many = 2 * np.log(count) + _CHANCE, count + 3 * np.sqrt(2 * count)
     return alpha / 4 if squares.max() > one or squares.sum() > many else np.inf
+
+
+def _small_majority(problem: Problem) -> Array:
+    """The penalised columns that are far smaller than the largest, if they are most of them.
+
+    Among very many columns, small ones are rare words or levels, rather than in other units.
+    """
+    if problem.n_columns > _MOST_COEFFICIENTS:
+        return NO_COLUMNS
+    deviations = np.sqrt(problem.folds[0].standardization.variance)
+    deviations[problem.penalty.free(problem.n_columns)] = 0.0
+    small = np.flatnonzero((deviations > 0) & (deviations < _SMALL * deviations.max()))
+    return small if 2 * len(small) > np.count_nonzero(deviations) else NO_COLUMNS
+
+
+def _yet_to_enter(fold: Fold, x: Array, slopes: Array, columns: Array, worthwhile: float) -> bool:
+    """Whether they could gain that much, and none has a third of its unpenalised coefficient."""
+    remaining = np.abs(slopes[columns]) * fold.scaling[columns, None]
+    entered = (np.abs(x[columns]) > remaining / 2).any()
+    return bool(not entered and _gains(fold, slopes)[columns].sum() > worthwhile)
 
 
 def _noise(loss: Loss, value: float, sums: Sums, hessian: Array) -> float:
