@@ -1,4 +1,4 @@
-"""Pictures of how runs went. A run is a result, a fitted estimator or a list of records."""
+"""Pictures of how runs went. A run is a result, a path, a fitted estimator or a list of records."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,10 +15,10 @@ from dprox.solvers.outcome import Record
 
 if TYPE_CHECKING:
     from dprox.models.fitted import Fitted
-    from dprox.models.results import Result
+    from dprox.models.results import Path, Result
     from dprox.solvers.minimization import Minimum
 
-Runs: TypeAlias = "Fitted | Result | Minimum | Sequence[Record] | Mapping[str, Runs]"
+Runs: TypeAlias = "Fitted | Path | Result | Minimum | Sequence[Record] | Mapping[str, Runs]"
 _FIELDS = {"iterations": "iteration", "passes": "passes", "seconds": "seconds"}
 
 
@@ -31,7 +31,7 @@ def convergence(
     Parameters
     ----------
     runs : run or dict
-        A fitted estimator, a result or a list of records; or several, as `{label: run}`.
+        A fitted estimator, a path, a result or a list of records; or several, as `{label: run}`.
     against : {"iterations", "passes", "seconds"}, default "iterations"
         The horizontal axis.
     $axes
@@ -79,7 +79,7 @@ def step_sizes(runs: Runs, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     runs : run or dict
-        A fitted estimator, a result or a list of records; or several, as `{label: run}`.
+        A fitted estimator, a path, a result or a list of records; or several, as `{label: run}`.
     $axes
 
     $returns_axes
@@ -153,8 +153,18 @@ def _labelled(items: Any) -> dict[str, Any]:
 
 
 def _histories(runs: Any) -> dict[str, list[Record]]:
-    results = {label: getattr(run, "result_", run) for label, run in _labelled(runs).items()}
-    return {label: getattr(result, "history", result) for label, result in results.items()}
+    return {label: _history(run) for label, run in _labelled(runs).items()}
+
+
+def _history(run: Any) -> list[Record]:
+    result = getattr(run, "result_", getattr(run, "result", run))
+    history = getattr(result, "history", result)
+    if not (isinstance(history, Sequence) and all(isinstance(one, Record) for one in history)):
+        raise InputError(
+            "This plot takes a fitted model, a path, a result, a list of records, or a dict of "
+            f"those, but was given a {type(run).__name__} without a history."
+        )
+    return list(history)
 
 
 def _column(history: list[Record], name: str) -> Array:

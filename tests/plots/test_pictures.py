@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
-from dprox import InputError, LassoCV, plots
+from dprox import InputError, LassoCV, path, plots
 from dprox.models.results import Curve, Path
 from dprox.solvers.outcome import Record
 
@@ -78,6 +78,15 @@ def test_bad_arguments_are_refused(ax):
 def test_a_model_in_place_of_its_path_is_refused_with_the_remedy(ax, plot, wanted):
     with pytest.raises(InputError, match=f"model's {wanted}, but was given a LassoCV"):
         getattr(plots, plot)(LassoCV(), ax)
+
+
+def test_convergence_takes_a_path_and_refuses_what_has_no_history(ax):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    fitted = path(X, X[:, 0], 3, solver="fista")
+    plots.convergence(fitted, "passes", ax)
+    assert ax.lines[0].get_xdata()[-1] == fitted.result.history[-1].passes
+    with pytest.raises(InputError, match="was given a LassoCV without a history"):
+        plots.convergence(LassoCV(), ax=ax)
 
 
 def test_effects_are_ranked_at_the_chosen_alpha(ax):
