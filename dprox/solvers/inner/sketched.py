@@ -103,6 +103,7 @@ class SketchedColumns:
     def renew_sketch(self, problem: Problem, fold: int, x: Array, steps: int) -> None:
         """A new one is drawn for a goal that has taken many steps with the present one."""
         if self._sketch is None or min(steps, self._age) >= _STEPS_OF_A_SKETCH:
+            self._sketch = None  # to free its memory first
             sketch, self._age = draw_sketch(self.design, problem, fold, x), 0
             self._sketch = SketchSteps(self.design, problem, sketch)
 
