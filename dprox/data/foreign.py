@@ -45,10 +45,13 @@ def require_fixed_order(frame: Any, name: str) -> None:
         )
 
 
+def collected(values: Any, name: str) -> Any:
+    require_fixed_order(values, name)
+    return values.collect() if is_lazy_polars(values) else values
+
+
 def as_numpy(values: Any, name: str) -> Any:
-    if is_lazy_polars(values):
-        require_fixed_order(values, name)
-        values = values.collect()
+    values = collected(values, name)
     first = values[0] if isinstance(values, list) and values else values
     if name == "X" and isinstance(first, dict) and not hasattr(first, "shape"):
         raise InputError("X holds a dict. Make a data frame of it, as in pandas.DataFrame([row]).")

@@ -14,7 +14,7 @@ from dprox.data.matrices.coded import CodedMatrix
 from dprox.data.matrices.frames import feature_columns, holds_numbers, open_frame, role_values
 from dprox.data.matrices.sparse import SparseSource
 from dprox.data.matrices.sparse_by_rows import sparse_by_rows_if_tall
-from dprox.data.roles import Roles, SurvivalNames, TargetNames, is_names
+from dprox.data.roles import Roles, TargetNames, is_names
 from dprox.data.samples.indexed import in_sample_order, require_one_order
 from dprox.data.samples.known import file_and_column
 from dprox.data.samples.roles import with_trait
@@ -130,9 +130,7 @@ def _open_with(
     if not as_table or (view.given and _is_npy(X) and not options.given):
         for option in options.given:
             raise InputError(f"{option} is for raw tables and frames; X is used as it is.")
-        return _open_in_place(
-            X, roles, isinstance(given.get("target"), SurvivalNames), vectors, view, settings
-        )
+        return _open_in_place(X, roles, vectors, view, settings)
     for option in view.given:
         raise InputError(
             f"{option} is for data that is read in place, and X is a table. `dprox convert` makes "
@@ -171,12 +169,7 @@ def _role_vectors(frame: Any, roles: Roles) -> dict[str, Any]:
 
 
 def _open_in_place(
-    X: Any,
-    roles: Roles,
-    survival: bool,
-    vectors: dict[str, Any],
-    view: ViewOptions,
-    settings: _Settings,
+    X: Any, roles: Roles, vectors: dict[str, Any], view: ViewOptions, settings: _Settings
 ) -> Dataset:
     named, sources = _not_chosen_yet(X, roles), several_sources(X)
     target = named.get("target")
@@ -194,8 +187,8 @@ def _open_in_place(
         for name in list(parts)[: len(parts) if by_rows else 1]:
             parts[name] = _open(sources[name], named["target"], settings)
         del named["target"]
-    _refuse_names(named, first, survival)
-    target, event = named.pop("target") if survival else (named.pop("target", None), None)
+    _refuse_names(named, first, roles.event)
+    target, event = named.pop("target") if roles.event else (named.pop("target", None), None)
     require_one_order(first, vectors, view.covariates)
     dataset = assemble_view(parts, view, named, lambda own: _assemble(own, vectors, None, settings))
     if target is not None or (settings.labelled and "target" not in dataset.vectors):
@@ -227,8 +220,8 @@ def _refuse_names(named: dict[str, Any], dataset: Dataset | None, survival: bool
         if not (known and (isinstance(name, str) or survival)):
             parameter = "cv" if role == "folds" else PARAMETERS[role]
             raise InputError(
-                f"{parameter}={name!r} names a column, but X is not a raw table. A column of "
-                "a file is named as FILE:COLUMN."
+                f"{parameter}={name!r} names a column, but X is not a raw table. Name it when the "
+                "table is opened or converted, or name a column of a file as FILE:COLUMN."
             )
 
 

@@ -19,6 +19,7 @@ class Roles:
 
     target: str | None = None
     more_targets: tuple[str, ...] = ()
+    event: bool = False  # whether the second target is one
     weight: str | None = None
     offset: str | None = None
     folds: str | None = None
@@ -28,7 +29,8 @@ class Roles:
     def of(cls, named: Mapping[str, Any]) -> "Roles":
         """From the name for each role. The target's may be a list."""
         target, *more = named["target"] if is_names(named.get("target")) else [named.get("target")]
-        return Roles(**{**named, "target": target, "more_targets": tuple(more)})
+        event = isinstance(named.get("target"), SurvivalNames)
+        return Roles(**{**named, "target": target, "more_targets": tuple(more), "event": event})
 
     @classmethod
     def recorded(cls, encoding: Mapping[str, Any] | None) -> "Roles":
@@ -51,8 +53,9 @@ class Roles:
     def by_role(self) -> dict[str, Any]:
         """Undoes `of`."""
         named = {each.name: getattr(self, each.name) for each in fields(Roles)}
+        kind = SurvivalNames if named.pop("event") else TargetNames
         if named.pop("more_targets"):
-            named["target"] = TargetNames(self.targets)
+            named["target"] = kind(self.targets)
         return {role: name for role, name in named.items() if name is not None}
 
 

@@ -1,6 +1,7 @@
 """Targets, weights and offsets, in whatever form they are given, and the record of the target."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from dprox.arrays import Array
-from dprox.data.foreign import as_numpy, is_dask, library
+from dprox.data.foreign import as_numpy, collected, is_dask, is_table, library
 from dprox.data.source import Dataset, Source, Vector
 from dprox.errors import InputError
 
@@ -23,27 +24,37 @@ def open_vector(values: Any, role: str, rows: int | None) -> Vector:
     name = PARAMETERS[role]
     if role in ("weight", "offset") and np.isscalar(values):
         return np.broadcast_to(np.asarray(values), rows or 0)
-    vector = _as_array(values, name)
+    vector = _as_array(values, role)
     if isinstance(vector, np.ndarray):
         vector = times_as_days(vector, role)
     if len(vector.shape) == 2 and vector.shape[1] == 1:
         vector = vector[:, 0] if isinstance(vector, np.ndarray) else _OnlyColumn(vector)
-    if not 1 <= len(vector.shape) <= (1 if role == "weight" else 2):
+    if not 1 <= len(vector.shape) <= (2 if role in ("target", "offset") else 1):
         raise InputError(f"{name} should be a 1d array, got an array of shape {vector.shape}")
     if rows is not None and vector.shape[0] != rows:
         raise InputError(
             "Found input variables with inconsistent numbers of samples: "
             f"X has {rows} rows and {name} has {vector.shape[0]}"
         )
-    if vector.dtype.names:
-        raise InputError(
-            f"{name} is a structured array, with the fields {', '.join(vector.dtype.names)}. "
-            "Give plain columns, as numpy.column_stack makes them. "
-            "A survival target has the time first, and then the event."
-        )
-    if vector.dtype.kind == "c":
-        raise InputError(f"Complex data not supported: {name} must hold real numbers")
+    require_plain(vector.dtype, name)
     return vector
+
+
+def require_plain(dtype: np.dtype, name: str) -> None:
+    """Refuse the types whose values are neither real numbers nor labels."""
+    if dtype.names:
+        survival = " A survival target is two columns: the time first, and then the event."
+        raise InputError(
+            f"{name} is a structured array, with the fields {', '.join(dtype.names)}. "
+            "Give a plain array." + survival * (name == "y")
+        )
+    if dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {name} must hold real numbers")
+
+
+def stack_columns(columns: Iterable[Any], role: str) -> Array:
+    """Each is converted on its own, since a frame would give them all one type first."""
+    return np.column_stack([times_as_days(np.asarray(column), role) for column in columns])
 
 
 def times_as_days(values: Any, role: str) -> Any:
@@ -122,7 +133,8 @@ class _OnlyColumn:
         return np.asarray(self._matrix[rows])[:, 0]
 
 
-def _as_array(values: Any, name: str) -> Any:
+def _as_array(values: Any, role: str) -> Any:
+    name = PARAMETERS[role]
     if library(values) == "zarr":
         from dprox.data.zarr.stored import StoredArray
 
@@ -133,4 +145,8 @@ def _as_array(values: Any, name: str) -> Any:
         return open_dask_vector(values[:, 0] if values.shape[1:] == (1,) else values)
     if issparse(values):
         raise InputError(f"Sparse data was passed for {name}, but dense data is required")
+    values = collected(values, name)
+    if is_table(values) and values.shape[1] > 1:
+        columns = values if library(values) == "polars" else (c for _, c in values.items())
+        return stack_columns(columns, role)
     return as_numpy(values, name)

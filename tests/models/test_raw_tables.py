@@ -16,6 +16,7 @@ from sklearn.linear_model import Lasso
 import dprox
 from dprox.cli import main
 from dprox.data.matrices.tiling import wrap
+from dprox.data.store import write_store
 from dprox.data.tables import rows
 from dprox.data.tables.readers import base
 from dprox.errors import InputError
@@ -312,6 +313,41 @@ def test_an_event_column_is_the_second_target():
         dataset = dprox.open_dataset(source, target="rooms", event="died")
         assert_array_equal(dataset.vectors["target"], expected)
         assert not any(name.startswith("died") for name in dataset.feature_names)
+
+
+def test_data_with_an_event_column_takes_only_the_cox_loss(capsys):
+    table = TRAIN.rename(columns={"new": "died"})
+    convert = ["convert", str(saved(table, "t.csv")), "t.zarr", "--target=rooms", "--event=died"]
+    assert main(convert) == 0
+    named = {"target": "rooms", "event": "died"}
+    sources = [table, table[["area", "rooms", "died"]], "t.csv"]
+    for data in ["t.zarr", *(dprox.open_dataset(source, **named) for source in sources)]:
+        with pytest.raises(InputError, match=r"has an event column.*loss='cox'"):
+            dprox.GeneralizedLinearModel(alpha=0.1).fit(data)
+    capsys.readouterr()
+    assert main(["fit", "t.zarr", "--alpha=0.1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["loss"] == "cox"
+
+
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, pl.from_pandas, lambda y: pl.from_pandas(y).lazy()]
+)
+def test_durations_in_a_frame_of_targets_are_days(convert):
+    y = pd.DataFrame({"time": pd.to_timedelta(TRAIN.rooms, unit="D"), "died": TRAIN.new})
+    dataset = dprox.open_dataset(TRAIN[["area"]].to_numpy(), target=convert(y))
+    assert_array_equal(dataset.vectors["target"], TRAIN[["rooms", "new"]].astype(float))
+
+
+def test_groups_of_two_columns_are_refused():
+    with pytest.raises(InputError, match="groups should be a 1d array"):
+        dprox.LassoCV().fit(TRAIN[["area"]], TRAIN.y, groups=TRAIN[["rooms", "new"]])
+
+
+def test_a_structured_target_is_not_stored(tmp_path):
+    y = np.rec.fromarrays([TRAIN.new, TRAIN.rooms])
+    with pytest.raises(InputError, match="structured array"):
+        write_store(tmp_path / "t.zarr", [(TRAIN[["area"]].to_numpy(), y)])
+    assert not (tmp_path / "t.zarr").exists()
 
 
 def test_rows_of_a_shuffled_dask_frame_stay_with_their_target(model):

@@ -18,6 +18,7 @@ from scipy import sparse
 from dprox.arrays import Array
 from dprox.data.matrices.coded import CODED_LAYOUT, CodedMatrix
 from dprox.data.source import Matrix
+from dprox.data.vectors import require_plain
 from dprox.errors import InputError
 
 CHUNK_BYTES = 32 * 2**20
@@ -247,6 +248,8 @@ class BatchWriter:
         X: Any = first.X
         if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
             raise InputError(f"X must be a matrix of numbers, not {X.dtype} of shape {X.shape}.")
+        for name, rows in first.vectors().items():
+            require_plain(rows.dtype, name)
         small = chunk_bytes // VECTOR_CHUNKS_PER_CHUNK
         if isinstance(X, CodedMatrix):
             self.matrix = _CodedWriter(output, X, chunk_bytes)

@@ -106,9 +106,8 @@ def check_labels(target: Array, start: int) -> None:
         _finite("y", target, start)
     elif target.dtype.kind == "O":
         present = [isinstance(v, str | bytes) or _is_number(v) for v in target.ravel()]
-        _require(
-            np.reshape(present, target.shape), "y", "must have no missing label", target, start
-        )
+        rule = "must have no missing label, and only text or numbers"
+        _require(np.reshape(present, target.shape), "y", rule, target, start)
 
 
 def _is_number(value: object) -> bool:

@@ -40,6 +40,7 @@ class Run(ExitStack):
         if class_weight is not None and not loss.classifies:
             raise InputError(f"class_weight needs a loss for classes, not {type(loss).__name__}.")
         refuse_target_as_covariate(dataset)
+        _require_cox_for_events(dataset, loss)
         self.dataset, self.settings = dataset, settings
         self._given_loss, self._class_weight = loss, class_weight
         self._session: Session | None = None
@@ -183,6 +184,16 @@ def warn_unless_converged(result: Result) -> None:
     if not result.converged:
         message = f"The fit did not converge ({result.status.value}). {result.message}"
         warn("ConvergenceWarning", message, stacklevel=3)
+
+
+def _require_cox_for_events(dataset: Dataset, loss: Loss) -> None:
+    """Another loss would fit the time and the event as two tasks."""
+    has_event = (dataset.encoding or {}).get("event")
+    if has_event and loss.rowwise and dataset.vectors["target"].shape[1:] == (2,):
+        raise InputError(
+            "The data has an event column, so its target is a survival time. Fit it with "
+            f"loss='cox', not {type(loss).__name__}."
+        )
 
 
 def _penalty_for(penalty: Penalty, dataset: Dataset) -> Penalty:

@@ -116,7 +116,8 @@ class Predictor:
         if offset is None and (name := Roles.recorded(self._recorded).offset) is not None:
             raise InputError(
                 f"The model has the offset {name!r}, but the data has none. "
-                "Convert it with --offset, or in Python pass offset=, which may be 0."
+                "Name it with --offset, here or in `dprox convert`. In Python pass offset=, which "
+                "may be 0."
             )
 
     def aligned(self, dataset: Dataset, missing: str | None = None) -> Aligned:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dprox.data.roles import Roles
+from dprox.data.roles import Roles, TargetNames
 from dprox.data.tables.converting.columns import find_codes, find_kinds
 from dprox.data.tables.derived import DATE_PARTS
 from dprox.data.tables.encoding import Encoding, pair_name, part_name
@@ -79,7 +79,9 @@ def outline(
 
 
 def _spelled(table: Table, names: str | Sequence[str]) -> Any:
-    return table.spelling(names) if isinstance(names, str) else [*map(table.spelling, names)]
+    if isinstance(names, str):
+        return table.spelling(names)
+    return (type(names) if isinstance(names, TargetNames) else list)(map(table.spelling, names))
 
 
 def _require_columns(table: Table, roles: Roles, options: TableOptions) -> None:
