@@ -82,7 +82,7 @@ def _for_target(model: _GLM, dataset: Dataset, arguments: Namespace) -> _GLM:
     targets, record = _first_targets(dataset, arguments.data[0]), dataset.encoding or {}
     if arguments.loss is not None:
         return model
-    if record.get("event"):
+    if dataset.has_event:
         model.loss = losses.Cox()
     elif dataset.ploidy and record.get("case_control"):  # as PLINK takes such a trait
         model.loss = losses.Logistic()

@@ -220,8 +220,8 @@ def _refuse_names(named: dict[str, Any], dataset: Dataset | None, survival: bool
         if not (known and (isinstance(name, str) or survival)):
             parameter = "cv" if role == "folds" else PARAMETERS[role]
             raise InputError(
-                f"{parameter}={name!r} names a column, but X is not a raw table. Name it when the "
-                "table is opened or converted, or name a column of a file as FILE:COLUMN."
+                f"{parameter}={name!r} names a column, but X is not a raw table. A store already "
+                "has the columns that its conversion named. Name another file's as FILE:COLUMN."
             )
 
 

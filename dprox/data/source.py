@@ -161,6 +161,11 @@ class Dataset:
             return self.obs.ids()
         return self.samples.ids[:, -1] if self.samples and self.samples.identified else None
 
+    @property
+    def has_event(self) -> bool:
+        """Whether the target was named as a survival time and its event."""
+        return bool((self.encoding or {}).get("event"))
+
     def with_vectors(self, vectors: dict[str, Any]) -> "Dataset":
         """These replace any that it has for the same roles. A row without a target stays out."""
         fields = {"part": "fold_labels", "folds": "folds", "groups": "groups"}

@@ -54,7 +54,17 @@ def require_plain(dtype: np.dtype, name: str) -> None:
 
 def stack_columns(columns: Iterable[Any], role: str) -> Array:
     """Each is converted on its own, since a frame would give them all one type first."""
-    return np.column_stack([times_as_days(np.asarray(column), role) for column in columns])
+    arrays = [times_as_days(np.asarray(column), role) for column in columns]
+    if any(array.ndim > 1 for array in arrays):
+        raise InputError(f"{PARAMETERS[role]} has a nested column. Each must hold single values.")
+    return np.column_stack(arrays)
+
+
+def dask_numbers(frame: Any, role: str) -> Any:
+    """A Dask frame as floats, with its dates and durations in days."""
+    frame = frame.rename(columns=str)
+    days = {name: times_as_days(frame[name], role) for name in frame.columns}
+    return frame.assign(**days).astype(np.float64)
 
 
 def times_as_days(values: Any, role: str) -> Any:
@@ -93,7 +103,10 @@ def with_target(dataset: Dataset, values: Array, present: Array, name: str) -> D
 
 
 def without_target(dataset: Dataset) -> Dataset:
-    """Also without the weights that marked the target's gaps."""
+    """Also without the weights that marked the target's gaps, and the record of its event."""
+    if dataset.has_event:
+        record = {key: value for key, value in (dataset.encoding or {}).items() if key != "event"}
+        dataset = replace(dataset, encoding=record)
     vectors = {role: v for role, v in dataset.vectors.items() if role != "target"}
     if dataset.labelled is not None:
         vectors.pop("weight")

@@ -315,27 +315,58 @@ def test_an_event_column_is_the_second_target():
         assert not any(name.startswith("died") for name in dataset.feature_names)
 
 
-def test_data_with_an_event_column_takes_only_the_cox_loss(capsys):
+@pytest.fixture
+def patients():
     table = TRAIN.rename(columns={"new": "died"})
-    convert = ["convert", str(saved(table, "t.csv")), "t.zarr", "--target=rooms", "--event=died"]
-    assert main(convert) == 0
-    named = {"target": "rooms", "event": "died"}
-    sources = [table, table[["area", "rooms", "died"]], "t.csv"]
-    for data in ["t.zarr", *(dprox.open_dataset(source, **named) for source in sources)]:
+    dprox.convert(saved(table, "t.csv"), "t.zarr", target="rooms", event="died")
+    return table
+
+
+def test_data_with_an_event_column_takes_only_the_cox_loss(patients, capsys):
+    tables = [patients, patients[["area", "rooms", "died"]], "t.csv"]
+    datasets = [dprox.open_dataset(table, target="rooms", event="died") for table in tables]
+    saved(pd.DataFrame({"age": patients.y**2}), "more.csv")
+    views = [{"extract": ["area"]}, {"covariates": "more.csv:age"}, {"keep": np.arange(200) < 99}]
+    for data in ["t.zarr", *datasets, *(dprox.open_dataset("t.zarr", **view) for view in views)]:
         with pytest.raises(InputError, match=r"has an event column.*loss='cox'"):
-            dprox.GeneralizedLinearModel(alpha=0.1).fit(data)
-    capsys.readouterr()
-    assert main(["fit", "t.zarr", "--alpha=0.1", "--json"]) == 0
+            lasso().fit(data)
+    assert main(["fit", "t.zarr", "--covariates=more.csv:age", "--alpha=0.1", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["loss"] == "cox"
 
 
+def test_another_target_takes_the_event_away(patients):
+    y, raw = patients[["area", "y"]].to_numpy(), patients.drop(columns=["rooms", "died"])
+    expected = lasso().fit(raw, y).predict(raw)
+    assert_allclose(lasso().fit("t.zarr", y).predict(raw), expected, atol=1e-3)
+    replaced = dprox.open_dataset("t.zarr", target=y)
+    assert_allclose(lasso().fit(replaced).predict(replaced), expected, atol=1e-3)
+
+
+def test_stores_that_disagree_about_the_event_are_not_joined(patients):
+    dprox.convert("t.csv", "tasks.zarr", target=["rooms", "died"])
+    with pytest.raises(InputError, match=r"tasks\.zarr has no event"):
+        dprox.open_dataset(["tasks.zarr", "t.zarr"])
+
+
 @pytest.mark.parametrize(
-    "convert", [pd.DataFrame, pl.from_pandas, lambda y: pl.from_pandas(y).lazy()]
+    "convert",
+    [
+        pd.DataFrame,
+        pl.from_pandas,
+        lambda y: pl.from_pandas(y).lazy(),
+        lambda y: dd.from_pandas(y.set_axis([0, 1], axis=1), 3),
+    ],
 )
 def test_durations_in_a_frame_of_targets_are_days(convert):
     y = pd.DataFrame({"time": pd.to_timedelta(TRAIN.rooms, unit="D"), "died": TRAIN.new})
     dataset = dprox.open_dataset(TRAIN[["area"]].to_numpy(), target=convert(y))
-    assert_array_equal(dataset.vectors["target"], TRAIN[["rooms", "new"]].astype(float))
+    assert_array_equal(dataset.vectors["target"][:], TRAIN[["rooms", "new"]].astype(float))
+
+
+def test_a_nested_column_of_targets_is_refused():
+    y = pl.DataFrame({"pair": TRAIN[["area", "y"]].to_numpy(), "rooms": TRAIN.rooms})
+    with pytest.raises(InputError, match="y has a nested column"):
+        lasso().fit(TRAIN[["area"]], y)
 
 
 def test_groups_of_two_columns_are_refused():

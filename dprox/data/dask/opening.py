@@ -11,7 +11,7 @@ from dprox.data.dask.together import keep_together
 from dprox.data.foreign import is_dask, is_table
 from dprox.data.matrices.frames import column_names, common_dtype
 from dprox.data.source import Dataset
-from dprox.data.vectors import PARAMETERS, times_as_days
+from dprox.data.vectors import LABELS, PARAMETERS, dask_numbers, times_as_days
 
 _TRANSPOSABLE = 4  # with no more chunks side by side than this, X is always swept by rows
 
@@ -34,12 +34,18 @@ def as_arrays(
     X: Any, vectors: Mapping[str, Any], memory: int, read_apart: bool
 ) -> tuple[Any, dict[str, Any]]:
     """Those of them that are Dask's, as arrays of known sizes whose rows match."""
-    vectors = {role: times_as_days(v, role) if is_dask(v) else v for role, v in vectors.items()}
+    vectors = {role: _in_days(v, role) if is_dask(v) else v for role, v in vectors.items()}
     parts = {"X": X} | {PARAMETERS[role]: vector for role, vector in vectors.items()}
     lazy = {name: _without_nullables(part) for name, part in parts.items() if is_dask(part)}
     others = {name: part for name, part in parts.items() if name not in lazy}
     parts |= keep_together(lazy, others, memory, read_apart)
     return parts["X"], {role: parts[PARAMETERS[role]] for role in vectors}
+
+
+def _in_days(values: Any, role: str) -> Any:
+    if is_table(values) and role not in LABELS and any(t.kind in "Mm" for t in values.dtypes):
+        return dask_numbers(values, role)
+    return times_as_days(values, role)
 
 
 def _without_nullables(values: Any) -> Any:

@@ -15,7 +15,7 @@ from dprox.data.roles import Roles
 from dprox.data.source import Dataset, Source
 from dprox.data.tables.options import TableOptions
 from dprox.data.text import find_name
-from dprox.data.vectors import stack_columns, times_as_days
+from dprox.data.vectors import dask_numbers, stack_columns
 from dprox.errors import InputError
 
 _Column: TypeAlias = Callable[[Any], Array]  # from a slice or an array of rows to their values
@@ -56,10 +56,9 @@ def role_values(frame: Any, roles: Roles) -> dict[str, Any]:
 def _numbers(frame: Any, names: list[str]) -> Any:
     """Several targets as one frame of numbers, though one may hold booleans or durations."""
     labels = [label_of(frame, name) for name in names]
-    if not is_dask(frame):
-        return stack_columns((frame[label] for label in labels), "target")
-    days = {label: times_as_days(frame[label], "target") for label in labels}
-    return frame[labels].assign(**days).astype(np.float64)
+    if is_dask(frame):
+        return dask_numbers(frame[labels], "target")
+    return stack_columns((frame[label] for label in labels), "target")
 
 
 def feature_columns(frame: Any, roles: Roles, options: TableOptions) -> Any:

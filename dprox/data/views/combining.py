@@ -52,7 +52,8 @@ def with_other_columns(dataset: Dataset) -> Dataset:
     """A table's encoding no longer describes the columns, so a model will go by their names."""
     encoding = dataset.encoding
     if encoding is not None and (encoding.get("kind") == "table" or "first_index" in encoding):
-        encoding = {name: encoding[name] for name in ("target", "offset") if encoding.get(name)}
+        roles = "target", "event", "offset"
+        encoding = {name: encoding[name] for name in roles if encoding.get(name)}
     return replace(dataset, encoding=encoding, origin=None, frame_labels=None)
 
 
@@ -84,6 +85,9 @@ def one_below_another(parts: dict[str, Dataset]) -> Dataset:
     _require_raw(parts)
     if first.ploidy is not None:
         raise InputError("Genotypes are joined by columns. PLINK merges sets of other people.")
+    events = {part.has_event: name for name, part in parts.items() if "target" in part.vectors}
+    if len(events) > 1:
+        raise InputError(f"{events[False]} has no event, unlike the data that it is joined to.")
     aligned = [_with_columns_of(first, name, *part) for part in parts.items()]
 
     def stacked(role: str, vectors: list[Any]) -> Any:

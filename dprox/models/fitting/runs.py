@@ -188,8 +188,7 @@ def warn_unless_converged(result: Result) -> None:
 
 def _require_cox_for_events(dataset: Dataset, loss: Loss) -> None:
     """Another loss would fit the time and the event as two tasks."""
-    has_event = (dataset.encoding or {}).get("event")
-    if has_event and loss.rowwise and dataset.vectors["target"].shape[1:] == (2,):
+    if dataset.has_event and loss.rowwise:
         raise InputError(
             "The data has an event column, so its target is a survival time. Fit it with "
             f"loss='cox', not {type(loss).__name__}."
